@@ -1,0 +1,132 @@
+//! What a jail holds and may do, as plain data that every backend reads.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// One command and its surroundings. Whatever is not named here is absent.
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    /// The program is looked up on the `PATH` of `env`, inside the jail.
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<String, String>,
+    pub cwd: PathBuf,
+    /// The deepest grant that covers a path decides its access.
+    pub grants: Vec<Grant>,
+    /// These win over every grant.
+    pub guards: Vec<Guard>,
+    pub files: Vec<File>,
+    /// Opened on the jail's loopback before the command starts, and handed to the launcher.
+    pub listeners: Vec<Listener>,
+    /// Address ranges, with their prefix lengths, whose connections reach the listeners too.
+    pub routes: Vec<(Ipv4Addr, u8)>,
+    pub allow_binding: bool,
+    pub limits: Limits,
+}
+
+/// A path that exists in the jail. Paths are absolute and lead through no link.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Grant {
+    pub path: PathBuf,
+    #[serde(flatten)]
+    pub access: Access,
+    /// The host path that appears at `path`, if it is another. See [`crate::Backend::remaps`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "access", rename_all = "snake_case")]
+pub enum Access {
+    /// Read and run what any user of the host may.
+    System,
+    /// Read and run what the launcher's user may.
+    Read,
+    Write,
+    /// Looks writable, but changes go to `upper` and the folder itself is untouched.
+    Review {
+        upper: PathBuf,
+        work: PathBuf,
+    },
+    /// An empty folder that ends with the jail.
+    Scratch,
+    /// A symbolic link, as the host has it.
+    Link {
+        target: PathBuf,
+    },
+    Device,
+    Socket,
+}
+
+/// An existing path that no grant opens, and that cannot be moved or removed.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Guard {
+    pub path: PathBuf,
+    pub denies: Denies,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Denies {
+    Writing,
+    /// Writing too.
+    Reading,
+}
+
+/// A file that is in place before the command starts. Below a writable grant it replaces what was
+/// there; anywhere else it is read-only, and the host's file of that name is untouched.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct File {
+    pub path: PathBuf,
+    pub content: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Listener {
+    Tcp(SocketAddr),
+    Udp(SocketAddr),
+}
+
+/// A limit that is set must be enforced, or the launch fails.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Limits {
+    pub memory_bytes: Option<u64>,
+    pub processes: Option<u64>,
+    pub cpus: Option<f64>,
+    /// All scratch folders together.
+    pub scratch_bytes: Option<u64>,
+}
+
+impl Grant {
+    pub fn new(path: impl Into<PathBuf>, access: Access) -> Grant {
+        Grant { path: path.into(), access, source: None }
+    }
+
+    /// The host path behind this grant, if there is one.
+    pub fn host_path(&self) -> Option<&PathBuf> {
+        match self.access {
+            Access::Scratch | Access::Link { .. } => None,
+            _ => Some(self.source.as_ref().unwrap_or(&self.path)),
+        }
+    }
+}
+
+impl Access {
+    pub fn is_writable(&self) -> bool {
+        matches!(self, Access::Write | Access::Review { .. } | Access::Scratch)
+    }
+}
+
+impl Policy {
+    /// The grant that decides `path`.
+    pub fn grant_for(&self, path: &std::path::Path) -> Option<&Grant> {
+        self.grants
+            .iter()
+            .filter(|grant| path.starts_with(&grant.path))
+            .max_by_key(|grant| grant.path.as_os_str().len())
+    }
+}

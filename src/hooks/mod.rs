@@ -1,0 +1,1 @@
+//! Hooks, the formatter, the status line and their set-up.

@@ -1,0 +1,70 @@
+//! The facts about this machine and its user that a launch starts from, read once.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+#[derive(Clone)]
+pub struct Machine {
+    /// The launcher's variables. They hold real credentials, hence no `Debug`.
+    pub env: BTreeMap<String, String>,
+    /// The real HOME, with links resolved.
+    pub home: PathBuf,
+    pub cwd: PathBuf,
+}
+
+impl Machine {
+    pub fn current() -> Result<Machine> {
+        let env: BTreeMap<String, String> = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        let home = std::env::home_dir().context("cannot find your home folder; set HOME")?;
+        ensure!(home.is_absolute(), "HOME is `{}`; set it to an absolute path", home.display());
+        let cwd = std::env::current_dir().context("cannot find the current folder; change to one that exists")?;
+        Ok(Machine { env, home: home.canonicalize().unwrap_or(home), cwd })
+    }
+
+    /// A variable that is set and not blank.
+    pub fn var(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// The folder that a variable names, or else `fallback` under HOME.
+    pub fn folder(&self, variable: &str, fallback: &str) -> PathBuf {
+        self.var(variable)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+            .unwrap_or_else(|| self.home.join(fallback))
+    }
+
+    pub fn config_dir(&self) -> PathBuf {
+        self.folder("XDG_CONFIG_HOME", ".config").join("brig")
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.folder("XDG_STATE_HOME", ".local/state").join("brig")
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder("XDG_DATA_HOME", ".local/share").join("brig")
+    }
+
+    /// `path` with a leading `~` expanded, and made absolute against `base`.
+    pub fn absolute(&self, path: &Path, base: &Path) -> PathBuf {
+        let joined = path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.home.join(rest));
+        joined.components().collect()
+    }
+
+    /// The absolute folders on PATH.
+    pub fn path_folders(&self) -> impl Iterator<Item = PathBuf> {
+        std::env::split_paths(self.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin"))
+            .filter(|path| path.is_absolute())
+    }
+
+    /// The first program of this name on PATH.
+    pub fn which(&self, name: &str) -> Option<PathBuf> {
+        let runs = |path: &PathBuf| path.is_file() && nix::unistd::access(path, nix::unistd::AccessFlags::X_OK).is_ok();
+        self.path_folders().map(|folder| folder.join(name)).find(runs)
+    }
+}

@@ -1,0 +1,263 @@
+//! Session records: one private folder a launch, under `$XDG_STATE_HOME/brig`.
+//!
+//! ```text
+//! sessions/MILLIS-ID/   record.json, audit.jsonl, and whatever else the session keeps
+//! running/MILLIS-ID     locked by the launcher, and removed once the session is tidied up
+//! ```
+//!
+//! A name sorts by start time, so finding a recent record reads few others. A launch looks only at
+//! `running/`, which stays small however many records pile up.
+
+pub mod audit;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::machine::Machine;
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+/// A session's folder, with the contents of its `record.json`.
+#[derive(Debug, Clone)]
+pub struct Record {
+    pub dir: PathBuf,
+    pub facts: Facts,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Facts {
+    pub version: u32,
+    pub id: String,
+    pub kind: Kind,
+    pub started_ms: i64,
+    pub workspace: PathBuf,
+    /// The command or the prompt, for people.
+    pub title: String,
+    pub review: bool,
+    /// A name or an absolute path.
+    pub profile: Option<String>,
+    /// The folder that was the agent's HOME. A resumed conversation shares its first session's.
+    pub home: Option<PathBuf>,
+    pub ended_ms: Option<i64>,
+    pub exit_code: Option<u8>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Exec,
+    Run,
+    Session,
+}
+
+/// Proof that this process alone runs, or tidies up after, a session.
+#[derive(Debug)]
+pub struct Claim {
+    pub record: Record,
+    marker: PathBuf,
+    _lock: File,
+}
+
+/// Random hexadecimal digits, fit for a secret.
+pub fn random_hex(digits: usize) -> Result<String> {
+    let mut bytes = vec![0u8; digits];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("the system gave no random numbers: {error}"))?;
+    Ok(bytes.iter().map(|byte| char::from(b"0123456789abcdef"[usize::from(byte & 15)])).collect())
+}
+
+/// Makes a folder and its parents, for this user's eyes only.
+pub fn create_private(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// Replaces a file of brig's own in one step, so that a reader or a crash never meets half of it.
+pub fn write_atomic(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    io::Write::write_all(&mut file, content)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Removes a tree that a jail wrote, closed folders included. Links are removed, never followed.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let mut folders = vec![path.to_owned()];
+            while let Some(folder) = folders.pop() {
+                fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+                let entries = fs::read_dir(&folder)?.flatten();
+                folders.extend(
+                    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+                );
+            }
+            fs::remove_dir_all(path)
+        }
+        result => result,
+    }
+}
+
+fn names_in(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+}
+
+impl Store {
+    pub fn of(machine: &Machine) -> Store {
+        Store { root: machine.state_dir() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// A new record, not yet on disk.
+    pub fn draft(&self, kind: Kind, workspace: PathBuf, title: &str) -> Result<Record> {
+        let (id, started_ms) = (random_hex(8)?, Timestamp::now().as_millisecond());
+        let dir = self.root.join("sessions").join(format!("{started_ms:013}-{id}"));
+        let facts = Facts {
+            version: FORMAT_VERSION,
+            id,
+            kind,
+            started_ms,
+            workspace,
+            title: crate::text::clip(title.trim(), 200).into_owned(),
+            review: false,
+            profile: None,
+            home: None,
+            ended_ms: None,
+            exit_code: None,
+        };
+        Ok(Record { dir, facts })
+    }
+
+    /// Puts a draft on disk and marks it as running.
+    pub fn begin(&self, record: Record) -> Result<Claim> {
+        let marker = self.marker(&record);
+        let begin = || -> Result<File> {
+            create_private(&self.root.join("running"))?;
+            let lock = File::create_new(&marker)?;
+            lock.lock()?;
+            create_private(&record.dir)?;
+            record.save()?;
+            Ok(lock)
+        };
+        let lock = begin().with_context(|| {
+            let _ = (remove_tree(&record.dir), fs::remove_file(&marker));
+            format!("cannot keep a session record in {}; make room there, or set XDG_STATE_HOME", self.root.display())
+        })?;
+        Ok(Claim { record, marker, _lock: lock })
+    }
+
+    fn marker(&self, record: &Record) -> PathBuf {
+        self.root.join("running").join(record.dir.file_name().unwrap_or_default())
+    }
+
+    pub fn is_running(&self, record: &Record) -> bool {
+        File::open(self.marker(record)).is_ok_and(|marker| marker.try_lock_shared().is_err())
+    }
+
+    /// Claims the sessions whose launcher died before it had tidied up.
+    pub fn abandoned(&self) -> Vec<Claim> {
+        let claim = |name: String| -> Option<Claim> {
+            let marker = self.root.join("running").join(&name);
+            let lock = File::open(&marker).ok()?;
+            lock.try_lock().ok()?;
+            let dir = self.root.join("sessions").join(&name);
+            // Another launcher may have made this marker and be about to lock it.
+            let is_old = || {
+                lock.metadata()
+                    .and_then(|meta| meta.modified())
+                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 60))
+            };
+            if !dir.join("record.json").exists() && is_old() {
+                let _ = (remove_tree(&dir), fs::remove_file(&marker));
+            }
+            // Its launcher may also have finished between our open and our lock.
+            let record = Record::load(dir).ok().filter(|_| marker.exists())?;
+            Some(Claim { record, marker, _lock: lock })
+        };
+        names_in(&self.root.join("running")).into_iter().filter_map(claim).collect()
+    }
+
+    fn dirs_newest_first(&self) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {
+        let sessions = self.root.join("sessions");
+        let mut names = names_in(&sessions);
+        names.sort_unstable();
+        names.into_iter().rev().map(move |name| sessions.join(name))
+    }
+
+    /// Every readable record, newest first, each read when it is reached.
+    pub fn records(&self) -> impl DoubleEndedIterator<Item = Record> + use<> {
+        self.dirs_newest_first().filter_map(|dir| Record::load(dir).ok())
+    }
+
+    /// The record whose id starts with `prefix`.
+    pub fn by_id(&self, prefix: &str) -> Result<Record> {
+        let has_id = |dir: &PathBuf| {
+            dir.file_name()
+                .and_then(|name| name.to_str()?.split_once('-'))
+                .is_some_and(|(_, id)| id.starts_with(prefix))
+        };
+        let mut matches: Vec<PathBuf> = self.dirs_newest_first().filter(has_id).collect();
+        ensure!(
+            matches.len() < 2,
+            "{} sessions start with `{prefix}`; give more of the id (`brig ps --all` lists them)",
+            matches.len()
+        );
+        let Some(dir) = matches.pop() else { bail!("no session starts with `{prefix}`; `brig ps --all` lists them") };
+        Record::load(dir)
+    }
+
+    /// The session that an optional id names: by default the latest in `folder`, or in a workspace
+    /// above it, that is `wanted`.
+    pub fn find(&self, id: Option<&str>, folder: &Path, wanted: impl Fn(&Record) -> bool) -> Result<Record> {
+        if let Some(prefix) = id {
+            return self.by_id(prefix);
+        }
+        self.records().find(|record| folder.starts_with(&record.facts.workspace) && wanted(record)).with_context(|| {
+            format!("no such session has run in {}; give an id from `brig ps --all`", folder.display())
+        })
+    }
+}
+
+impl Record {
+    fn load(dir: PathBuf) -> Result<Record> {
+        let path = dir.join("record.json");
+        let read = || -> Result<Facts> { Ok(serde_json::from_slice(&fs::read(&path)?)?) };
+        let facts = read().with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(facts.version <= FORMAT_VERSION, "{} was written by a newer brig; upgrade to read it", path.display());
+        Ok(Record { dir, facts })
+    }
+
+    pub fn save(&self) -> Result<()> {
+        Ok(write_atomic(&self.dir.join("record.json"), &serde_json::to_vec(&self.facts)?)?)
+    }
+}
+
+impl Claim {
+    /// Notes how the session ended, if that is known, and that nothing is left to tidy.
+    pub fn end(mut self, exit_code: Option<u8>) -> Result<Record> {
+        self.record.facts.ended_ms = Some(Timestamp::now().as_millisecond());
+        self.record.facts.exit_code = exit_code;
+        self.record.save()?;
+        fs::remove_file(&self.marker)?;
+        Ok(self.record)
+    }
+
+    /// Removes all trace of a session whose command never ran.
+    pub fn erase(self) {
+        let _ = (remove_tree(&self.record.dir), fs::remove_file(&self.marker));
+    }
+}

@@ -1,0 +1,218 @@
+//! A throwaway machine for one test: its own HOME, work folder and temp folder.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub struct World {
+    _root: tempfile::TempDir,
+    pub root: PathBuf,
+    pub home: PathBuf,
+    /// The current folder of every command. It lies under `home`, as people's projects do.
+    pub work: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn brig_binary() -> PathBuf {
+    let given = std::env::var_os("BRIG_TEST_BINARY").filter(|path| !path.is_empty());
+    given.map_or_else(|| env!("CARGO_BIN_EXE_brig").into(), PathBuf::from)
+}
+
+pub fn claude_binary() -> PathBuf {
+    std::env::var_os("BRIG_TEST_CLAUDE").unwrap().into()
+}
+
+pub fn repo(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Waits up to half a minute for something that another process does.
+#[track_caller]
+pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !happened() {
+        assert!(start.elapsed() < Duration::from_secs(30), "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+impl World {
+    pub fn new() -> World {
+        assert!(std::env::var_os("BRIG_TEST_ISOLATED").is_some(), "start the tests with tests/run.sh");
+        let guard = tempfile::tempdir().unwrap();
+        let root = guard.path().canonicalize().unwrap();
+        let home = root.join("home");
+        let work = home.join("work");
+        fs::create_dir_all(&work).unwrap();
+        fs::create_dir(root.join("tmp")).unwrap();
+        World { _root: guard, root, home, work }
+    }
+
+    /// Any program, outside the jail, with this world's environment and nothing else.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin")
+            .env("HOME", &self.home)
+            .env("TMPDIR", self.root.join("tmp"))
+            .env("LANG", "C.UTF-8")
+            .env("BRIG_CLAUDE", claude_binary())
+            .current_dir(&self.work)
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn brig(&self, args: &[&str]) -> Command {
+        let mut command = self.command(brig_binary());
+        command.args(args);
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ran {
+        self.brig(args).ran()
+    }
+
+    /// A shell script outside the jail.
+    pub fn outside(&self, script: &str) -> Ran {
+        self.command("sh").args(["-c", script]).ran()
+    }
+
+    /// `brig exec FLAGS -- sh -c SCRIPT`, not yet started.
+    pub fn jail(&self, flags: &[&str], script: &str) -> Command {
+        let mut command = self.brig(&["exec"]);
+        command.args(flags).args(["--", "sh", "-c", script]);
+        command
+    }
+
+    pub fn inside(&self, flags: &[&str], script: &str) -> Ran {
+        self.jail(flags, script).ran()
+    }
+
+    /// The probe runs and fails in the jail, and succeeds outside it.
+    #[track_caller]
+    pub fn guards(&self, flags: &[&str], probe: &str) {
+        let jailed = self.inside(flags, &format!("echo started; {probe}"));
+        assert!(jailed.stdout.starts_with("started"), "the jail did not start: {jailed:#?}");
+        assert_ne!(jailed.code, 0, "`{probe}` got through: {jailed:#?}");
+        self.outside(probe).ok();
+    }
+
+    /// A path in the work folder, or in HOME if it starts with `~/`.
+    pub fn path(&self, path: &str) -> PathBuf {
+        path.strip_prefix("~/").map_or_else(|| self.work.join(path), |rest| self.home.join(rest))
+    }
+
+    /// Writes a file with its parents, and returns its absolute path.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.path(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path.into_os_string().into_string().unwrap()
+    }
+
+    pub fn write_program(&self, path: &str, content: &str) -> String {
+        let path = self.write(path, content);
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        path
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.path(path).symlink_metadata().is_ok()
+    }
+}
+
+pub trait Run {
+    fn ran(&mut self) -> Ran;
+    fn fed(&mut self, stdin: &str) -> Ran;
+}
+
+impl Run for Command {
+    fn ran(&mut self) -> Ran {
+        self.output().unwrap().into()
+    }
+
+    fn fed(&mut self, stdin: &str) -> Ran {
+        let mut child = self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut pipe = child.stdin.take().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(move || pipe.write_all(stdin.as_bytes()));
+            child.wait_with_output().unwrap().into()
+        })
+    }
+}
+
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Ran {
+        Ran {
+            code: output.status.code().unwrap_or(-1),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Ran {
+        assert_eq!(self.code, code, "\n--- stdout\n{}\n--- stderr\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Ran {
+        self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Ran {
+        assert!(
+            self.stdout.contains(text),
+            "stdout lacks {text:?}\n--- stdout\n{}\n--- stderr\n{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Ran {
+        assert!(
+            self.stderr.contains(text),
+            "stderr lacks {text:?}\n--- stdout\n{}\n--- stderr\n{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn never_shows(self, text: &str) -> Ran {
+        assert!(
+            !self.stdout.contains(text) && !self.stderr.contains(text),
+            "shows {text:?}\n--- stdout\n{}\n--- stderr\n{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+}

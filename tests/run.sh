@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Runs every test, with the pinned Claude Code. Arguments go to the test binaries, so
+# `tests/run.sh network::` runs one module. tests/isolate.sh gives each binary its surroundings.
+#
+#   BRIG_TEST_USERS=root|user   run one pass where root would run both
+#   BRIG_TEST_RELEASE=1         test the release binary, leaving out the tests that need a switch
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+BRIG_TEST_CLAUDE=$(examples/install-claude.sh)
+export BRIG_TEST_CLAUDE
+
+build=(--features test-switches)
+if [ -n "${BRIG_TEST_RELEASE:-}" ]; then
+  cargo build --release --locked
+  export BRIG_TEST_BINARY=$PWD/target/release/brig
+  build=()
+fi
+cargo test --workspace --lib --tests --no-fail-fast ${build[@]+"${build[@]}"} \
+  --config "target.'cfg(unix)'.runner = ['$PWD/tests/isolate.sh']" -- "$@"
+[ $# -gt 0 ] || cargo test --workspace --doc ${build[@]+"${build[@]}"}
