@@ -9,6 +9,7 @@
 //! `running/`, which stays small however many records pile up.
 
 pub mod audit;
+mod prune;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -20,6 +21,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::machine::Machine;
+pub use prune::prune;
 
 const FORMAT_VERSION: u32 = 1;
 

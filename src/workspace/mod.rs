@@ -1,9 +1,10 @@
 //! The work folder on the host: what to protect in it, and what to do with it afterwards.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brig_sandbox::{Backend, Grant, Guard};
+use brig_sandbox::{Backend, File, Grant, Guard};
 
 use crate::machine::Machine;
 use crate::store::{Record, Store};
@@ -15,12 +16,17 @@ pub struct Survey {
     pub grants: Vec<Grant>,
     /// Existing files that run by themselves, and untracked `.env` files.
     pub guards: Vec<Guard>,
+    /// The jail's working folder: the workspace, or its clone where paths cannot be remapped.
+    pub cwd: PathBuf,
+    /// With `env`, these keep git in the jail from staging what is masked.
+    pub files: Vec<File>,
+    pub env: BTreeMap<String, String>,
 }
 
 /// Looks at `record.facts.workspace`, which is a real path, and changes nothing.
 pub fn survey(_machine: &Machine, record: &Record, _backend: Backend) -> Result<Survey> {
     let grants = vec![Grant::new(&record.facts.workspace, brig_sandbox::Access::Write)];
-    Ok(Survey { grants, guards: Vec::new() })
+    Ok(Survey { grants, cwd: record.facts.workspace.clone(), ..Survey::default() })
 }
 
 /// The `.gitconfig` for the jail's HOME: the user's name and address, and nothing secret.
