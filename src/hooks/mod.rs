@@ -1,19 +1,48 @@
-//! Hooks for Claude Code and Codex.
+//! What Claude Code and Codex call while they work: hooks, the formatter and the status line,
+//! with the settings that wire them up and their logs.
 
-use std::path::Path;
+pub mod events;
+pub mod format;
+pub mod handler;
+pub mod log;
+mod project;
+pub mod settings;
+pub mod status_line;
 
-use serde_json::{Value, json};
+use std::io::Read;
 
-/// The Claude Code settings that turn on the formatter and the status line of the brig at this path.
-pub fn jail_settings(brig: &Path, format: bool, status_line: bool) -> Value {
-    let program = crate::text::shell_word(&brig.to_string_lossy()).into_owned();
-    let mut settings = json!({});
-    if format {
-        let hook = json!({"type": "command", "command": format!("{program} claude hook post-tool-use")});
-        settings["hooks"] = json!({"PostToolUse": [{"matcher": "Write|Edit", "hooks": [hook]}]});
-    }
-    if status_line {
-        settings["statusLine"] = json!({"type": "command", "command": format!("{program} claude status-line")});
-    }
-    settings
+use anyhow::{Context, Result, ensure};
+
+pub use settings::jail_settings;
+
+/// The most that a hook or the status line reads from the agent.
+const PAYLOAD_LIMIT: u64 = 128 << 20;
+
+/// All of `source`, or an error if it holds more than `limit` bytes.
+pub fn read_limited(source: impl Read, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(8192);
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, "it is larger than the limit of {} MiB", limit >> 20);
+    Ok(bytes)
+}
+
+/// `text` as its byte order mark, if it has one, and the rest.
+fn split_mark(text: &str) -> (&str, &str) {
+    text.split_at(if text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 })
+}
+
+/// The line ending that `text` starts out with.
+fn line_ending(text: &str) -> &'static str {
+    if text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r')) { "\r\n" } else { "\n" }
+}
+
+/// The JSON object that the agent sends.
+fn read_payload<T: serde::de::DeserializeOwned>(stdin: impl Read) -> Result<T> {
+    let parse = || {
+        let text = String::from_utf8(read_limited(stdin, PAYLOAD_LIMIT)?)?;
+        let text = split_mark(&text).1;
+        ensure!(text.trim_start().starts_with('{'), "the agent sends one; by hand, try `echo '{{}}' | brig ...`");
+        Ok(serde_json::from_str(text)?)
+    };
+    parse().context("cannot read a JSON object from stdin")
 }

@@ -1,0 +1,76 @@
+//! Finding and replacing the user's files, in a folder where an agent may have left links.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use nix::unistd::{AccessFlags, access};
+
+/// In the order in which they are read.
+pub const IGNORE_FILES: [&str; 3] = [".prettierignore", ".scutignore", ".brigignore"];
+
+/// The nearest folder, from `folder` upwards, that holds `.git` or an ignore file.
+pub fn root(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|folder| IGNORE_FILES.iter().chain(&[".git"]).any(|name| folder.join(name).exists()))
+}
+
+/// `path` with its links resolved. Its last parts need not exist.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    match (path.canonicalize(), path.parent().zip(path.file_name())) {
+        (Err(error), Some((parent, name))) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+            Ok(resolve(parent)?.join(name))
+        }
+        (result, _) => result,
+    }
+}
+
+/// As [`resolve`], but a path that is spelled as one inside `project` must really lie there.
+pub fn resolve_within(project: &Path, path: &Path) -> Result<PathBuf> {
+    let mut spelled = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            spelled.pop();
+        } else {
+            spelled.push(part);
+        }
+    }
+    let real = resolve(path)?;
+    ensure!(
+        !spelled.starts_with(project) || real.starts_with(resolve(project)?),
+        "a link leads out of the project, to {}, and brig does not write through such links",
+        real.display()
+    );
+    Ok(real)
+}
+
+/// Fails if [`replace`] would, or if the file is marked read-only.
+pub fn check_writable(path: &Path) -> Result<()> {
+    ensure!(!fs::metadata(path).is_ok_and(|file| file.permissions().readonly()), "it is read-only");
+    let folder = path.ancestors().skip(1).find(|folder| folder.exists());
+    for path in folder.into_iter().chain(path.exists().then_some(path)) {
+        ensure!(access(path, AccessFlags::W_OK).is_ok(), "{} is not writable", path.display());
+    }
+    Ok(())
+}
+
+/// Replaces or creates the file at a resolved `path` in one step, keeping its mode and owner.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
+    let old = fs::metadata(path).ok();
+    fs::create_dir_all(folder)?;
+    let first_mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o644 });
+    let mut new = tempfile::Builder::new().prefix(".brig-").permissions(first_mode).tempfile_in(folder)?;
+    new.write_all(content)?;
+    if let Some(old) = old {
+        // Only root can give a file away. A file that changes hands must not stay setuid.
+        let group_kept = fchown(new.as_file(), None, Some(old.gid())).is_ok();
+        let owner_kept = fchown(new.as_file(), Some(old.uid()), None).is_ok();
+        let mask = if group_kept && owner_kept { 0o7777 } else { 0o777 };
+        new.as_file().set_permissions(Permissions::from_mode(old.mode() & mask))?;
+    }
+    new.as_file().sync_data()?;
+    new.persist(path)?;
+    Ok(())
+}
