@@ -1,7 +1,25 @@
 //! A policy in, a running jail out. This crate knows nothing of agents.
+//!
+//! [`Jail::spawn`] starts a supervisor process. The backend has it build the walls; it then starts the
+//! command, reports on it, and ends everything in the jail when the command or the launcher ends.
 
+mod channel;
+mod command;
+mod error;
+mod files;
+mod jail;
+#[cfg(target_os = "linux")]
+pub mod linux;
 mod policy;
+mod process;
+mod supervisor;
+mod switches;
+pub mod terminal;
+mod unconfined;
 
+pub use channel::{Event, Limit, Status};
+pub use error::{Error, Step};
+pub use jail::{Doors, Jail, Stdio, Stream};
 pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy};
 
 /// A way of enforcing a [`Policy`].

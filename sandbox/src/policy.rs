@@ -53,6 +53,8 @@ pub enum Access {
     },
     /// An empty folder that ends with the jail.
     Scratch,
+    /// A read-only folder that holds nothing but the way to the grants below it.
+    Empty,
     /// A symbolic link, as the host has it.
     Link {
         target: PathBuf,
@@ -109,7 +111,7 @@ impl Grant {
     /// The host path behind this grant, if there is one.
     pub fn host_path(&self) -> Option<&PathBuf> {
         match self.access {
-            Access::Scratch | Access::Link { .. } => None,
+            Access::Scratch | Access::Empty | Access::Link { .. } => None,
             _ => Some(self.source.as_ref().unwrap_or(&self.path)),
         }
     }

@@ -1,0 +1,144 @@
+//! Memory and CPU limits, through whichever cgroup hierarchy has the controller.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nix::unistd::Pid;
+
+use crate::Limits;
+use crate::channel::{Event, Limit};
+use crate::error::{During, Error, Result, Step};
+use crate::jail::Remains;
+
+const ROOT: &str = "/sys/fs/cgroup";
+const CPU_PERIOD_US: f64 = 100_000.0;
+
+/// The jail's cgroups: none unless a limit needs one. Removed when dropped.
+#[derive(Default)]
+pub struct Cgroups {
+    folders: Vec<PathBuf>,
+    /// The file that counts kills for lack of memory, until one has been reported.
+    memory_events: Option<PathBuf>,
+}
+
+fn write(folder: &Path, file: &str, value: impl ToString) -> Result<()> {
+    let path = folder.join(file);
+    // Never created: a folder that is no cgroup must not pass for one.
+    let written = fs::File::options()
+        .write(true)
+        .open(&path)
+        .and_then(|mut file| io::Write::write_all(&mut file, value.to_string().as_bytes()));
+    written.at(Step::Limits, &path)
+}
+
+/// Where a cgroup with `controller` can be made, and whether that is the unified hierarchy.
+fn parent_for(controller: &str, own_cgroups: &str) -> Option<(PathBuf, bool)> {
+    let own = |wanted: &str| {
+        own_cgroups.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|name| name == wanted).then(|| path.trim_start_matches('/'))
+        })
+    };
+    if let Some(path) = own(controller) {
+        return Some((Path::new(ROOT).join(controller).join(path), false));
+    }
+    // A unified cgroup that has processes cannot have limited children, so ours goes beside it.
+    Some((Path::new(ROOT).join(Path::new(own("")?).parent().unwrap_or(Path::new(""))), true))
+}
+
+/// Removes the cgroups of launchers that were killed. One that has a process refuses.
+fn remove_stale(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let launcher = name.to_str().and_then(|name| name.strip_prefix("brig-")?.split_once('-'));
+        if launcher.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
+            let _ = fs::remove_dir(entry.path());
+        }
+    }
+}
+
+impl Cgroups {
+    pub fn create(limits: &Limits) -> Result<Cgroups> {
+        static LAUNCHES: AtomicU32 = AtomicU32::new(0);
+        let name = format!("brig-{}-{}", std::process::id(), LAUNCHES.fetch_add(1, Ordering::Relaxed));
+        let mut cgroups = Cgroups::default();
+        if let Some(bytes) = limits.memory_bytes {
+            let (folder, unified) = cgroups.make("memory", &name)?;
+            let (memory, swap, swap_bytes, events) = match unified {
+                true => ("memory.max", "memory.swap.max", 0, "memory.events"),
+                false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes, "memory.oom_control"),
+            };
+            write(&folder, memory, bytes)?;
+            if folder.join(swap).exists() {
+                write(&folder, swap, swap_bytes)?;
+            }
+            cgroups.memory_events = Some(folder.join(events));
+        }
+        if let Some(cpus) = limits.cpus {
+            let quota = (cpus * CPU_PERIOD_US).max(1000.0) as u64;
+            match cgroups.make("cpu", &name)? {
+                (folder, true) => write(&folder, "cpu.max", format!("{quota} {CPU_PERIOD_US}"))?,
+                (folder, false) => write(&folder, "cpu.cfs_quota_us", quota)?,
+            }
+        }
+        Ok(cgroups)
+    }
+
+    fn make(&mut self, controller: &str, name: &str) -> Result<(PathBuf, bool)> {
+        let own = fs::read_to_string("/proc/self/cgroup").during(Step::Limits)?;
+        let (parent, unified) = parent_for(controller, &own)
+            .ok_or_else(|| Error::new(Step::Limits, format!("this host has no {controller} cgroup")))?;
+        let folder = parent.join(name);
+        if !self.folders.contains(&folder) {
+            remove_stale(&parent);
+            fs::create_dir(&folder).at(Step::Limits, &parent)?;
+            self.folders.push(folder.clone());
+        }
+        if unified && !folder.join(format!("{controller}.max")).exists() {
+            write(&parent, "cgroup.subtree_control", format!("+{controller}"))?;
+        }
+        Ok((folder, unified))
+    }
+
+    pub fn admit(&self, init: Pid) -> Result<()> {
+        self.folders.iter().try_for_each(|folder| write(folder, "cgroup.procs", init))
+    }
+}
+
+impl Remains for Cgroups {
+    fn news(&mut self) -> Option<Event> {
+        let has_killed = |events: &mut PathBuf| {
+            fs::read_to_string(events).is_ok_and(|text| {
+                text.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|kills| kills != "0"))
+            })
+        };
+        self.memory_events.take_if(has_killed).map(|_| Event::Reached(Limit::Memory))
+    }
+}
+
+impl Drop for Cgroups {
+    fn drop(&mut self) {
+        for folder in &self.folders {
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cgroup_goes_below_ours_in_v1_and_beside_it_in_v2() {
+        let hybrid = "4:memory:/jobs/a\n2:cpu,cpuacct:/\n0::/\n";
+        assert_eq!(parent_for("memory", hybrid), Some(("/sys/fs/cgroup/memory/jobs/a".into(), false)));
+        assert_eq!(parent_for("cpu", hybrid), Some(("/sys/fs/cgroup/cpu".into(), false)));
+        assert_eq!(
+            parent_for("memory", "0::/user.slice/app.slice/a.scope\n"),
+            Some(("/sys/fs/cgroup/user.slice/app.slice".into(), true))
+        );
+        assert_eq!(parent_for("memory", ""), None);
+    }
+}

@@ -1,0 +1,183 @@
+//! Who the jail is, inside and to the host.
+//!
+//! An ordinary user's jail is that user. Root's jail is an id that owns nothing, and root lends it
+//! the granted folders through mounts that are idmapped to each folder's owner.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::stat::{Mode, fchmod, fstat};
+use nix::sys::statfs::{FsType, fstatfs};
+use nix::sys::wait::waitpid;
+use nix::unistd::{self, Gid, Pid, Uid};
+
+use super::{mount, tree};
+use crate::channel::retry;
+use crate::error::{During, Error, Result, Step};
+use crate::jail::Stdio;
+use crate::switches::checkpoint;
+use crate::{Access, Policy};
+
+/// The uid and gid inside root's jail. Never 0: programs take that to mean that they may do anything.
+const INSIDE_FOR_ROOT: u32 = 1000;
+/// Host ids for root's jail, best first: one that no convention hands out, then one that a
+/// container with only 65,536 ids still has.
+const UNOWNED: [u32; 2] = [0x7000_b419, 65533];
+const PIPEFS: FsType = FsType(0x5049_5045);
+
+/// A uid and a gid.
+type Ids = (u32, u32);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Identity {
+    inside: Ids,
+    host: Ids,
+    lent: bool,
+}
+
+/// The uid and gid that a command sees as its own in a jail that this process starts.
+pub fn jail_ids() -> (u32, u32) {
+    match (unistd::geteuid().as_raw(), unistd::getegid().as_raw()) {
+        (0, _) => (INSIDE_FOR_ROOT, INSIDE_FOR_ROOT),
+        (uid, 0) => (uid, INSIDE_FOR_ROOT),
+        ids => ids,
+    }
+}
+
+/// What `id` is in the parent user namespace, by one of this process's maps.
+fn in_parent(map: &str, id: u32) -> Option<u64> {
+    map.lines().find_map(|line| {
+        let numbers: Vec<u64> = line.split_whitespace().filter_map(|number| number.parse().ok()).collect();
+        let &[first, outer, count] = numbers.as_slice() else { return None };
+        (first..first + count).contains(&id.into()).then(|| outer + u64::from(id) - first)
+    })
+}
+
+fn write_maps(pid: Pid, inside: Ids, host: Ids) -> io::Result<()> {
+    fs::write(format!("/proc/{pid}/uid_map"), format!("{} {} 1", inside.0, host.0))?;
+    fs::write(format!("/proc/{pid}/gid_map"), format!("{} {} 1", inside.1, host.1))
+}
+
+impl Identity {
+    pub fn choose() -> Result<Identity> {
+        let own = Identity {
+            inside: jail_ids(),
+            host: (unistd::geteuid().as_raw(), unistd::getegid().as_raw()),
+            lent: false,
+        };
+        if own.host.0 != 0 {
+            return Ok(own);
+        }
+        let map = fs::read_to_string("/proc/self/uid_map").during(Step::Identity)?;
+        // Root of a rootless container is an ordinary user to the host, and may not idmap its mounts.
+        if in_parent(&map, 0) != Some(0) {
+            return Ok(own);
+        }
+        match UNOWNED.into_iter().find(|id| in_parent(&map, *id).is_some()) {
+            Some(id) => Ok(Identity { host: (id, id), lent: true, ..own }),
+            None => Err(Error::new(
+                Step::Identity,
+                "this user namespace has no id but root's; run brig outside it, or as an ordinary user",
+            )),
+        }
+    }
+
+    /// Whether what the jail writes lands as another's, so that it must not set a setuid bit.
+    pub fn is_lent(&self) -> bool {
+        self.lent
+    }
+
+    /// In the launcher: maps the new user namespace of `init`.
+    pub fn map(&self, init: Pid) -> Result<()> {
+        checkpoint(Step::Identity)?;
+        if !self.lent {
+            // The kernel's condition for an unprivileged gid map.
+            fs::write(format!("/proc/{init}/setgroups"), "deny").during(Step::Identity)?;
+        }
+        write_maps(init, self.inside, self.host).during(Step::Identity)
+    }
+
+    /// In init: becomes the jail's user. Capabilities stay, as no id here maps to the namespace's root.
+    pub fn assume(&self) -> Result<()> {
+        if self.lent {
+            let (uid, gid) = self.inside;
+            let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+            unistd::setgroups(&[]).during(Step::Identity)?;
+            unistd::setresgid(gid, gid, gid).during(Step::Identity)?;
+            unistd::setresuid(uid, uid, uid).during(Step::Identity)?;
+        }
+        // Init is a copy of the launcher's memory. This closes it to /proc, and hides it there.
+        nix::sys::prctl::set_dumpable(false).during(Step::Identity)
+    }
+
+    /// In a root launcher: idmapped mounts of the folders that are not the system's, by host path.
+    pub fn lend(&self, policy: &Policy, stdio: &Stdio) -> Result<BTreeMap<PathBuf, OwnedFd>> {
+        let mut lent = BTreeMap::new();
+        if !self.lent {
+            return Ok(lent);
+        }
+        let mut namespaces: BTreeMap<Ids, OwnedFd> = BTreeMap::new();
+        for grant in policy.grants.iter().filter(|grant| grant.access != Access::System) {
+            for path in tree::host_paths(grant) {
+                let tree = mount::clone_path(path).at(Step::Mount, path)?;
+                let idmapped = self.idmap(&tree, &mut namespaces);
+                // Without the map the jail gets what any user would, which is never more.
+                if grant.access.is_writable() {
+                    checkpoint(Step::IdmappedMount)?;
+                    idmapped.at(Step::IdmappedMount, path)?;
+                }
+                lent.insert(Path::to_owned(path), tree);
+            }
+        }
+        // `> /dev/stdout` opens a pipe anew, which only its owner may. It has no other name to find it by.
+        for (_, fd) in stdio.fds().filter(|(_, fd)| fstatfs(fd).is_ok_and(|fs| fs.filesystem_type() == PIPEFS)) {
+            let _ = fchmod(fd, Mode::from_bits_truncate(0o666));
+        }
+        Ok(lent)
+    }
+
+    fn idmap(&self, tree: &OwnedFd, namespaces: &mut BTreeMap<Ids, OwnedFd>) -> io::Result<()> {
+        let owner = fstat(tree).map(|stat| (stat.st_uid, stat.st_gid))?;
+        let namespace = match namespaces.entry(owner) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(user_namespace(owner, self.host)?),
+        };
+        mount::idmap(tree.as_fd(), namespace.as_fd())
+    }
+}
+
+/// A user namespace that maps `inside` to `host`. Only a process can make one, so a child does, and
+/// exits at once: until it is reaped, its credentials still hold the namespace.
+fn user_namespace(inside: Ids, host: Ids) -> io::Result<OwnedFd> {
+    let mut stack = vec![0u8; 64 << 10];
+    let flags = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES;
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: the child shares our memory but only returns 0, on its own stack, with signals blocked,
+    // and CLONE_VFORK holds us until it has.
+    let child = unsafe { nix::sched::clone(Box::new(|| 0), &mut stack, flags, Some(libc::SIGCHLD)) };
+    mask.thread_set_mask()?;
+    let child = child?;
+    let namespace = write_maps(child, inside, host).and_then(|()| fs::File::open(format!("/proc/{child}/ns/user")));
+    let _ = retry(|| waitpid(child, None));
+    Ok(namespace?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::in_parent;
+
+    #[test]
+    fn an_id_map_is_read_by_ranges() {
+        let rootless = "         0       1000          1\n         1     100000      65536\n";
+        assert_eq!(in_parent(rootless, 0), Some(1000));
+        assert_eq!(in_parent(rootless, 65533), Some(165532));
+        assert_eq!(in_parent(rootless, 70000), None);
+        assert_eq!(in_parent("0 0 4294967295\n", 0x7000_b419), Some(0x7000_b419));
+    }
+}

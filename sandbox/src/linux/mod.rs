@@ -1,0 +1,112 @@
+//! The Linux backend. One file a layer; this one puts them in order.
+
+mod capabilities;
+mod cgroup;
+mod guards;
+mod host_sockets;
+mod identity;
+mod landlock;
+mod limits;
+mod loopback;
+mod mount;
+mod namespaces;
+mod remedy;
+mod seccomp;
+mod tree;
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+
+pub use self::identity::jail_ids;
+pub use self::landlock::abi as landlock_abi;
+pub use self::limits::DEFAULT_PROCESSES;
+pub(crate) use self::remedy::remedy;
+use crate::Policy;
+use crate::channel::{Channel, Event};
+use crate::error::{During, Result, Step};
+use crate::jail::{Remains, Stdio};
+use crate::supervisor::{self, Walls};
+
+struct LinuxWalls<'a> {
+    guards: guards::Guards<'a>,
+    host_sockets: Option<host_sockets::HostSockets>,
+    limits: limits::Gauges,
+    ruleset: Option<::landlock::RulesetCreated>,
+    filter: seccompiler::BpfProgram,
+    policy: &'a Policy,
+}
+
+pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Remains>)> {
+    let abi = landlock::abi()?;
+    let identity = identity::Identity::choose()?;
+    let cgroups = cgroup::Cgroups::create(&policy.limits)?;
+    let lent = identity.lend(policy, &stdio)?;
+    let host_sockets = host_sockets::HostSockets::unless_landlock_covers(abi)?;
+
+    let mut kept: Vec<_> = lent.values().map(AsRawFd::as_raw_fd).collect();
+    kept.extend(host_sockets.as_ref().map(AsRawFd::as_raw_fd));
+    let init = namespaces::clone(|| {
+        supervisor::run(policy, stdio, channel, kept, |stdio| {
+            let sources = tree::Sources::open(policy, lent)?;
+            identity.assume()?;
+            nix::unistd::sethostname("brig").during(Step::Namespaces)?;
+            let opened = tree::build(policy, sources)?;
+            loopback::raise(&policy.routes)?;
+            let mut walls = LinuxWalls {
+                guards: guards::Guards::mount(policy)?,
+                host_sockets,
+                limits: limits::Gauges::new(&policy.limits),
+                ruleset: Some(landlock::ruleset(abi, policy, opened, stdio)?),
+                filter: seccomp::compile(identity.is_lent())?,
+                policy,
+            };
+            walls.mask_host_sockets()?;
+            Ok(walls)
+        })
+    })?;
+
+    // Init waits for the launcher's word, which follows these.
+    if let Err(error) = identity.map(init).and_then(|()| cgroups.admit(init)) {
+        let _ = (kill(init, Signal::SIGKILL), waitpid(init, None));
+        return Err(error);
+    }
+    Ok((init, Box::new(cgroups)))
+}
+
+impl LinuxWalls<'_> {
+    fn mask_host_sockets(&mut self) -> Result<()> {
+        let Some(host_sockets) = &mut self.host_sockets else { return Ok(()) };
+        host_sockets.exposed(self.policy)?.iter().try_for_each(|path| guards::mask_socket(path))
+    }
+}
+
+impl Walls for LinuxWalls<'_> {
+    /// Init itself stays outside these three, since it must be able to mount a guard again. That also
+    /// puts it beyond the command's reach: Landlock lets no one inspect a process outside its domain.
+    fn confine(&mut self) -> Result<()> {
+        self.limits.enforce()?;
+        capabilities::drop_all()?;
+        landlock::enter(self.ruleset.take())?;
+        seccomp::load(&self.filter)
+    }
+
+    fn alarm(&self) -> Option<&OwnedFd> {
+        self.guards.mount_table()
+    }
+
+    fn patrol(&mut self) -> Result<Vec<Event>> {
+        self.mask_host_sockets()?;
+        let mended = self.guards.mend()?.into_iter().map(Event::Guarded);
+        Ok(mended.chain(self.limits.newly_reached().into_iter().map(Event::Reached)).collect())
+    }
+
+    fn clear(&mut self, _command: Pid) {
+        // We are pid 1 of a namespace, so -1 means the jail and nothing more.
+        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+        while waitpid(None, None) != Err(Errno::ECHILD) {}
+    }
+}

@@ -1,0 +1,114 @@
+//! The kernel's descriptor-based mount calls. Every path is resolved once, through no link, so
+//! nothing that a jail writes meanwhile can redirect a mount.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
+pub use rustix::mount::MountAttrFlags as Attributes;
+use rustix::mount::{FsMountFlags, FsOpenFlags, MoveMountFlags, OpenTreeFlags};
+
+pub const INERT: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_NODEV);
+pub const READ_ONLY: Attributes = INERT.union(Attributes::MOUNT_ATTR_RDONLY);
+/// A device stays writable on a read-only mount; its mode and owner do not.
+pub const DEVICE: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_RDONLY);
+
+/// Opens `path` itself, even if it is a link. A link on the way to it is an error.
+pub fn locate(base: BorrowedFd<'_>, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+/// A detached bind mount of `place`, with the mounts below it.
+pub fn clone(place: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    open_tree(place, OpenTreeFlags::AT_RECURSIVE)
+}
+
+/// A detached bind mount of `place`, without the mounts on it.
+pub fn clone_alone(place: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    open_tree(place, OpenTreeFlags::empty())
+}
+
+fn open_tree(place: BorrowedFd<'_>, more: OpenTreeFlags) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(rustix::mount::open_tree(place, "", flags | more)?)
+}
+
+pub fn clone_path(path: &Path) -> io::Result<OwnedFd> {
+    clone(locate(CWD, path)?.as_fd())
+}
+
+/// A detached mount of a new filesystem. An option with an empty value is a flag.
+pub fn create(kind: &str, options: &[(&str, &str)], attributes: Attributes) -> io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (name, value) in [("source", kind)].iter().chain(options) {
+        match *value {
+            "" => rustix::mount::fsconfig_set_flag(&context, *name)?,
+            value => rustix::mount::fsconfig_set_string(&context, *name, value)?,
+        }
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    Ok(rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+pub fn attach(tree: BorrowedFd<'_>, place: BorrowedFd<'_>) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(rustix::mount::move_mount(tree, "", place, "", flags)?)
+}
+
+/// Binds `source` over `place`.
+pub fn bind(source: BorrowedFd<'_>, place: BorrowedFd<'_>, attributes: Attributes) -> io::Result<OwnedFd> {
+    let tree = clone(source)?;
+    restrict(tree.as_fd(), attributes)?;
+    attach(tree.as_fd(), place)?;
+    Ok(tree)
+}
+
+/// Adds attributes to a mount and to those below it, and cuts their ties to the host's mounts.
+pub fn restrict(tree: BorrowedFd<'_>, attributes: Attributes) -> io::Result<()> {
+    set(tree, libc::AT_RECURSIVE, attributes.bits().into(), 0)
+}
+
+/// Makes one mount read-only, and leaves those below it as they are.
+pub fn seal(mount: BorrowedFd<'_>) -> io::Result<()> {
+    set(mount, 0, READ_ONLY.bits().into(), 0)
+}
+
+pub fn idmap(tree: BorrowedFd<'_>, user_namespace: BorrowedFd<'_>) -> io::Result<()> {
+    set(tree, libc::AT_RECURSIVE, libc::MOUNT_ATTR_IDMAP, user_namespace.as_raw_fd() as u64)
+}
+
+fn set(mount: BorrowedFd<'_>, flags: libc::c_int, attr_set: u64, userns_fd: u64) -> io::Result<()> {
+    // The four fields of `struct mount_attr`: set, clear, propagation, user namespace.
+    let change: [u64; 4] = [attr_set, 0, libc::MS_PRIVATE, userns_fd];
+    let flags = flags | libc::AT_EMPTY_PATH;
+    // SAFETY: the kernel reads an empty C string and as many bytes of `change` as we say that it has.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            change.as_ptr(),
+            size_of_val(&change),
+        )
+    };
+    nix::Error::result(result)?;
+    Ok(())
+}
+
+pub struct Facts {
+    pub kind: FileType,
+    pub links: u32,
+    pub is_mount: bool,
+}
+
+pub fn inspect(place: BorrowedFd<'_>) -> io::Result<Facts> {
+    let stat = rustix::fs::statx(place, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::NLINK)?;
+    Ok(Facts {
+        kind: FileType::from_raw_mode(stat.stx_mode.into()),
+        links: stat.stx_nlink,
+        is_mount: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+    })
+}

@@ -1,0 +1,231 @@
+//! The system-call filter: a short list of what is denied, since loading costs time by the rule.
+//!
+//! Calls that need a capability, such as loading a module or setting the clock, are not listed: the
+//! command has none, and the rule on user namespaces keeps it from gaining any.
+
+use std::collections::BTreeMap;
+
+use libc::c_long;
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+use crate::error::{Error, Result, Step};
+use crate::switches::checkpoint;
+
+/// `file_setattr`, of Linux 6.17. Higher numbers answer ENOSYS until someone has read what they do.
+/// That covers the x32 numbering as well, which starts at 0x4000_0000.
+const NEWEST_REVIEWED: u32 = 469;
+/// These have one number on every architecture, and libc does not name them on all.
+const FCHMODAT2: c_long = 452;
+const OPEN_TREE_ATTR: c_long = 467;
+
+/// Answered with EPERM.
+const DENIED: &[c_long] = &[
+    // Reading or steering another process, such as the agent whose output becomes the transcript.
+    libc::SYS_ptrace,
+    libc::SYS_process_vm_readv,
+    libc::SYS_process_vm_writev,
+    libc::SYS_pidfd_getfd,
+    // Changing or leaving the file tree. These need a capability too; here two walls are worth it.
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_fsopen,
+    libc::SYS_open_tree,
+    OPEN_TREE_ATTR,
+    libc::SYS_move_mount,
+    libc::SYS_mount_setattr,
+    libc::SYS_setns,
+    libc::SYS_open_by_handle_at,
+    // The keyrings and the kernel's log belong to no namespace.
+    libc::SYS_keyctl,
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_syslog,
+    // Large parts of the kernel that some hosts open to any user, and that exploits favour.
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    libc::SYS_fanotify_init,
+];
+
+/// Answered with ENOSYS, so that programs fall back to a call that a filter can read.
+const ABSENT: &[c_long] = &[
+    // Its flags lie behind a pointer.
+    libc::SYS_clone3,
+    // Its operations pass no filter at all.
+    libc::SYS_io_uring_setup,
+];
+
+/// The calls that set a mode, each with the mode's argument and, for those that only sometimes
+/// create a file, the flags' argument.
+const MODE_SETTERS: &[(c_long, u8, Option<u8>)] = &[
+    (libc::SYS_fchmod, 1, None),
+    (libc::SYS_fchmodat, 2, None),
+    (FCHMODAT2, 2, None),
+    (libc::SYS_mknodat, 2, None),
+    (libc::SYS_openat, 3, Some(2)),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mknod, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_creat, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 2, Some(1)),
+];
+
+type Built<T> = std::result::Result<T, BackendError>;
+
+/// The kernel reads each of these arguments as 32 bits, so the filter must ignore the upper half too.
+fn argument(index: u8, comparison: SeccompCmpOp, value: u32) -> Built<SeccompCondition> {
+    SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value.into())
+}
+
+fn has_bits(index: u8, bits: u32) -> Built<SeccompCondition> {
+    argument(index, SeccompCmpOp::MaskedEq(bits.into()), bits)
+}
+
+fn rules(deny_setuid: bool) -> Built<BTreeMap<i64, Vec<SeccompRule>>> {
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = DENIED.iter().map(|call| (*call, Vec::new())).collect();
+    let mut deny_when = |call: c_long, all_of: Vec<SeccompCondition>| {
+        SeccompRule::new(all_of).map(|rule| rules.entry(call).or_default().push(rule))
+    };
+
+    // Every other kind of namespace needs the capabilities that only a new user namespace would give.
+    for call in [libc::SYS_clone, libc::SYS_unshare] {
+        deny_when(call, vec![has_bits(0, libc::CLONE_NEWUSER as u32)?])?;
+    }
+    // Typing into a terminal.
+    for request in [libc::TIOCSTI, libc::TIOCLINUX] {
+        deny_when(libc::SYS_ioctl, vec![argument(1, SeccompCmpOp::Eq, request as u32)?])?;
+    }
+    // Other families, such as vsock, lead past the network namespace or load a module.
+    for call in [libc::SYS_socket, libc::SYS_socketpair] {
+        let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+        deny_when(
+            call,
+            families.iter().map(|family| argument(0, SeccompCmpOp::Ne, *family as u32)).collect::<Built<_>>()?,
+        )?;
+    }
+    for (call, mode, flags) in MODE_SETTERS.iter().filter(|_| deny_setuid) {
+        for bit in [libc::S_ISUID, libc::S_ISGID] {
+            let Some(flags) = flags else {
+                deny_when(*call, vec![has_bits(*mode, bit)?])?;
+                continue;
+            };
+            // Without one of these, the mode's register holds whatever was left in it.
+            for creates in [libc::O_CREAT, libc::O_TMPFILE] {
+                deny_when(*call, vec![has_bits(*mode, bit)?, has_bits(*flags, creates as u32)?])?;
+            }
+        }
+    }
+    Ok(rules)
+}
+
+/// seccompiler knows one answer a filter, and no ranges. So the calls that answer ENOSYS get these
+/// few instructions in front of its program, which saves loading a second filter.
+fn prologue(absent: &[c_long]) -> BpfProgram {
+    let instruction = |code: u32, k: u32, jt: usize, jf: u8| sock_filter { code: code as u16, jt: jt as u8, jf, k };
+    let mut program = vec![
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K, NEWEST_REVIEWED, absent.len(), 0),
+    ];
+    for (call, left) in absent.iter().zip((0..absent.len()).rev()) {
+        program.push(instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, *call as u32, left, u8::from(left == 0)));
+    }
+    program.push(instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0));
+    program
+}
+
+/// `deny_setuid` is for a jail whose files land as root's. `nosuid` protects only the jail's own view.
+pub fn compile(deny_setuid: bool) -> Result<BpfProgram> {
+    let compile = || -> Built<BpfProgram> {
+        let denied = SeccompAction::Errno(libc::EPERM as u32);
+        let filter =
+            SeccompFilter::new(rules(deny_setuid)?, SeccompAction::Allow, denied, std::env::consts::ARCH.try_into()?)?;
+        // The mode of `openat2` lies behind a pointer.
+        let absent: Vec<c_long> = ABSENT.iter().copied().chain(deny_setuid.then_some(libc::SYS_openat2)).collect();
+        Ok([prologue(&absent), filter.try_into()?].concat())
+    };
+    compile().map_err(|error| Error::new(Step::Seccomp, error))
+}
+
+pub fn load(filter: &BpfProgram) -> Result<()> {
+    checkpoint(Step::Seccomp)?;
+    seccompiler::apply_filter(filter).map_err(|error| Error::new(Step::Seccomp, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
+    const EPERM: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+    const ENOSYS: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
+    const NATIVE: u32 = if cfg!(target_arch = "aarch64") { 0xc000_00b7 } else { 0xc000_003e };
+
+    /// Runs a filter as the kernel would.
+    fn answer(program: &BpfProgram, arch: u32, call: c_long, args: [u64; 4]) -> u32 {
+        let mut words = vec![call as u32, arch, 0, 0];
+        words.extend(args.iter().flat_map(|arg| [*arg as u32, (arg >> 32) as u32]));
+        let (mut at, mut held) = (0, 0);
+        loop {
+            let step = &program[at];
+            let jump = |taken: bool| usize::from(if taken { step.jt } else { step.jf });
+            at += 1;
+            match step.code {
+                0x20 => held = words[step.k as usize / 4],
+                0x54 => held &= step.k,
+                0x05 => at += step.k as usize,
+                0x15 => at += jump(held == step.k),
+                0x25 => at += jump(held > step.k),
+                0x06 => return step.k,
+                other => panic!("instruction {other:#x}"),
+            }
+        }
+    }
+
+    #[test]
+    fn unreviewed_numbers_and_x32_are_absent() {
+        let program = compile(false).unwrap();
+        for call in [
+            470,
+            0x4000_0000 | libc::SYS_ptrace,
+            0x4000_0000 | libc::SYS_read,
+            libc::SYS_clone3,
+            libc::SYS_io_uring_setup,
+        ] {
+            assert_eq!(answer(&program, NATIVE, call, [0; 4]), ENOSYS, "{call}");
+        }
+        assert_eq!(answer(&program, NATIVE, libc::SYS_read, [0; 4]), ALLOW);
+        assert_eq!(answer(&program, 0x4000_0003, 3, [0; 4]), libc::SECCOMP_RET_KILL_PROCESS);
+    }
+
+    #[test]
+    fn arguments_decide_whatever_their_upper_half() {
+        let program = compile(false).unwrap();
+        let ask = |call, args| answer(&program, NATIVE, call, args);
+        assert!(DENIED.iter().all(|call| ask(*call, [0; 4]) == EPERM));
+        assert_eq!(ask(libc::SYS_ioctl, [0, 1 << 32 | libc::TIOCSTI, 0, 0]), EPERM);
+        assert_eq!(ask(libc::SYS_ioctl, [0, libc::TIOCGWINSZ, 0, 0]), ALLOW);
+        assert_eq!(ask(libc::SYS_clone, [libc::CLONE_NEWUSER as u64 | 17, 0, 0, 0]), EPERM);
+        assert_eq!(ask(libc::SYS_clone, [17, 0, 0, 0]), ALLOW);
+        assert_eq!(ask(libc::SYS_socket, [libc::AF_VSOCK as u64, 0, 0, 0]), EPERM);
+        assert_eq!(ask(libc::SYS_socket, [libc::AF_INET6 as u64, 0, 0, 0]), ALLOW);
+    }
+
+    #[test]
+    fn setuid_bits_are_denied_only_for_root() {
+        let (root, user) = (compile(true).unwrap(), compile(false).unwrap());
+        let create = [0, 0, libc::O_CREAT as u64, 0o4755];
+        assert_eq!(answer(&root, NATIVE, libc::SYS_openat, create), EPERM);
+        assert_eq!(answer(&user, NATIVE, libc::SYS_openat, create), ALLOW);
+        assert_eq!(answer(&root, NATIVE, libc::SYS_openat, [0, 0, libc::O_DIRECTORY as u64, 0o4755]), ALLOW);
+        assert_eq!(answer(&root, NATIVE, FCHMODAT2, [0, 0, 0o2755, 0]), EPERM);
+        assert_eq!(answer(&root, NATIVE, libc::SYS_openat2, [0; 4]), ENOSYS);
+        assert_eq!(answer(&user, NATIVE, libc::SYS_openat2, [0; 4]), ALLOW);
+    }
+}
