@@ -1,8 +1,158 @@
-//! Pending.
+//! `brig diff`, `apply`, `discard` and `clean`: the changes that session records hold.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use crate::machine::Machine;
+use crate::store::{Record, Store};
+use crate::text::{self, count, say};
+use crate::workspace::review::{Changes, Outcome, Selection, listed, shown};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show the changes that a session holds, as a patch
+    Diff {
+        /// The session [default: the latest in this folder that holds changes]
+        id: Option<String>,
+        /// Show one line for each file
+        #[arg(long)]
+        stat: bool,
+    },
+    /// Land a session's changes in your folder
+    Apply {
+        /// Only these files and folders
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// The session [default: the latest in this folder that holds changes]
+        #[arg(short, long, value_name = "ID")]
+        session: Option<String>,
+        /// Include the files that git, editors and agents run by themselves
+        #[arg(long)]
+        protected: bool,
+    },
+    /// Drop a session's changes
+    Discard {
+        /// The session [default: the latest in this folder that holds changes]
+        id: Option<String>,
+    },
+    /// Remove the records of sessions that have ended
+    Clean {
+        /// Also remove those that hold unapplied changes
+        #[arg(long)]
+        discard: bool,
+    },
+}
 
-pub fn run(command: Command) -> anyhow::Result<u8> {
-    match command {}
+pub fn run(command: Command) -> Result<u8> {
+    let machine = Machine::current()?;
+    let store = Store::of(&machine);
+    let open = |id: Option<String>| -> Result<(Record, Changes)> {
+        let record = find(&store, id.as_deref(), &machine.cwd)?;
+        Changes::open(&store, &record).map(|changes| (record, changes))
+    };
+    match command {
+        Command::Diff { id, stat: true } => text::print(open(id)?.1.stat())?,
+        Command::Diff { id, stat: false } => {
+            // A pipe gets the exact bytes, which `git apply` needs.
+            let is_terminal = std::io::stdout().is_terminal();
+            for part in open(id)?.1.patch() {
+                text::print(if is_terminal {
+                    text::inert(&String::from_utf8_lossy(&part)).as_bytes().into()
+                } else {
+                    part
+                })?;
+            }
+        }
+        Command::Apply { paths, session, protected } => {
+            if let [word] = paths.as_slice()
+                && let Some(id) = word.to_str().filter(|id| session.is_none() && id.len() == 8 && !word.exists())
+                && store.by_id(id).is_ok()
+            {
+                bail!("{id} is a session, not a path; run `brig apply -s {id}`");
+            }
+            let (record, mut changes) = open(session)?;
+            let workspace = &record.facts.workspace;
+            let base = if machine.cwd.starts_with(workspace) { &machine.cwd } else { workspace };
+            let paths = paths.iter().map(|path| crate::workspace::tidy(&base.join(path))).collect();
+            let outcome = changes.apply(&Selection { paths, protected })?;
+            return Ok(report(&record, &changes, &outcome));
+        }
+        Command::Discard { id } => {
+            let (record, changes) = open(id)?;
+            let summary = changes.summary();
+            changes.discard()?;
+            say(format_args!("discarded {summary} of session {}", record.facts.id));
+        }
+        Command::Clean { discard } => clean(&store, discard)?,
+    }
+    Ok(0)
+}
+
+fn find(store: &Store, id: Option<&str>, folder: &Path) -> Result<Record> {
+    let found = store.find(id, folder, Record::holds_changes);
+    if id.is_some() {
+        return found;
+    }
+    let running = |_| store.find(None, folder, |record| record.facts.review && store.is_running(record));
+    found.or_else(running).ok().with_context(|| {
+        format!("no session holds changes for {}; start one with --review, or give an id", shown(folder))
+    })
+}
+
+/// Says what `apply` did and what it left, and gives the exit code.
+fn report(record: &Record, changes: &Changes, outcome: &Outcome) -> u8 {
+    let (id, workspace) = (&record.facts.id, &record.facts.workspace);
+    let names = |paths: &[PathBuf]| listed(paths.iter().map(PathBuf::as_path), workspace);
+    if !outcome.applied.is_empty() {
+        say(format_args!("applied {}", changes.describe(outcome.applied.iter())));
+    }
+    if !outcome.withheld.is_empty() {
+        say(format_args!(
+            "left these, which could run by themselves:\n{}Read them with `brig diff {id}`. To take them: brig apply -s {id} --protected",
+            names(&outcome.withheld)
+        ));
+    }
+    if !outcome.conflicts.is_empty() {
+        say(format_args!(
+            "left these, because you have changed them since the session started:\n{}The agent's versions are in {}",
+            names(&outcome.conflicts),
+            shown(&changes.source(workspace))
+        ));
+    }
+    if outcome.git_conflict {
+        let line = |(name, value): (&Path, Option<String>)| {
+            Some(format!("\n  {}  {}", shown(name), text::inert_line(&value?)))
+        };
+        say(format_args!(
+            "left git's refs and index, because yours have changed since the session started. \
+             The agent's commits are in your repository, for `git merge` or `git cherry-pick`:{}",
+            changes.refs().into_iter().filter_map(line).collect::<String>()
+        ));
+    }
+    for (path, error) in outcome.failures.iter().take(20) {
+        say(format_args!("cannot write {}: {error}. Put that right and apply again", shown(path)));
+    }
+    if outcome.withheld.is_empty() && !changes.list.is_empty() {
+        say(format_args!("session {id} still holds {}; `brig discard {id}` drops them", changes.summary()));
+    }
+    u8::from(outcome.git_conflict || !outcome.conflicts.is_empty() || !outcome.failures.is_empty())
+}
+
+fn clean(store: &Store, discard: bool) -> Result<()> {
+    for record in store.records().filter(|record| discard && record.holds_changes() && !store.is_running(record)) {
+        Changes::open(store, &record)?.discard()?;
+    }
+    let cleaned = store.clean(Duration::ZERO, None)?;
+    say(format_args!("removed {}", count(cleaned.removed, "session record")));
+    if !cleaned.kept.is_empty() {
+        let line = |record: &Record| format!("  {}  {}\n", record.facts.id, shown(&record.facts.workspace));
+        say(format_args!(
+            "kept these, which hold unapplied changes:\n{}To remove them too: brig clean --discard",
+            cleaned.kept.iter().map(line).collect::<String>()
+        ));
+    }
+    Ok(())
 }

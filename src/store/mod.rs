@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::machine::Machine;
-pub use prune::prune;
+pub use prune::{CHANGES_FILE, prune};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -1,52 +1,73 @@
 //! The work folder on the host: what to protect in it, and what to do with it afterwards.
+//!
+//! A launch calls [`survey`], then [`enter`] before the jail starts and [`leave`] once it has ended.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+mod git;
+mod journal;
+mod nolink;
+mod placeholder;
+mod protected;
+pub mod review;
+mod survey;
+mod sweep;
+mod tree;
 
-use anyhow::Result;
-use brig_sandbox::{Backend, File, Grant, Guard};
+use std::path::PathBuf;
 
-use crate::machine::Machine;
+use anyhow::{Context, Result};
+
+pub use self::git::jail::jail_gitconfig;
+use self::journal::Journal;
+pub use self::nolink::tidy;
+pub use self::survey::{Survey, survey};
 use crate::store::{Record, Store};
-
-/// What a launch must know about a folder that the user named.
-#[derive(Debug, Clone, Default)]
-pub struct Survey {
-    /// The workspace itself, and the git folders outside it that it needs.
-    pub grants: Vec<Grant>,
-    /// Existing files that run by themselves, and untracked `.env` files.
-    pub guards: Vec<Guard>,
-    /// The jail's working folder: the workspace, or its clone where paths cannot be remapped.
-    pub cwd: PathBuf,
-    /// With `env`, these keep git in the jail from staging what is masked.
-    pub files: Vec<File>,
-    pub env: BTreeMap<String, String>,
-}
-
-/// Looks at `record.facts.workspace`, which is a real path, and changes nothing.
-pub fn survey(_machine: &Machine, record: &Record, _backend: Backend) -> Result<Survey> {
-    let grants = vec![Grant::new(&record.facts.workspace, brig_sandbox::Access::Write)];
-    Ok(Survey { grants, cwd: record.facts.workspace.clone(), ..Survey::default() })
-}
-
-/// The `.gitconfig` for the jail's HOME: the user's name and address, and nothing secret.
-pub fn jail_gitconfig(_machine: &Machine, _workspace: &Path) -> String {
-    String::new()
-}
+use crate::text::say;
 
 /// Readies the host for a launch, journalling whatever [`leave`] must undo. `survey` is absent for a
-/// folder that brig made. `placeholders` are absent `deny_write` paths that need a mount point.
-pub fn enter(_store: &Store, _record: &Record, _survey: Option<&Survey>, _placeholders: &[PathBuf]) -> Result<()> {
+/// folder that brig made. `placeholders` are the `deny_write` paths that need a mount point if they
+/// are absent. Name those that exist too: one may be another session's placeholder.
+pub fn enter(store: &Store, record: &Record, survey: Option<&Survey>, placeholders: &[PathBuf]) -> Result<()> {
+    if survey.is_none() && placeholders.is_empty() {
+        return Ok(());
+    }
+    let mut journal = survey.map(|survey| survey.journal.clone()).unwrap_or_default();
+    let is_layered = |path: &PathBuf| !journal.layers.is_empty() && journal.covers(path);
+    let layered: Vec<PathBuf>;
+    (layered, journal.placeholders) = placeholders.iter().cloned().partition(is_layered);
+    if journal.layers.is_empty() {
+        sweep::distrust_newcomers(store, record, &mut journal);
+    }
+    journal.save(&record.dir).with_context(|| format!("cannot write in {}; make room there", record.dir.display()))?;
+    placeholder::hold(store, record, &journal.placeholders)?;
+
+    let Some(survey) = survey else { return Ok(()) };
+    survey.notes.iter().for_each(say);
+    survey.trees.iter().for_each(tree::Tree::keep);
+    for file in &survey.stand_ins {
+        std::fs::write(&file.path, &file.content)?;
+    }
+    if !journal.layers.is_empty() {
+        review::prepare(store, survey, &layered)
+            .with_context(|| format!("cannot set up --review in {}", record.dir.display()))?;
+    }
     Ok(())
 }
 
 /// Tidies up once the jail has ended, from the journal alone, and tells the user what it found.
 /// Any later command calls it again if this one is killed. `ask` allows a question on the terminal.
-pub fn leave(_store: &Store, _record: &Record, _ask: bool) -> Result<()> {
-    Ok(())
+pub fn leave(store: &Store, record: &Record, ask: bool) -> Result<()> {
+    let Some(journal) = Journal::load(&record.dir)? else { return Ok(()) };
+    let released = placeholder::release(store, record, &journal.placeholders);
+    if journal.layers.is_empty() {
+        sweep::run(store, record, &journal, ask)?;
+    } else {
+        review::conclude(record, &journal)?;
+    }
+    released?;
+    Ok(Journal::remove(&record.dir)?)
 }
 
 /// Whether the record holds changes that have been neither applied nor discarded.
-pub fn holds_changes(_record: &Record) -> bool {
-    false
+pub fn holds_changes(record: &Record) -> bool {
+    record.holds_changes()
 }

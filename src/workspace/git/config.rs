@@ -1,0 +1,186 @@
+//! Git's config files, as plain lists of settings.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gix::bstr::{BString, ByteSlice};
+
+use crate::machine::Machine;
+use crate::workspace::nolink;
+
+pub const MAX_BYTES: u64 = 4 << 20;
+/// Git's own limit.
+pub const MAX_INCLUDE_DEPTH: usize = 10;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Setting {
+    /// `section.name` in lower case, without the subsection.
+    pub key: String,
+    pub subsection: Option<BString>,
+    pub value: BString,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Config(pub Vec<Setting>);
+
+impl Setting {
+    pub fn new(key: &str, value: impl Into<BString>) -> Setting {
+        Setting { key: key.to_owned(), subsection: None, value: value.into() }
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.value))
+    }
+
+    pub fn is_include(&self) -> bool {
+        matches!(self.key.as_str(), "include.path" | "includeif.path")
+    }
+
+    /// The path that this names, for a setting whose relative paths start from `base`.
+    pub fn path_from(&self, base: &Path, machine: &Machine) -> PathBuf {
+        machine.absolute(self.path(), base)
+    }
+
+    /// Whether an include holds for the repository at `git_folder`. Only `gitdir` conditions are judged.
+    fn includes_for(&self, git_folder: &Path, file_folder: &Path, machine: &Machine) -> bool {
+        let Some(condition) = &self.subsection else { return true };
+        let Some((test @ (b"gitdir" | b"gitdir/i"), pattern)) = condition.split_once_str(":") else { return false };
+        let base = if pattern.starts_with(b"./") { file_folder } else { Path::new("**") };
+        let mut full = machine.absolute(Path::new(OsStr::from_bytes(pattern)), base);
+        if pattern.ends_with(b"/") {
+            full.push("**");
+        }
+        super::glob_matches(full.as_os_str().as_bytes(), git_folder.as_os_str().as_bytes(), test == b"gitdir/i")
+    }
+}
+
+impl Config {
+    pub fn parse(bytes: &[u8]) -> Option<Config> {
+        let metadata = gix::config::file::Metadata::api();
+        let file = gix::config::File::from_bytes_no_includes(bytes, metadata, Default::default()).ok()?;
+        let mut settings = Vec::new();
+        for section in file.sections() {
+            let header = section.header();
+            let mut names: Vec<String> = section.value_names().map(|name| name.to_lowercase()).collect();
+            let mut seen = std::collections::HashSet::new();
+            names.retain(|name| seen.insert(name.clone()));
+            // Each name costs a pass over its section.
+            if names.len() > 1000 {
+                return None;
+            }
+            for name in names {
+                let is_bare = section.value_implicit(&name) == Some(None);
+                let values = if is_bare { vec!["true".into()] } else { section.values(&name) };
+                let key = format!("{}.{name}", header.name().to_str_lossy().to_lowercase());
+                let subsection = header.subsection_name().map(ToOwned::to_owned);
+                let setting = |value| Setting { key: key.clone(), subsection: subsection.clone(), value };
+                settings.extend(values.into_iter().map(setting));
+            }
+        }
+        Some(Config(settings))
+    }
+
+    pub fn read(path: &Path) -> Option<Config> {
+        Config::parse(&nolink::read(path, MAX_BYTES).ok()?)
+    }
+
+    /// The files of the user's own settings, the weakest first.
+    pub fn user_files(machine: &Machine) -> Vec<PathBuf> {
+        match machine.var("GIT_CONFIG_GLOBAL") {
+            Some(path) => vec![machine.cwd.join(path)],
+            None => {
+                vec![machine.folder("XDG_CONFIG_HOME", ".config").join("git/config"), machine.home.join(".gitconfig")]
+            }
+        }
+    }
+
+    /// The user's own settings, as they hold for the repository at `git_folder`.
+    pub fn of_user(machine: &Machine, git_folder: &Path) -> Config {
+        let mut config = Config::default();
+        for file in Config::user_files(machine) {
+            config.include(&file, git_folder, machine, 0);
+        }
+        config
+    }
+
+    fn include(&mut self, file: &Path, git_folder: &Path, machine: &Machine, depth: usize) {
+        let is_wanted = depth <= MAX_INCLUDE_DEPTH && file.exists();
+        let Some(config) = is_wanted.then(|| Config::read(&nolink::real(file))).flatten() else { return };
+        let folder = file.parent().unwrap_or(file);
+        for setting in config.0 {
+            if !setting.is_include() {
+                self.0.push(setting);
+            } else if setting.includes_for(git_folder, folder, machine) {
+                self.include(&setting.path_from(folder, machine), git_folder, machine, depth + 1);
+            }
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Setting> {
+        self.0.iter().rfind(|setting| setting.key == key && setting.subsection.is_none())
+    }
+
+    pub fn path(&self, key: &str) -> Option<PathBuf> {
+        Some(self.get(key)?.path().to_owned())
+    }
+
+    /// These settings without passwords and tokens, if they have any.
+    pub fn without_credentials(&self) -> Option<Config> {
+        let is_secret = |setting: &&Setting| {
+            ["extraheader", "token", "password", "pass", "secret", "apikey"]
+                .iter()
+                .any(|end| setting.key.ends_with(end))
+                || (setting.key == "credential.helper" && setting.value.starts_with(b"!"))
+        };
+        let clean = |setting: &Setting| Setting {
+            key: setting.key.clone(),
+            subsection: setting.subsection.as_ref().map(without_login),
+            value: without_login(&setting.value),
+        };
+        let cleaned = Config(self.0.iter().filter(|setting| !is_secret(setting)).map(clean).collect());
+        (cleaned != *self).then_some(cleaned)
+    }
+
+    pub fn to_text(&self) -> String {
+        let quoted = |text: &BString| {
+            format!("\"{}\"", text.to_str_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+        };
+        let line = |setting: &Setting| {
+            let (section, name) = setting.key.rsplit_once('.').unwrap_or_default();
+            let subsection = setting.subsection.as_ref().map(|name| format!(" {}", quoted(name))).unwrap_or_default();
+            format!("[{section}{subsection}]\n\t{name} = {}\n", quoted(&setting.value))
+        };
+        self.0.iter().map(line).collect()
+    }
+}
+
+/// A URL without its user and password. Over HTTP, the user alone is often a token.
+fn without_login(text: &BString) -> BString {
+    let Some((scheme, rest)) = text.split_once_str("://") else { return text.clone() };
+    let authority = &rest[..rest.find_byte(b'/').unwrap_or(rest.len())];
+    match authority.rfind_byte(b'@') {
+        Some(at) if scheme.to_ascii_lowercase().contains_str("http") || authority[..at].contains(&b':') => {
+            [scheme, b"://", &rest[at + 1..]].concat().into()
+        }
+        _ => text.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_go_and_all_else_stays() {
+        let text = "\u{feff}[core]\r\n\tbare\r\n[remote \"a b\"]\n url = https://tok@example.com/x@y\n fetch = one\n \
+                    fetch = \"t\\\"wo\"\n pushurl = ssh://git@example.com/x\n[http]\n extraHeader = Bearer tok\n\
+                    [url \"https://me:tok@example.com/\"]\n insteadOf = e:\n";
+        let cleaned = Config::parse(text.as_bytes()).unwrap().without_credentials().unwrap();
+        let values: Vec<String> = cleaned.0.iter().map(|setting| setting.value.to_string()).collect();
+        assert_eq!(values, ["true", "https://example.com/x@y", "one", "t\"wo", "ssh://git@example.com/x", "e:"]);
+        assert!(!cleaned.to_text().contains("tok"));
+        assert_eq!(Config::parse(cleaned.to_text().as_bytes()).unwrap(), cleaned);
+        assert_eq!(cleaned.without_credentials(), None);
+    }
+}

@@ -1,0 +1,290 @@
+//! Looking over a folder before a launch: what to grant, what to guard and what to hide.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use brig_sandbox::{Access, Backend, Denies, File, Grant, Guard};
+
+use super::git::config::{Config, MAX_INCLUDE_DEPTH};
+use super::git::{self, Checkout, Indexes, Tracking};
+use super::journal::{Exposed, Journal};
+use super::nolink::{self, Kind};
+use super::protected::{self, Inventory, is_named};
+use super::review::Layer;
+use super::tree::Tree;
+use crate::machine::Machine;
+use crate::store::{Record, Store};
+
+/// What a launch must know about a folder that the user named.
+#[derive(Debug, Clone, Default)]
+pub struct Survey {
+    /// The workspace itself, and the git folders outside it that it needs.
+    pub grants: Vec<Grant>,
+    /// Existing files that run by themselves, and untracked `.env` files.
+    pub guards: Vec<Guard>,
+    /// The jail's working folder: the workspace, or its clone where paths cannot be remapped.
+    pub cwd: PathBuf,
+    /// With `env`, these keep git in the jail from staging what is masked.
+    pub files: Vec<File>,
+    pub env: BTreeMap<String, String>,
+    pub(super) journal: Journal,
+    /// One for each root.
+    pub(super) trees: Vec<Tree>,
+    pub(super) checkout: Option<Checkout>,
+    /// Git configs without their credentials, to be written into the record.
+    pub(super) stand_ins: Vec<File>,
+    pub(super) notes: Vec<String>,
+    pub(super) remaps: bool,
+}
+
+/// The protected paths, widened by all that their links and settings lead to.
+struct Reach<'a> {
+    machine: &'a Machine,
+    journal: Journal,
+    found: BTreeMap<PathBuf, Kind>,
+    /// Each git config that was read.
+    configs: BTreeMap<PathBuf, Config>,
+}
+
+/// Looks at `record.facts.workspace`, which is a real path, and changes nothing.
+pub fn survey(machine: &Machine, record: &Record, backend: Backend) -> Result<Survey> {
+    let (store, workspace) = (Store::of(machine), &record.facts.workspace);
+    let mut survey = Survey { checkout: Checkout::around(workspace), remaps: backend.remaps(), ..Survey::default() };
+    let outer = survey.outer_repository(machine, workspace);
+    let roots: Vec<PathBuf> = [workspace.clone()].into_iter().chain(outer.clone()).collect();
+
+    let mut inventory = Inventory::default();
+    let mut masked = outer.map(|common| strangers(&common, workspace)).unwrap_or_default();
+    for root in &roots {
+        let tree = Tree::walk(&store, root, &|_| false)?;
+        inventory.add(root, &tree);
+        masked.extend(tree.closed.iter().cloned());
+        survey.trees.push(tree);
+    }
+    let journal = Journal { roots, ..Journal::default() };
+    let mut reach = Reach { machine, journal, found: BTreeMap::new(), configs: BTreeMap::new() };
+    reach.cover(&inventory, survey.checkout.as_ref());
+    let Reach { journal, found, configs, .. } = reach;
+    survey.journal = journal;
+    masked.extend(survey.secrets(&inventory));
+    survey.guard(workspace, &found, &masked, record.facts.review);
+
+    if record.facts.review {
+        let layer = |(number, root): (usize, &PathBuf)| Layer::choose(root, &record.dir, number, backend);
+        survey.journal.layers = survey.journal.roots.iter().enumerate().map(layer).collect();
+        survey.grants = survey.journal.layers.iter().map(|layer| layer.grant(backend)).collect();
+    } else {
+        survey.grants = survey.journal.roots.iter().map(|root| Grant::new(root, Access::Write)).collect();
+    }
+    survey.withhold_credentials(record, &configs, &masked);
+    survey.cwd = survey.in_jail(workspace);
+    survey.guards = survey.guards.iter().map(|guard| Guard { path: survey.in_jail(&guard.path), ..*guard }).collect();
+    survey.keep_from_git(machine, record, &masked);
+    Ok(survey)
+}
+
+/// What is not git's in a bare repository that has its worktrees inside it.
+fn strangers(common: &Path, workspace: &Path) -> Vec<PathBuf> {
+    const GITS: &str = "branches common config config.worktree description hooks index info lfs logs modules objects \
+        packed-refs refs reftable rr-cache shallow worktrees";
+    let entries = if workspace.starts_with(common) { nolink::list(common).unwrap_or_default() } else { Vec::new() };
+    let is_gits = |name: &str| name.ends_with("HEAD") || GITS.split(' ').any(|gits| gits == name);
+    let entries = entries.into_iter().filter(|(name, kind)| *kind != Kind::Link && !name.to_str().is_some_and(is_gits));
+    entries.map(|(name, _)| common.join(name)).filter(|path| !workspace.starts_with(path)).collect()
+}
+
+impl Survey {
+    /// Where a host path appears in the jail. Only a clone that cannot be remapped moves it.
+    pub fn in_jail(&self, path: &Path) -> PathBuf {
+        let moved = self.journal.layers.iter().filter(|_| !self.remaps).find_map(|layer| layer.copy_of(path));
+        moved.unwrap_or_else(|| path.to_owned())
+    }
+
+    /// Sets `files` and `env` so that git passes over `masked` too, beside what the survey hid.
+    pub fn keep_from_git(&mut self, machine: &Machine, record: &Record, masked: &[PathBuf]) {
+        let workspace = &record.facts.workspace;
+        let git_folder = self.checkout.as_ref().map_or_else(|| workspace.join(".git"), |checkout| checkout.own.clone());
+        let content = git::jail::excludes(machine, &Config::of_user(machine, &git_folder), workspace, masked);
+        if let Some(file) = self.files.first_mut() {
+            file.content += &content;
+        } else if !content.is_empty() {
+            let folder = if self.remaps { "/run/brig".into() } else { nolink::real(&record.dir) };
+            let path = folder.join("git-excludes");
+            let setting =
+                [("COUNT", "1".into()), ("KEY_0", "core.excludesFile".into()), ("VALUE_0", path.to_string_lossy())];
+            self.env.extend(setting.map(|(name, value)| (format!("GIT_CONFIG_{name}"), value.into_owned())));
+            self.files.push(File { path, content });
+        }
+    }
+
+    /// The repository of a linked worktree or a submodule, which lies outside it.
+    fn outer_repository(&mut self, machine: &Machine, workspace: &Path) -> Option<PathBuf> {
+        let checkout = self.checkout.as_ref().filter(|it| it.top == workspace && !it.common.starts_with(workspace))?;
+        let holds_private = [machine.home.clone(), machine.state_dir(), machine.config_dir()]
+            .iter()
+            .any(|private| nolink::real(private).starts_with(&checkout.common));
+        if checkout.is_acknowledged() && !holds_private {
+            return Some(checkout.common.clone());
+        }
+        self.notes.push(format!(
+            "git will not work in the jail: .git leads to {}, which does not name this folder as its worktree. \
+             If the folder has moved, run `git worktree repair`",
+            shown(&checkout.own)
+        ));
+        None
+    }
+
+    /// The `.env` files whose content git does not have.
+    fn secrets(&mut self, inventory: &Inventory) -> Vec<PathBuf> {
+        let mut indexes = Indexes::default();
+        let mut secrets = Vec::new();
+        for path in inventory.paths.iter().filter(|path| is_named(path, ".env")) {
+            let file = nolink::trace(path).0;
+            if !self.journal.covers(&file) || nolink::kind(&file).is_none_or(|kind| kind == Kind::Folder) {
+                continue;
+            }
+            let checkout = file.parent().and_then(Checkout::around);
+            match checkout.map_or(Tracking::Untracked, |checkout| indexes.tracking(&checkout, &file)) {
+                Tracking::Tracked => continue,
+                Tracking::Untracked => {}
+                Tracking::Edited => self.notes.push(format!(
+                    "{} is hidden, because it has edits that git does not. If `git add` fails on it, run \
+                     `git update-index --skip-worktree` on it",
+                    shown(&file)
+                )),
+            }
+            secrets.push(file);
+        }
+        secrets
+    }
+
+    fn guard(&mut self, workspace: &Path, found: &BTreeMap<PathBuf, Kind>, masked: &[PathBuf], review: bool) {
+        let mut denials: BTreeMap<&Path, Denies> = BTreeMap::new();
+        for (path, kind) in found {
+            if path.strip_prefix(workspace).is_ok_and(protected::is_in_package) {
+                self.journal.exposed.push(Exposed::now(path));
+                continue;
+            }
+            // Under review they may change: `brig diff` points them out.
+            if !review {
+                denials.insert(path, Denies::Writing);
+            }
+            // An empty folder may be another session's placeholder, which will go when that ends.
+            if *kind == Kind::Folder && nolink::is_empty(path) {
+                self.journal.watched.push(path.clone());
+            } else {
+                self.journal.guarded.push(path.clone());
+            }
+        }
+        self.journal.guarded.extend_from_slice(masked);
+        denials.extend(masked.iter().map(|path| (path.as_path(), Denies::Reading)));
+        let is_needed = |path: &Path, denies: Denies| {
+            !path.ancestors().skip(1).any(|above| denials.get(above).is_some_and(|outer| *outer >= denies))
+        };
+        let needed = denials.iter().filter(|(path, denies)| is_needed(path, **denies));
+        self.guards = needed.map(|(path, denies)| Guard { path: path.to_path_buf(), denies: *denies }).collect();
+    }
+
+    fn withhold_credentials(&mut self, record: &Record, configs: &BTreeMap<PathBuf, Config>, masked: &[PathBuf]) {
+        let is_visible = |path: &Path| self.journal.covers(path) && !masked.iter().any(|mask| path.starts_with(mask));
+        for (path, config) in configs.iter().filter(|(path, _)| is_visible(path)) {
+            let Some(cleaned) = config.without_credentials() else { continue };
+            if !self.remaps {
+                self.notes
+                    .push(format!("the agent can read the credentials in {}; use a credential helper", shown(path)));
+                continue;
+            }
+            let source = nolink::real(&record.dir).join(format!("git-config-{}", self.stand_ins.len()));
+            self.grants.push(Grant { path: path.clone(), access: Access::Read, source: Some(source.clone()) });
+            self.stand_ins.push(File { path: source, content: cleaned.to_text() });
+        }
+    }
+}
+
+/// A path on one line.
+pub fn shown(path: &Path) -> String {
+    crate::text::inert_line(&path.to_string_lossy()).into_owned()
+}
+
+impl Reach<'_> {
+    fn cover(&mut self, inventory: &Inventory, checkout: Option<&Checkout>) {
+        for path in &inventory.paths {
+            self.protect(path);
+        }
+        for path in &inventory.beyond_links {
+            self.follow(path);
+        }
+        // Git also obeys the repository around the workspace, and the user's own files.
+        let mut repositories: BTreeSet<&PathBuf> = inventory.repositories.iter().collect();
+        repositories.extend(checkout.iter().flat_map(|checkout| [&checkout.own, &checkout.common]));
+        let files = repositories.iter().flat_map(|folder| ["config", "config.worktree"].map(|name| folder.join(name)));
+        for file in files.chain(Config::user_files(self.machine)).filter(|file| file.symlink_metadata().is_ok()) {
+            self.read_config(&file, 0);
+        }
+        for path in inventory.paths.iter().filter(|path| is_named(path, ".git")) {
+            let target = git::pointer(path).map_or_else(|| path.clone(), |target| path.with_file_name("").join(target));
+            self.follow(&target.join("config"));
+        }
+        let tops = inventory.checkouts.iter().chain(checkout.map(|checkout| &checkout.top));
+        let hooks: Vec<_> = tops.flat_map(|top| self.journal.hook_folders.iter().map(|name| top.join(name))).collect();
+        for folder in hooks {
+            self.follow(&folder);
+        }
+        // To git in the jail, a worktree outside it looks deleted and fit for pruning.
+        for back_link in inventory.paths.iter().filter(|path| is_named(path, "gitdir")) {
+            if !git::destination(back_link).is_some_and(|dot_git| self.journal.covers(&dot_git)) {
+                self.found.extend(back_link.parent().map(|folder| (folder.to_owned(), Kind::Folder)));
+            }
+        }
+    }
+
+    /// Protects a path that leads through no link.
+    fn protect(&mut self, path: &Path) {
+        let is_inside = self.journal.covers(path) && !self.journal.roots.iter().any(|root| root == path);
+        if !is_inside || self.found.contains_key(path) {
+            return;
+        }
+        let Some(kind) = nolink::kind(path) else { return self.journal.watched.push(path.to_owned()) };
+        self.found.insert(path.to_owned(), kind);
+        // Of the folders that are protected in part, only those parts are followed.
+        if kind == Kind::Link && !protected::is_protected_in_part(path) {
+            self.follow(path);
+        } else if kind == Kind::Folder {
+            for (name, _) in nolink::list(path).into_iter().flatten().filter(|(_, kind)| *kind == Kind::Link) {
+                self.follow(&path.join(name));
+            }
+        }
+    }
+
+    /// Protects the end of a path and every link on the way there.
+    fn follow(&mut self, path: &Path) -> PathBuf {
+        let (end, links) = nolink::trace(path);
+        self.found.extend(links.into_iter().filter(|link| self.journal.covers(link)).map(|link| (link, Kind::Link)));
+        self.protect(&end);
+        end
+    }
+
+    fn read_config(&mut self, file: &Path, depth: usize) {
+        let real = if self.found.get(file) == Some(&Kind::File) { file.to_owned() } else { self.follow(file) };
+        if depth > MAX_INCLUDE_DEPTH || self.configs.contains_key(&real) {
+            return;
+        }
+        let Some(config) = Config::read(&real) else { return };
+        self.configs.insert(real, config.clone());
+        for setting in &config.0 {
+            if setting.is_include() {
+                self.read_config(&setting.path_from(file.parent().unwrap_or(file), self.machine), depth + 1);
+            } else if setting.key == "core.hookspath" {
+                // Husky's stubs in `.husky/_` run the scripts beside that folder.
+                let folder = setting.path_from(Path::new(""), self.machine);
+                let folder = if folder.ends_with(".husky/_") { folder.with_file_name("") } else { folder };
+                if folder.is_absolute() {
+                    self.follow(&folder);
+                } else if !self.journal.hook_folders.contains(&folder) && folder.file_name().is_some() {
+                    self.journal.hook_folders.push(folder);
+                }
+            }
+        }
+    }
+}
