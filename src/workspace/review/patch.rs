@@ -143,7 +143,7 @@ impl Changes {
     /// The files worth showing, with those that moved unchanged paired up.
     fn entries(&self) -> Vec<Entry<'_>> {
         let shown =
-            |change: &&Change| !self.is_bookkeeping(change) && !(change.new.is_none() && self.is_object(&change.path));
+            |change: &&Change| !self.is_bookkeeping(change) && (change.new.is_some() || !self.is_object(&change.path));
         let files: Vec<&Change> = self.files().filter(shown).collect();
         let identity =
             |path: &Path, node: &Node| Some((git::blob_id(&content(path, node)?)?, node.kind as u8, node.mode));

@@ -1,0 +1,166 @@
+//! Ordinary work with git in the jail.
+
+use super::{Paused, repository, snapshot};
+use crate::harness::{Run, World};
+
+const COMMIT: &str = "echo two >> a.txt && git add -A && git commit -qm second";
+
+fn in_folder(world: &World, folder: &str, flags: &[&str], script: &str) -> crate::harness::Ran {
+    world.jail(flags, script).current_dir(world.path(folder)).ran()
+}
+
+#[test]
+fn commit_branch_and_stash_work_without_a_word() {
+    let world = repository();
+    let script = "git switch -qc topic && echo x > b && git stash -qu && git stash pop -q && git tag v1";
+    let ran = world.inside(&[], &format!("{script} && {COMMIT} && git gc -q")).ok();
+    assert_eq!(ran.stderr, "");
+    world.outside("git log -1 --format='%an <%ae> %s' topic").prints("Test User <user@example.com> second");
+    assert_eq!(world.outside("git status --porcelain && git fsck").ok().stdout, "");
+}
+
+#[test]
+fn the_identity_follows_includes_and_brings_no_secret() {
+    let world = repository();
+    let settings = "[github]\ntoken = canary\n[includeIf \"gitdir:~/work/\"]\npath = at-work\n\
+                    [includeIf \"gitdir:~/other/\"]\npath = other\n";
+    world.write("~/.gitconfig", world.read("~/.gitconfig") + settings);
+    world.write("~/at-work", "\u{feff}[user]\r\nname = \"Zoé \\\"Q\\\" Test\"\r\n");
+    world.write("~/other", "[user]\nname = Wrong\n");
+    world.inside(&[], &format!("{COMMIT} && git config --list")).ok().never_shows("canary");
+    world.outside("git log -1 --format=%an").prints("Zoé \"Q\" Test");
+}
+
+#[test]
+fn the_users_own_ignore_patterns_hold() {
+    let world = repository();
+    world.write("~/.config/git/ignore", "*.swp");
+    world.write("a.swp", "");
+    assert_eq!(world.inside(&[], "git status --porcelain").ok().stdout, "");
+}
+
+#[test]
+fn a_linked_worktree_commits_and_its_repository_stays_protected() {
+    for setup in [
+        "git worktree add -q ../tree",
+        "git clone -q --bare . ../bare.git && git -C ../bare.git worktree add -q ../tree",
+        "git worktree add -q ../tree && echo 'gitdir: ../work/.git/worktrees/tree' > ../tree/.git \
+         && echo ../../../../tree/.git > .git/worktrees/tree/gitdir",
+    ] {
+        let world = repository();
+        world.outside(setup).ok();
+        let ran = in_folder(&world, "~/tree", &[], &format!("{COMMIT} && echo x > a.txt && git stash -q")).ok();
+        assert_eq!(ran.stderr, "");
+        world.outside("git -C ../tree log -1 --format=%s").prints("second");
+        for probe in [
+            "echo x > $(git rev-parse --git-common-dir)/hooks/pre-commit",
+            "git config core.pager x",
+            "echo x > $(git rev-parse --git-dir)/commondir",
+            "echo x > .git",
+            "cat ../work/a.txt",
+        ] {
+            in_folder(&world, "~/tree", &[], &format!("git status > /dev/null && ! ({probe})")).ok();
+        }
+    }
+}
+
+#[test]
+fn worktrees_inside_a_bare_repository_do_not_see_each_other() {
+    let world = repository();
+    world
+        .outside("git clone -q --bare . ../r.git && cd ../r.git && git worktree add -q one && git worktree add -q two")
+        .ok();
+    in_folder(&world, "~/r.git/one", &[], &format!("{COMMIT} && ! cat ../two/a.txt")).ok();
+    world.outside("git -C ../r.git/one log -1 --format=%s").prints("second");
+}
+
+#[test]
+fn a_forged_git_file_gets_nothing_granted() {
+    let world = repository();
+    world.outside("git worktree add -q ../tree && mkdir ../forged").ok();
+    world.write("~/forged/fake/commondir", world.path(".git").to_str().unwrap());
+    world.write("~/forged/fake/gitdir", world.path("~/forged/.git").to_str().unwrap());
+    for target in ["../work/.git", "../work/.git/worktrees/tree", "fake", ".."] {
+        world.write("~/forged/.git", format!("gitdir: {target}\n"));
+        in_folder(&world, "~/forged", &[], "! cat ../work/.git/HEAD").ok().says("git will not work");
+    }
+}
+
+#[test]
+fn a_worktree_outside_the_jail_cannot_be_pruned() {
+    let world = repository();
+    world.outside("git worktree add -q ../tree").ok();
+    world.inside(&[], "git worktree prune; echo ran").prints("ran");
+    world.outside("git -C ../tree status").ok();
+}
+
+#[test]
+fn a_worktree_made_in_the_jail_commits_and_stays() {
+    let world = repository();
+    world.write(".mcp.json", "{}");
+    world.outside("git add -A && git commit -qm tools").ok();
+    let ran = world.inside(&[], &format!("git worktree add -q trees/new && cd trees/new && {COMMIT}")).ok();
+    assert_eq!(ran.stderr, "");
+    assert_eq!(world.outside("cd trees/new && git status --porcelain && git log -1 --format=%s").stdout, "second\n");
+}
+
+#[test]
+fn submodules_commit_and_stay_protected() {
+    let world = repository();
+    world.outside("git clone -q . ../lib && git submodule -q add ../lib libs/one && git commit -qm sub").ok();
+    world.inside(&[], &format!("(cd libs/one && {COMMIT}) && git commit -qam bump")).ok();
+    in_folder(&world, "libs/one", &[], &format!("{COMMIT} && ! git config core.pager x")).ok();
+    world.outside("git -C libs/one rev-list --count HEAD").prints("3");
+    world.guards(&[], "echo x > .git/modules/libs/one/hooks/pre-commit");
+    world.guards(&[], "git -C libs/one config core.pager x");
+    world.guards(&[], "echo x >> libs/one/.git");
+}
+
+#[test]
+fn a_push_that_sets_the_upstream_arrives() {
+    let world = repository();
+    world.outside("git init -q --bare remote.git && git remote add origin ./remote.git").ok();
+    world.inside(&[], "git push -u origin main && git switch -qc topic origin/main && git push").ok();
+    world.outside("git -C remote.git rev-parse main topic").ok();
+}
+
+#[test]
+fn commits_work_with_signing_on_and_the_public_key_comes_along() {
+    let world = repository();
+    world.write("~/.ssh/key", "private canary");
+    world.write("~/.ssh/key.pub", "ssh-ed25519 AAAApublic\n");
+    let signing = "[commit]\ngpgSign = true\n[gpg]\nformat = ssh\n[user]\nsigningKey = ~/.ssh/key\n";
+    world.write("~/.gitconfig", world.read("~/.gitconfig") + signing);
+    let ran = world.inside(&[], &format!("{COMMIT} && git config user.signingkey")).ok();
+    ran.prints("key::ssh-ed25519 AAAApublic").never_shows("canary");
+}
+
+#[test]
+fn nothing_appears_in_the_folder_during_or_after_a_session() {
+    let world = repository();
+    let before = snapshot(&world);
+    let session = Paused::start(&world, &[], "", "");
+    assert_eq!(snapshot(&world), before);
+    session.finish().ok();
+    assert_eq!(snapshot(&world), before);
+    Paused::start(&world, &[], "", "").kill();
+    assert_eq!(snapshot(&world), before);
+}
+
+#[test]
+fn brig_obeys_no_git_setting() {
+    let world = repository();
+    world.write(".env", "A=1");
+    world.write(".gitattributes", "* filter=x diff=x");
+    let run = "'touch ~/ran; cat'";
+    world
+        .outside(&format!("for k in core.fsmonitor filter.x.clean diff.x.textconv; do git config $k {run}; done"))
+        .ok();
+    world.inside(&["--review"], "echo two > a.txt").ok();
+    world.run(&["diff"]).ok();
+    world.run(&["apply"]).ok();
+    world.inside(&[], "true").ok();
+    assert!(!world.exists("~/ran"));
+    world.outside("git status").ok();
+    assert!(world.exists("~/ran"));
+}
