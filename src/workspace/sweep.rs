@@ -27,6 +27,8 @@ pub fn distrust_newcomers(store: &Store, record: &Record, journal: &mut Journal)
             |path: &mut PathBuf| other.layers.is_empty() && other.covers(path) && !other.guarded.contains(path);
         journal.exposed.extend(journal.guarded.extract_if(.., is_new).map(|path| Exposed::now(&path)));
     }
+    // A session that has ended since the survey may have swept one away, and an absent path gets no guard.
+    journal.watched.extend(journal.guarded.extract_if(.., |path| nolink::kind(path).is_none()));
 }
 
 pub fn run(store: &Store, record: &Record, journal: &Journal, ask: bool) -> Result<()> {
