@@ -211,7 +211,9 @@ impl Builder {
     fn add_file(&mut self, file: &File, grant: Option<&Grant>) -> io::Result<()> {
         let covers_host = grant.is_some_and(|grant| grant.host_path().is_some() && !grant.access.is_writable());
         if !covers_host {
-            let written = files::write(self.root.as_fd(), &file.path, &file.content)?;
+            // A file that is still open for writing would keep the root from turning read-only.
+            drop(files::write(self.root.as_fd(), &file.path, &file.content)?);
+            let written = mount::locate(self.root.as_fd(), file.path.strip_prefix("/").unwrap_or(&file.path))?;
             self.opened.push((written, Rights::Read));
             return Ok(());
         }
