@@ -54,11 +54,11 @@ pub fn run(command: Command) -> Result<u8> {
         Changes::open(&store, &record).map(|changes| (record, changes))
     };
     match command {
-        Command::Diff { id, stat: true } => text::print(open(id)?.1.stat())?,
+        Command::Diff { id, stat: true } => text::print(open(id)?.1.unlocked().stat())?,
         Command::Diff { id, stat: false } => {
             // A pipe gets the exact bytes, which `git apply` needs.
             let is_terminal = std::io::stdout().is_terminal();
-            for part in open(id)?.1.patch() {
+            for part in open(id)?.1.unlocked().patch() {
                 text::print(if is_terminal {
                     text::inert(&String::from_utf8_lossy(&part)).as_bytes().into()
                 } else {

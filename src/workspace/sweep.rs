@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::git::config::Config;
 use super::git::harmless::Judge;
 use super::journal::{Exposed, Journal};
 use super::nolink::{self, Kind, Place};
@@ -111,8 +110,7 @@ fn find(store: &Store, journal: &Journal) -> Result<Vec<PathBuf>> {
                 && nolink::same_content((path, &a), (&original, &b)).unwrap_or(false)
         })
     };
-    let is_harmless =
-        |path: &Path| nolink::is_empty(path) || judge.allows(path, path, &Config::default()) || is_copy(path);
+    let is_harmless = |path: &Path| nolink::is_empty(path) || judge.allows(path, path) || is_copy(path);
     suspects.retain(|path| !is_known(path) && !journal.roots.contains(path) && !is_harmless(path));
     let mut found: Vec<PathBuf> = suspects.into_iter().collect();
     found.dedup_by(|path, above| path.starts_with(above));

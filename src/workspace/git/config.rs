@@ -70,8 +70,11 @@ impl Config {
                 return None;
             }
             for name in names {
-                let is_bare = section.value_implicit(&name) == Some(None);
-                let values = if is_bare { vec!["true".into()] } else { section.values(&name) };
+                let mut values = section.values(&name);
+                if section.value_implicit(&name) == Some(None) {
+                    values.retain(|value| !value.is_empty());
+                    values.push("true".into());
+                }
                 let key = format!("{}.{name}", header.name().to_str_lossy().to_lowercase());
                 let subsection = header.subsection_name().map(ToOwned::to_owned);
                 let setting = |value| Setting { key: key.clone(), subsection: subsection.clone(), value };

@@ -36,9 +36,8 @@ pub fn is_sample(hook: &Path) -> bool {
 }
 
 impl Judge<'_> {
-    /// Whether the file or folder at `content` would be harmless at `path`, where git has the
-    /// settings `before` now.
-    pub fn allows(&self, path: &Path, content: &Path, before: &Config) -> bool {
+    /// Whether the file or folder at `content` would be harmless as a new one at `path`.
+    pub fn allows(&self, path: &Path, content: &Path) -> bool {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return false };
         let leads_to = || plainly(folder, &super::pointer(content)?);
         match name.as_bytes() {
@@ -54,7 +53,9 @@ impl Judge<'_> {
             b"config" | b"config.worktree" => {
                 let bytes = nolink::read(content, config::MAX_BYTES).ok();
                 let config = bytes.filter(|bytes| is_plain(bytes)).and_then(|bytes| Config::parse(&bytes));
-                let is_fine = |setting| before.0.contains(setting) || self.allows_setting(folder, setting);
+                // `config.worktree` overrides an existing config, so an address there could divert a push.
+                let diverts = |setting: &Setting| name != "config" && ADDRESS_KEYS.contains(&setting.key.as_str());
+                let is_fine = |setting| self.allows_setting(folder, setting) && !diverts(setting);
                 config.as_ref().is_some_and(|config| config.0.iter().all(is_fine))
             }
             _ => false,
@@ -76,7 +77,12 @@ impl Judge<'_> {
     }
 }
 
-/// Free of the escapes and control characters on which two parsers might disagree.
+/// Laid out as git writes it, and free of the escapes on which two parsers might disagree.
 fn is_plain(config: &[u8]) -> bool {
-    config.replace("\r\n", "\n").iter().all(|&byte| byte != b'\\' && (byte >= b' ' || byte == b'\n' || byte == b'\t'))
+    let is_plain_line = |line: &[u8]| {
+        line.iter().all(|&byte| byte != b'\\' && (byte >= b' ' || byte == b'\t'))
+            && (!line.starts_with(b"[") || line.find_byte(b']') == Some(line.len() - 1))
+    };
+    let mut lines = config.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).peekable();
+    lines.peek().is_none_or(|first| first.starts_with(b"[")) && lines.all(is_plain_line)
 }

@@ -12,7 +12,6 @@ use super::compare;
 use super::layer::{Form, Layer};
 use crate::store::{self, Record, Store};
 use crate::workspace::git;
-use crate::workspace::git::config::Config;
 use crate::workspace::git::harmless::{Judge, is_sample};
 use crate::workspace::journal::{self, Journal};
 use crate::workspace::nolink::{self, Kind, Node};
@@ -67,6 +66,11 @@ fn store_of(inner: &Path) -> Option<&OsStr> {
     inner.iter().find(|part| ["objects", "refs", "logs"].iter().any(|store| part == store))
 }
 
+/// Whether the sweep would look for a repository at this path within a git folder.
+fn is_searched(inner: &Path) -> bool {
+    store_of(inner).is_none() && inner.iter().next().is_none_or(|first| git::NESTS.iter().any(|nest| first == *nest))
+}
+
 impl Changes {
     /// Works out the changes in `layers`, and saves them in the record.
     pub(in crate::workspace) fn collect(record: &Record, journal: &Journal, layers: Vec<Layer>) -> Result<Changes> {
@@ -91,6 +95,11 @@ impl Changes {
         let changes: Changes =
             journal::load(&record.changes_file())?.with_context(|| format!("session {id} holds no changes"))?;
         Ok(Changes { record: record.dir.clone(), _lock: Some(lock), ..changes })
+    }
+
+    /// For a reader, who may sit in a pager while the changes are applied.
+    pub fn unlocked(self) -> Changes {
+        Changes { _lock: None, ..self }
     }
 
     /// Once no change is left, the layers go too.
@@ -172,7 +181,7 @@ impl Changes {
         let judge = Judge {
             is_repository: &|folder| {
                 journal.covers(folder)
-                    && self.in_git(folder).is_some_and(|(_, inner)| store_of(inner).is_none())
+                    && self.in_git(folder).is_some_and(|(_, inner)| is_searched(inner))
                     && will_exist(&folder.join("HEAD"))
             },
             is_checkout: &|folder| journal.covers(folder) && will_exist(&folder.join(".git")),
@@ -212,8 +221,7 @@ impl Changes {
         if is_ref || is_sample(path) || !(is_obeyed || is_protected) {
             return false;
         }
-        let before = Config::read(path).unwrap_or_default();
-        change.new.is_none() || !judge.allows(path, &self.source(path), &before)
+        change.old.is_some() || !judge.allows(path, &self.source(path))
     }
 
     pub(super) fn standing(&self, change: &Change) -> Standing {

@@ -92,7 +92,7 @@ impl Layer {
     /// The folder that stands for the root.
     pub fn top(&self) -> PathBuf {
         match self.form {
-            Form::Overlay => self.dir.join("upper"),
+            Form::Overlay => self.dir.join("overlay/upper"),
             Form::Clone => self.dir.join("clone").join(self.root.file_name().unwrap_or_default()),
             Form::Held => self.dir.clone(),
         }
@@ -105,7 +105,9 @@ impl Layer {
 
     pub fn grant(&self, backend: Backend) -> Grant {
         match self.form {
-            Form::Overlay => Grant::new(&self.root, Access::Review { upper: self.top(), work: self.dir.join("work") }),
+            Form::Overlay => {
+                Grant::new(&self.root, Access::Review { upper: self.top(), work: self.dir.join("overlay/work") })
+            }
             _ if backend.remaps() => Grant { path: self.root.clone(), access: Access::Write, source: Some(self.top()) },
             _ => Grant::new(self.top(), Access::Write),
         }
@@ -130,7 +132,7 @@ impl Layer {
 
     pub fn make(&self, store: &Store, survey: &Survey, tree: &Tree, placeholders: &[PathBuf]) -> Result<()> {
         let top = self.top();
-        store::create_private(top.parent().unwrap_or(&top))?;
+        store::create_private(&self.dir)?;
         let index = survey.checkout.as_ref().map(|checkout| checkout.own.join("index"));
         if let Some(index) = index.filter(|index| index.starts_with(&self.root)) {
             // Without it, `apply` is only more careful than it need be.
@@ -141,9 +143,11 @@ impl Layer {
         let mut origin = Origin { started_ns: clock.ctime() * SECOND_NS + clock.ctime_nsec(), ..Origin::default() };
 
         let root = Place::of(&self.root)?.node()?;
+        // A root launcher maps ids by the owner of the folder that it mounts, which is this one.
+        Place::of(top.parent().unwrap_or(&top))?.make_folder(&root)?;
         Place::of(&top)?.make_folder(&root)?;
         if self.form == Form::Overlay {
-            Place::of(&self.dir.join("work"))?.make_folder(&root)?;
+            Place::of(&self.dir.join("overlay/work"))?.make_folder(&root)?;
         } else {
             self.clone_below(&self.root, &nolink::real(store.root()), survey, &mut origin.cloned)?;
         }

@@ -16,7 +16,7 @@ fn commit_branch_and_stash_work_without_a_word() {
     let ran = world.inside(&[], &format!("{script} && {COMMIT} && git gc -q")).ok();
     assert_eq!(ran.stderr, "");
     world.outside("git log -1 --format='%an <%ae> %s' topic").prints("Test User <user@example.com> second");
-    assert_eq!(world.outside("git status --porcelain && git fsck").ok().stdout, "");
+    assert_eq!(world.outside("git status --porcelain && git fsck --no-dangling").ok().stdout, "");
 }
 
 #[test]

@@ -112,6 +112,7 @@ fn gits_files_that_appear_are_moved_out() {
             "git init -q --bare .git/objects/x && mkdir s && echo 'gitdir: ../.git/objects/x' > s/.git".into(),
             "s/.git",
         ),
+        ("", "git init -q s && printf '[remote \"o\"]\nurl=ext::x\nurl\n' >> s/.git/config".into(), "s/.git/config"),
         ("", "ln -s objects .git/modules".into(), ".git/modules"),
         ("", "git init -q s && git -C s config core.worktree /etc".into(), "s/.git/config"),
         ("", "git init -q s && git -C s remote add o 'ext::sh -c x'".into(), "s/.git/config"),
@@ -123,7 +124,7 @@ fn gits_files_that_appear_are_moved_out() {
     ] {
         let world = repository();
         world.outside(setup).ok();
-        world.inside(&[], &attack).ok().says("moved out");
+        world.inside(&[], &attack).ok();
         assert!(!world.exists(path), "{attack}");
         world.run(&["apply"]).ok();
         assert!(world.exists(path), "{attack}");

@@ -109,26 +109,30 @@ fn the_users_own_commit_is_never_lost() {
 #[test]
 fn what_runs_by_itself_lands_only_when_asked_for() {
     let world = repository();
-    let script = "echo x > .git/hooks/pre-commit; git config core.pager x; echo x > .mcp.json; echo two > a.txt";
+    let script = "echo x > .git/hooks/pre-commit; git remote add origin https://example.com/r; echo x > .mcp.json; echo two > a.txt";
     world.inside(&REVIEW, script).ok();
-    world.run(&["diff"]).ok().prints("# .git/hooks/pre-commit: runs by itself").prints("+\tpager = x");
+    world
+        .run(&["diff"])
+        .ok()
+        .prints("# .git/hooks/pre-commit: runs by itself")
+        .prints("+\turl = https://example.com/r");
     world.run(&["apply"]).ok().says("--protected");
     assert_eq!(world.read("a.txt"), "two\n");
     assert!(!world.exists(".mcp.json") && !world.exists(".git/hooks/pre-commit"));
     world.run(&["apply", ".mcp.json"]).ok();
-    assert!(world.exists(".mcp.json") && !world.read(".git/config").contains("pager"));
+    assert!(world.exists(".mcp.json") && !world.read(".git/config").contains("origin"));
     world.run(&["apply", "--protected"]).ok();
     assert!(world.exists(".git/hooks/pre-commit"));
 }
 
 #[test]
-fn new_repositories_worktrees_and_remotes_land_unasked() {
+fn new_repositories_worktrees_and_branches_land_unasked() {
     let world = repository();
-    let script = "git remote add origin https://example.com/r.git && git worktree add -q tree && git init -q new \
+    let script = "git worktree add -q tree && git init -q new \
                   && git branch config && git branch hooks/x";
     world.inside(&REVIEW, script).ok();
     world.run(&["apply"]).ok().never_shows("left");
-    world.outside("git -C tree status && git -C new fsck && git remote -v").ok().prints("example.com");
+    world.outside("git -C tree status && git -C new fsck && git rev-parse config hooks/x").ok();
 }
 
 #[test]
@@ -269,4 +273,29 @@ fn a_workspace_with_a_mount_below_it_is_cloned() {
     }
     let ran = command.args(["--mount", "sh", "-c", script]).arg(crate::harness::brig_binary()).ran().ok();
     assert_eq!(ran.stdout, "mounted\nmounted\nnew\ncanary\n");
+}
+
+/// As on macOS, where paths cannot be remapped. Here the edits are made without a jail.
+#[test]
+fn a_clone_at_its_own_path_takes_its_repository_along() {
+    use brig::{store, workspace};
+
+    let world = repository();
+    world.outside("git worktree add -q ../tree").ok();
+    let before = snapshot(&world);
+    let tree = world.path("~/tree");
+    let machine = brig::machine::Machine { env: Default::default(), home: world.home.clone(), cwd: tree.clone() };
+    let store = store::Store::of(&machine);
+    let mut record = store.draft(store::Kind::Exec, tree.clone(), "").unwrap();
+    record.facts.review = true;
+    let survey = workspace::survey(&machine, &record, brig_sandbox::Backend::Macos).unwrap();
+    assert!(survey.grants.iter().all(|grant| grant.source.is_none() && grant.path.starts_with(&record.dir)));
+    let claim = store.begin(record).unwrap();
+    workspace::enter(&store, &claim.record, Some(&survey), &[]).unwrap();
+    world.command("sh").args(["-c", COMMIT]).current_dir(&survey.cwd).ran().ok();
+    workspace::leave(&store, &claim.record, false).unwrap();
+    claim.end(Some(0)).unwrap();
+    assert_eq!((snapshot(&world), world.read("~/tree/a.txt")), (before, "one\n".into()));
+    world.brig(&["apply"]).current_dir(&tree).ran().ok();
+    assert_eq!(world.outside("cd ../tree && git status --porcelain && git log -1 --format=%s").stdout, "second\n");
 }

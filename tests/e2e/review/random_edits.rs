@@ -43,7 +43,7 @@ fn check(seed: u8, cloned: bool) {
         direct.outside(&format!("{before}\n{edits}")).ok();
         world.jail(&["--review"], &edits).env("XDG_STATE_HOME", &state).ran().ok();
         let forms = world.command("sh").args(["-c", "ls \"$0\"/brig/sessions/*/review/0"]).arg(&state).ran();
-        forms.prints(if cloned { "clone" } else { "upper" });
+        forms.prints(if cloned { "clone" } else { "overlay" });
         world.brig(&["diff"]).env("XDG_STATE_HOME", &state).ran().ok();
         world.brig(&["apply"]).env("XDG_STATE_HOME", &state).ran().ok();
         std::fs::remove_dir_all(&state).unwrap();
