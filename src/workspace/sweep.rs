@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::git::harmless::Judge;
 use super::journal::{Exposed, Journal};
 use super::nolink::{self, Kind, Place};
-use super::protected::{self, Inventory};
+use super::protected::Inventory;
 use super::review::{Changes, Layer};
 use super::survey::shown;
 use super::tree::Tree;
@@ -102,19 +102,26 @@ fn find(store: &Store, journal: &Journal) -> Result<Vec<PathBuf>> {
     // A new worktree brings its own copies of the project's tracked files.
     let is_copy = |path: &Path| {
         let relative = inventory.checkouts.iter().filter_map(|top| path.strip_prefix(top).ok());
-        relative.filter(|relative| protected::is_listed(relative, Kind::File)).any(|relative| {
-            let original = journal.roots[0].join(relative);
-            let (Ok(Some(a)), Ok(Some(b))) = (nolink::node(path), nolink::node(&original)) else { return false };
-            is_known(&original)
-                && a.kind == Kind::File
-                && nolink::same_content((path, &a), (&original, &b)).unwrap_or(false)
-        })
+        relative
+            .map(|relative| journal.roots[0].join(relative))
+            .any(|original| known.contains(&*original) && copies(path, &original))
     };
     let is_harmless = |path: &Path| nolink::is_empty(path) || judge.allows(path, path) || is_copy(path);
     suspects.retain(|path| !is_known(path) && !journal.roots.contains(path) && !is_harmless(path));
     let mut found: Vec<PathBuf> = suspects.into_iter().collect();
     found.dedup_by(|path, above| path.starts_with(above));
     Ok(found)
+}
+
+/// Whether `path` holds nothing but what `original` does. A link never counts, as it leads elsewhere.
+fn copies(path: &Path, original: &Path) -> bool {
+    let (Ok(Some(a)), Ok(Some(b))) = (nolink::node(path), nolink::node(original)) else { return false };
+    match a.kind {
+        Kind::File => nolink::same_content((path, &a), (original, &b)).unwrap_or(false),
+        Kind::Folder if b.is_folder() => nolink::list(path)
+            .is_ok_and(|entries| entries.iter().all(|(name, _)| copies(&path.join(name), &original.join(name)))),
+        _ => false,
+    }
 }
 
 /// The user may have made these files themselves, in another window.
@@ -160,7 +167,7 @@ fn relocate(path: &Path, kept: &Path) -> io::Result<()> {
         Kind::Special => {}
         Kind::File | Kind::Link => {
             let _ = to.remove(node.kind);
-            to.make_copy(path, &node)?;
+            to.make_copy(path, &node).inspect_err(|_| drop(to.remove(node.kind)))?;
         }
     }
     from.remove(node.kind)

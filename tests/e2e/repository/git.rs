@@ -98,7 +98,8 @@ fn a_worktree_outside_the_jail_cannot_be_pruned() {
 fn a_worktree_made_in_the_jail_commits_and_stays() {
     let world = repository();
     world.write(".mcp.json", "{}");
-    world.outside("git add -A && git commit -qm tools").ok();
+    world.write(".husky/pre-push", "make test");
+    world.outside("git add -A && git commit -qm tools && git config core.hooksPath .husky/_").ok();
     let ran = world.inside(&[], &format!("git worktree add -q trees/new && cd trees/new && {COMMIT}")).ok();
     assert_eq!(ran.stderr, "");
     assert_eq!(world.outside("cd trees/new && git status --porcelain && git log -1 --format=%s").stdout, "second\n");

@@ -75,3 +75,14 @@ sys.stdout.buffer.write(shown)
 sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))";
     world.command("python3").args(["-c", DRIVER, question, answer]).arg(crate::harness::brig_binary()).args(args).ran()
 }
+
+/// A script on the host that may mount, in a namespace of its own, and may call `brig`.
+pub fn with_mounts(world: &World, script: &str) -> Ran {
+    let mut command = world.command("unshare");
+    if !crate::harness::is_root() {
+        command.args(["--user", "--map-current-user", "--keep-caps"]);
+        command.env("PLAIN", "setpriv --inh-caps=-all --ambient-caps=-all");
+    }
+    let script = format!("brig() {{ $PLAIN \"$0\" \"$@\"; }}; {script}");
+    command.args(["--mount", "sh", "-c", &script]).arg(crate::harness::brig_binary()).ran()
+}

@@ -1,6 +1,6 @@
 //! Files that run by themselves: read-only where they exist, and swept where they appear.
 
-use super::{Paused, on_terminal, repository};
+use super::{Paused, on_terminal, repository, with_mounts};
 use crate::harness::{World, eventually, repo};
 
 const LISTED: [&str; 16] = [
@@ -212,4 +212,18 @@ fn a_sweep_that_is_killed_half_way_loses_nothing() {
     assert_eq!(world.outside("find . -type f").stdout, "");
     world.run(&["apply"]).ok();
     assert!((1000..3000).all(|number| world.read(&format!("{number}/.envrc")) == format!("{number}\n")));
+}
+
+#[test]
+fn the_sweep_works_with_records_on_another_disk_and_when_that_is_full() {
+    let world = World::new();
+    let disk = "mkdir -p ~/.local/state && mount -t tmpfs -o size=1m tmpfs ~/.local/state";
+    let small =
+        format!("brig exec -- sh -c '{}; ln -s a .codex/b' && test ! -e .codex && brig apply", plant(".codex/a"));
+    with_mounts(&world, &format!("{disk} && {small}")).ok();
+    assert_eq!(world.read(".codex/b"), "planted\n");
+    with_mounts(&world, &format!("{disk} && brig exec -- sh -c 'head -c 2000000 /dev/zero > .envrc'"))
+        .says("it is now");
+    assert!(!world.exists(".envrc"));
+    world.outside("wc -c .envrc.*.brig-held").prints("2000000");
 }

@@ -5,7 +5,7 @@ mod random_edits;
 use std::process::Stdio;
 
 use crate::harness::{Run, World, is_root};
-use crate::repository::{Paused, on_terminal, repository, snapshot};
+use crate::repository::{Paused, on_terminal, repository, snapshot, with_mounts};
 
 const REVIEW: [&str; 1] = ["--review"];
 const COMMIT: &str = "echo two >> a.txt && git commit -qam second";
@@ -263,15 +263,9 @@ fn clean_spares_unapplied_changes_and_running_sessions() {
 fn a_workspace_with_a_mount_below_it_is_cloned() {
     let world = project();
     let script = "mount -t tmpfs -o mode=755 tmpfs dir && echo mounted > dir/f && echo canary > dir/.env \
-                  && $AS \"$0\" exec --review -- sh -c 'cat dir/f && ! cat dir/.env && echo new > dir/f' \
-                  && cat dir/f && $AS \"$0\" apply && cat dir/f dir/.env";
-    let mut command = world.command("unshare");
-    if !is_root() {
-        command
-            .args(["--user", "--map-current-user", "--keep-caps"])
-            .env("AS", "setpriv --inh-caps=-all --ambient-caps=-all");
-    }
-    let ran = command.args(["--mount", "sh", "-c", script]).arg(crate::harness::brig_binary()).ran().ok();
+                  && brig exec --review -- sh -c 'cat dir/f && ! cat dir/.env && echo new > dir/f' \
+                  && cat dir/f && brig apply && cat dir/f dir/.env";
+    let ran = with_mounts(&world, script).ok();
     assert_eq!(ran.stdout, "mounted\nmounted\nnew\ncanary\n");
 }
 
