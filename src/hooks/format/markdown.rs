@@ -1,6 +1,9 @@
 //! Markdown, formatted in process. A second parser reads the text before and after, and a result
 //! that means something else is thrown away.
 
+use std::sync::mpsc;
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use dprint_plugin_markdown::configuration::{ConfigurationBuilder, HardBreakKind};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd, TextMergeStream};
@@ -8,13 +11,27 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd, TextMer
 use crate::hooks::{line_ending, split_mark};
 
 const NESTING_LIMIT: usize = 64;
+/// Aligning pads every row of a table to the width of its widest.
+const TABLE_LIMIT: usize = 16 << 20;
 
+/// Thousands of unclosed `$` or `](` in one paragraph take the parsers quadratic time, so the work
+/// has a deadline that grows with the size of the text.
 pub fn format(text: &str, is_mdx: bool) -> Result<String> {
+    let seconds = 2 + text.len() as u64 / 400_000;
+    let (sender, receiver) = mpsc::channel();
+    let text = text.to_owned();
+    std::thread::Builder::new().stack_size(64 << 20).spawn(move || sender.send(format_document(&text, is_mdx)))?;
+    let result = receiver.recv_timeout(Duration::from_secs(seconds));
+    result.ok().with_context(|| format!("formatting took longer than the limit of {seconds} seconds"))?
+}
+
+fn format_document(text: &str, is_mdx: bool) -> Result<String> {
     let (mark, text) = split_mark(text);
     let (front_matter, body) = text.split_at(front_matter_length(text)?);
     let body = body.replace("\r\n", "\n");
     let before = meaning(&body)?;
     check_dialect(&before, is_mdx)?;
+    check_tables(&body)?;
     let formatted = settle(&body)?;
     ensure!(formatted == body || meaning(&formatted)? == before, "formatting would change how it renders");
     let ending = line_ending(text);
@@ -46,6 +63,20 @@ fn front_matter_length(text: &str) -> Result<usize> {
     bail!("its front matter has no closing `{}`", closers[0])
 }
 
+fn check_tables(body: &str) -> Result<()> {
+    let mut padded = 0;
+    for block in body.split("\n\n").filter(|block| block.contains('|')) {
+        let mut widths: Vec<usize> = Vec::new();
+        for (column, cell) in block.lines().flat_map(|line| line.split('|').enumerate()) {
+            widths.resize(widths.len().max(column + 1), 0);
+            widths[column] = widths[column].max(cell.len() + 1);
+        }
+        padded += widths.iter().sum::<usize>() * block.lines().count();
+    }
+    ensure!(padded <= TABLE_LIMIT, "aligning its tables would exceed the limit of {} MiB", TABLE_LIMIT >> 20);
+    Ok(())
+}
+
 /// Formats until nothing more changes.
 fn settle(body: &str) -> Result<String> {
     let config = ConfigurationBuilder::new()
@@ -66,7 +97,7 @@ fn settle(body: &str) -> Result<String> {
             None => return Ok(text),
         }
     }
-    None.context("formatting does not settle on one result")
+    bail!("formatting does not settle on one result")
 }
 
 /// What a reader gets, without the spelling: runs of spaces count only in code.

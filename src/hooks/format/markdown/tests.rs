@@ -44,6 +44,8 @@ fn what_cannot_be_formatted_safely_is_refused() {
     assert!(refusal("export const a = `\n    b`\n", true).contains("JavaScript"));
     assert!(refusal(&">".repeat(100_000), false).contains("nests deeper"));
     assert!(refusal(&format!("{0}a{0}", "*".repeat(100_000)), false).contains("nests deeper"));
+    let wide = format!("|{}|\n|-|\n{}", "a".repeat(10_000), "|b|\n".repeat(10_000));
+    assert!(refusal(&wide, false).contains("aligning its tables"));
     assert_eq!(format("#  Plain\n\n```js\nf({})\n```\n", true).unwrap(), "# Plain\n\n```js\nf({})\n```\n");
 }
 
