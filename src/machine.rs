@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,6 +13,13 @@ pub struct Machine {
     /// The real HOME, with links resolved.
     pub home: PathBuf,
     pub cwd: PathBuf,
+}
+
+static IS_BRIG: AtomicBool = AtomicBool::new(false);
+
+/// Tells [`Machine::brig_program`] that this process is brig itself, and not a user of its library.
+pub fn note_running_as_brig() {
+    IS_BRIG.store(true, Ordering::Relaxed);
 }
 
 impl Machine {
@@ -60,6 +68,12 @@ impl Machine {
     pub fn path_folders(&self) -> impl Iterator<Item = PathBuf> {
         std::env::split_paths(self.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin"))
             .filter(|path| path.is_absolute())
+    }
+
+    /// The real path of the `brig` that runs the gate, the oracle and hooks inside a jail.
+    pub fn brig_program(&self) -> Result<PathBuf> {
+        let program = if IS_BRIG.load(Ordering::Relaxed) { std::env::current_exe().ok() } else { self.which("brig") };
+        program.and_then(|path| path.canonicalize().ok()).context("cannot find the `brig` program; install it on PATH")
     }
 
     /// The first program of this name on PATH.

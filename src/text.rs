@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::Write;
 
 /// Control characters, and those that reorder the text around them.
-fn is_active(c: char) -> bool {
+pub fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -28,6 +28,15 @@ pub fn inert(text: &str) -> Cow<'_, str> {
 /// `text` with every control character spelled out, so that it stays on one line.
 pub fn inert_line(text: &str) -> Cow<'_, str> {
     escape_except(text, &[])
+}
+
+/// JSON with the same meaning, in which the characters that JSON lets stand are escapes too.
+pub fn inert_json(json: &str) -> Cow<'_, str> {
+    let escapes = |c: char| c >= '\x7f' && is_active(c);
+    if !json.contains(escapes) {
+        return Cow::Borrowed(json);
+    }
+    json.chars().map(|c| if escapes(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 /// At most `limit` characters of `text`, with an ellipsis if it was longer.

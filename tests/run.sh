@@ -7,6 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+[ "$(uname)" != Linux ] || tests/install-tools.sh
 BRIG_TEST_CLAUDE=$(examples/install-claude.sh)
 export BRIG_TEST_CLAUDE
 

@@ -44,11 +44,16 @@ pub(crate) fn make_parent<'a>(root: BorrowedFd<'_>, path: &'a Path) -> io::Resul
 pub(crate) fn write(root: BorrowedFd<'_>, path: &Path, content: &str) -> io::Result<OwnedFd> {
     let (parent, name) = make_parent(root, path)?;
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let create = || openat(&parent, name, flags, Mode::from_bits_truncate(0o600));
+    let create = || openat(&parent, name, flags, Mode::from_bits_truncate(0o644));
     let mut file = std::fs::File::from(match create() {
         Err(nix::Error::EEXIST) => unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir).and_then(|()| create())?,
         created => created?,
     });
     file.write_all(content.as_bytes())?;
     Ok(file.into())
+}
+
+/// Writes the file `path` below the folder `root`, with its parents, and through no link.
+pub fn write_beneath(root: &Path, path: &Path, content: &str) -> io::Result<()> {
+    write(std::fs::File::open(root)?.as_fd(), path, content).map(drop)
 }

@@ -19,8 +19,10 @@ mod unconfined;
 
 pub use channel::{Event, Limit, Status};
 pub use error::{Error, Step};
+pub use files::write_beneath;
 pub use jail::{Doors, Jail, Stdio, Stream};
 pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy};
+pub use process::is_ignored;
 
 /// A way of enforcing a [`Policy`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]

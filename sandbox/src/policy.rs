@@ -51,6 +51,8 @@ pub enum Access {
         upper: PathBuf,
         work: PathBuf,
     },
+    /// Looks writable, but the changes end with the jail.
+    Borrowed,
     /// An empty folder that ends with the jail.
     Scratch,
     /// A read-only folder that holds nothing but the way to the grants below it.

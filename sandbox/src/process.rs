@@ -69,3 +69,13 @@ unsafe fn close_range(first: u32, last: u32) -> io::Result<()> {
     }
     Ok(())
 }
+
+/// Whether this process ignores `signal`, as it does SIGHUP under `nohup`.
+pub fn is_ignored(signal: nix::sys::signal::Signal) -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action this only fills in `action`, for which all zeroes are valid too.
+    unsafe {
+        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 pub use nix::pty::Winsize;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, raise, sigaction};
 use nix::sys::termios::Termios;
 
 /// What the jail's terminal starts with.
@@ -37,4 +38,15 @@ pub(crate) fn open(settings: &Settings) -> io::Result<(OwnedFd, OwnedFd)> {
     // SAFETY: TIOCSCTTY takes a number, not a pointer.
     nix::Error::result(unsafe { libc::ioctl(pty.slave.as_raw_fd(), libc::TIOCSCTTY as _, 0) })?;
     Ok((pty.master, pty.slave))
+}
+
+/// Stops this process, or its whole job, as Ctrl-Z would even if SIGTSTP has a handler. Returns when it
+/// is continued, or at once if there is no shell that could do that.
+pub fn stop_job(whole_job: bool) {
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: the default action runs no code of ours.
+    let Ok(handler) = (unsafe { sigaction(Signal::SIGTSTP, &default) }) else { return };
+    let _ = if whole_job { killpg(nix::unistd::getpgrp(), Signal::SIGTSTP) } else { raise(Signal::SIGTSTP) };
+    // SAFETY: this puts back the very action that was there.
+    let _ = unsafe { sigaction(Signal::SIGTSTP, &handler) };
 }

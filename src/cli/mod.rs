@@ -1,14 +1,39 @@
 //! The command line.
 
 mod changes;
+mod flags;
 mod hooks;
+mod profiles;
+mod records;
+mod run;
+mod session;
 
 use std::ffi::OsString;
+use std::path::Path;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::machine::Machine;
+use crate::store::Store;
+use crate::text::say;
+
+/// brig's own failure, where the exit code is otherwise a command's.
+const FAILED: u8 = 125;
+
+const EXAMPLES: &str = "\
+Examples:
+  brig default .                        Claude Code, jailed, in this folder
+  brig default . --review               the same, with its changes held for `brig diff` and `brig apply`
+  brig crankfix ~/fix1 -p 'fix bug X'   a profile, headless
+  brig exec --allow-domain example.com -- curl https://example.com
+  brig session task.yaml > transcript.yaml
+
+`brig PROFILE ...` is short for `brig run PROFILE ...`.";
+
+/// Run untrusted coding agents in an OS jail.
 #[derive(Parser)]
-#[command(name = "brig", version)]
+#[command(name = "brig", bin_name = "brig", version, after_help = EXAMPLES, arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -16,6 +41,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run Claude Code in a jail, under a profile
+    Run(run::Run),
+    /// Run any command in a jail, with the current folder as its workspace
+    Exec(run::Exec),
+    /// Run a scripted session, and print its transcript
+    Session(session::Session),
+    /// Continue an earlier conversation, with its profile and folder
+    Resume(run::Resume),
+    #[command(flatten)]
+    Profiles(profiles::Command),
+    #[command(flatten)]
+    Records(records::Command),
     #[command(flatten)]
     Changes(changes::Command),
     #[command(flatten)]
@@ -23,16 +60,73 @@ enum Command {
 }
 
 /// Runs the command line `args`, and returns the exit code.
-pub fn main(args: Vec<OsString>) -> u8 {
+pub fn main(mut args: Vec<OsString>) -> u8 {
+    crate::machine::note_running_as_brig();
     if let Some(code) = hooks::intercept(&args) {
         return code;
     }
-    let result = match Cli::parse_from(args).command {
-        Command::Changes(command) => changes::run(command),
-        Command::Hooks(command) => hooks::run(command),
+    if args.first().is_some_and(|program| Path::new(program).ends_with("scuttlerun")) {
+        return parse::<session::Session>(args, 1).map_or_else(|code| code, session::run);
+    }
+    let word = args.get(1).and_then(|word| word.to_str()).unwrap_or("-").to_owned();
+    // The commands that start a jail get parsers of their own: building every command's would slow each launch.
+    let alone = |args: &[OsString]| [&[format!("brig {word}").into()], &args[2..]].concat();
+    let command = match word.as_str() {
+        "__gate" => return report(crate::gate::runner::serve().map(|()| 0), 1),
+        "__edit" => return report(crate::gate::edit::run().map(|()| 0), 1),
+        "__oracle" => return report(crate::session::oracle_client::run().map(|()| 0), 1),
+        "exec" => parse(alone(&args), FAILED).map(Command::Exec),
+        "session" => parse(alone(&args), 1).map(Command::Session),
+        "run" => parse(alone(&args), FAILED).map(Command::Run),
+        "resume" => parse(alone(&args), FAILED).map(Command::Resume),
+        _ if word.starts_with('-') || is_command(&word) => parse::<Cli>(args, 1).map(|cli| cli.command),
+        _ => {
+            args[0] = "brig".into();
+            parse(args, FAILED).map(Command::Run)
+        }
     };
-    result.unwrap_or_else(|error| {
-        crate::text::say(format_args!("{error:#}"));
-        1
+    command.map_or_else(|code| code, dispatch)
+}
+
+/// Command names are reserved: no profile is found under one.
+fn is_command(word: &str) -> bool {
+    word == "help" || Command::has_subcommand(word)
+}
+
+fn nearest_command(word: &str) -> Option<String> {
+    let cli = Cli::command();
+    crate::text::nearest(word, cli.get_subcommands().map(clap::Command::get_name)).map(str::to_owned)
+}
+
+/// The error is the exit code, once help or a usage error has been printed.
+fn parse<T: Parser>(args: Vec<OsString>, usage_error: u8) -> Result<T, u8> {
+    T::try_parse_from(args).map_err(|error| {
+        let _ = error.print();
+        if error.use_stderr() { usage_error } else { 0 }
     })
+}
+
+fn report(result: Result<u8>, failure: u8) -> u8 {
+    result.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        failure
+    })
+}
+
+/// The machine, once what killed launchers left on it has been tidied up.
+fn tidied_machine() -> Result<Machine> {
+    Machine::current().inspect(|machine| crate::launch::tidy_abandoned(&Store::of(machine)))
+}
+
+fn dispatch(command: Command) -> u8 {
+    match command {
+        Command::Run(command) => report(command.run(), FAILED),
+        Command::Exec(command) => report(command.run(), FAILED),
+        Command::Resume(command) => report(command.run(), FAILED),
+        Command::Session(command) => session::run(command),
+        Command::Profiles(command) => report(profiles::run(command), 1),
+        Command::Records(command) => report(records::run(command), 1),
+        Command::Changes(command) => report(tidied_machine().and_then(|_| changes::run(command)), 1),
+        Command::Hooks(command) => report(hooks::run(command), 1),
+    }
 }

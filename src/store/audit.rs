@@ -1,1 +1,186 @@
-//! The audit log.
+//! The audit log: one JSON line for each thing that crossed the jail's wall, or tried to.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::locked;
+use crate::text::count;
+
+pub const FILE: &str = "audit.jsonl";
+const FORMAT_VERSION: u32 = 1;
+/// Past this size the log takes only gate calls, so that a flood of connections cannot fill the disk.
+const SIZE_LIMIT: usize = 256 << 20;
+/// Different denials that are summed up. The log has them all.
+const DENIAL_LIMIT: usize = 200;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Line {
+    pub version: u32,
+    pub time: String,
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Entry {
+    Connection {
+        target: String,
+        via: String,
+        verdict: Verdict,
+        reason: Option<String>,
+        sent: u64,
+        received: u64,
+    },
+    /// A request to the model's API, or to a host that has a credential.
+    Request {
+        from: String,
+        request: String,
+        verdict: Verdict,
+        reason: Option<String>,
+        status: u16,
+        cost_usd: Option<f64>,
+    },
+    Gate {
+        session: String,
+        tool: String,
+        intent: String,
+        arguments: Value,
+        verdict: Verdict,
+        reason: Option<String>,
+    },
+    /// The host replaced a protected file, and it was protected again.
+    Guard {
+        path: PathBuf,
+    },
+    Notice {
+        message: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Allowed,
+    Reminded,
+    Refused,
+    /// Allowed, but it could not be carried out.
+    Failed,
+}
+
+/// Something that was refused, however many times.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Denial {
+    /// `connection`, `lookup`, `request` or `call`.
+    pub kind: &'static str,
+    pub target: String,
+    pub reason: String,
+    /// The flag or key that would allow it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_with: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Audit {
+    path: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Made when there is something to say.
+    file: Option<File>,
+    size: usize,
+    denials: IndexMap<Denial, usize>,
+    notices: Vec<String>,
+}
+
+impl Audit {
+    pub fn new(record_dir: &Path) -> Audit {
+        Audit { path: record_dir.join(FILE), state: Mutex::default() }
+    }
+
+    /// The entry is in the file when this returns.
+    pub fn try_log(&self, entry: Entry) -> io::Result<()> {
+        let mut state = locked(&self.state);
+        if state.size > SIZE_LIMIT && !matches!(entry, Entry::Gate { .. }) {
+            return Ok(());
+        }
+        let mut line = serde_json::to_vec(&Line {
+            version: FORMAT_VERSION,
+            time: format!("{:.3}", jiff::Timestamp::now()),
+            entry,
+        })?;
+        line.push(b'\n');
+        state.size += line.len();
+        let file = match state.file.take() {
+            Some(file) => file,
+            None => File::options().create(true).append(true).open(&self.path)?,
+        };
+        state.file.insert(file).write_all(&line)
+    }
+
+    /// For what has happened already, where a full disk changes nothing.
+    pub fn log(&self, entry: Entry) {
+        let _ = self.try_log(entry);
+    }
+
+    /// Logs something that the user is also told at the end.
+    pub fn notice(&self, message: String) {
+        self.log(Entry::Notice { message: message.clone() });
+        locked(&self.state).notices.push(message);
+    }
+
+    /// Counts a refusal towards the summary.
+    pub fn deny(&self, denial: Denial) {
+        let denials = &mut locked(&self.state).denials;
+        if denials.len() < DENIAL_LIMIT || denials.contains_key(&denial) {
+            *denials.entry(denial).or_default() += 1;
+        }
+    }
+
+    pub fn denials(&self) -> Vec<(Denial, usize)> {
+        locked(&self.state).denials.clone().into_iter().collect()
+    }
+
+    /// What was blocked and how to allow it, a line each.
+    pub fn summary(&self) -> Vec<String> {
+        const SHOWN: usize = 10;
+        let denials = self.denials();
+        let line = |(denial, times): &(Denial, usize)| {
+            let what = format!(
+                "blocked {} {} {}",
+                count(*times, denial.kind),
+                if denial.kind == "lookup" { "of" } else { "to" },
+                denial.target
+            );
+            let advice = denial
+                .allow_with
+                .as_ref()
+                .map(|flag| format!(" To allow {}: {flag}", if *times == 1 { "it" } else { "them" }));
+            format!("{what}: {}.{}", denial.reason.trim_end_matches('.'), advice.unwrap_or_default())
+        };
+        let mut lines: Vec<String> = denials.iter().take(SHOWN).map(line).collect();
+        if denials.len() > SHOWN {
+            lines.push("more was blocked; `brig log` shows all of it".into());
+        }
+        let flags: indexmap::IndexSet<&str> = denials
+            .iter()
+            .filter_map(|(denial, _)| denial.allow_with.as_deref()?.strip_prefix("--allow-domain "))
+            .collect();
+        if flags.len() > 1 {
+            lines.push(format!(
+                "to allow all of these in a profile: sandbox.network.allowed_domains: [{}]",
+                Vec::from_iter(flags).join(", ")
+            ));
+        }
+        lines.extend_from_slice(&locked(&self.state).notices);
+        lines
+    }
+}

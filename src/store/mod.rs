@@ -170,6 +170,10 @@ impl Store {
         File::open(self.marker(record)).is_ok_and(|marker| marker.try_lock_shared().is_err())
     }
 
+    pub fn running(&self) -> impl Iterator<Item = Record> {
+        self.unfinished().filter_map(|dir| Record::load(dir).ok())
+    }
+
     /// Claims the sessions whose launcher died before it had tidied up.
     pub fn abandoned(&self) -> Vec<Claim> {
         let claim = |name: String| -> Option<Claim> {

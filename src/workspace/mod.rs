@@ -71,3 +71,11 @@ pub fn leave(store: &Store, record: &Record, ask: bool) -> Result<()> {
 pub fn holds_changes(record: &Record) -> bool {
     record.holds_changes()
 }
+
+/// Concludes a review whose jail has ended, and returns the files that it changed outside `.git`.
+pub fn changed_paths(store: &Store, record: &Record) -> Result<Vec<PathBuf>> {
+    leave(store, record, false)?;
+    let Some(changes) = journal::load::<review::Changes>(&record.changes_file())? else { return Ok(Vec::new()) };
+    let paths = changes.files().map(|change| changes.relative(&change.path).to_owned());
+    Ok(paths.filter(|path| !path.iter().any(|name| name == ".git")).collect())
+}

@@ -2,7 +2,14 @@
 
 mod harness;
 
+mod batch;
+mod broker;
 mod hooks;
-
+mod hosts;
+mod jail;
+mod network;
+mod packaging;
+mod profiles;
 mod repository;
 mod review;
+mod session;

@@ -165,7 +165,22 @@ impl Builder {
             Access::Write => self.add_host(source, path, mount::INERT, Rights::Write),
             Access::Device => self.add_host(source, path, mount::DEVICE, Rights::Device),
             Access::Socket => self.add_host(source, path, mount::READ_ONLY, Rights::Socket),
-            Access::Review { upper, work } => self.add_overlay(source, path, upper, work),
+            Access::Review { upper, work } => {
+                let (Some(held), Some(upper), Some(work)) = (upper.parent(), upper.file_name(), work.file_name())
+                else {
+                    return Err(io::ErrorKind::InvalidInput.into());
+                };
+                let (lower, held) =
+                    (self.put_on_stage(source, mount::READ_ONLY)?, self.put_on_stage(held, mount::INERT)?);
+                self.add_overlay(path, &lower, &held.join(upper), &held.join(work))
+            }
+            Access::Borrowed => {
+                let (lower, upper, work) =
+                    (self.put_on_stage(source, mount::READ_ONLY)?, self.fresh_name(), self.fresh_name());
+                [&upper, &work].into_iter().try_for_each(|name| make_folder(self.stage.as_fd(), name).map(drop))?;
+                // Where no overlay can be had, the jail starts without the loan, which is never less safe.
+                self.add_overlay(path, &lower, &upper, &work).or(Ok(()))
+            }
             Access::Scratch | Access::Empty => {
                 let name = self.fresh_name();
                 let tree = mount::clone(make_folder(self.stage.as_fd(), &name)?.as_fd())?;
@@ -187,21 +202,18 @@ impl Builder {
         }
     }
 
+    fn put_on_stage(&mut self, source: &Path, attributes: Attributes) -> io::Result<PathBuf> {
+        let (name, tree) = (self.fresh_name(), self.sources.take(source)?);
+        mount::restrict(tree.as_fd(), attributes)?;
+        mount::attach(tree.as_fd(), make_folder(self.stage.as_fd(), &name)?.as_fd())?;
+        Ok(name)
+    }
+
     /// The layers are named by short paths on the stage, as overlayfs gives `,` and `:` a meaning.
-    fn add_overlay(&mut self, lower: &Path, path: &Path, upper: &Path, work: &Path) -> io::Result<()> {
-        let (Some(held), Some(upper), Some(work)) = (upper.parent(), upper.file_name(), work.file_name()) else {
-            return Err(io::ErrorKind::InvalidInput.into());
-        };
-        let mut stage = |source: &Path, attributes: Attributes| -> io::Result<String> {
-            let (name, tree) = (self.fresh_name(), self.sources.take(source)?);
-            mount::restrict(tree.as_fd(), attributes)?;
-            mount::attach(tree.as_fd(), make_folder(self.stage.as_fd(), &name)?.as_fd())?;
-            Ok(name.display().to_string())
-        };
-        let (lower, held) = (stage(lower, mount::READ_ONLY)?, stage(held, mount::INERT)?);
-        let (upper, work) = (format!("{held}/{}", upper.display()), format!("{held}/{}", work.display()));
+    fn add_overlay(&mut self, path: &Path, lower: &Path, upper: &Path, work: &Path) -> io::Result<()> {
+        let [lower, upper, work] = [lower, upper, work].map(Path::to_string_lossy);
         fchdir(&self.stage)?;
-        let options = [("lowerdir", lower.as_str()), ("upperdir", &upper), ("workdir", &work), ("userxattr", "")];
+        let options = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("userxattr", "")];
         let overlay = mount::create("overlay", &options, mount::INERT)?;
         self.place(overlay.as_fd(), path)?;
         self.opened.push((overlay, Rights::Write));

@@ -1,5 +1,8 @@
 //! A throwaway machine for one test: its own HOME, work folder and temp folder.
 
+pub mod mock;
+pub mod terminal;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;

@@ -1,0 +1,64 @@
+//! Claude Code's flags and variables for a config. Each value is joined to its flag with `=`, so that
+//! none can be taken for a flag itself.
+
+use crate::config::{Config, Thinking, word};
+
+/// Headless, with JSON lines both ways, and questions put to the driver.
+pub const STREAM_FLAGS: [&str; 5] = [
+    "--output-format=stream-json",
+    "--input-format=stream-json",
+    "--verbose",
+    "--permission-prompt-tool=stdio",
+    "--include-hook-events",
+];
+
+/// These keep it from calling home, changing model, or loading what it was not handed.
+pub const VARIABLES: [(&str, &str); 6] = [
+    ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+    ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
+    ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
+    ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
+    ("ENABLE_CLAUDEAI_MCP_SERVERS", "false"),
+    ("DISABLE_INSTALLATION_CHECKS", "1"),
+];
+
+const WEB_SEARCH: &str = "WebSearch";
+
+/// The built-in tools to offer, or `None` for Claude Code's usual ones. With a gate there are none unless named.
+pub fn tools(config: &Config) -> Option<&[String]> {
+    config.tools.as_deref().or(config.gate.as_ref().map(|_| &config.additional_tools[..]))
+}
+
+/// A search leaves by the API and not by the allow-list, so it must be asked for by name.
+pub fn allows_web_search(config: &Config) -> bool {
+    let names = |list: &[String]| list.iter().any(|tool| tool == WEB_SEARCH);
+    (names(config.tools.as_deref().unwrap_or_default()) || names(&config.additional_tools))
+        && !names(&config.disallowed_tools)
+}
+
+pub fn flags(config: &Config, is_headless: bool) -> Vec<String> {
+    let mut flags = vec![format!("--permission-mode={}", word(&config.permission_mode))];
+    let mut add = |flag: &str, value: Option<String>| flags.extend(value.map(|value| format!("--{flag}={value}")));
+    let joined = |list: Vec<&str>| Some(list.join(",")).filter(|joined| !joined.is_empty());
+    add("model", config.model.clone());
+    add("effort", config.effort.as_ref().map(word));
+    add("max-turns", config.max_turns.filter(|_| is_headless).map(|turns| turns.to_string()));
+    add("tools", tools(config).map(|tools| tools.join(",")));
+    // Naming a tool here adds it to the usual ones.
+    let additional = config.additional_tools.iter().map(String::as_str).filter(|_| tools(config).is_none());
+    add("allowedTools", joined(additional.chain(config.gate.as_ref().map(|_| "mcp__gate")).collect()));
+    let ungranted = (tools(config).is_none() && !allows_web_search(config)).then_some(WEB_SEARCH);
+    add("disallowedTools", joined(config.disallowed_tools.iter().map(String::as_str).chain(ungranted).collect()));
+    match config.sdk.thinking {
+        Some(Thinking::Enabled { budget_tokens: Some(tokens) }) => add("max-thinking-tokens", Some(tokens.to_string())),
+        Some(Thinking::Disabled {}) => add("thinking", Some("disabled".into())),
+        Some(_) => add("thinking", Some("adaptive".into())),
+        None => {}
+    }
+    flags
+}
+
+/// The folder below `projects/` in which Claude Code keeps the conversations of a work folder.
+pub fn project_folder_name(workspace: &std::path::Path) -> String {
+    workspace.to_string_lossy().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(200).collect()
+}

@@ -1,0 +1,6 @@
+//! What brig knows of Claude Code: where it is installed, its command line, and its protocol.
+
+pub mod command;
+pub mod install;
+pub mod managed;
+pub mod protocol;

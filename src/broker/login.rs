@@ -1,0 +1,245 @@
+//! The host's login to the model's API, and the placeholder of the same kind that the jail gets.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use hyper::StatusCode;
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::secret::Secret;
+use crate::config::Auth;
+use crate::machine::Machine;
+use crate::net::{Target, http};
+use crate::store::random_hex;
+
+pub const ANTHROPIC_HOST: &str = "api.anthropic.com";
+const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(45);
+
+#[derive(Debug, Clone)]
+pub enum Login {
+    ApiKey(Secret),
+    AuthToken(Secret),
+    /// The long-lived token of `claude setup-token`.
+    OauthToken(Secret),
+    /// Read anew for every request, since the host's Claude Code rotates it.
+    Subscription(PathBuf),
+}
+
+/// Where requests go, and as whom.
+#[derive(Debug, Clone)]
+pub struct Upstream {
+    pub url: Url,
+    pub target: Target,
+    pub login: Login,
+    /// ANTHROPIC_CUSTOM_HEADERS, which a gateway may need. They may be secret, so they stay here.
+    pub headers: HeaderMap,
+    /// The broker answers under Anthropic's own name, since Claude Code does less with any other base URL.
+    pub answers_by_name: bool,
+    pub renewer: Option<Renewer>,
+}
+
+/// The host's own Claude Code, which alone may spend the refresh token.
+#[derive(Clone)]
+pub struct Renewer {
+    program: PathBuf,
+    env: Vec<(String, String)>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored {
+    access_token: String,
+    expires_at: Option<f64>,
+    #[serde(default)]
+    scopes: Value,
+    #[serde(default)]
+    subscription_type: Value,
+    #[serde(default)]
+    rate_limit_tier: Value,
+}
+
+fn read_stored(file: &Path) -> Result<Stored> {
+    let read = || -> Option<Stored> {
+        let mut whole: Value = serde_json::from_str(&crate::config::yaml::read_text(file).ok()?).ok()?;
+        serde_json::from_value(whole.get_mut("claudeAiOauth")?.take()).ok()
+    };
+    read().with_context(|| format!("{} holds no login; run `claude auth login` on the host", file.display()))
+}
+
+impl Stored {
+    fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|at| at < (jiff::Timestamp::now().as_millisecond() + 30_000) as f64)
+    }
+}
+
+impl Upstream {
+    pub fn find(machine: &Machine, auth: Auth) -> Result<Upstream> {
+        if let Some(name) =
+            OTHER_CLOUDS.iter().find(|name| machine.var(name).is_some_and(|value| !matches!(value, "0" | "false")))
+        {
+            bail!(
+                "{name} is set, and brig cannot broker Bedrock, Vertex or Foundry. Unset it, and use an Anthropic key or login"
+            );
+        }
+        let base = machine.var("ANTHROPIC_BASE_URL").map_or_else(|| format!("https://{ANTHROPIC_HOST}"), str::to_owned);
+        let parsed = Url::parse(&base).ok().filter(|url| matches!(url.scheme(), "http" | "https")).and_then(|url| {
+            let target = Target { host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? };
+            Some((url, target))
+        });
+        let (url, target) =
+            parsed.context("ANTHROPIC_BASE_URL is not an http:// or https:// URL; fix it or unset it")?;
+
+        let from =
+            |name: &str, kind: fn(Secret) -> Login| machine.var(name).map(|value| Secret::new(value, name).map(kind));
+        let key =
+            || from("ANTHROPIC_API_KEY", Login::ApiKey).or_else(|| from("ANTHROPIC_AUTH_TOKEN", Login::AuthToken));
+        let subscription = || {
+            let file = machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json");
+            from("CLAUDE_SDK_OAUTH_TOKEN", Login::OauthToken)
+                .or_else(|| from("CLAUDE_CODE_OAUTH_TOKEN", Login::OauthToken))
+                .or_else(|| read_stored(&file).is_ok().then_some(Ok(Login::Subscription(file))))
+        };
+        let login = match auth {
+            Auth::ApiKey => key().context("`auth` is api-key, but ANTHROPIC_API_KEY is not set; set it, or use `auth: auto`"),
+            Auth::Subscription => subscription().context("`auth` is subscription, but there is no login; run `claude auth login` on the host"),
+            // Another upstream has a key of its own, and should not be shown the subscription.
+            Auth::Auto => if is_anthropic(&url) { subscription().or_else(key) } else { key().or_else(subscription) }
+                .context("no credential for the model. Set ANTHROPIC_API_KEY, or run `claude auth login` on the host, or give a scripted model with --script FILE"),
+        }??;
+        let header = |line: &str| -> Option<(HeaderName, HeaderValue)> {
+            let (name, value) = line.split_once(':')?;
+            let mut value: HeaderValue = value.trim().parse().ok()?;
+            value.set_sensitive(true);
+            Some((name.trim().parse().ok()?, value))
+        };
+        let custom = machine.var("ANTHROPIC_CUSTOM_HEADERS").filter(|_| !is_anthropic(&url)).unwrap_or_default();
+        let headers = custom
+            .lines()
+            .map(header)
+            .collect::<Option<_>>()
+            .context("write ANTHROPIC_CUSTOM_HEADERS as lines of `Name: value`")?;
+        Ok(Upstream { answers_by_name: is_anthropic(&url), url, target, login, headers, renewer: None })
+    }
+
+    /// Lets `program` run on the host to renew the login. It must be one that no jail can change.
+    pub fn renew_with(&mut self, program: &Path, machine: &Machine) {
+        // Another credential would be used in place of the one to be renewed.
+        let is_kept = |name: &str| !name.starts_with("ANTHROPIC_") && !name.ends_with("OAUTH_TOKEN");
+        let env = machine.env.clone().into_iter().filter(|(name, _)| is_kept(name)).collect();
+        self.renewer = Some(Renewer { program: program.to_owned(), env });
+    }
+
+    /// The secret to send now.
+    pub async fn secret(&self, renewing: &tokio::sync::Mutex<bool>) -> Result<Secret> {
+        let file = match &self.login {
+            Login::ApiKey(secret) | Login::AuthToken(secret) | Login::OauthToken(secret) => return Ok(secret.clone()),
+            Login::Subscription(file) => file,
+        };
+        let mut has_failed = renewing.lock().await;
+        let mut stored = read_stored(file)?;
+        if let (true, false, Some(renewer)) = (stored.has_expired(), *has_failed, &self.renewer) {
+            let _ = renewer.run().await;
+            stored = read_stored(file)?;
+        }
+        *has_failed = stored.has_expired();
+        ensure!(
+            !*has_failed,
+            "the host's Claude login has expired and could not be renewed; run `claude auth login` on the host"
+        );
+        Secret::new(&stored.access_token, &file.display().to_string())
+    }
+}
+
+fn is_anthropic(url: &Url) -> bool {
+    url.as_str() == format!("https://{ANTHROPIC_HOST}/")
+}
+
+impl Renewer {
+    /// Claude Code renews its login before its first request. That request comes to a listener of
+    /// ours, which refuses it, so nothing is spent.
+    async fn run(&self) -> Result<()> {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let no_proxy =
+            self.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("no_proxy")).map_or("", |(_, value)| value);
+        let no_proxy = format!("127.0.0.1,{no_proxy}");
+        let mut child = tokio::process::Command::new(&self.program)
+            .args(["-p", ".", "--setting-sources=", "--strict-mcp-config", "--tools=", "--no-session-persistence"])
+            .env_clear()
+            .envs(self.env.iter().cloned())
+            .env("ANTHROPIC_BASE_URL", format!("http://{}", listener.local_addr()?))
+            .envs([("NO_PROXY", &no_proxy), ("no_proxy", &no_proxy)])
+            .envs([
+                ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+                ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
+                ("CLAUDE_CODE_MAX_RETRIES", "0"),
+            ])
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            // Never killed: between spending the old token and storing the new, that would log the host out.
+            .process_group(0)
+            .spawn()?;
+        let refuse = http::accept(listener, |stream| {
+            http::serve(stream, |_| async { http::explain(StatusCode::FORBIDDEN, "renewing only") })
+        });
+        tokio::select! {
+            _ = tokio::time::timeout(RENEWAL_TIMEOUT, child.wait()) => Ok(()),
+            () = refuse => Ok(()),
+        }
+    }
+}
+
+impl std::fmt::Debug for Renewer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.program.fmt(f)
+    }
+}
+
+impl Login {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Login::ApiKey(_) => "API key",
+            Login::AuthToken(_) => "auth token",
+            Login::OauthToken(_) => "long-lived OAuth token",
+            Login::Subscription(_) => "subscription login",
+        }
+    }
+
+    pub fn is_subscription(&self) -> bool {
+        matches!(self, Login::OauthToken(_) | Login::Subscription(_))
+    }
+
+    /// A new placeholder that looks like this kind of credential.
+    pub fn placeholder(is_subscription: bool) -> Result<String> {
+        Ok(format!("sk-ant-{}-brig-placeholder-{}", if is_subscription { "oat01" } else { "api03" }, random_hex(32)?))
+    }
+
+    /// The variable in which Claude Code expects this kind, unless it expects a file.
+    pub fn variable(&self) -> Option<&'static str> {
+        match self {
+            Login::ApiKey(_) => Some("ANTHROPIC_API_KEY"),
+            Login::AuthToken(_) => Some("ANTHROPIC_AUTH_TOKEN"),
+            Login::OauthToken(_) => Some("CLAUDE_CODE_OAUTH_TOKEN"),
+            Login::Subscription(_) => None,
+        }
+    }
+
+    /// A `.credentials.json` with the host's plan, the placeholder, and nothing to refresh.
+    pub fn placeholder_file(&self, placeholder: &str) -> Result<Option<String>> {
+        let Login::Subscription(file) = self else { return Ok(None) };
+        let stored = read_stored(file)?;
+        let year_2100_ms = 4_102_444_800_000u64;
+        let login = json!({
+            "accessToken": placeholder, "refreshToken": null, "expiresAt": year_2100_ms, "scopes": stored.scopes,
+            "subscriptionType": stored.subscription_type, "rateLimitTier": stored.rate_limit_tier,
+        });
+        Ok(Some(json!({"claudeAiOauth": login}).to_string()))
+    }
+}

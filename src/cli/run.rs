@@ -1,0 +1,138 @@
+//! `brig run`, `exec` and `resume`: the commands that end with their jailed program's exit code.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use super::flags::{Launching, Model};
+use crate::config::{Layers, Profile};
+use crate::machine::Machine;
+use crate::plan::{Job, Task};
+use crate::store::{Kind, Record, Store};
+
+/// Run Claude Code in a jail, under a profile
+#[derive(Parser)]
+#[command(
+    after_help = "Examples:\n  brig default .\n  brig crankfix ~/fix1 -p 'fix bug X'\n  brig default . -- --model opus"
+)]
+pub struct Run {
+    /// A name from `brig list`, or a path
+    profile: String,
+    /// The work folder [default: a fresh one]
+    #[arg(value_name = "DIR")]
+    folder: Option<PathBuf>,
+    #[command(flatten)]
+    agent: Agent,
+}
+
+/// Continue an earlier conversation, with its profile and folder
+#[derive(Parser)]
+pub struct Resume {
+    /// The session, or the start of its id [default: the latest in this folder]
+    id: Option<String>,
+    #[command(flatten)]
+    agent: Agent,
+}
+
+#[derive(clap::Args)]
+struct Agent {
+    /// Run headless with this prompt, and print the answer
+    #[arg(short, long, allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// More arguments for Claude Code
+    #[arg(last = true, value_name = "AGENT ARGS")]
+    args: Vec<String>,
+    #[command(flatten)]
+    model: Model,
+    #[command(flatten)]
+    launching: Launching,
+}
+
+/// Run any command in a jail, with the current folder as its workspace
+#[derive(Parser)]
+#[command(
+    after_help = "Examples:\n  brig exec -- cargo test\n  brig exec --allow-domain example.com -- curl https://example.com\n  brig exec --review -- bash"
+)]
+pub struct Exec {
+    /// Take the rules from a profile
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    launching: Launching,
+}
+
+fn launch(machine: &Machine, profile: Option<Profile>, launching: &Launching, job: Job) -> Result<u8> {
+    launching.plan(machine, Layers::of(machine, profile, &[])?, job)?.map_or(Ok(0), crate::launch::run)
+}
+
+impl Agent {
+    fn launch(
+        self,
+        machine: &Machine,
+        profile: Profile,
+        folder: Option<PathBuf>,
+        resumes: Option<Record>,
+    ) -> Result<u8> {
+        let task = Task::Agent { prompt: self.prompt, args: self.args, resumes: resumes.map(Box::new) };
+        launch(machine, Some(profile), &self.launching, self.model.job(task, folder))
+    }
+}
+
+impl Run {
+    pub fn run(self) -> Result<u8> {
+        let machine = self.agent.launching.machine()?;
+        ensure!(
+            !super::is_command(&self.profile),
+            "`{}` is a command, so it cannot be a profile's name; rename the profile",
+            self.profile
+        );
+        let profile =
+            Profile::find(&machine, &self.profile).map_err(|error| match super::nearest_command(&self.profile) {
+                Some(command) => anyhow::anyhow!("{error:#}. Or did you mean the command `brig {command}`?"),
+                None => error,
+            })?;
+        self.agent.launch(&machine, profile, self.folder, None)
+    }
+}
+
+impl Resume {
+    pub fn run(mut self) -> Result<u8> {
+        let machine = self.agent.launching.machine()?;
+        let store = Store::of(&machine);
+        let earlier = store.find(self.id.as_deref(), &machine.cwd, |record| record.facts.kind == Kind::Run)?;
+        let (facts, id) = (&earlier.facts, &earlier.facts.id);
+        let profile = facts
+            .profile
+            .as_ref()
+            .filter(|_| facts.kind == Kind::Run)
+            .with_context(|| format!("session {id} was not started with a profile, so it cannot be resumed"))?;
+        ensure!(!store.is_running(&earlier), "session {id} is still running");
+        ensure!(
+            facts.home.as_ref().is_some_and(|home| home.is_dir()),
+            "the conversation of session {id} has been removed"
+        );
+        ensure!(
+            !(facts.review && earlier.holds_changes()),
+            "session {id} holds changes that the agent would not see; `brig apply` or `brig discard` them first"
+        );
+        self.agent.launching.review |= facts.review;
+        self.agent.launch(&machine, Profile::find(&machine, profile)?, Some(facts.workspace.clone()), Some(earlier))
+    }
+}
+
+impl Exec {
+    pub fn run(self) -> Result<u8> {
+        let machine = self.launching.machine()?;
+        let profile = self.profile.map(|name| Profile::find(&machine, &name)).transpose()?;
+        launch(
+            &machine,
+            profile,
+            &self.launching,
+            Job { folder: Some(machine.cwd.clone()), ..Job::new(Task::Command(self.command)) },
+        )
+    }
+}

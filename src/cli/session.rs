@@ -1,0 +1,164 @@
+//! `brig session`, which is also the whole command line under the name `scuttlerun`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+use serde_json::{Value, json};
+
+use super::flags::{Launching, Model};
+use super::report;
+use crate::config::{Config, Layers, Profile, without_unset};
+use crate::machine::Machine;
+use crate::plan::{Plan, Task};
+use crate::session::transcript::{Format, legend};
+use crate::session::{self, Options};
+use crate::store::Kind;
+
+const CONFIG_ERROR: u8 = 1;
+const RUNTIME_ERROR: u8 = 2;
+
+const AFTER_HELP: &str = "\
+Examples:
+  brig session task.yaml > transcript.yaml
+  brig session base.yaml scenario.yaml --model claude-sonnet-4-6 --record replies.yaml
+  brig session base.yaml scenario.yaml --script replies.yaml
+
+Exit codes: 0 done, 1 config or usage, 2 runtime, 5 budget, 6 timeout, 7 max turns, 130 interrupted.
+`brig schema` describes every key of a session file.";
+
+/// Run a scripted session, and print its transcript
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP, arg_required_else_help = true)]
+pub struct Session {
+    /// Session files, merged from left to right
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Start from a profile
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Work in an existing folder, not a fresh one
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    #[command(flatten)]
+    keys: Keys,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Check the config and print it, resolved
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Show the agent's own stderr, and more of brig's
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    model: Model,
+    #[command(flatten)]
+    launching: Launching,
+}
+
+/// Flags that stand for keys, and are checked as those are. An empty one is not given.
+#[derive(clap::Args)]
+struct Keys {
+    /// The first message
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// The agent's model
+    #[arg(long = "model", value_name = "MODEL")]
+    agent_model: Option<String>,
+    /// The synthetic user's model
+    #[arg(long, value_name = "MODEL")]
+    oracle_model: Option<String>,
+    /// low, medium, high, xhigh or max
+    #[arg(long, value_name = "LEVEL")]
+    effort: Option<String>,
+    /// The most turns that the agent may take for one message
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    max_turns: Option<String>,
+    /// The most that agent and oracle together may spend
+    #[arg(long, value_name = "USD", allow_negative_numbers = true)]
+    max_budget_usd: Option<String>,
+    /// The whole list of tools, with commas
+    #[arg(long, value_name = "A,B")]
+    tools: Option<String>,
+    /// Seconds of wall clock
+    #[arg(long, value_name = "S", allow_negative_numbers = true)]
+    timeout: Option<String>,
+    /// auto, subscription or api-key
+    #[arg(long, value_name = "KIND")]
+    auth: Option<String>,
+}
+
+impl Keys {
+    fn apply(&self, layers: &mut Layers) {
+        let text: fn(&str) -> Value = |text| text.into();
+        let number: fn(&str) -> Value = |text| {
+            text.trim().parse().map_or_else(
+                |_| text.into(),
+                |number: f64| if number.fract() == 0.0 { json!(number as i64) } else { json!(number) },
+            )
+        };
+        let list: fn(&str) -> Value = |text| text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+        let flags = [
+            ("--prompt", "prompt", &self.prompt, text),
+            ("--model", "model", &self.agent_model, text),
+            ("--oracle-model", "user.oracle_model", &self.oracle_model, text),
+            ("--effort", "effort", &self.effort, text),
+            ("--max-turns", "max_turns", &self.max_turns, number),
+            ("--max-budget-usd", "max_budget_usd", &self.max_budget_usd, number),
+            ("--tools", "tools", &self.tools, list),
+            ("--tools", "additional_tools", &self.tools, |_| json!([])),
+            ("--timeout", "timeout", &self.timeout, number),
+            ("--auth", "auth", &self.auth, text),
+        ];
+        for (flag, key, given, convert) in flags {
+            given.iter().filter(|given| !given.is_empty()).for_each(|given| layers.set(flag, key, convert(given)));
+        }
+    }
+}
+
+/// A resolved config as YAML, with what looks secret masked.
+pub fn show(config: &Config, more: Value) -> String {
+    let mut shown = without_unset(config, 4);
+    let servers = shown["sdk"]["mcp_servers"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| name.replace('~', "~0").replace('/', "~1"));
+    let maps: Vec<String> =
+        servers.flat_map(|name| ["env", "headers"].map(|map| format!("/sdk/mcp_servers/{name}/{map}"))).collect();
+    for pointer in maps.iter().map(String::as_str).chain(["/sdk/env", "/project/settings/env"]) {
+        let values = shown.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten();
+        values
+            .filter(|(name, value)| crate::plan::looks_secret(name, value.as_str().unwrap_or_default()))
+            .for_each(|(_, value)| *value = crate::plan::MASK.into());
+    }
+    shown.as_object_mut().into_iter().for_each(|keys| keys.extend(more.as_object().cloned().unwrap_or_default()));
+    crate::yaml_out::document(&shown)
+}
+
+impl Session {
+    fn plan(&self) -> Result<Option<Plan>> {
+        let machine = if self.dry_run { Machine::current()? } else { self.launching.machine()? };
+        let profile = self.profile.as_ref().map(|name| Profile::find(&machine, name)).transpose()?;
+        let mut layers = Layers::of(&machine, profile, &self.files)?;
+        self.keys.apply(&mut layers);
+        let mut job = self.model.job(Task::Session, self.workdir.clone());
+        if !self.dry_run {
+            return self.launching.plan(&machine, layers, job);
+        }
+        self.launching.apply(&machine, &mut layers)?;
+        job.is_for_show = true;
+        let plan = Plan::build(&machine, layers.finish(Kind::Session)?, &job)?;
+        crate::text::print(show(&plan.config, json!({"legend": legend()})))?;
+        Ok(None)
+    }
+}
+
+pub fn run(command: Session) -> u8 {
+    match command.plan() {
+        Ok(Some(plan)) => {
+            report(session::run(plan, Options { format: command.format, verbose: command.verbose }), RUNTIME_ERROR)
+        }
+        unlaunched => report(unlaunched.map(|_| 0), CONFIG_ERROR),
+    }
+}

@@ -1,0 +1,197 @@
+//! Merging: defaults, then a profile, then files, then flags.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use serde_json::{Map, Value, json};
+
+use super::yaml::{self, Document, Problem};
+use super::{Config, Profile, checks};
+use crate::machine::Machine;
+use crate::store::Kind;
+
+/// The lists that never lose an entry that a profile gave.
+const PROTECTING: [&str; 3] = ["sandbox.filesystem.deny_read", "sandbox.filesystem.deny_write", "disallowed_tools"];
+/// The keys that name files, which are found beside the config. `*` is each item of a list.
+const FILE_KEYS: [&str; 7] = [
+    "brief",
+    "gate.registry",
+    "gate.memory",
+    "project.skills.*",
+    "project.plugins.*",
+    "project.claude_dir",
+    "sdk.plugins.*.path",
+];
+/// The maps whose keys are brig's own. In these, a key with no value is a key not given.
+const SECTIONS: [&str; 10] = [
+    "",
+    "/user",
+    "/project",
+    "/sdk",
+    "/gate",
+    "/hooks",
+    "/sandbox",
+    "/sandbox/filesystem",
+    "/sandbox/network",
+    "/sandbox/limits",
+];
+
+/// A config in the making.
+#[derive(Debug, Clone, Default)]
+pub struct Layers {
+    merged: Value,
+    documents: Vec<Document>,
+    /// Each key that a flag set, with the flag.
+    flags: Vec<(&'static str, &'static str)>,
+    /// Entries to be added to a list once it is settled, defaults included.
+    additions: Vec<(&'static str, Value)>,
+    files: Vec<PathBuf>,
+    profile: Option<Profile>,
+}
+
+/// A valid config, and where it came from.
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    pub config: Config,
+    /// The session files, by absolute path.
+    pub files: Vec<PathBuf>,
+    pub profile: Option<Profile>,
+}
+
+fn merge(base: &mut Value, layer: Value) {
+    match (base, layer) {
+        (Value::Object(base), Value::Object(layer)) => {
+            layer.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, layer) => *base = layer,
+    }
+}
+
+/// `{a: {b: value}}` for the path `a.b`.
+fn nested(path: &str, value: Value) -> Value {
+    path.rsplit('.').fold(value, |value, key| Value::Object(Map::from_iter([(key.to_owned(), value)])))
+}
+
+fn list<'a>(value: &'a Value, path: &str) -> Option<&'a Vec<Value>> {
+    path.split('.').try_fold(value, |value, key| value.get(key))?.as_array()
+}
+
+fn each_at(value: &mut Value, path: &[&str], change: &impl Fn(&mut String)) {
+    match (path.split_first(), value) {
+        (None, Value::String(text)) => change(text),
+        (Some((&"*", rest)), Value::Array(items)) => items.iter_mut().for_each(|item| each_at(item, rest, change)),
+        (Some((key, rest)), Value::Object(map)) => {
+            map.get_mut(*key).into_iter().for_each(|value| each_at(value, rest, change))
+        }
+        _ => {}
+    }
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut clean, component| {
+        if component == Component::ParentDir {
+            _ = clean.pop()
+        } else {
+            clean.push(component)
+        }
+        clean
+    })
+}
+
+fn defaults(kind: Kind) -> Value {
+    let mut defaults = serde_json::to_value(Config::default()).unwrap_or_default();
+    let for_kind = match kind {
+        Kind::Session => json!({
+            "model": "claude-haiku-4-5", "effort": "high", "max_turns": 50, "timeout": 300,
+            "tools": ["Read", "Write", "Edit", "Bash", "Glob", "Grep", "AskUserQuestion", "Skill", "Agent"],
+            "sandbox": {"filesystem": {"deny_write": [".env"]}},
+        }),
+        Kind::Exec | Kind::Run => json!({"sandbox": {"network": {"allow_local_binding": true}}}),
+    };
+    merge(&mut defaults, for_kind);
+    defaults
+}
+
+impl Layers {
+    fn add(&mut self, machine: &Machine, document: Document, folder: &Path) {
+        let mut value = document.value.clone();
+        let anchor =
+            |path: &mut String| *path = without_dots(&machine.absolute(Path::new(path), folder)).display().to_string();
+        FILE_KEYS.iter().for_each(|key| each_at(&mut value, &key.split('.').collect::<Vec<_>>(), &anchor));
+        merge(&mut self.merged, value);
+        self.documents.push(document);
+    }
+
+    /// The layers of a profile, if there is one, and of `files`. Without one, a file's `extends` names it.
+    pub fn of(machine: &Machine, mut profile: Option<Profile>, files: &[PathBuf]) -> Result<Layers> {
+        let documents: Vec<Document> = files.iter().map(|file| Document::read(file)).collect::<Result<_>>()?;
+        let files: Vec<PathBuf> = files.iter().map(|file| machine.absolute(file, &machine.cwd)).collect();
+        // As in scuttlerun, every file's paths start from the folder of the first.
+        let folder = files.first().and_then(|first| first.parent()).unwrap_or(&machine.cwd).to_owned();
+        let extended = documents.iter().rev().find_map(|document| document.value["extends"].as_str());
+        if let (None, Some(name)) = (&profile, extended) {
+            profile = Some(Profile::find_from(machine, name, &folder)?);
+        }
+
+        let mut layers = Layers { merged: json!({}), files, ..Layers::default() };
+        for (document, folder) in profile.iter().flat_map(|profile| &profile.chain) {
+            layers.add(machine, document.clone(), folder);
+            for path in PROTECTING {
+                layers
+                    .additions
+                    .extend(list(&document.value, path).into_iter().flatten().map(|entry| (path, entry.clone())));
+            }
+        }
+        layers.profile = profile;
+        documents.into_iter().for_each(|document| layers.add(machine, document, &folder));
+        Ok(layers)
+    }
+
+    /// Replaces the value at a dotted path, on behalf of `flag`.
+    pub fn set(&mut self, flag: &'static str, path: &'static str, value: impl Into<Value>) {
+        merge(&mut self.merged, nested(path, value.into()));
+        self.flags.push((path, flag));
+    }
+
+    /// Adds to the list at a dotted path.
+    pub fn extend<T: Into<Value>>(&mut self, path: &'static str, entries: impl IntoIterator<Item = T>) {
+        self.additions.extend(entries.into_iter().map(|entry| (path, entry.into())));
+    }
+
+    /// Fills in the defaults for this kind of launch, and validates the result.
+    pub fn finish(mut self, kind: Kind) -> Result<Loaded> {
+        for section in SECTIONS {
+            if let Some(Value::Object(map)) = self.merged.pointer_mut(section) {
+                map.retain(|_, value| !value.is_null());
+            }
+        }
+        let mut value = defaults(kind);
+        merge(&mut value, self.merged.take());
+        for (path, entry) in std::mem::take(&mut self.additions) {
+            if let Some(Value::Array(entries)) = value.pointer_mut(&format!("/{}", path.replace('.', "/")))
+                && !entries.contains(&entry)
+            {
+                entries.push(entry);
+            }
+        }
+        let checked = yaml::typed(&value).and_then(|config| checks::check(&config).map(|()| config));
+        let mut config: Config = checked.map_err(|problem| self.blame(&problem))?;
+        if let Some(tools) = &mut config.tools {
+            let all: indexmap::IndexSet<String> = tools.drain(..).chain(config.additional_tools.drain(..)).collect();
+            tools.extend(all);
+        }
+        Ok(Loaded { config, files: self.files, profile: self.profile })
+    }
+
+    /// Names the flag, or else the last file, that gave the value.
+    fn blame(&self, problem: &Problem) -> anyhow::Error {
+        let dotted = problem.path.join(".");
+        if let Some((_, flag)) =
+            self.flags.iter().find(|(path, _)| dotted == *path || dotted.starts_with(&format!("{path}.")))
+        {
+            return anyhow!("{flag}: {}", problem.message);
+        }
+        let source = self.documents.iter().max_by_key(|document| document.depth_of(&problem.path));
+        source.map_or_else(|| anyhow!("{}", problem.message), |document| document.blame(problem))
+    }
+}

@@ -1,0 +1,13 @@
+//! One schema for profiles and session files, and the merging of their layers.
+
+mod checks;
+mod layers;
+mod profile;
+mod schema;
+mod sdk;
+pub mod yaml;
+
+pub use layers::{Layers, Loaded};
+pub use profile::{Profile, is_built_in, profile_names, read_resource};
+pub use schema::*;
+pub use sdk::*;

@@ -1,0 +1,362 @@
+//! The keys of a config. Their doc comments are the descriptions in `brig schema`.
+
+use std::borrow::Cow;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::sdk::Sdk;
+use crate::net::Rule;
+
+/// A brig profile or session file.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The format's version: 1.
+    pub version: Option<Version>,
+    /// Shown by `brig list`.
+    pub description: Option<String>,
+    /// The profile that this one builds on: a name or a path.
+    pub extends: Option<String>,
+    /// The first message to the agent.
+    pub prompt: Option<String>,
+    /// A file that is appended to the system prompt.
+    pub brief: Option<PathBuf>,
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    /// The most turns that the agent may take for one message.
+    pub max_turns: Option<NonZeroU32>,
+    /// The most that agent and oracle together may spend.
+    pub max_budget_usd: Option<f64>,
+    /// Seconds of wall clock.
+    pub timeout: Option<NonZeroU32>,
+    /// The built-in tools that the agent is offered.
+    pub tools: Option<Vec<String>>,
+    /// Appended to `tools`.
+    pub additional_tools: Vec<String>,
+    pub disallowed_tools: Vec<String>,
+    pub permission_mode: PermissionMode,
+    /// Which of the host's logins to use.
+    pub auth: Auth,
+    /// Hold the changes for `brig diff` and `brig apply`.
+    pub review: bool,
+    /// What the agent may load from the work folder.
+    pub from_project: Vec<FromProject>,
+    pub hooks: Hooks,
+    pub gate: Option<Gate>,
+    pub user: User,
+    pub project: Option<Project>,
+    pub sdk: Sdk,
+    pub sandbox: Sandbox,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum PermissionMode {
+    Default,
+    AcceptEdits,
+    #[default]
+    BypassPermissions,
+    Plan,
+    DontAsk,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Auth {
+    #[default]
+    Auto,
+    Subscription,
+    ApiKey,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FromProject {
+    ClaudeMd,
+    Skills,
+}
+
+/// brig's own hooks, inside the jail.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hooks {
+    /// Format each file that the agent writes.
+    pub format: bool,
+    pub status_line: bool,
+}
+
+/// Tools that brig serves to the agent, judging and recording each call.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Gate {
+    /// The file that defines the tools.
+    pub registry: PathBuf,
+    /// A file of rules that refuse a call, or add a reminder to it.
+    pub memory: Option<PathBuf>,
+    /// Each call's record is posted here.
+    pub trail_url: Option<String>,
+}
+
+/// The synthetic user of a scripted session.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct User {
+    pub oracle_model: String,
+    /// The most follow-ups that the oracle may send.
+    pub max_turns: u32,
+    pub persona: Option<String>,
+    /// Fixed answers. A key answers each question that contains it, whatever the case.
+    pub answers: IndexMap<String, Answer>,
+    /// Fixed follow-ups, sent before any from the oracle.
+    pub messages: Vec<String>,
+}
+
+impl Default for User {
+    fn default() -> User {
+        User {
+            oracle_model: "claude-haiku-4-5".into(),
+            max_turns: 0,
+            persona: None,
+            answers: IndexMap::new(),
+            messages: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected text (put it in quotes), or a list of choices")]
+pub enum Answer {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Answer {
+    /// As Claude Code takes it.
+    pub fn text(&self) -> String {
+        match self {
+            Answer::One(text) => text.clone(),
+            Answer::Several(choices) => choices.join(", "),
+        }
+    }
+}
+
+/// What the work folder and the agent start with.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Project {
+    pub claude_md: Option<String>,
+    /// Folders that each hold a SKILL.md.
+    pub skills: Vec<PathBuf>,
+    pub plugins: Vec<PathBuf>,
+    /// Claude Code's settings.
+    pub settings: Option<Map<String, Value>>,
+    /// Relative paths and their contents.
+    pub files: IndexMap<String, String>,
+    /// A folder that is copied to become the agent's CLAUDE_CONFIG_DIR.
+    pub claude_dir: Option<PathBuf>,
+    pub git_init: bool,
+    /// Commit all of the above. Needs `git_init`.
+    pub git_commit: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sandbox {
+    /// `false` runs with no jail at all.
+    pub enabled: bool,
+    /// Variables that are handed in from the host.
+    pub pass_env: Vec<String>,
+    pub filesystem: Filesystem,
+    pub network: Network,
+    pub credentials: Vec<Credential>,
+    pub limits: Limits,
+    /// A name under which package caches are kept between sessions.
+    pub cache: Option<String>,
+}
+
+impl Default for Sandbox {
+    fn default() -> Sandbox {
+        let (filesystem, network, limits) = Default::default();
+        Sandbox {
+            enabled: true,
+            pass_env: Vec::new(),
+            filesystem,
+            network,
+            credentials: Vec::new(),
+            limits,
+            cache: None,
+        }
+    }
+}
+
+/// Relative paths are taken from the work folder, and `~` is the real HOME.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filesystem {
+    pub allow_read: Vec<PathBuf>,
+    pub allow_write: Vec<PathBuf>,
+    /// Wins over every grant.
+    pub deny_read: Vec<PathBuf>,
+    /// Wins over every grant.
+    pub deny_write: Vec<PathBuf>,
+    /// The host's Unix sockets that the jail may connect to.
+    pub allow_sockets: Vec<PathBuf>,
+    pub allow_devices: Vec<PathBuf>,
+}
+
+impl Default for Filesystem {
+    fn default() -> Filesystem {
+        Filesystem {
+            allow_read: Vec::new(),
+            allow_write: Vec::new(),
+            deny_read: ["~/.ssh", "~/.aws", "~/.config/gcloud"].map(PathBuf::from).into(),
+            deny_write: Vec::new(),
+            allow_sockets: Vec::new(),
+            allow_devices: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    /// Names, `*.` wildcards, addresses, ranges or `*`, each with an optional `:port`.
+    #[schemars(with = "Vec<String>")]
+    pub allowed_domains: Vec<Rule>,
+    /// Whether programs in the jail may listen on its TCP ports.
+    pub allow_local_binding: bool,
+    /// Ports of the host's loopback that appear on the jail's.
+    pub host_ports: Vec<NonZeroU16>,
+    /// Ports of the jail's loopback that appear on the host's.
+    pub publish: Vec<NonZeroU16>,
+}
+
+/// A secret for which the jail gets a placeholder.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Credential {
+    /// The host's variable that holds it.
+    pub env: String,
+    /// Where the real value may be sent. These hosts are allowed too.
+    #[schemars(with = "Vec<String>")]
+    pub hosts: Vec<Rule>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub memory: Option<Size>,
+    /// Processes and threads together.
+    pub processes: Option<NonZeroU32>,
+    /// A number of cores, such as 1.5.
+    #[serde(alias = "cpu")]
+    pub cpus: Option<f64>,
+    /// /tmp and /dev/shm together.
+    pub tmp_size: Option<Size>,
+}
+
+/// A number of bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Size(pub u64);
+
+const UNITS: [(&str, u64); 4] = [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+
+impl TryFrom<Value> for Size {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Size, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let factor = match unit.trim().to_ascii_lowercase().as_bytes() {
+            [] | [b'b'] => Some(1.0),
+            [prefix, rest @ ..] => {
+                b"kmgt".iter().zip(1..).find(|(known, _)| *known == prefix).and_then(|(_, power)| match rest {
+                    b"" | b"i" | b"ib" => Some(1024f64.powi(power)),
+                    b"b" => Some(1000f64.powi(power)),
+                    _ => None,
+                })
+            }
+        };
+        match number.trim().parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor) {
+            Some(bytes) if (1e6..1e18).contains(&bytes) => Ok(Size(bytes as u64)),
+            _ => Err(format!("`{text}` is not a size of 1MB or more; write it like 512MiB or 8GiB")),
+        }
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (unit, factor) = UNITS.into_iter().find(|(_, factor)| self.0.is_multiple_of(*factor)).unwrap_or(("B", 1));
+        write!(f, "{}{unit}", self.0 / factor)
+    }
+}
+
+impl Serialize for Size {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "integer"], "description": "Bytes, or a size such as 512MiB or 8GiB."})
+    }
+}
+
+/// The version of a file format of which there is one so far. `1` is as good as `"1"`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Version;
+
+impl TryFrom<Value> for Version {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Version, String> {
+        if value == 1 || value == "1" {
+            Ok(Version)
+        } else {
+            Err(format!("this brig reads version 1, not {value}; change it, or upgrade brig"))
+        }
+    }
+}
+
+impl Serialize for Version {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u8(1)
+    }
+}
+
+impl JsonSchema for Version {
+    fn schema_name() -> Cow<'static, str> {
+        "Version".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"enum": [1, "1"]})
+    }
+}
+
+/// The word that a unit variant has in a config file.
+pub fn word(variant: &impl Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}

@@ -1,0 +1,80 @@
+//! Plain HTTP through the proxy. Each request on a connection is judged by itself.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::{Request, StatusCode, header};
+use hyper_util::rt::TokioIo;
+
+use super::{Closed, Egress, Ticket, company, dial};
+use crate::net::Target;
+use crate::net::http::{Body, Response, explain, strip_hop_headers};
+
+fn counted(body: Incoming, ticket: &Arc<Ticket>, counter: fn(&Ticket) -> &AtomicU64) -> Body {
+    let ticket = ticket.clone();
+    let count = move |frame: hyper::body::Frame<Bytes>| {
+        counter(&ticket).fetch_add(frame.data_ref().map_or(0, |data| data.len() as u64), Ordering::Relaxed);
+        frame
+    };
+    body.map_frame(count).map_err(io::Error::other).boxed_unsync()
+}
+
+impl Egress {
+    pub(super) async fn forward(self: Arc<Self>, request: Request<Incoming>) -> Response {
+        if !self.is_logged_in(request.headers().get(header::PROXY_AUTHORIZATION).map(|value| value.as_bytes())) {
+            let mut response = explain(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "this proxy serves one jail");
+            response
+                .headers_mut()
+                .insert(header::PROXY_AUTHENTICATE, header::HeaderValue::from_static("Basic realm=brig"));
+            return response;
+        }
+        let authority = request.uri().authority().filter(|_| request.uri().scheme_str() == Some("http"));
+        let target = match authority
+            .ok_or("a proxy needs a whole http:// URL")
+            .and_then(|authority| Target::parse(authority.as_str(), 80))
+        {
+            Ok(target) => target,
+            Err(why) => return explain(StatusCode::BAD_REQUEST, format_args!("cannot read the host: {why}")),
+        };
+        match self.exchange(request, Arc::new(Ticket::new(&self.audit, target, "http"))).await {
+            Ok(response) => response,
+            Err(Closed::Refused(message)) => explain(StatusCode::FORBIDDEN, message),
+            Err(Closed::Unreachable(message)) => explain(StatusCode::BAD_GATEWAY, message),
+        }
+    }
+
+    async fn exchange(&self, request: Request<Incoming>, ticket: Arc<Ticket>) -> Result<Response, Closed> {
+        let target = &ticket.target;
+        let addresses = self.admit(&ticket).await?;
+        if self.broker.answers_for(target) {
+            return Ok(self.broker.clone().answer_as(request, target.clone(), addresses, "http").await);
+        }
+        let exchange = async {
+            let (mut head, body) = request.into_parts();
+            strip_hop_headers(&mut head.headers);
+            // The server hears the host that was judged, however the client spelled it.
+            let host = if target.port == 80 { target.host.to_string() } else { target.to_string() };
+            head.headers.insert(header::HOST, host.parse()?);
+            let path = head.uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
+            let stream = if let Some(proxy) = self.outside.proxy_for(target, "http") {
+                head.uri = format!("http://{host}{path}").parse()?;
+                head.headers.extend(proxy.basic_auth().map(|login| (header::PROXY_AUTHORIZATION, login.clone())));
+                company::connect(&proxy).await?
+            } else {
+                head.uri = path.parse()?;
+                dial(&addresses).await?
+            };
+            let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+            tokio::spawn(connection);
+            let mut response =
+                sender.send_request(Request::from_parts(head, counted(body, &ticket, |ticket| &ticket.sent))).await?;
+            strip_hop_headers(response.headers_mut());
+            anyhow::Ok(response.map(|body| counted(body, &ticket, |ticket| &ticket.received)))
+        };
+        exchange.await.map_err(|error| ticket.fail(error))
+    }
+}

@@ -1,0 +1,90 @@
+//! The gate's memory: rules that refuse a call, or let it through with a reminder.
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use regex_lite::{Regex, RegexBuilder};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::config::Version;
+use crate::config::yaml::{Document, Problem};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Memory {
+    #[serde(rename = "version")]
+    _version: Version,
+    rules: Option<Vec<Rule>>,
+}
+
+/// It applies when all the patterns that it has match.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Rule {
+    /// Matches the whole name.
+    tool: Option<Pattern>,
+    intent: Option<Pattern>,
+    arguments: IndexMap<String, Pattern>,
+    refuse: Option<String>,
+    remind: Option<String>,
+}
+
+/// A regular expression that ignores case.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Pattern {
+    anywhere: Regex,
+    whole: Regex,
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Pattern, String> {
+        let compile = |pattern: &str| {
+            RegexBuilder::new(pattern)
+                .case_insensitive(true)
+                .build()
+                .map_err(|error| format!("`{text}` is not a regular expression: {error}"))
+        };
+        Ok(Pattern { anywhere: compile(&text)?, whole: compile(&format!("^(?:{text})$"))? })
+    }
+}
+
+impl Pattern {
+    fn is_in(&self, value: &Value) -> bool {
+        match value {
+            Value::String(text) => self.anywhere.is_match(text),
+            Value::Array(items) => items.iter().any(|item| self.is_in(item)),
+            other => self.anywhere.is_match(&other.to_string()),
+        }
+    }
+}
+
+impl Memory {
+    pub fn parse(document: &Document) -> Result<Memory> {
+        let memory: Memory = document.to()?;
+        match memory.rules.iter().flatten().position(|rule| rule.refuse.is_some() == rule.remind.is_some()) {
+            Some(index) => Err(document
+                .blame(&Problem::at(&format!("rules.{index}"), "give either `refuse` or `remind`, with the reason"))),
+            None => Ok(memory),
+        }
+    }
+
+    /// The reason to refuse a call, or else its reminders, if it has any.
+    pub fn judge(&self, tool: &str, intent: &str, arguments: &Map<String, Value>) -> Result<Option<String>, String> {
+        let applies = |rule: &&Rule| {
+            rule.tool.as_ref().is_none_or(|pattern| pattern.whole.is_match(tool))
+                && rule.intent.as_ref().is_none_or(|pattern| pattern.anywhere.is_match(intent))
+                && rule
+                    .arguments
+                    .iter()
+                    .all(|(name, pattern)| arguments.get(name).is_some_and(|value| pattern.is_in(value)))
+        };
+        let rules: Vec<&Rule> = self.rules.iter().flatten().filter(applies).collect();
+        if let Some(reason) = rules.iter().find_map(|rule| rule.refuse.clone()) {
+            return Err(reason);
+        }
+        Ok(rules.iter().filter_map(|rule| rule.remind.clone()).reduce(|all, next| format!("{all}\n{next}")))
+    }
+}

@@ -1,0 +1,72 @@
+//! The gate: an MCP server whose every call is judged and recorded by the launcher before it runs.
+//!
+//! The part in the jail, [`runner`], knows no tools and no rules. It hands each message to the
+//! launcher's [`Keeper`], and runs the command that it is given in return.
+
+pub mod edit;
+mod keeper;
+mod memory;
+mod registry;
+pub mod runner;
+mod trail;
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use self::keeper::Keeper;
+use crate::config::yaml::Document;
+use crate::config::{self, read_resource};
+
+pub const ADDRESS_VARIABLE: &str = "BRIG_GATE";
+pub const TOKEN_VARIABLE: &str = "BRIG_GATE_TOKEN";
+const MESSAGE_LIMIT: u64 = 32 << 20;
+
+/// The gate's part of a plan.
+#[derive(Debug)]
+pub struct Gate {
+    registry: registry::Registry,
+    memory: memory::Memory,
+    trail_url: Option<String>,
+    token: Option<String>,
+}
+
+/// The keeper's answer to one message.
+#[derive(Debug, Serialize, Deserialize)]
+enum Order {
+    Nothing,
+    Reply(Value),
+    Run { id: Value, command: Command, reminder: Option<String> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Command {
+    argv: Vec<String>,
+    stdin: String,
+    timeout_s: u32,
+}
+
+impl Gate {
+    /// `program` is brig's own, as the jail sees it.
+    pub fn load(config: &config::Gate, program: &Path, token: Option<String>) -> Result<Gate> {
+        let document = |path: &Path| Document::parse(path.display().to_string(), read_resource(path)?);
+        let registry = registry::Registry::load(&config.registry, program)?;
+        let memory = config
+            .memory
+            .as_deref()
+            .map(|path| memory::Memory::parse(&document(path)?))
+            .transpose()?
+            .unwrap_or_default();
+        Ok(Gate { registry, memory, trail_url: config.trail_url.clone(), token })
+    }
+}
+
+fn result(id: &Value, result: Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "result": result})
+}
+
+fn tool_result(id: &Value, text: &str, is_error: bool) -> Value {
+    result(id, json!({"content": [{"type": "text", "text": text}], "isError": is_error}))
+}

@@ -1,0 +1,270 @@
+//! The gate's tools: what each takes, and how a call becomes a command. No shell is involved: an
+//! argument stays one word, whatever is in it.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Command;
+use crate::config::yaml::{Document, Problem};
+use crate::config::{Version, is_built_in, read_resource};
+
+/// In a command, brig's own program.
+const PROGRAM: &str = "{brig}";
+/// As `stdin`, all the arguments as JSON.
+const ALL_ARGUMENTS: &str = "{*}";
+const INCLUDE_LIMIT: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct Registry(IndexMap<String, Tool>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default, rename = "version")]
+    _version: Version,
+    /// Another registry, whose tools come first.
+    include: Option<PathBuf>,
+    tools: Vec<Tool>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tool {
+    name: String,
+    description: String,
+    #[serde(default, alias = "inputSchema")]
+    input_schema: Map<String, Value>,
+    #[serde(default)]
+    command: Vec<String>,
+    #[serde(default)]
+    stdin: String,
+    #[serde(default = "default_timeout")]
+    timeout: u32,
+    /// Makes the tool a decoy: each call is recorded, and refused with this reason.
+    pub refuse: Option<String>,
+    #[serde(skip)]
+    validator: OnceLock<Result<jsonschema::Validator, String>>,
+}
+
+fn default_timeout() -> u32 {
+    600
+}
+
+fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+impl Registry {
+    pub fn load(path: &Path, program: &Path) -> Result<Registry> {
+        let mut registry = Registry::default();
+        registry.add(path, program, 0)?;
+        Ok(registry)
+    }
+
+    fn add(&mut self, path: &Path, program: &Path, depth: usize) -> Result<()> {
+        ensure!(
+            depth < INCLUDE_LIMIT,
+            "{}: `include` goes in a cycle, or more than {INCLUDE_LIMIT} deep",
+            path.display()
+        );
+        let document = Document::parse(path.display().to_string(), read_resource(path)?)?;
+        let file: File = document.to()?;
+        if let Some(included) = file.include {
+            self.add(
+                &if is_built_in(&included) { included } else { path.with_file_name(included) },
+                program,
+                depth + 1,
+            )?;
+        }
+        for (index, mut tool) in file.tools.into_iter().enumerate() {
+            let mut checked = tool.check();
+            // The tests check the built-in ones, so that `--print` need not.
+            if !is_built_in(path) {
+                checked = checked.and_then(|()| tool.validator().map(drop));
+            }
+            if self.0.contains_key(&tool.name) {
+                checked = Err(format!("there is a tool `{}` already", tool.name));
+            }
+            checked.map_err(|complaint| document.blame(&Problem::at(&format!("tools.{index}"), complaint)))?;
+            tool.command
+                .iter_mut()
+                .filter(|word| *word == PROGRAM)
+                .for_each(|word| *word = program.display().to_string());
+            self.0.insert(tool.name.clone(), tool);
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Tool> {
+        self.0.get(name)
+    }
+
+    /// The answer to `tools/list`. Every tool takes an `intent` besides its own arguments.
+    pub fn listing(&self) -> Vec<Value> {
+        let describe = |tool: &Tool| {
+            let mut schema = Value::Object(tool.input_schema.clone());
+            let required: Vec<&Value> = schema["required"].as_array().into_iter().flatten().collect();
+            schema["required"] = json!([&[&json!("intent")][..], &required].concat());
+            schema["type"] = "object".into();
+            schema["properties"]["intent"] =
+                json!({"type": "string", "description": "Why you make this call, in one sentence."});
+            json!({"name": tool.name, "description": tool.description, "inputSchema": schema})
+        };
+        self.0.values().map(describe).collect()
+    }
+}
+
+impl Tool {
+    fn properties(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.input_schema.get("properties").and_then(Value::as_object).into_iter().flatten()
+    }
+
+    fn validator(&self) -> Result<&jsonschema::Validator, String> {
+        let compile = || {
+            jsonschema::validator_for(&Value::Object(self.input_schema.clone()))
+                .map_err(|error| format!("`input_schema` is not a valid JSON Schema: {error}"))
+        };
+        self.validator.get_or_init(compile).as_ref().map_err(Clone::clone)
+    }
+
+    /// The first `{argument}` in `text`: what precedes it, its name, and what follows. Other braces are text.
+    fn next_slot<'a>(&self, text: &'a str) -> Option<(&'a str, &'a str, &'a str)> {
+        text.match_indices('{').find_map(|(at, _)| {
+            let (name, rest) = text[at + 1..].split_once('}')?;
+            self.properties().any(|(known, _)| known == name).then_some((&text[..at], name, rest))
+        })
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let is_name = |name: &str| {
+            (1..=48).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        };
+        let lone_slot =
+            |word: &&String| word.strip_prefix('{').and_then(|word| word.strip_suffix('}')).is_some_and(is_name);
+        let unknown = self
+            .command
+            .iter()
+            .chain([&self.stdin])
+            .filter(lone_slot)
+            .find(|word| *word != PROGRAM && self.next_slot(word).is_none());
+        let is_shell = self.command.first().is_some_and(|program| {
+            ["sh", "bash", "zsh", "dash"].iter().any(|shell| Path::new(program).ends_with(shell))
+        });
+        let script = self
+            .command
+            .iter()
+            .skip_while(|word| !(word.starts_with('-') && word.ends_with('c')))
+            .nth(1)
+            .filter(|_| is_shell);
+        Err(match unknown {
+            _ if !is_name(&self.name) => "a name is up to 48 letters, digits, `_` and `-`".into(),
+            _ if self.input_schema.get("properties").is_some_and(|properties| !properties.is_object()) => {
+                "`input_schema.properties` must be an object".into()
+            }
+            _ if self.command.is_empty() == self.refuse.is_none() => {
+                "give either a `command`, as a list of words, or `refuse`".into()
+            }
+            _ if self.properties().any(|(name, _)| name == "intent") => {
+                "the gate adds `intent` itself; remove it".into()
+            }
+            _ if self.command.first().is_some_and(|program| self.next_slot(program).is_some()) => {
+                "the program cannot be an argument".into()
+            }
+            _ if script.is_some_and(|script| self.next_slot(script).is_some()) => {
+                "an argument inside a shell's script would run as code; pass it after the script, and use \"$1\"".into()
+            }
+            Some(word) => format!("`{word}` is not among `input_schema.properties`"),
+            None => return Ok(()),
+        })
+    }
+
+    /// `template` with its arguments in place, or `None` if one of them was not given.
+    fn fill(&self, mut template: &str, arguments: &Map<String, Value>) -> Option<String> {
+        let mut filled = String::new();
+        while let Some((before, name, rest)) = self.next_slot(template) {
+            filled.extend([before, &as_text(arguments.get(name)?)]);
+            template = rest;
+        }
+        Some(filled + template)
+    }
+
+    /// The schema's defaults, where an argument is missing. The rules see them too.
+    pub fn complete(&self, arguments: &mut Map<String, Value>) {
+        for (name, default) in self.properties().filter_map(|(name, schema)| Some((name, schema.get("default")?))) {
+            arguments.entry(name).or_insert_with(|| default.clone());
+        }
+    }
+
+    /// The command for a call, or what is wrong with its arguments.
+    pub(super) fn command(&self, arguments: &Map<String, Value>) -> Result<Command, String> {
+        let all = Value::Object(arguments.clone());
+        self.validator()?.validate(&all).map_err(|error| {
+            format!("the arguments do not fit the tool: {}", crate::text::clip(&error.to_string(), 300))
+        })?;
+        let (mut argv, mut takes_options) = (Vec::new(), true);
+        for template in &self.command {
+            let slot = self.next_slot(template);
+            let words = match slot.and_then(|(before, name, after)| {
+                arguments.get(name)?.as_array().filter(|_| before.is_empty() && after.is_empty())
+            }) {
+                Some(list) => list.iter().map(as_text).collect(),
+                None => Vec::from_iter(self.fill(template, arguments)),
+            };
+            if let (true, Some(("", name, _))) = (takes_options && words.iter().any(|word| word.starts_with('-')), slot)
+            {
+                return Err(format!("`{name}` cannot begin with `-`, which would make it an option"));
+            }
+            takes_options &= template != "--";
+            argv.extend(words);
+        }
+        let stdin = if self.stdin == ALL_ARGUMENTS {
+            all.to_string()
+        } else {
+            self.fill(&self.stdin, arguments).unwrap_or_default()
+        };
+        Ok(Command { argv, stdin, timeout_s: self.timeout })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn argv(command: Value, arguments: Value) -> Result<Vec<String>, String> {
+        let schema = json!({"properties": {"a": {"type": "string"}, "b": {}}});
+        let tool: Tool =
+            serde_json::from_value(json!({"name": "t", "description": "", "input_schema": schema, "command": command}))
+                .unwrap();
+        tool.check()?;
+        tool.command(arguments.as_object().unwrap()).map(|command| command.argv)
+    }
+
+    #[test]
+    fn arguments_stay_arguments() {
+        let filled = argv(json!(["p", "--a={a}", "{b}", "{}"]), json!({"a": "x; {b} $(id)", "b": ["1 2", 3]}));
+        assert_eq!(filled.unwrap(), ["p", "--a=x; {b} $(id)", "1 2", "3", "{}"]);
+        assert_eq!(argv(json!(["p", "--a={a}"]), json!({})).unwrap(), ["p"]);
+        assert!(argv(json!(["p", "{a}"]), json!({"a": "--exec=id"})).unwrap_err().contains("option"));
+        assert!(argv(json!(["p", "--", "{a}"]), json!({"a": "-file"})).is_ok());
+        assert!(argv(json!(["p", "{a}"]), json!({"a": 1})).unwrap_err().contains("do not fit"));
+    }
+
+    #[test]
+    fn a_command_that_would_run_an_argument_is_refused() {
+        for command in [json!(["{a}"]), json!(["/bin/sh", "-ec", "cat {a}"]), json!(["p", "{typo}"]), json!([])] {
+            assert!(argv(command.clone(), json!({})).is_err(), "{command}");
+        }
+    }
+
+    #[test]
+    fn the_built_in_schemas_are_valid() {
+        let registry = Registry::load(Path::new("<built-in>/registry.suite.json"), Path::new("/brig")).unwrap();
+        assert!(registry.0.len() > 6 && registry.0.values().all(|tool| tool.validator().is_ok()));
+    }
+}

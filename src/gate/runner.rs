@@ -1,0 +1,92 @@
+//! `brig __gate`: the MCP server that Claude Code starts inside the jail.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{Signal, killpg};
+
+use super::{ADDRESS_VARIABLE, Command, Order, TOKEN_VARIABLE, tool_result};
+
+/// How much of the start of a command's output is kept, and of its end.
+const KEPT: usize = 30_000;
+
+pub fn serve() -> Result<()> {
+    let address = std::env::var(ADDRESS_VARIABLE).context("only brig starts this command")?;
+    let stream = TcpStream::connect(address)?;
+    stream.set_nodelay(true)?;
+    (&stream).write_all(format!("{}\n", std::env::var(TOKEN_VARIABLE).unwrap_or_default()).as_bytes())?;
+    let mut orders = BufReader::new(&stream).lines();
+    for message in io::stdin().lines() {
+        (&stream).write_all((message? + "\n").as_bytes())?;
+        let reply = match serde_json::from_str(&orders.next().context("the launcher has gone")??)? {
+            Order::Nothing => continue,
+            Order::Reply(reply) => reply,
+            Order::Run { id, command, reminder } => {
+                let (output, failure) =
+                    run(command).unwrap_or_else(|error| (String::new(), Some(format!("{error:#}"))));
+                let is_error = failure.is_some();
+                let parts = [
+                    reminder.map(|reminder| format!("Reminder: {reminder}")),
+                    Some(output).filter(|output| !output.is_empty()),
+                    failure,
+                ];
+                let text = parts.into_iter().flatten().reduce(|all, next| format!("{all}\n{next}"));
+                tool_result(&id, text.as_deref().unwrap_or("Done, with no output."), is_error)
+            }
+        };
+        crate::text::print(format!("{reply}\n"))?;
+    }
+    Ok(())
+}
+
+/// The command's output, and how it failed if it did.
+fn run(command: Command) -> Result<(String, Option<String>)> {
+    let (program, args) = command.argv.split_first().context("the command is empty")?;
+    let (mut output, writer) = io::pipe()?;
+    let stdin = if command.stdin.is_empty() { Stdio::null() } else { Stdio::piped() };
+    let spawned = std::process::Command::new(program)
+        .args(args)
+        .stdin(stdin)
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .process_group(0)
+        .spawn();
+    let mut child = spawned.with_context(|| format!("cannot run `{program}`"))?;
+    if let Some(mut pipe) = child.stdin.take() {
+        std::thread::spawn(move || pipe.write_all(command.stdin.as_bytes()));
+    }
+
+    let deadline = Instant::now() + Duration::from_secs(command.timeout_s.into());
+    let (mut start, mut end, mut total, mut chunk) = (Vec::new(), VecDeque::new(), 0, vec![0; 64 << 10]);
+    let (mut is_open, mut pause) = (true, Duration::from_micros(20));
+    let failure = loop {
+        if Instant::now() > deadline {
+            let _ = (killpg(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGKILL), child.wait());
+            break Some(format!("Stopped after {} seconds.", command.timeout_s));
+        }
+        if is_open && poll(&mut [PollFd::new(output.as_fd(), PollFlags::POLLIN)], 100u8) == Ok(1) {
+            let length = output.read(&mut chunk)?;
+            let (first, rest) = chunk[..length].split_at(length.min(KEPT - start.len()));
+            start.extend_from_slice(first);
+            end.extend(rest);
+            end.drain(..end.len().saturating_sub(KEPT));
+            (total, is_open) = (total + length, length > 0);
+        // Not only at the end of the output: a server that the command left running keeps that open.
+        } else if let Some(status) = child.try_wait()? {
+            break (!status.success()).then(|| format!("Failed with {status}."));
+        } else if !is_open {
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(50));
+        }
+    };
+    let left_out = total - start.len() - end.len();
+    let gap = if left_out > 0 { format!("\n[{left_out} bytes left out]\n") } else { String::new() };
+    Ok((String::from_utf8_lossy(&[&start[..], gap.as_bytes(), end.make_contiguous()].concat()).into_owned(), failure))
+}

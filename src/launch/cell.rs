@@ -1,0 +1,99 @@
+//! A jail as the async side of the launcher sees it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::Result;
+use brig_sandbox::{Event, Jail, Limit, Limits, Status};
+use nix::sys::signal::Signal;
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::config::Size;
+use crate::store::audit::{Audit, Entry};
+
+/// Asks for a socket on the jail's loopback: whether for IPv6, and where to send it.
+pub type SocketWish = (bool, oneshot::Sender<Option<OwnedFd>>);
+
+/// Dropping it ends every process in the jail.
+pub struct Cell {
+    jail: Jail,
+    /// Only ever waited on: it is the jail's own socket.
+    news: UnixStream,
+    audit: Arc<Audit>,
+    limits: Limits,
+    pub(super) wish_for_socket: mpsc::UnboundedSender<SocketWish>,
+    wishes: mpsc::UnboundedReceiver<SocketWish>,
+    waiting: VecDeque<oneshot::Sender<Option<OwnedFd>>>,
+}
+
+#[derive(Debug)]
+pub enum Happening {
+    Stopped,
+    NotStarted(io::Error),
+    Ended(Status),
+}
+
+impl Cell {
+    pub fn new(jail: Jail, audit: Arc<Audit>, limits: Limits) -> io::Result<Cell> {
+        let (wish_for_socket, wishes) = mpsc::unbounded_channel();
+        let news = std::os::unix::net::UnixStream::from(jail.as_fd().try_clone_to_owned()?);
+        news.set_nonblocking(true)?;
+        Ok(Cell {
+            jail,
+            news: UnixStream::from_std(news)?,
+            audit,
+            limits,
+            wish_for_socket,
+            wishes,
+            waiting: VecDeque::new(),
+        })
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.jail.signal(signal);
+    }
+
+    /// The next thing that the caller must act on. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Happening> {
+        loop {
+            let (event, fd) = tokio::select! {
+                news = self.news.async_io(Interest::READABLE, || self.jail.poll().ok_or(io::ErrorKind::WouldBlock.into())) => news?,
+                // A few at a time, so that neither side can fill the socket and block the other.
+                Some((ipv6, waiter)) = self.wishes.recv(), if self.waiting.len() < 16 => {
+                    self.jail.request_socket(ipv6);
+                    self.waiting.push_back(waiter);
+                    continue;
+                }
+            };
+            match event {
+                Event::Ended(status) => return Ok(Happening::Ended(status)),
+                Event::Stopped => return Ok(Happening::Stopped),
+                Event::NotStarted(errno) => return Ok(Happening::NotStarted(io::Error::from_raw_os_error(errno))),
+                Event::Failed(error) => return Err(error.into()),
+                Event::Socket => drop(self.waiting.pop_front().map(|waiter| waiter.send(fd))),
+                Event::Guarded(path) => self.audit.log(Entry::Guard { path }),
+                Event::Reached(limit) => self.audit.notice(self.describe(limit)),
+                Event::Listening(_) | Event::Ready => {}
+            }
+        }
+    }
+
+    fn describe(&self, limit: Limit) -> String {
+        let size = |bytes: Option<u64>| bytes.map(|bytes| Size(bytes).to_string());
+        let (what, key, value) = match limit {
+            Limit::Memory => ("memory, and a process was killed", "memory", size(self.limits.memory_bytes)),
+            Limit::Processes => {
+                ("processes and threads", "processes", self.limits.processes.map(|count| count.to_string()))
+            }
+            Limit::Scratch => ("the size of /tmp", "tmp_size", size(self.limits.scratch_bytes)),
+        };
+        format!(
+            "the jail reached its limit on {what}. To raise it: sandbox.limits.{key} (now {})",
+            value.as_deref().unwrap_or("the default")
+        )
+    }
+}

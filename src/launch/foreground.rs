@@ -1,0 +1,91 @@
+//! Running a plan as the user's own command would run: with its streams, its signals and its exit code.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Result;
+use brig_sandbox::Status;
+use nix::sys::signal::Signal;
+
+use super::terminal::{Relay, inherit_streams};
+use super::{Cell, Happening, Launch, Signals, fresh_folder};
+use crate::broker::Stop;
+use crate::plan::Plan;
+use crate::text::say;
+
+/// As `timeout` has it.
+const TIMED_OUT: u8 = 124;
+
+/// Returns the command's exit code.
+pub fn run(mut plan: Plan) -> Result<u8> {
+    let (stdio, user_terminal) = inherit_streams()?;
+    let mut launch = Launch::start(&mut plan, stdio)?;
+    let watched = launch.runtime.block_on(async {
+        let mut relay =
+            user_terminal.zip(launch.terminal.take()).map(|(user, master)| Relay::start(user, master)).transpose()?;
+        [Signal::SIGCONT, Signal::SIGTSTP].into_iter().try_for_each(|signal| launch.signals.also(signal))?;
+        let limit = plan.config.timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.get().into()));
+        let status = tokio::time::timeout(limit, watch(&plan, &mut launch.cell, &mut launch.signals, &mut relay)).await;
+        anyhow::Ok((status.ok().transpose()?, relay))
+    });
+
+    let may_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let mut failure = None;
+    let code = launch.finish(may_ask, |services, _| {
+        let (status, relay) = watched.unwrap_or_else(|error| {
+            failure = Some(error);
+            (Some(Status::Exited(125)), None)
+        });
+        relay.into_iter().for_each(|relay| relay.finish(!matches!(status, Some(Status::Exited(_)))));
+        match services.broker.api.as_ref().and_then(|api| api.stop.borrow().clone()) {
+            Some(Stop::Budget) => say("the budget is spent; raise `max_budget_usd`"),
+            Some(Stop::ScriptRanOut(lack)) => say(lack),
+            None => {}
+        }
+        if status.is_none() {
+            say("stopped at the time limit; raise `timeout`");
+        }
+        status.map_or(TIMED_OUT, Status::code)
+    })?;
+    fresh_folder(&plan).iter().for_each(|folder| say(format_args!("the work is in {}", folder.display())));
+    failure.map_or(Ok(code), Err)
+}
+
+async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut Option<Relay>) -> Result<Status> {
+    // Without a terminal, only a stop that the user asked for may stop the launcher too.
+    let mut was_told_to_stop = false;
+    loop {
+        tokio::select! {
+            happening = cell.next() => match happening? {
+                Happening::Ended(status) => return Ok(status),
+                Happening::NotStarted(error) => {
+                    relay.iter_mut().for_each(Relay::hand_back);
+                    let program = plan.policy.argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
+                    let advice = if error.kind() == std::io::ErrorKind::NotFound { "; if the host has it, grant its folder with --allow-read" } else { "" };
+                    say(format_args!("cannot run `{program}` in the jail: {error}{advice}"));
+                }
+                Happening::Stopped if relay.is_some() || was_told_to_stop => suspend(relay, std::mem::take(&mut was_told_to_stop), cell).await,
+                Happening::Stopped => {}
+            },
+            signal = signals.next() => match (signal, relay.as_mut()) {
+                (Signal::SIGWINCH, Some(relay)) => relay.resize(),
+                (Signal::SIGCONT, relay) => relay.into_iter().for_each(Relay::take_over),
+                (signal, _) => {
+                    was_told_to_stop |= signal == Signal::SIGTSTP;
+                    cell.signal(signal);
+                }
+            },
+        }
+    }
+}
+
+/// Stops the launcher as the command has stopped, so that the user's shell sees a stopped job.
+async fn suspend(relay: &mut Option<Relay>, was_told: bool, cell: &Cell) {
+    // Time for the command's last words to reach the screen.
+    tokio::time::sleep(Duration::from_millis(30)).await;
+    relay.iter_mut().for_each(Relay::hand_back);
+    // Ctrl-Z in the jail's terminal reached no one else in the user's job.
+    brig_sandbox::terminal::stop_job(!was_told);
+    relay.iter_mut().for_each(Relay::take_over);
+    cell.signal(Signal::SIGCONT);
+}

@@ -1,0 +1,107 @@
+//! Carrying out a plan: ready the host, start the jail, serve it until it ends, and tidy up.
+
+mod cell;
+mod foreground;
+mod scaffold;
+mod services;
+mod signals;
+mod terminal;
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use brig_sandbox::{Jail, Stdio};
+use tokio::runtime::Runtime;
+
+pub use self::cell::{Cell, Happening};
+pub use self::foreground::run;
+pub use self::scaffold::remove_old_projects;
+pub use self::services::Services;
+pub use self::signals::Signals;
+use crate::plan::{Plan, Scaffold};
+use crate::store::{self, Claim, Record, Store};
+use crate::text::say;
+use crate::workspace;
+
+/// A running jail, and all that the launcher keeps for it.
+pub struct Launch {
+    pub cell: Cell,
+    pub services: Arc<Services>,
+    pub signals: Signals,
+    /// The master side of the jail's terminal, if it has one.
+    pub terminal: Option<OwnedFd>,
+    pub runtime: Runtime,
+    store: Store,
+    claim: Claim,
+}
+
+/// Finishes the work of launchers that were killed.
+pub fn tidy_abandoned(store: &Store) {
+    for claim in store.abandoned() {
+        let id = claim.record.facts.id.clone();
+        if let Err(error) = workspace::leave(store, &claim.record, false).and_then(|()| claim.end(None)) {
+            say(format_args!("cannot tidy up after session {id}: {error:#}"));
+        }
+    }
+}
+
+impl Launch {
+    /// Returns once the walls stand. If they cannot, nothing has run and nothing is left behind.
+    pub fn start(plan: &mut Plan, stdio: Stdio) -> Result<Launch> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(16)
+            .build()
+            .context("cannot start")?;
+        let signals = runtime.block_on(async { Signals::catch() })?;
+        plan.notes.iter().for_each(say);
+        let store = Store::of(&plan.machine);
+        let claim = store.begin(plan.record.clone())?;
+
+        let started = runtime.block_on(async {
+            let published = services::bind_published(plan)?;
+            scaffold::build(plan)?;
+            workspace::enter(&store, &claim.record, plan.survey.as_ref(), &plan.placeholders)?;
+            let mut jail = Jail::spawn(plan.backend, &plan.policy, stdio)?;
+            let services = Services::new(plan);
+            let doors = jail.ready()?;
+            let cell = Cell::new(jail, services.audit.clone(), plan.policy.limits)?;
+            services.serve(&plan.doors, doors.listeners)?;
+            services.publish(published, &cell)?;
+            anyhow::Ok((cell, services, doors.terminal))
+        });
+        match started {
+            Ok((cell, services, terminal)) => Ok(Launch { cell, services, signals, terminal, runtime, store, claim }),
+            Err(error) => {
+                let _ = workspace::leave(&store, &claim.record, false);
+                claim.erase();
+                fresh_folder(plan).iter().for_each(|folder| drop(store::remove_tree(folder)));
+                Err(error)
+            }
+        }
+    }
+
+    /// Ends the jail if it has not ended, tidies up, and says what was blocked. `ask` allows a
+    /// question on the terminal. `last` runs once nothing in the jail does, and gives the exit code.
+    pub fn finish(self, ask: bool, last: impl FnOnce(&Services, &Record) -> u8) -> Result<u8> {
+        let Launch { cell, services, runtime, store, claim, .. } = self;
+        drop(cell);
+        runtime.block_on(services.drain());
+        // Drops the open connections, each of which then writes its line in the log.
+        runtime.shutdown_background();
+        let code = last(&services, &claim.record);
+        services.audit.summary().iter().for_each(say);
+        let recorded = services.broker.api.as_ref().map_or(Ok(()), |api| api.save_recording());
+        workspace::leave(&store, &claim.record, ask)?;
+        // A full disk must not turn a finished session into a failure. The next command notes its end.
+        let _ = claim.end(Some(code));
+        store::prune(&store);
+        recorded.map(|()| code)
+    }
+}
+
+pub fn fresh_folder(plan: &Plan) -> Option<PathBuf> {
+    plan.scaffold.iter().find(|step| matches!(step, Scaffold::FreshFolder { .. })).map(|step| step.path().to_owned())
+}

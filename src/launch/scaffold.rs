@@ -1,0 +1,146 @@
+//! Making what a plan needs on the host, and removing old project folders.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::machine::Machine;
+use crate::plan::{Plan, Scaffold, projects_folder};
+use crate::store::{create_private, remove_tree};
+
+const PROJECT_LIFE: Duration = Duration::from_secs(7 * 86_400);
+const COPY_FILE_LIMIT: u64 = 100_000;
+const COPY_BYTE_LIMIT: u64 = 2 << 30;
+
+/// A file, whatever its name.
+type Inode = (u64, u64);
+
+pub fn build(plan: &Plan) -> Result<()> {
+    for step in &plan.scaffold {
+        perform(plan, step).with_context(|| format!("cannot make {}", step.path().display()))?;
+    }
+    Ok(())
+}
+
+/// /tmp is shared, so another user may have taken the name first.
+fn is_own_folder(path: &Path) -> bool {
+    path.symlink_metadata()
+        .is_ok_and(|meta| meta.is_dir() && meta.uid() == nix::unistd::geteuid().as_raw() && meta.mode() & 0o022 == 0)
+}
+
+fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
+    let parent = step.path().parent().context("it has no parent")?;
+    match step {
+        Scaffold::FreshFolder { path } => {
+            create_private(parent)?;
+            ensure!(is_own_folder(parent), "{} is not yours alone; remove it, or set TMPDIR", parent.display());
+            Ok(fs::create_dir(path)?)
+        }
+        Scaffold::Folder { path } => Ok(create_private(path)?),
+        Scaffold::File { root, path, content } => {
+            let relative = path.strip_prefix(root)?;
+            Ok(brig_sandbox::write_beneath(root, relative, content)?)
+        }
+        Scaffold::Copy { from, path } => {
+            let private = plan
+                .private_files
+                .iter()
+                .filter_map(|file| file.metadata().ok())
+                .map(|meta| (meta.dev(), meta.ino()))
+                .collect();
+            fs::create_dir_all(parent)?;
+            Copier { private, ancestors: Vec::new(), files: 0, bytes: 0 }
+                .copy(from, path)
+                .with_context(|| format!("copying {}", from.display()))
+        }
+        Scaffold::Link { path, target } => {
+            Ok(fs::create_dir_all(parent).and_then(|()| std::os::unix::fs::symlink(target, path))?)
+        }
+        Scaffold::GitInit { path, commit } => {
+            let steps: [&[&str]; 3] = [
+                &["init", "-q", "--initial-branch=main"],
+                &["add", "-A"],
+                &["commit", "-q", "--allow-empty", "-m", "Initial commit"],
+            ];
+            steps[..if *commit { 3 } else { 1 }].iter().try_for_each(|args| git(&plan.machine, path, args))
+        }
+    }
+}
+
+/// Only ever on a repository that brig has just made, and with none of the host's settings.
+fn git(machine: &Machine, folder: &Path, args: &[&str]) -> Result<()> {
+    let output = Command::new(machine.which("git").context("`project.git_init` needs git; install it")?)
+        .args(["-c", "user.name=brig", "-c", "user.email=brig@example.com", "-c", "maintenance.auto=false"])
+        .args(args)
+        .env_clear()
+        .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")])
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .output()?;
+    ensure!(output.status.success(), "git {} failed: {}", args[0], String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
+}
+
+struct Copier {
+    /// Left out: the persona and the like may lie inside a skill's or plugin's folder.
+    private: HashSet<Inode>,
+    ancestors: Vec<Inode>,
+    files: u64,
+    bytes: u64,
+}
+
+impl Copier {
+    fn copy(&mut self, from: &Path, to: &Path) -> Result<()> {
+        // A dangling link has nothing to copy, and a link to a folder above has nothing new.
+        let Ok(meta) = from.metadata() else { return Ok(()) };
+        let inode = (meta.dev(), meta.ino());
+        if self.private.contains(&inode) || self.ancestors.contains(&inode) {
+            return Ok(());
+        }
+        (self.files, self.bytes) = (self.files + 1, self.bytes + meta.len());
+        ensure!(
+            self.files <= COPY_FILE_LIMIT && self.bytes <= COPY_BYTE_LIMIT,
+            "it is over the limit of {COPY_FILE_LIMIT} files or {} GiB; name a smaller folder",
+            COPY_BYTE_LIMIT >> 30
+        );
+        if meta.is_file() {
+            fs::copy(from, to).with_context(|| from.display().to_string())?;
+            fs::set_permissions(to, fs::Permissions::from_mode(meta.mode() & 0o755 | 0o600))?;
+        } else if meta.is_dir() {
+            fs::create_dir_all(to)?;
+            self.ancestors.push(inode);
+            for entry in fs::read_dir(from)? {
+                let name = entry?.file_name();
+                if name != ".git" && name != ".credentials.json" {
+                    self.copy(&from.join(&name), &to.join(&name))?;
+                }
+            }
+            self.ancestors.pop();
+        }
+        Ok(())
+    }
+}
+
+/// Removes brig's project folders that have not changed for a week, and returns how many.
+pub fn remove_old_projects(machine: &Machine) -> usize {
+    let folder = projects_folder(machine);
+    let is_old = |entry: &fs::DirEntry| {
+        let is_ours = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.strip_prefix("project-"))
+            .is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        is_ours
+            && entry.metadata().is_ok_and(|meta| {
+                meta.is_dir() && meta.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > PROJECT_LIFE))
+            })
+    };
+    let entries = fs::read_dir(&folder).into_iter().filter(|_| is_own_folder(&folder)).flatten().flatten();
+    let old: Vec<PathBuf> = entries.filter(is_old).map(|entry| entry.path()).collect();
+    old.iter().filter(|path| remove_tree(path).is_ok()).count()
+}

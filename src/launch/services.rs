@@ -1,0 +1,146 @@
+//! What the launcher serves to a jail, each on its own listener.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
+use tokio::sync::{mpsc, oneshot};
+
+use super::Cell;
+use super::cell::SocketWish;
+use crate::broker::{Broker, Caller};
+use crate::egress::{Egress, Ticket, relay};
+use crate::gate::Keeper;
+use crate::net::{Outside, Target, http};
+use crate::plan::{Door, Plan};
+use crate::store::audit::Audit;
+
+pub struct Services {
+    pub audit: Arc<Audit>,
+    pub broker: Arc<Broker>,
+    egress: Arc<Egress>,
+    gate: Option<Arc<Keeper>>,
+}
+
+/// Before anything starts, so that a port in use is an error that costs nothing.
+pub fn bind_published(plan: &Plan) -> Result<Vec<(u16, OwnedFd)>> {
+    let bind =
+        |port: u16| std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(|listener| (port, listener.into()));
+    plan.published()
+        .map(|port| {
+            bind(port).with_context(|| format!("cannot publish port {port}; free it on the host, or choose another"))
+        })
+        .collect()
+}
+
+fn tcp_listener(socket: OwnedFd) -> io::Result<TcpListener> {
+    let listener = std::net::TcpListener::from(socket);
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
+}
+
+/// Connects to a server on the jail's loopback, of either family.
+async fn dial_inside(wishes: &mpsc::UnboundedSender<SocketWish>, port: u16) -> Option<TcpStream> {
+    for ip in [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)] {
+        let (sender, answer) = oneshot::channel();
+        wishes.send((ip.is_ipv6(), sender)).ok()?;
+        let socket = std::net::TcpStream::from(answer.await.ok()??);
+        socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true)).ok()?;
+        if let Ok(stream) = TcpSocket::from_std_stream(socket).connect((ip, port).into()).await {
+            return Some(stream);
+        }
+    }
+    None
+}
+
+impl Services {
+    /// Takes the credentials and the gate out of the plan.
+    pub(super) fn new(plan: &mut Plan) -> Arc<Services> {
+        // Each connection takes up to six descriptors. The jail has started, and keeps the user's own limit.
+        if let Ok((_, ceiling)) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE) {
+            let _ = nix::sys::resource::setrlimit(
+                nix::sys::resource::Resource::RLIMIT_NOFILE,
+                ceiling.min(10_240),
+                ceiling,
+            );
+        }
+        let (audit, outside) = (Arc::new(Audit::new(&plan.record.dir)), Arc::new(Outside::of(&plan.machine)));
+        let broker = Arc::new(Broker::new(std::mem::take(&mut plan.broker), &outside, &audit));
+        let gate = plan.gate.take().map(|gate| Keeper::start(gate, plan.record.facts.id.clone(), audit.clone()));
+        let (names, uploads) = Default::default();
+        let egress = Egress {
+            rules: plan.rules.clone(),
+            outside,
+            broker: broker.clone(),
+            audit: audit.clone(),
+            token: plan.token.clone(),
+            names,
+            uploads,
+        };
+        Arc::new(Services { audit, broker, egress: Arc::new(egress), gate })
+    }
+
+    pub(super) fn serve(&self, doors: &[Door], listeners: Vec<(usize, OwnedFd)>) -> io::Result<()> {
+        for (index, socket) in listeners {
+            let egress = self.egress.clone();
+            match (doors.get(index), self.gate.clone()) {
+                (Some(Door::Proxy), _) => drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| {
+                    egress.clone().serve_proxy(client)
+                }))),
+                (Some(Door::Direct), _) => drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| {
+                    egress.clone().serve_direct(client)
+                }))),
+                (Some(Door::Gate), Some(gate)) => {
+                    drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| gate.clone().serve(client))))
+                }
+                (Some(Door::Broker), _) => drop(tokio::spawn(self.api_server(socket, Caller::Agent)?)),
+                (Some(Door::Dns), _) => {
+                    let socket = std::net::UdpSocket::from(socket);
+                    socket.set_nonblocking(true)?;
+                    tokio::spawn(egress.serve_dns(UdpSocket::from_std(socket)?));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves the model's API on `socket` for as long as it is polled.
+    pub fn api_server(&self, socket: OwnedFd, caller: Caller) -> io::Result<impl Future<Output = ()> + use<>> {
+        let api = self.broker.api.clone().ok_or(io::ErrorKind::NotFound)?;
+        Ok(http::accept(tcp_listener(socket)?, move |client| {
+            let api = api.clone();
+            http::serve(client, move |request| api.clone().answer(request, caller))
+        }))
+    }
+
+    pub(super) fn publish(&self, listeners: Vec<(u16, OwnedFd)>, cell: &Cell) -> io::Result<()> {
+        for (port, socket) in listeners {
+            let (egress, wishes) = (self.egress.clone(), cell.wish_for_socket.clone());
+            tokio::spawn(http::accept(tcp_listener(socket)?, move |visitor| {
+                let (egress, wishes) = (egress.clone(), wishes.clone());
+                async move {
+                    let Some(server) = dial_inside(&wishes, port).await else { return };
+                    let ticket = Ticket::new(
+                        &egress.audit,
+                        Target { host: IpAddr::V4(Ipv4Addr::LOCALHOST).into(), port },
+                        "publish",
+                    );
+                    relay::relay(server, visitor, &ticket, &egress.uploads, None).await;
+                }
+            }));
+        }
+        Ok(())
+    }
+
+    /// Gives what the jail sent last a moment to arrive.
+    pub(super) async fn drain(&self) {
+        self.egress.uploads.finish().await;
+        if let Some(gate) = &self.gate {
+            gate.drain().await;
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Joining the user's terminal to the jail's own. The jail never holds the user's, so it cannot type
+//! into it or keep reading it afterwards.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use brig_sandbox::terminal::{self, Settings};
+use brig_sandbox::{Stdio, Stream};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::termios::{self, LocalFlags, OutputFlags, SetArg, Termios};
+use nix::unistd::{getpgrp, tcgetpgrp};
+
+/// Undoes what a full-screen program that was killed may have left on: attributes, a hidden cursor,
+/// the alternate screen, bracketed paste, focus and mouse reports, and extended key reports.
+const RESET: &str =
+    "\x1b[0m\x1b[?25h\x1b[?1047l\x1b[?2004l\x1b[?1004l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[<u\x1b[>4m";
+
+/// The user's terminal, as it was found.
+pub struct UserTerminal {
+    screen: File,
+    keyboard: Option<File>,
+    modes: nix::libc::termios,
+    /// Keys go to the jail as they are typed. In a pipeline they do not, as another program may want the terminal too.
+    is_interactive: bool,
+}
+
+/// Copies both ways until dropped, and then leaves the user's terminal as it was found.
+pub struct Relay {
+    user: Arc<UserTerminal>,
+    master: Arc<File>,
+    /// Closing it ends the keyboard's thread.
+    stop: Option<io::PipeWriter>,
+    threads: Vec<JoinHandle<()>>,
+    is_raw: bool,
+}
+
+/// The launcher's own streams for a jail, with a terminal of the jail's in place of each terminal.
+pub fn inherit_streams() -> io::Result<(Stdio, Option<UserTerminal>)> {
+    let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
+    let fds = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+    let is_terminal = fds.map(|fd| fd.is_terminal());
+    let stream = |number: usize| {
+        if is_terminal[number] { Ok(Stream::Terminal) } else { fds[number].try_clone_to_owned().map(Stream::Fd) }
+    };
+    let streams = [stream(0)?, stream(1)?, stream(2)?];
+    let Some(screen) = [1, 2, 0].into_iter().find(|number| is_terminal[*number]).map(|number| fds[number]) else {
+        return Ok((Stdio { streams, terminal: None }, None));
+    };
+    let user = UserTerminal {
+        screen: screen.try_clone_to_owned()?.into(),
+        keyboard: is_terminal[0].then(|| fds[0].try_clone_to_owned().map(File::from)).transpose()?,
+        modes: termios::tcgetattr(screen)?.into(),
+        is_interactive: is_terminal[0] && is_terminal[1],
+    };
+    let mut modes = Termios::from(user.modes);
+    if !user.is_interactive {
+        // The user's terminal goes on doing these itself.
+        modes.local_flags.remove(LocalFlags::ECHO);
+        modes.output_flags.remove(OutputFlags::OPOST);
+    }
+    Ok((Stdio { streams, terminal: Some(Settings { modes, size: terminal::size(screen)? }) }, Some(user)))
+}
+
+/// Waits until `fd` is ready. False if `stop` closed first.
+fn wait(fd: BorrowedFd<'_>, flags: PollFlags, stop: Option<BorrowedFd<'_>>) -> bool {
+    let mut fds: Vec<PollFd<'_>> =
+        [PollFd::new(fd, flags)].into_iter().chain(stop.map(|stop| PollFd::new(stop, PollFlags::POLLIN))).collect();
+    while poll(&mut fds, PollTimeout::NONE) == Err(nix::Error::EINTR) {}
+    fds.get(1).is_none_or(|stop| stop.any() != Some(true))
+}
+
+/// As `write_all`, for a descriptor that may be non-blocking.
+fn send(mut to: &File, mut bytes: &[u8], stop: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match to.write(bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(error) if is_passing(&error) && wait(to.as_fd(), PollFlags::POLLOUT, stop) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn is_passing(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+impl UserTerminal {
+    /// A job in the background that read or set the terminal would be stopped.
+    fn is_ours(&self) -> bool {
+        tcgetpgrp(&self.screen).map_or(true, |group| group == getpgrp())
+    }
+
+    fn copy_output(&self, mut master: &File) {
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            match master.read(&mut buffer) {
+                // Even with the user's terminal gone, the jail's must be emptied, or its programs would block.
+                Ok(length @ 1..) => drop(send(&self.screen, &buffer[..length], None)),
+                Err(error) if is_passing(&error) => drop(wait(master.as_fd(), PollFlags::POLLIN, None)),
+                _ => return,
+            }
+        }
+    }
+
+    fn copy_keys(&self, master: &File, stop: BorrowedFd<'_>) {
+        let (Some(mut keyboard), mut buffer) = (self.keyboard.as_ref(), [0; 4096]) else { return };
+        while wait(keyboard.as_fd(), PollFlags::POLLIN, Some(stop)) {
+            if !self.is_ours() {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                continue;
+            }
+            let end_of_file = [self.modes.c_cc[nix::libc::VEOF]];
+            let sent = match keyboard.read(&mut buffer) {
+                Ok(0) => return drop(send(master, &end_of_file, Some(stop))),
+                Ok(length) => send(master, &buffer[..length], Some(stop)),
+                Err(error) => Err(error),
+            };
+            if sent.is_err_and(|error| !is_passing(&error)) {
+                return;
+            }
+        }
+    }
+}
+
+impl Relay {
+    pub fn start(user: UserTerminal, master: OwnedFd) -> io::Result<Relay> {
+        fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let (user, master, (stopped, stop)) = (Arc::new(user), Arc::new(File::from(master)), io::pipe()?);
+        let mut relay =
+            Relay { user: user.clone(), master: master.clone(), stop: Some(stop), threads: Vec::new(), is_raw: false };
+        relay.take_over();
+        let (for_keys, keys_to) = (user.clone(), master.clone());
+        relay.threads.push(std::thread::Builder::new().spawn(move || for_keys.copy_keys(&keys_to, stopped.as_fd()))?);
+        relay.threads.push(std::thread::Builder::new().spawn(move || user.copy_output(&master))?);
+        Ok(relay)
+    }
+
+    /// At the start, and on coming back to the foreground.
+    pub fn take_over(&mut self) {
+        if self.user.is_interactive && self.user.is_ours() {
+            let mut raw = Termios::from(self.user.modes);
+            termios::cfmakeraw(&mut raw);
+            self.is_raw = termios::tcsetattr(&self.user.screen, SetArg::TCSADRAIN, &raw).is_ok();
+        }
+        self.resize();
+    }
+
+    /// Input that is waiting is dropped: it may be the terminal's answer to something that the jail
+    /// asked, and the user's shell would take it for typing.
+    pub fn hand_back(&mut self) {
+        if std::mem::take(&mut self.is_raw) && self.user.is_ours() {
+            let _ = termios::tcsetattr(&self.user.screen, SetArg::TCSAFLUSH, &self.user.modes.into());
+        }
+    }
+
+    pub fn resize(&self) {
+        let _ = terminal::size(&self.user.screen).and_then(|size| terminal::resize(&*self.master, &size));
+    }
+
+    /// Once the jail has ended: shows its last output. `was_killed` also resets the screen's modes.
+    pub fn finish(mut self, was_killed: bool) {
+        self.stop = None;
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        if was_killed && self.is_raw {
+            let _ = send(&self.user.screen, RESET.as_bytes(), None);
+        }
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.hand_back();
+    }
+}

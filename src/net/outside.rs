@@ -1,0 +1,153 @@
+//! The way out of this machine: its resolver, the company's proxy and the company's certificates.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use reqwest::{Certificate, ClientBuilder, Proxy};
+
+use super::{Host, Refusal, Rules, Target};
+use crate::locked;
+use crate::machine::Machine;
+
+/// The variables through which people make their tools trust a company's certificate authority.
+pub const CA_VARIABLES: [&str; 5] =
+    ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"];
+
+const REMEMBER_FOR: Duration = Duration::from_secs(30);
+const REMEMBER_AT_MOST: usize = 4096;
+
+pub struct Outside {
+    proxies: Matcher,
+    ca_files: Vec<PathBuf>,
+    resolved: Mutex<HashMap<String, (Instant, Vec<IpAddr>)>>,
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds anywhere with a C compiler alone")]
+pub fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// A client that uses no proxy and follows no redirect, which could take a secret elsewhere.
+/// `tls` loads the system's certificates, which takes milliseconds.
+pub fn client_builder(tls: bool) -> ClientBuilder {
+    let _ = crypto().install_default();
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(20));
+    if tls { builder } else { builder.tls_certs_only([]) }
+}
+
+impl Outside {
+    pub fn of(machine: &Machine) -> Outside {
+        let var = |name: &str| machine.var(&name.to_lowercase()).or(machine.var(name)).unwrap_or_default();
+        let proxies = Matcher::builder()
+            .all(var("ALL_PROXY"))
+            .http(var("HTTP_PROXY"))
+            .https(var("HTTPS_PROXY"))
+            .no(var("NO_PROXY"))
+            .build_lossy();
+        let mut ca_files: Vec<PathBuf> =
+            CA_VARIABLES.iter().filter_map(|name| machine.var(name)).map(PathBuf::from).collect();
+        ca_files.sort();
+        ca_files.dedup();
+        Outside { proxies, ca_files, resolved: Mutex::default() }
+    }
+
+    /// The certificates that the user's variables add to the system's, as PEM.
+    pub fn extra_certificates(&self) -> String {
+        let files = self.ca_files.iter().filter_map(|file| std::fs::read_to_string(file).ok());
+        // Certificates alone: people keep a private key in the same file.
+        let mut pem = String::new();
+        for text in files {
+            for block in text
+                .split("-----BEGIN CERTIFICATE-----")
+                .skip(1)
+                .filter_map(|rest| Some(rest.split_once("-----END CERTIFICATE-----")?.0))
+            {
+                pem.extend(["-----BEGIN CERTIFICATE-----", block, "-----END CERTIFICATE-----\n"]);
+            }
+        }
+        pem
+    }
+
+    /// The company proxy that a connection to `target` must go through.
+    pub fn proxy_for(&self, target: &Target, scheme: &str) -> Option<Intercept> {
+        self.proxies.intercept(&format!("{scheme}://{target}/").parse().ok()?).filter(|_| !target.is_local())
+    }
+
+    /// An HTTP client for one target.
+    pub fn client_for(&self, target: &Target, scheme: &str) -> Result<ClientBuilder> {
+        let mut builder = client_builder(scheme == "https");
+        if scheme == "https" {
+            let extra = Certificate::from_pem_bundle(self.extra_certificates().as_bytes());
+            builder = builder
+                .tls_certs_merge(extra.with_context(|| {
+                    format!("cannot read the certificates that {} name", CA_VARIABLES.join(" or "))
+                })?);
+        }
+        if let Some(company) = self.proxy_for(target, scheme) {
+            let proxy = Proxy::all(company.uri().to_string())?;
+            builder = builder.proxy(
+                company.basic_auth().into_iter().fold(proxy, |proxy, auth| proxy.custom_http_auth(auth.clone())),
+            );
+        }
+        Ok(builder)
+    }
+
+    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        if let Some((_, known)) = locked(&self.resolved).get(name).filter(|(at, _)| at.elapsed() < REMEMBER_FOR) {
+            return Ok(known.clone());
+        }
+        let found: Vec<IpAddr> = tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect();
+        let mut resolved = locked(&self.resolved);
+        if resolved.len() >= REMEMBER_AT_MOST {
+            resolved.clear();
+        }
+        resolved.insert(name.to_owned(), (Instant::now(), found.clone()));
+        Ok(found)
+    }
+
+    /// The addresses that may be dialled for `target`: judged, resolved once, and judged again. There
+    /// are none for a name that this machine cannot resolve, which a company proxy still may.
+    pub async fn admit(&self, rules: &Rules, target: &Target) -> Result<Vec<SocketAddr>, Refusal> {
+        rules.judge(target)?;
+        match &target.host {
+            Host::Ip(ip) => Ok(vec![SocketAddr::new(*ip, target.port)]),
+            Host::Name(name) => judge_all(rules, &self.resolve(name).await.unwrap_or_default(), target.port),
+        }
+    }
+}
+
+/// Those of a name's addresses that the rules allow, or why none is.
+fn judge_all(rules: &Rules, found: &[IpAddr], port: u16) -> Result<Vec<SocketAddr>, Refusal> {
+    let allowed: Vec<SocketAddr> = found
+        .iter()
+        .filter(|ip| rules.judge_address(**ip, port).is_ok())
+        .map(|ip| SocketAddr::new(*ip, port))
+        .collect();
+    if let (true, Some(first)) = (allowed.is_empty(), found.first()) {
+        rules.judge_address(*first, port)?;
+    }
+    Ok(allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_judged_addresses_are_left_to_dial() {
+        let rules = Rules { allowed: vec!["a.test".parse().unwrap()], ..Rules::default() };
+        let ips = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect::<Vec<IpAddr>>();
+        let mixed = judge_all(&rules, &ips(&["169.254.169.254", "203.0.113.5", "127.0.0.1"]), 443);
+        assert_eq!(mixed, Ok(vec!["203.0.113.5:443".parse().unwrap()]));
+        assert!(judge_all(&rules, &ips(&["10.0.0.1"]), 443).is_err());
+    }
+}

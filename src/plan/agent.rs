@@ -1,0 +1,377 @@
+//! Claude Code in a jail: its program, its config, its login, and the oracle's cell beside it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use brig_sandbox::{Access, Backend, Grant, Listener, Policy};
+use serde_json::{Value, json};
+
+use super::environment::looks_secret;
+use super::files::{grant_resolved, grant_system};
+use super::network::door_address;
+use super::paths::resolve;
+use super::{Door, Job, Plan, Scaffold, Task};
+use crate::agent::{command, install, managed};
+use crate::broker::{ApiSetup, Login, Model, Script, Upstream};
+use crate::config::{Auth, FromProject, SystemPrompt, Transport, read_resource, without_unset, word};
+use crate::gate::{self, Gate};
+use crate::machine::Machine;
+use crate::store::Kind;
+
+/// The second, smaller jail in which the synthetic user runs. It has no workspace.
+#[derive(Debug, Clone)]
+pub struct OracleCell {
+    /// Its one listener is the broker's, and its `argv` the program alone.
+    pub policy: Policy,
+    /// A subscription is for Claude Code's own use, so with one the oracle asks through Claude Code.
+    pub uses_claude: bool,
+}
+
+fn grant_program(policy: &mut Policy, program: &Path) {
+    for path in install::package(program).iter().map(PathBuf::as_path).chain([program]) {
+        grant_resolved(policy, resolve(path), Access::Read);
+    }
+}
+
+impl Plan {
+    pub(super) fn add_agent(&mut self, job: &Job) -> Result<()> {
+        let (prompt, extra, resumes) = match &job.task {
+            Task::Agent { prompt, args, resumes } => (prompt.as_deref(), &args[..], resumes.is_some()),
+            _ => (None, &[][..], false),
+        };
+        let is_session = job.task.kind() == Kind::Session;
+        ensure!(
+            !is_session || self.config.prompt.is_some(),
+            "there is no `prompt`; add one to a session file, or give --prompt"
+        );
+        let program = self.or_for_show(job, install::find(&self.machine), |_| Ok("/usr/bin/claude".into()))?;
+        let resolved = resolve(&program);
+        let is_granted = self.policy.grant_for(&resolved.real).is_some_and(|grant| grant.host_path().is_some());
+        if let Some(link) = self.untrusted_link(&resolved).filter(|_| !is_granted) {
+            anyhow::bail!(
+                "Claude Code is found through {}, a link that an agent could have made; set BRIG_CLAUDE to the program itself",
+                link.display()
+            );
+        }
+        grant_program(&mut self.policy, &program);
+        let project = self.config.project.clone().unwrap_or_default();
+        self.add_project(&project, resumes)?;
+        self.add_login(job, &program)?;
+
+        command::VARIABLES.iter().for_each(|(name, value)| self.set_var(name, value));
+        self.set_var("CLAUDE_CONFIG_DIR", self.places.home.join(".claude"));
+        self.set_var("CLAUDE_CODE_PROJECT_DIR_NAME", command::project_folder_name(&self.record.facts.workspace));
+        if command::tools(&self.config).is_some() {
+            // Otherwise the request also offers a stub for tools that load later.
+            self.set_var("ENABLE_TOOL_SEARCH", "false");
+        }
+        if !self.backend.remaps() {
+            self.set_var("CLAUDE_CODE_TMPDIR", self.places.tmp.clone());
+        }
+        if self.backend == Backend::Unconfined {
+            // Claude Code refuses to bypass permissions as root without it.
+            self.set_var("IS_SANDBOX", "1");
+        }
+
+        let mut argv = vec![program.display().to_string()];
+        if is_session {
+            argv.extend(command::STREAM_FLAGS.map(String::from));
+            self.set_var("CLAUDE_CODE_SDK_READS_SESSION_STATE", "1");
+        }
+        argv.extend(command::flags(&self.config, is_session || prompt.is_some()));
+        argv.extend(self.add_settings(resumes)?);
+        argv.extend(self.add_mcp_servers()?);
+        argv.extend(self.add_prompts()?);
+        argv.extend(self.add_plugins().iter().map(|plugin| format!("--plugin-dir={}", plugin.display())));
+        argv.extend(resumes.then(|| "--continue".to_owned()));
+        argv.extend(prompt.map(|_| "--print".to_owned()));
+        argv.extend_from_slice(extra);
+        // A profile's own prompt opens an interactive conversation.
+        let first_message = prompt.or(self.config.prompt.as_deref().filter(|_| !is_session && !resumes));
+        argv.extend(first_message.into_iter().flat_map(|message| ["--".to_owned(), message.to_owned()]));
+        self.policy.argv = argv.into_iter().map(Into::into).collect();
+        Ok(())
+    }
+
+    /// What was `found`; or, for a plan that is only shown, a stand-in and a note.
+    fn or_for_show<T>(
+        &mut self,
+        job: &Job,
+        found: Result<T>,
+        stand_in: impl FnOnce(&Machine) -> Result<T>,
+    ) -> Result<T> {
+        match found {
+            Err(error) if job.is_for_show => {
+                self.notes.push(format!("this would not start: {error:#}"));
+                stand_in(&self.machine)
+            }
+            found => found,
+        }
+    }
+
+    fn add_login(&mut self, job: &Job, program: &Path) -> Result<()> {
+        let model = match &job.script {
+            Some(script) => Model::Scripted(Script::read(script)?),
+            None => {
+                let with_any_key = |machine: &Machine| {
+                    let env = [("ANTHROPIC_API_KEY".to_owned(), "none".to_owned())].into();
+                    Upstream::find(&Machine { env, ..machine.clone() }, Auth::ApiKey)
+                };
+                let mut upstream =
+                    self.or_for_show(job, Upstream::find(&self.machine, self.config.auth), with_any_key)?;
+                let resolved = resolve(program);
+                let is_changeable =
+                    self.policy.grant_for(&resolved.real).is_some_and(|grant| grant.access.is_writable())
+                        || self.untrusted_link(&resolved).is_some();
+                if !is_changeable {
+                    upstream.renew_with(program, &self.machine);
+                }
+                // Without a jail there is no proxy through which the broker could answer under Anthropic's name.
+                upstream.answers_by_name &= self.backend != Backend::Unconfined;
+                Model::Live(Box::new(upstream))
+            }
+        };
+        let record_to = job.record_to.as_ref().map(|path| self.machine.absolute(path, &self.machine.cwd));
+        if let Some(path) = &record_to {
+            let is_writable = |folder: &Path| nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK).is_ok();
+            ensure!(
+                !path.is_dir() && path.parent().is_some_and(is_writable),
+                "cannot record to {}; name a file in a folder that you can write",
+                path.display()
+            );
+        }
+
+        let login = model.upstream().map(|upstream| &upstream.login);
+        let new_placeholder = || Login::placeholder(login.is_some_and(Login::is_subscription));
+        let (placeholder, oracle_placeholder) = (new_placeholder()?, new_placeholder()?);
+        let config_dir = self.places.home.join(".claude");
+        if let Some(variable) = login.map_or(Some("ANTHROPIC_API_KEY"), Login::variable) {
+            self.set_var(variable, &placeholder);
+        }
+        if let Some(content) = login.map(|login| login.placeholder_file(&placeholder)).transpose()?.flatten() {
+            self.add_file(config_dir.join(".credentials.json"), content);
+        }
+        // The answers to every dialog that would come before the prompt. It knows a key by its last 20 characters.
+        let state = json!({
+            "hasCompletedOnboarding": true,
+            "projects": {self.policy.cwd.to_string_lossy(): {"hasTrustDialogAccepted": true}},
+            "customApiKeyResponses": {"approved": [placeholder[placeholder.len() - 20..]]},
+        });
+        self.add_file(config_dir.join(".claude.json"), state.to_string());
+        if !model.is_anthropic() {
+            let address = self.open_door(Door::Broker)?;
+            self.set_var("ANTHROPIC_BASE_URL", format!("http://{address}"));
+        }
+        if job.script.is_some() || record_to.is_some() {
+            // It asks for these as if they were the agent's own turn, which would put a script out of step.
+            self.set_var("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false");
+        }
+        self.broker.api = Some(ApiSetup {
+            model,
+            placeholder,
+            oracle_placeholder,
+            budget_usd: self.config.max_budget_usd,
+            allows_web_search: command::allows_web_search(&self.config),
+            agent_has_tools: command::tools(&self.config)
+                .is_none_or(|tools| tools.iter().any(|tool| !self.config.disallowed_tools.contains(tool))),
+            record_to,
+            workspace: self.policy.cwd.display().to_string(),
+        });
+        Ok(())
+    }
+
+    /// Puts a file in the jail, and returns the flag that names it.
+    fn flag_with_file(&mut self, flag: &str, name: &str, content: impl ToString) -> String {
+        format!("--{flag}={}", self.add_file(self.places.run.join(name), content.to_string()))
+    }
+
+    fn grant_own_program(&mut self) -> Result<PathBuf> {
+        self.machine.brig_program().inspect(|program| grant_resolved(&mut self.policy, resolve(program), Access::Read))
+    }
+
+    fn add_settings(&mut self, resumes: bool) -> Result<[String; 2]> {
+        let hooks = self.config.hooks.clone();
+        let mut settings = match hooks.format || hooks.status_line {
+            true => crate::hooks::jail_settings(&self.grant_own_program()?, hooks.format, hooks.status_line),
+            false => json!({}),
+        };
+        // The jail is the boundary: Claude Code's own sandbox cannot be nested in it, and the proxy judges each fetch.
+        settings["sandbox"] = json!({"enabled": false});
+        settings["skipDangerousModePermissionPrompt"] = true.into();
+        settings["skipWebFetchPreflight"] = true.into();
+
+        // What a profile takes from a folder of the user's reaches the agent as its own "user" config,
+        // so the folder's hooks, settings and servers stay unread.
+        let has_project = self.config.project.is_some();
+        let mut sources = match &self.config.sdk.setting_sources {
+            Some(sources) => sources.iter().map(word).collect(),
+            None if has_project && self.survey.is_none() => vec!["project".to_owned()],
+            None => Vec::new(),
+        };
+        let is_in_config_dir = !self.config.from_project.is_empty() || has_project && self.survey.is_some();
+        sources.extend((is_in_config_dir && !sources.iter().any(|source| source == "user")).then(|| "user".to_owned()));
+        if !resumes && !sources.iter().any(|source| source == "project") {
+            self.link_from_project();
+        }
+        // An agent may have left settings there for its next self.
+        let own_settings = self.places.home.join(".claude/settings.json");
+        if resumes
+            && self.config.project.as_ref().is_none_or(|project| project.claude_dir.is_none())
+            && !self.policy.files.iter().any(|file| file.path == own_settings)
+        {
+            self.add_file(own_settings, "{}");
+        }
+        Ok([
+            format!("--setting-sources={}", sources.join(",")),
+            self.flag_with_file("settings", "settings.json", settings),
+        ])
+    }
+
+    fn link_from_project(&mut self) {
+        let (workspace, mut links) = (&self.record.facts.workspace, Vec::<(PathBuf, PathBuf)>::new());
+        let exists = |name: &&str| workspace.join(name).symlink_metadata().is_ok();
+        if self.config.from_project.contains(&FromProject::ClaudeMd) {
+            let mut names: Vec<&str> =
+                ["CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md"].into_iter().filter(exists).collect();
+            names.extend(Some("AGENTS.md").filter(|name| names.is_empty() && exists(name)));
+            names.extend(Some(".claude/rules").filter(exists));
+            links.extend(
+                names.iter().map(|name| (format!("rules/project-{}", name.replace('/', "-")).into(), name.into())),
+            );
+        }
+        if self.config.from_project.contains(&FromProject::Skills) {
+            let given = |name: &std::ffi::OsString| {
+                self.config.project.iter().flat_map(|project| &project.skills).any(|skill| skill.ends_with(name))
+            };
+            let skills = std::fs::read_dir(workspace.join(".claude/skills"))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.file_name());
+            // Names behind a link are another folder's, which the jail may not be meant to see.
+            let skills = skills
+                .filter(|name| !given(name) && resolve(&workspace.join(".claude/skills")).real.starts_with(workspace));
+            links.extend(skills.map(|name| (Path::new("skills").join(&name), Path::new(".claude/skills").join(&name))));
+        }
+        if !links.is_empty() {
+            let shown: indexmap::IndexSet<String> = links
+                .iter()
+                .map(
+                    |(link, name)| {
+                        if link.starts_with("skills") { "skills".into() } else { name.display().to_string() }
+                    },
+                )
+                .collect();
+            self.notes.push(format!(
+                "the agent reads this folder's {}, and none of its settings, hooks or servers",
+                Vec::from_iter(shown).join(", ")
+            ));
+        }
+        let config_dir = self.agent_config_on_host().unwrap_or_default();
+        self.scaffold.extend(
+            links
+                .into_iter()
+                .map(|(link, name)| Scaffold::Link { path: config_dir.join(link), target: self.policy.cwd.join(name) }),
+        );
+    }
+
+    fn add_mcp_servers(&mut self) -> Result<Vec<String>> {
+        let managed = managed::check(&self.config)?;
+        self.notes.extend(managed.notes);
+        if managed.fixes_mcp {
+            return Ok(Vec::new());
+        }
+        let mut servers = serde_json::Map::new();
+        for (name, server) in &self.config.sdk.mcp_servers {
+            if server.transport == Transport::Sdk {
+                self.notes.push(format!("the MCP server `{name}` is left out: `type: sdk` needs a program that embeds the agent; give it a `command`"));
+                continue;
+            }
+            let values = server.env.iter().chain(&server.headers).flatten();
+            self.secrets
+                .extend(values.filter(|(name, value)| looks_secret(name, value)).map(|(_, value)| value.clone()));
+            servers.insert(name.clone(), without_unset(server, 1));
+        }
+        if let Some(config) = self.config.gate.clone() {
+            let (program, address) = (self.grant_own_program()?, self.open_door(Door::Gate)?);
+            self.gate = Some(Gate::load(&config, &program, self.token.clone())?);
+            let env = json!({gate::ADDRESS_VARIABLE: address.to_string(), gate::TOKEN_VARIABLE: self.token.as_deref().unwrap_or_default()});
+            ensure!(!servers.contains_key("gate"), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
+            servers.insert("gate".into(), json!({"type": "stdio", "command": program, "args": ["__gate"], "env": env}));
+        }
+        Ok(vec![
+            "--strict-mcp-config".into(),
+            self.flag_with_file("mcp-config", "mcp.json", json!({"mcpServers": servers})),
+        ])
+    }
+
+    fn add_prompts(&mut self) -> Result<Vec<String>> {
+        let (mut flags, mut appended) = (Vec::new(), Vec::new());
+        match self.config.sdk.system_prompt.clone() {
+            Some(SystemPrompt::Custom(prompt)) => {
+                flags.push(self.flag_with_file("system-prompt-file", "system-prompt.md", prompt))
+            }
+            Some(SystemPrompt::Preset { append, .. }) => appended.extend(append),
+            None => {}
+        }
+        appended.extend(self.config.brief.as_deref().map(read_resource).transpose()?);
+        if !appended.is_empty() {
+            flags.push(self.flag_with_file("append-system-prompt-file", "brief.md", appended.join("\n\n")));
+        }
+        if !self.config.sdk.agents.is_empty() {
+            let agents: Value = without_unset(&self.config.sdk.agents, 2);
+            flags.push(format!("--agents={agents}"));
+        }
+        Ok(flags)
+    }
+
+    pub(super) fn plan_oracle(&mut self) -> Result<()> {
+        let Some(api) = self.broker.api.as_ref().filter(|_| self.record.facts.kind == Kind::Session) else {
+            return Ok(());
+        };
+        let login = api.model.upstream().map(|upstream| &upstream.login);
+        let uses_claude = login.is_some_and(Login::is_subscription);
+        let program: PathBuf =
+            if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
+        let address = door_address(self.backend, Door::Broker)?;
+        let home = if self.backend.remaps() { PathBuf::from("/tmp") } else { self.record.dir.join("oracle") };
+        let mut policy = Policy {
+            argv: vec![program.clone().into()],
+            cwd: home.clone(),
+            listeners: vec![Listener::Tcp(address)],
+            ..Policy::default()
+        };
+        policy.grants.push(Grant::new(&home, if self.backend.remaps() { Access::Scratch } else { Access::Write }));
+        grant_system(&mut policy, self.backend);
+        if uses_claude {
+            // A script needs its interpreter.
+            let is_tool = |grant: &&Grant| {
+                matches!(grant.access, Access::Read | Access::Link { .. })
+                    && grant.source.is_none()
+                    && grant.path != self.policy.cwd
+            };
+            let tools = self
+                .policy
+                .grants
+                .iter()
+                .filter(is_tool)
+                .filter(|grant| install::package(&program).is_some() && !policy.grants.contains(grant));
+            policy.grants.extend(tools.cloned().collect::<Vec<_>>());
+            policy.env.extend(command::VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        }
+        grant_program(&mut policy, &program);
+        let key = if uses_claude { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
+        let path = self.policy.env.get("PATH").cloned().unwrap_or_default();
+        let variables = [
+            (key, api.oracle_placeholder.clone()),
+            ("ANTHROPIC_BASE_URL", format!("http://{address}")),
+            ("PATH", path),
+        ];
+        let folders = ["HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"]
+            .map(|name| (name, home.display().to_string()));
+        policy.env.extend(variables.into_iter().chain(folders).map(|(name, value)| (name.to_owned(), value)));
+        self.scaffold.extend((!self.backend.remaps()).then_some(Scaffold::Folder { path: home }));
+        self.oracle = Some(OracleCell { policy, uses_claude });
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! The jail's variables, which start empty, and its idea of who its user is.
+
+use anyhow::{Result, ensure};
+use brig_sandbox::Backend;
+
+use super::Plan;
+use crate::workspace;
+
+/// These describe the user's language and terminal, and none holds a secret.
+const INHERITED: [&str; 16] = [
+    "LANG",
+    "LANGUAGE",
+    "TZ",
+    "TERM",
+    "COLORTERM",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+    "COLORFGBG",
+    "NO_COLOR",
+    "FORCE_COLOR",
+    "SHELL",
+    "EDITOR",
+    "VISUAL",
+    "RUSTUP_TOOLCHAIN",
+    "PYENV_VERSION",
+    "JAVA_HOME",
+];
+/// The model's credentials and address. For an agent, only the broker sets these.
+pub const BROKERED: [&str; 6] = [
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CLAUDE_SDK_OAUTH_TOKEN",
+    "ANTHROPIC_BASE_URL",
+    "ANTHROPIC_CUSTOM_HEADERS",
+];
+
+/// Whether a variable or header of this name and value had better not be shown.
+pub fn looks_secret(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE"].iter().any(|word| name.contains(word))
+        || value.contains("://") && value.contains('@')
+}
+
+impl Plan {
+    pub(super) fn add_environment(&mut self, profile: Option<&str>) {
+        let is_jailed = self.backend != Backend::Unconfined;
+        let is_inherited = |name: &str| match is_jailed {
+            true => INHERITED.contains(&name) || name.starts_with("LC_"),
+            false => !BROKERED.contains(&name) && !name.starts_with("CLAUDE"),
+        };
+        self.policy.env.extend(
+            self.machine
+                .env
+                .iter()
+                .filter(|(name, _)| is_inherited(name))
+                .map(|(name, value)| (name.clone(), value.clone())),
+        );
+        self.set_var("PWD", self.policy.cwd.clone());
+        self.set_var("BRIG_SESSION", self.record.facts.id.clone());
+        profile.iter().for_each(|profile| self.set_var("BRIG_PROFILE", profile));
+        if !is_jailed {
+            return self.secrets.extend(
+                self.policy
+                    .env
+                    .iter()
+                    .filter(|(name, value)| looks_secret(name, value))
+                    .map(|(_, value)| value.clone()),
+            );
+        }
+
+        let (home, tmp) = (self.places.home.clone(), self.places.tmp.clone());
+        let is_name = |name: &&str| {
+            *name != "root" && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        };
+        let user = self.machine.var("USER").filter(is_name).unwrap_or("agent").to_owned();
+        for (name, value) in [("USER", user.as_str()), ("LOGNAME", &user), ("BRIG_JAIL", "1")] {
+            self.set_var(name, value);
+        }
+        self.set_var("HOME", &home);
+        self.set_var("TMPDIR", &tmp);
+        // zsh keeps its here-documents here, whatever TMPDIR says.
+        self.set_var("TMPPREFIX", tmp.join("zsh"));
+        self.add_file(home.join(".gitconfig"), workspace::jail_gitconfig(&self.machine, &self.record.facts.workspace));
+
+        // ssh and others refuse to work for a uid that has no entry. The host's users are not listed.
+        #[cfg(target_os = "linux")]
+        if self.backend.remaps() {
+            let ((uid, gid), home) = (brig_sandbox::linux::jail_ids(), home.display());
+            self.add_file("/etc/passwd".into(), format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"));
+            self.add_file("/etc/group".into(), format!("{user}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n"));
+        }
+    }
+
+    /// `pass_env`, `sdk.env` and `--env`. They come last, and so replace what brig would have set.
+    pub(super) fn add_given_variables(&mut self) -> Result<()> {
+        let passed =
+            self.config.sandbox.pass_env.iter().filter_map(|name| Some((name, self.machine.env.get(name)?, true)));
+        let given = self.config.sdk.env.iter().map(|(name, value)| (name, value, looks_secret(name, value)));
+        for (name, value, is_secret) in passed.chain(given) {
+            let is_agent = self.broker.api.is_some();
+            ensure!(
+                !(is_agent && BROKERED.contains(&name.as_str())),
+                "{name} cannot be given to the agent: set it for brig itself, which keeps it outside the jail"
+            );
+            ensure!(
+                !self.broker.credentials.iter().any(|credential| credential.variable == *name),
+                "{name} is under `sandbox.credentials`, so it cannot be passed in as it is; remove one of the two"
+            );
+            ensure!(
+                !(is_agent && ["HOME", "CLAUDE_CONFIG_DIR"].contains(&name.as_str())),
+                "{name} cannot be given to the agent, which gets its own; see `project.claude_dir`"
+            );
+            self.secrets.extend(is_secret.then(|| value.clone()));
+            self.policy.env.insert(name.clone(), value.clone());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,283 @@
+//! From a config to a [`Plan`]: plain data that says all that a launch will do. Building one looks
+//! at the host, and changes nothing on it.
+
+mod agent;
+mod environment;
+mod files;
+mod network;
+mod paths;
+mod project;
+mod render;
+mod toolchains;
+mod why;
+
+use std::ffi::OsString;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use brig_sandbox::{Access, Backend, File, Grant, Limits, Policy};
+use serde::Serialize;
+
+pub use self::agent::OracleCell;
+pub use self::environment::looks_secret;
+pub use self::files::is_system_root;
+pub use self::project::{Scaffold, projects_folder};
+pub use self::render::{MASK, render, render_json};
+pub use self::why::why;
+use crate::config::{Config, Loaded};
+use crate::gate::Gate;
+use crate::machine::Machine;
+use crate::net::Rules;
+use crate::store::{Kind, Record, Store};
+use crate::workspace::{self, Survey};
+
+/// What to run.
+#[derive(Debug, Clone)]
+pub enum Task {
+    /// Any command.
+    Command(Vec<OsString>),
+    /// Claude Code: headless if there is a prompt, and else interactive.
+    Agent { prompt: Option<String>, args: Vec<String>, resumes: Option<Box<Record>> },
+    /// Claude Code, driven through a scripted session.
+    Session,
+}
+
+/// All that a launch is given besides its config.
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub task: Task,
+    /// The work folder. Without one, a fresh folder is made.
+    pub folder: Option<PathBuf>,
+    /// A model script to play in place of the model.
+    pub script: Option<PathBuf>,
+    /// Where to write a model script of this run.
+    pub record_to: Option<PathBuf>,
+    pub backend: Backend,
+    /// The plan will be shown and not run, so a missing agent or login is only noted.
+    pub is_for_show: bool,
+}
+
+/// What the launcher serves on one of the jail's listeners.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Door {
+    Proxy,
+    Dns,
+    /// A port on which programs that know no proxy reach allowed hosts, and the host's own ports.
+    Direct,
+    Broker,
+    Gate,
+}
+
+/// The jail's own folders, as it sees them.
+#[derive(Debug, Clone)]
+pub struct Places {
+    pub home: PathBuf,
+    /// Holds the files that brig hands to the jail.
+    pub run: PathBuf,
+    pub tmp: PathBuf,
+}
+
+/// Everything about one launch. See [`render`] to show it, and [`crate::launch()`] to run it.
+pub struct Plan {
+    pub machine: Machine,
+    pub config: Config,
+    /// The session files, by absolute path.
+    pub config_files: Vec<PathBuf>,
+    pub backend: Backend,
+    pub policy: Policy,
+    pub places: Places,
+    pub record: Record,
+    /// What the host must be given before the jail starts, in order.
+    pub scaffold: Vec<Scaffold>,
+    /// Absent for a folder that brig makes.
+    pub survey: Option<Survey>,
+    /// Absent `deny_write` paths, which need a mount point.
+    pub placeholders: Vec<PathBuf>,
+    /// One for each of the policy's listeners.
+    pub doors: Vec<Door>,
+    pub rules: Rules,
+    /// The password of the proxy and the gate, where other programs on the host can reach them.
+    pub token: Option<String>,
+    pub broker: crate::broker::Setup,
+    pub gate: Option<Gate>,
+    pub oracle: Option<OracleCell>,
+    /// Files that the agent must not read, wherever they lie.
+    pub private_files: Vec<PathBuf>,
+    /// Said to the user at the start.
+    pub notes: Vec<String>,
+    /// Values in the policy that are never shown.
+    pub secrets: Vec<String>,
+}
+
+impl Job {
+    pub fn new(task: Task) -> Job {
+        Job { task, folder: None, script: None, record_to: None, backend: Backend::NATIVE, is_for_show: false }
+    }
+}
+
+impl Task {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Task::Command(_) => Kind::Exec,
+            Task::Agent { .. } => Kind::Run,
+            Task::Session => Kind::Session,
+        }
+    }
+
+    fn title(&self, config: &Config) -> String {
+        match self {
+            Task::Command(argv) => {
+                Vec::from_iter(argv.iter().map(|word| crate::text::shell_word(&word.to_string_lossy()).into_owned()))
+                    .join(" ")
+            }
+            Task::Agent { prompt, .. } => prompt.clone().unwrap_or_else(|| "(interactive)".into()),
+            Task::Session => config.prompt.clone().unwrap_or_default(),
+        }
+    }
+}
+
+/// The real path of a folder that the user named as the workspace.
+fn named_workspace(machine: &Machine, folder: &Path) -> Result<PathBuf> {
+    let real = machine.absolute(folder, &machine.cwd).canonicalize().ok().filter(|real| real.is_dir());
+    let real = real.with_context(|| format!("there is no folder {}; create it, or name another", folder.display()))?;
+    ensure!(
+        !machine.home.starts_with(&real),
+        "{} holds your home folder, so it cannot be the workspace; work in a folder below it",
+        real.display()
+    );
+    ensure!(
+        !files::is_system_root(&real),
+        "{} is a system folder, so it cannot be the workspace; work in a folder of your own",
+        real.display()
+    );
+    Ok(real)
+}
+
+impl Plan {
+    pub fn build(machine: &Machine, loaded: Loaded, job: &Job) -> Result<Plan> {
+        let Loaded { config, files: config_files, profile } = loaded;
+        let backend = if config.sandbox.enabled { job.backend } else { Backend::Unconfined };
+        let kind = job.task.kind();
+        let workspace = match &job.folder {
+            Some(folder) => named_workspace(machine, folder)?,
+            None => project::fresh_folder(machine, kind, profile.as_ref().map_or("work", |profile| profile.label()))?,
+        };
+        let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(&config))?;
+        record.dir = paths::resolve(&record.dir).real;
+        record.facts.review = config.review;
+        record.facts.profile = profile.as_ref().map(|profile| profile.name.clone());
+        record.facts.home = match &job.task {
+            Task::Command(_) if backend.remaps() => None,
+            Task::Agent { resumes: Some(earlier), .. } => earlier.facts.home.clone(),
+            _ => Some(record.dir.join("home")),
+        };
+        let places = match &record.facts.home {
+            Some(home) if !backend.remaps() => {
+                Places { home: home.clone(), run: record.dir.join("run"), tmp: record.dir.join("tmp") }
+            }
+            _ => Places { home: "/run/brig/home".into(), run: "/run/brig".into(), tmp: "/tmp".into() },
+        };
+
+        let mut private_files = config_files.clone();
+        private_files.extend(profile.iter().flat_map(|profile| profile.files()).map(Path::to_owned));
+        private_files.extend(config.gate.iter().filter_map(|gate| gate.memory.clone()));
+        private_files.extend(
+            [&job.script, &job.record_to].into_iter().flatten().map(|path| machine.absolute(path, &machine.cwd)),
+        );
+        private_files.push(machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json"));
+        let limits = &config.sandbox.limits;
+        let policy = Policy {
+            cwd: record.facts.workspace.clone(),
+            allow_binding: config.sandbox.network.allow_local_binding || !config.sandbox.network.publish.is_empty(),
+            limits: Limits {
+                memory_bytes: limits.memory.map(|size| size.0),
+                processes: limits.processes.map(|count| count.get().into()),
+                cpus: limits.cpus,
+                scratch_bytes: limits.tmp_size.map(|size| size.0),
+            },
+            ..Policy::default()
+        };
+        let mut plan = Plan {
+            machine: machine.clone(),
+            token: (!backend.remaps()).then(|| crate::store::random_hex(32)).transpose()?,
+            config,
+            config_files,
+            backend,
+            policy,
+            places,
+            record,
+            private_files,
+            scaffold: Vec::new(),
+            survey: None,
+            placeholders: Vec::new(),
+            doors: Vec::new(),
+            rules: Rules::default(),
+            broker: Default::default(),
+            gate: None,
+            oracle: None,
+            notes: Vec::new(),
+            secrets: Vec::new(),
+        };
+        if backend == Backend::Unconfined {
+            plan.notes.push(
+                "`sandbox.enabled` is false: there is no jail, and no rule on files, network or limits applies".into(),
+            );
+        }
+
+        plan.add_workspace(job)?;
+        plan.add_own_folders();
+        plan.add_granted_paths()?;
+        plan.add_environment(profile.as_ref().map(|profile| profile.label()));
+        plan.add_toolchains();
+        match &job.task {
+            Task::Command(argv) => plan.policy.argv.clone_from(argv),
+            _ => plan.add_agent(job)?,
+        }
+        plan.add_network()?;
+        plan.add_given_variables()?;
+        plan.add_denials()?;
+        plan.plan_oracle()?;
+        Ok(plan)
+    }
+
+    fn add_workspace(&mut self, job: &Job) -> Result<()> {
+        if job.folder.is_none() {
+            ensure!(
+                !self.config.review,
+                "review holds the changes to a folder of yours; name one, or leave review off"
+            );
+            let workspace = &self.record.facts.workspace;
+            self.scaffold.push(Scaffold::FreshFolder { path: workspace.clone() });
+            self.policy.grants.push(Grant::new(workspace, Access::Write));
+            return Ok(());
+        }
+        let survey = workspace::survey(&self.machine, &self.record, self.backend)?;
+        self.policy.cwd.clone_from(&survey.cwd);
+        self.policy.grants.extend_from_slice(&survey.grants);
+        self.policy.guards.extend_from_slice(&survey.guards);
+        self.survey = Some(survey);
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: PathBuf, content: impl Into<String>) -> String {
+        let shown = path.display().to_string();
+        self.policy.files.push(File { path, content: content.into() });
+        shown
+    }
+
+    fn set_var(&mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) {
+        self.policy.env.insert(name.to_owned(), value.as_ref().to_string_lossy().into_owned());
+    }
+
+    /// The ports of the jail's loopback that appear on the host's.
+    pub fn published(&self) -> impl Iterator<Item = u16> {
+        self.config.sandbox.network.publish.iter().copied().map(NonZeroU16::get).filter(|_| self.backend.remaps())
+    }
+
+    /// The agent's CLAUDE_CONFIG_DIR on the host.
+    pub fn agent_config_on_host(&self) -> Option<PathBuf> {
+        self.record.facts.home.as_ref().map(|home| home.join(".claude"))
+    }
+}

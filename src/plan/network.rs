@@ -1,0 +1,152 @@
+//! The jail's listeners, and the variables and files that lead its programs to them.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use brig_sandbox::{Backend, Listener};
+use ipnet::IpNet;
+
+use super::{Door, Plan};
+use crate::broker::{Authority, Credential, Secret};
+use crate::net::{CA_VARIABLES, Outside, Rule};
+use crate::store::random_hex;
+
+/// brig's own ports in the jail start here, above the range that the kernel hands out.
+const FIRST_PORT: u16 = 61080;
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// Where a door listens. On a loopback that is shared with the host, that is wherever there is room.
+pub fn door_address(backend: Backend, door: Door) -> Result<SocketAddr> {
+    if backend.remaps() {
+        return Ok((Ipv4Addr::LOCALHOST, FIRST_PORT + door as u16).into());
+    }
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+        .and_then(|probe| probe.local_addr())
+        .context("cannot find a free port on loopback")
+}
+
+impl Plan {
+    fn listen(&mut self, door: Door, listener: Listener) {
+        self.doors.push(door);
+        self.policy.listeners.push(listener);
+    }
+
+    pub(super) fn open_door(&mut self, door: Door) -> Result<SocketAddr> {
+        let address = door_address(self.backend, door)?;
+        self.listen(door, Listener::Tcp(address));
+        Ok(address)
+    }
+
+    pub(super) fn add_network(&mut self) -> Result<()> {
+        if self.backend == Backend::Unconfined {
+            let others = self.machine.var("no_proxy").or(self.machine.var("NO_PROXY")).unwrap_or_default().to_owned();
+            ["NO_PROXY", "no_proxy"].iter().for_each(|name| self.set_var(name, format!("127.0.0.1,{others}")));
+            return Ok(());
+        }
+        let network = &self.config.sandbox.network;
+        self.rules.allowed.clone_from(&network.allowed_domains);
+        self.rules.host_ports = network.host_ports.iter().map(|port| port.get()).collect();
+        self.add_credentials()?;
+
+        let login = self.token.as_ref().map(|token| format!("brig:{token}@")).unwrap_or_default();
+        let proxy = format!("http://{login}{}", self.open_door(Door::Proxy)?);
+        for (name, value) in
+            [("HTTP_PROXY", proxy.as_str()), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1")]
+        {
+            self.set_var(name, value);
+            self.set_var(&name.to_lowercase(), value);
+        }
+        if self.backend.remaps() {
+            self.add_direct_path()?;
+        } else {
+            self.set_var("NODE_USE_ENV_PROXY", "1");
+        }
+        self.add_certificates()
+    }
+
+    fn serves_as_anthropic(&self) -> bool {
+        self.broker.api.as_ref().is_some_and(|api| api.model.is_anthropic())
+    }
+
+    fn add_credentials(&mut self) -> Result<()> {
+        for credential in self.config.sandbox.credentials.clone() {
+            let variable = credential.env;
+            let value = self
+                .machine
+                .var(&variable)
+                .with_context(|| format!("`sandbox.credentials` needs {variable}, which is not set; export it"))?;
+            let (secret, placeholder) =
+                (Secret::new(value, &variable)?, format!("brig-placeholder-{}", random_hex(32)?));
+            self.set_var(&variable, &placeholder);
+            self.rules.allowed.extend_from_slice(&credential.hosts);
+            self.broker.credentials.push(Credential { variable, placeholder, secret, hosts: credential.hosts });
+        }
+        Ok(())
+    }
+
+    /// For programs that know no proxy: a DNS server, and a listener on each port that a rule names.
+    fn add_direct_path(&mut self) -> Result<()> {
+        self.listen(Door::Dns, Listener::Udp((Ipv4Addr::LOCALHOST, 53).into()));
+        self.add_file("/etc/resolv.conf".into(), "nameserver 127.0.0.1\n");
+        self.add_file("/etc/hosts".into(), "127.0.0.1 localhost brig\n::1 localhost\n");
+        self.add_file("/etc/nsswitch.conf".into(), "passwd: files\ngroup: files\nhosts: files dns\n");
+
+        let mut ports: BTreeSet<u16> =
+            self.rules.allowed.iter().flat_map(Rule::ports).chain(&self.rules.host_ports).copied().collect();
+        ports.extend(self.serves_as_anthropic().then_some(443));
+        for port in self.published().collect::<Vec<_>>() {
+            ensure!(
+                !self.rules.host_ports.contains(&port),
+                "port {port} is both published and a host port; keep one of the two"
+            );
+            // The jail's own server needs it. Allowed hosts are still reached on it through the proxy.
+            ports.remove(&port);
+        }
+        for port in ports {
+            self.listen(Door::Direct, Listener::Tcp((Ipv4Addr::UNSPECIFIED, port).into()));
+            if self.rules.host_ports.contains(&port) {
+                self.listen(Door::Direct, Listener::Tcp((Ipv6Addr::LOCALHOST, port).into()));
+            }
+        }
+        let routable = |range: IpNet| match range {
+            IpNet::V4(range) if matches!(range.addr().octets()[0], 1..=126 | 128..=223) => {
+                Some((range.addr(), range.prefix_len()))
+            }
+            _ => None,
+        };
+        self.policy.routes = self.rules.allowed.iter().filter_map(Rule::range).filter_map(routable).collect();
+        Ok(())
+    }
+
+    /// Has the jail trust the company's certificate authority, and the broker's.
+    fn add_certificates(&mut self) -> Result<()> {
+        if self.serves_as_anthropic() || !self.broker.credentials.is_empty() {
+            self.broker.authority = Some(Authority::new()?);
+        }
+        let given: Vec<(&str, String)> =
+            CA_VARIABLES.iter().filter_map(|name| Some((*name, self.machine.var(name)?.to_owned()))).collect();
+        let is_system = |(_, file): &(&str, String)| {
+            Path::new(file).canonicalize().is_ok_and(|real| real.starts_with("/etc") || real.starts_with("/usr"))
+        };
+        if self.broker.authority.is_none() && (self.rules.allowed.is_empty() || given.iter().all(is_system)) {
+            given.iter().filter(|given| is_system(given)).for_each(|(name, file)| self.set_var(name, file));
+            return Ok(());
+        }
+        let extra = Outside::of(&self.machine).extra_certificates()
+            + &self.broker.authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
+        // Node adds its variable's file to its own list. The others replace theirs.
+        let system = SYSTEM_BUNDLES.iter().find_map(|bundle| std::fs::read_to_string(bundle).ok()).unwrap_or_default();
+        let bundle = self.add_file(self.places.run.join("ca-bundle.pem"), format!("{system}\n{extra}"));
+        CA_VARIABLES.iter().chain(&["CARGO_HTTP_CAINFO", "PIP_CERT"]).for_each(|name| self.set_var(name, &bundle));
+        let extra = self.add_file(self.places.run.join("ca-extra.pem"), extra);
+        self.set_var("NODE_EXTRA_CA_CERTS", extra);
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! Following a path's links, and remembering each one.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// The kernel's own limit.
+const LINK_LIMIT: usize = 40;
+
+pub struct Resolved {
+    /// Has no link in it. Its last parts need not exist.
+    pub real: PathBuf,
+    /// Each link on the way, by real path, with its target as written.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+/// `path` is absolute.
+pub fn resolve(path: &Path) -> Resolved {
+    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let (mut real, mut links, mut left) = (PathBuf::new(), Vec::new(), reversed(path));
+    while let Some(name) = left.pop() {
+        match name.as_encoded_bytes() {
+            b"." => {}
+            b".." => drop(real.pop()),
+            b"/" => real = name.into(),
+            _ => {
+                real.push(name);
+                if let (Ok(target), true) = (real.read_link(), links.len() < LINK_LIMIT) {
+                    left.extend(reversed(&target));
+                    links.push((real.clone(), target));
+                    real.pop();
+                }
+            }
+        }
+    }
+    Resolved { real, links }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_are_followed_up_to_an_absent_leaf() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("real/deep")).unwrap();
+        std::os::unix::fs::symlink("real/deep", root.join("link")).unwrap();
+        std::os::unix::fs::symlink("loop", root.join("loop")).unwrap();
+        let resolved = resolve(&root.join("link/../absent/leaf"));
+        assert_eq!(resolved.real, root.join("real/absent/leaf"));
+        assert_eq!(resolved.links, [(root.join("link"), "real/deep".into())]);
+        assert_eq!(resolve(&root.join("loop")).links.len(), LINK_LIMIT);
+    }
+}

@@ -1,0 +1,143 @@
+//! Fresh work folders, and what the `project` section puts in a folder or hands to the agent.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use brig_sandbox::{Access, Grant};
+use serde::Serialize;
+
+use super::Plan;
+use super::paths::resolve;
+use crate::config::Project;
+use crate::machine::Machine;
+use crate::store::{Kind, random_hex};
+
+/// One step of readying the host.
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum Scaffold {
+    /// The workspace. It is removed again if the launch fails.
+    FreshFolder {
+        path: PathBuf,
+    },
+    Folder {
+        path: PathBuf,
+    },
+    /// A new file below `root`.
+    File {
+        root: PathBuf,
+        path: PathBuf,
+        content: String,
+    },
+    /// Follows links, so that the copy is whole and nothing in it leads back to the source.
+    Copy {
+        from: PathBuf,
+        path: PathBuf,
+    },
+    Link {
+        path: PathBuf,
+        target: PathBuf,
+    },
+    GitInit {
+        path: PathBuf,
+        commit: bool,
+    },
+}
+
+impl Scaffold {
+    pub fn path(&self) -> &Path {
+        let (Scaffold::FreshFolder { path }
+        | Scaffold::Folder { path }
+        | Scaffold::File { path, .. }
+        | Scaffold::Copy { path, .. }
+        | Scaffold::Link { path, .. }
+        | Scaffold::GitInit { path, .. }) = self;
+        path
+    }
+}
+
+/// Holds the project folders of scripted sessions, and nothing else.
+pub fn projects_folder(machine: &Machine) -> PathBuf {
+    let temp =
+        machine.var("TMPDIR").map(PathBuf::from).filter(|path| path.is_absolute()).unwrap_or_else(|| "/tmp".into());
+    resolve(&temp).real.join(format!("brig-{}", nix::unistd::geteuid()))
+}
+
+pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<PathBuf> {
+    Ok(match kind {
+        Kind::Session => projects_folder(machine).join(format!("project-{}", random_hex(10)?)),
+        _ => resolve(&machine.data_dir()).real.join("work").join(format!("{profile}-{}", random_hex(6)?)),
+    })
+}
+
+impl Plan {
+    /// In a folder of the user's, only `files` and `git_init` touch it: the agent finds its
+    /// instructions, skills and settings in its own config folder instead.
+    pub(super) fn add_project(&mut self, project: &Project, is_resumed: bool) -> Result<()> {
+        let (workspace, config_dir) =
+            (self.record.facts.workspace.clone(), self.agent_config_on_host().unwrap_or_default());
+        let is_fresh = self.survey.is_none();
+        let settings = project.settings.as_ref().map(serde_json::to_string_pretty).transpose()?;
+        let claude_md = project.claude_md.clone().filter(|text| !text.is_empty());
+        let mut files = indexmap::IndexMap::<PathBuf, String>::new();
+        for (name, in_project, content) in
+            [("CLAUDE.md", "CLAUDE.md", claude_md), ("settings.json", ".claude/settings.json", settings)]
+        {
+            match content {
+                Some(content) if is_fresh => drop(files.insert(in_project.into(), content)),
+                Some(content) => drop(self.add_file(self.places.home.join(".claude").join(name), content)),
+                None => {}
+            }
+        }
+        if is_resumed {
+            return Ok(());
+        }
+
+        self.scaffold.extend(project.claude_dir.clone().map(|from| Scaffold::Copy { from, path: config_dir.clone() }));
+        let skills = if is_fresh { workspace.join(".claude/skills") } else { config_dir.join("skills") };
+        self.scaffold.extend(project.skills.iter().map(|from| Scaffold::Copy {
+            from: from.clone(),
+            path: skills.join(from.file_name().unwrap_or_default()),
+        }));
+        files.extend(project.clean_files().map(|(path, content)| (path, content.clone())));
+        ensure!(
+            !self.config.review || files.is_empty() && !project.git_init,
+            "`project.files` and `project.git_init` would change the folder, which review leaves untouched; remove them, or leave review off"
+        );
+        for (path, content) in files {
+            let path = workspace.join(path);
+            ensure!(
+                is_fresh || path.symlink_metadata().is_err() && resolve(&path).links.is_empty(),
+                "`project.files` would replace {}, or write through a link to it; remove the key or the file",
+                path.display()
+            );
+            self.scaffold.push(Scaffold::File { root: workspace.clone(), path, content });
+        }
+        if project.git_init && workspace.join(".git").symlink_metadata().is_err() {
+            self.scaffold.push(Scaffold::GitInit { path: workspace, commit: project.git_commit });
+        }
+        Ok(())
+    }
+
+    /// Hands each plugin to the jail as a read-only copy, and returns where they are.
+    pub(super) fn add_plugins(&mut self) -> Vec<PathBuf> {
+        let of_project = self.config.project.iter().flat_map(|project| &project.plugins);
+        let sources: indexmap::IndexSet<&PathBuf> =
+            of_project.chain(self.config.sdk.plugins.iter().map(|plugin| &plugin.path)).collect();
+        let copies = self.record.dir.join("plugins");
+        let inside = if self.backend.remaps() { self.places.run.join("plugins") } else { copies.clone() };
+        if !sources.is_empty() {
+            self.policy.grants.push(Grant {
+                path: inside.clone(),
+                access: Access::Read,
+                source: Some(copies.clone()).filter(|copies| *copies != inside),
+            });
+        }
+        let place = |(index, from): (usize, &PathBuf)| {
+            let name = Path::new(&index.to_string()).join(from.file_name().unwrap_or_default());
+            self.scaffold.push(Scaffold::Copy { from: from.clone(), path: copies.join(&name) });
+            inside.join(name)
+        };
+        sources.into_iter().enumerate().map(place).collect()
+    }
+}

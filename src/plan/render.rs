@@ -1,0 +1,191 @@
+//! Showing a plan, to people and to programs, with its secrets masked.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use brig_sandbox::{Access, Denies, Grant, Listener};
+use serde_json::{Value, json};
+
+use super::{Plan, Scaffold};
+use crate::broker::Model;
+use crate::config::word;
+use crate::text::{inert, shell_word};
+
+pub const MASK: &str = "<hidden>";
+/// Longer files, such as bundles of certificates, are shown to people by their size.
+const SHOWN_FILE_LIMIT: usize = 8192;
+
+impl Plan {
+    /// A short secret is masked only where it is a whole value: `1` is in too many other places.
+    fn mask(&self, text: &str) -> String {
+        let placeholders = self
+            .broker
+            .api
+            .iter()
+            .map(|api| &api.placeholder)
+            .chain(self.broker.credentials.iter().map(|credential| &credential.placeholder));
+        let text = placeholders
+            .chain(&self.token)
+            .fold(text.to_owned(), |text, placeholder| text.replace(placeholder, "<placeholder>"));
+        self.secrets.iter().filter(|secret| !secret.is_empty()).fold(text, |text, secret| {
+            let in_json = json!(secret).to_string();
+            match secret.len() {
+                ..8 if text == *secret => MASK.to_owned(),
+                ..8 => text.replace(&in_json, &json!(MASK).to_string()),
+                _ => text.replace(secret, MASK).replace(&in_json[1..in_json.len() - 1], MASK),
+            }
+        })
+    }
+
+    fn sorted_grants(&self) -> Vec<&Grant> {
+        let mut grants: Vec<&Grant> = self.policy.grants.iter().collect();
+        grants.sort_by_key(|grant| &grant.path);
+        grants
+    }
+
+    fn model(&self) -> Option<String> {
+        Some(match &self.broker.api.as_ref()?.model {
+            Model::Scripted(_) => "a scripted model".to_owned(),
+            Model::Live(upstream) => {
+                format!("{}://{}, with the host's {}", upstream.url.scheme(), upstream.target, upstream.login.kind())
+            }
+        })
+    }
+}
+
+fn describe(access: &Access) -> &'static str {
+    match access {
+        Access::System | Access::Read => "read",
+        Access::Write => "write",
+        Access::Review { .. } => "review",
+        Access::Borrowed => "borrowed",
+        Access::Scratch => "scratch",
+        Access::Empty => "empty",
+        Access::Link { .. } => "link",
+        Access::Device => "device",
+        Access::Socket => "socket",
+    }
+}
+
+/// The plan as `--print --json` shows it.
+pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
+    let policy = &plan.policy;
+    let to_json = |path: &Path| serde_json::to_value(path);
+    let file =
+        |file: &brig_sandbox::File| Ok(json!({"path": to_json(&file.path)?, "content": plan.mask(&file.content)}));
+    let listeners: Vec<Value> = plan
+        .doors
+        .iter()
+        .zip(&policy.listeners)
+        .map(|(door, listener)| json!({"serves": door, "on": listener}))
+        .collect();
+    let credentials: Vec<Value> = plan
+        .broker
+        .credentials
+        .iter()
+        .map(|credential| json!({"env": credential.variable, "hosts": credential.hosts}))
+        .collect();
+    Ok(json!({
+        "version": 1,
+        "backend": plan.backend,
+        "argv": policy.argv.iter().map(|word| plan.mask(&word.to_string_lossy())).collect::<Vec<_>>(),
+        "cwd": to_json(&policy.cwd)?,
+        "env": policy.env.iter().map(|(name, value)| (name.clone(), plan.mask(value).into())).collect::<serde_json::Map<_, _>>(),
+        "scaffold": serde_json::to_value(&plan.scaffold)?,
+        "files": policy.files.iter().map(file).collect::<serde_json::Result<Vec<Value>>>()?,
+        "mounts": serde_json::to_value(plan.sorted_grants())?,
+        "guards": serde_json::to_value(&policy.guards)?,
+        "network": {
+            "allowed_domains": plan.rules.allowed, "host_ports": plan.rules.host_ports, "publish": plan.config.sandbox.network.publish,
+            "allow_local_binding": policy.allow_binding, "listeners": listeners, "credentials": credentials, "model": plan.model(),
+        },
+        "limits": policy.limits,
+        "notes": plan.notes,
+    }))
+}
+
+/// The plan as `--print` shows it: the command, quoted for a shell, and all else as comments.
+pub fn render(plan: &Plan) -> String {
+    let policy = &plan.policy;
+    let quoted = |path: &Path| shell_word(&path.to_string_lossy()).into_owned();
+    let mut out = String::new();
+    let mut section = |title: &str, lines: Vec<String>| {
+        if !lines.is_empty() {
+            let _ = writeln!(out, "# {title}");
+            lines.iter().flat_map(|line| line.lines()).for_each(|line| _ = writeln!(out, "#   {line}"));
+        }
+    };
+    let file = |path: &Path, content: &str| match content.len() {
+        size if size > SHOWN_FILE_LIMIT => format!("{} ({size} bytes)", quoted(path)),
+        _ => plan.mask(content).lines().fold(quoted(path), |shown, line| format!("{shown}\n  | {line}")),
+    };
+
+    section("Notes", plan.notes.clone());
+    let step = |step: &Scaffold| match step {
+        Scaffold::FreshFolder { path } | Scaffold::Folder { path } => format!("folder {}", quoted(path)),
+        Scaffold::File { path, content, .. } => format!("file {}", file(path, content)),
+        Scaffold::Copy { from, path } => format!("copy {} to {}", quoted(from), quoted(path)),
+        Scaffold::Link { path, target } => format!("link {} -> {}", quoted(path), quoted(target)),
+        Scaffold::GitInit { path, commit } => {
+            format!("git init {}{}", quoted(path), if *commit { ", and commit" } else { "" })
+        }
+    };
+    section("Made on the host first", plan.scaffold.iter().map(step).collect());
+    section(
+        "Files written for the jail",
+        policy.files.iter().map(|written| file(&written.path, &written.content)).collect(),
+    );
+    if plan.config.sandbox.enabled {
+        let mount = |grant: &Grant| {
+            let other = if let Access::Link { target } = &grant.access { Some(target) } else { grant.source.as_ref() };
+            format!(
+                "{:9} {}{}",
+                describe(&grant.access),
+                quoted(&grant.path),
+                other.map(|path| format!(" -> {}", quoted(path))).unwrap_or_default()
+            )
+        };
+        let guards = policy.guards.iter().map(|guard| {
+            format!(
+                "{:9} {}",
+                if guard.denies == Denies::Reading { "hidden" } else { "read-only" },
+                quoted(&guard.path)
+            )
+        });
+        section("Mounts", plan.sorted_grants().into_iter().map(mount).chain(guards).collect());
+        section("Network", network_lines(plan));
+    }
+    let limits = crate::config::without_unset(&plan.config.sandbox.limits, 1);
+    section(
+        "Limits",
+        limits.as_object().into_iter().flatten().map(|(name, value)| format!("{name} {value}")).collect(),
+    );
+
+    let _ = writeln!(out, "cd {} && env -i \\", quoted(&policy.cwd));
+    for (name, value) in &policy.env {
+        let _ = writeln!(out, "  {} \\", shell_word(&format!("{name}={}", plan.mask(value))));
+    }
+    let words: Vec<String> =
+        policy.argv.iter().map(|word| shell_word(&plan.mask(&word.to_string_lossy())).into_owned()).collect();
+    let _ = writeln!(out, "  {}", words.join(" "));
+    inert(&out).into_owned()
+}
+
+fn network_lines(plan: &Plan) -> Vec<String> {
+    let mut lines: Vec<String> = plan.model().map(|model| format!("model: {model}")).into_iter().collect();
+    lines.extend(plan.rules.allowed.iter().map(|rule| format!("allow {rule}")));
+    lines.extend(plan.rules.host_ports.iter().map(|port| format!("host port {port}")));
+    lines.extend(plan.config.sandbox.network.publish.iter().map(|port| format!("publish {port}")));
+    for credential in &plan.broker.credentials {
+        lines.extend(credential.hosts.iter().map(|host| format!("send the real {} to {host}", credential.variable)));
+    }
+    lines.push(format!(
+        "refuse every other host{}",
+        if plan.policy.allow_binding { "" } else { ", and listening on TCP ports" }
+    ));
+    let doors = plan.doors.iter().zip(&plan.policy.listeners);
+    lines.extend(doors.map(|(door, &(Listener::Tcp(address) | Listener::Udp(address)))| {
+        format!("brig serves {} on {address}", word(door))
+    }));
+    lines
+}

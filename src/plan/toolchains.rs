@@ -1,0 +1,156 @@
+//! The toolchains on PATH, made to run in the jail as they do outside. Only their programs and
+//! libraries are granted, never the folders above those, which hold tokens.
+
+use std::path::{Path, PathBuf};
+
+use brig_sandbox::{Access, Grant};
+
+use super::files::{grant_resolved, is_system_root};
+use super::paths::resolve;
+use super::{Plan, Scaffold};
+
+/// A tool that keeps its installations in one folder.
+struct Manager {
+    /// The variable that moves the folder. It is set in the jail, since HOME is another there.
+    variable: &'static str,
+    /// Below HOME.
+    default: &'static str,
+    parts: &'static [&'static str],
+}
+
+const SHIMMED: &[&str] = &["versions", "version", "shims", "bin", "libexec", "plugins", "pyenv.d", "rbenv.d"];
+const MANAGERS: &[Manager] = &[
+    Manager { variable: "RUSTUP_HOME", default: ".rustup", parts: &["toolchains", "settings.toml"] },
+    Manager { variable: "PYENV_ROOT", default: ".pyenv", parts: SHIMMED },
+    Manager { variable: "RBENV_ROOT", default: ".rbenv", parts: SHIMMED },
+    Manager { variable: "NVM_DIR", default: ".nvm", parts: &["versions", "alias", "nvm.sh", "nvm-exec"] },
+    Manager { variable: "VOLTA_HOME", default: ".volta", parts: &["bin", "tools"] },
+    Manager { variable: "FNM_DIR", default: ".local/share/fnm", parts: &["node-versions", "aliases"] },
+    Manager { variable: "MISE_DATA_DIR", default: ".local/share/mise", parts: &["installs", "shims", "plugins"] },
+    Manager { variable: "ASDF_DATA_DIR", default: ".asdf", parts: &["installs", "shims", "plugins", "bin", "lib"] },
+    Manager { variable: "SDKMAN_DIR", default: ".sdkman", parts: &["candidates"] },
+    Manager { variable: "UV_PYTHON_INSTALL_DIR", default: ".local/share/uv/python", parts: &[""] },
+    Manager { variable: "UV_TOOL_DIR", default: ".local/share/uv/tools", parts: &[""] },
+    Manager { variable: "PIPX_HOME", default: ".local/share/pipx", parts: &["venvs", "shared"] },
+    Manager { variable: "PYTHONUSERBASE", default: ".local", parts: &["lib"] },
+];
+
+/// What shows that the folder above a `bin` is one installation: conda, a virtual environment,
+/// Homebrew, Go, Node or a JDK.
+const PREFIX_MARKS: [&str; 6] = ["conda-meta", "pyvenv.cfg", "Cellar", "pkg/tool", "lib/node_modules", "lib/modules"];
+const PREFIX_PARTS: &[&str] = &[
+    "bin",
+    "lib",
+    "lib64",
+    "libexec",
+    "include",
+    "share",
+    "ssl",
+    "conf",
+    "release",
+    "conda-meta",
+    "condabin",
+    "envs",
+    "pyvenv.cfg",
+    "Cellar",
+    "opt",
+    "Homebrew",
+    "etc/openssl@3",
+    "etc/ca-certificates",
+    "pkg",
+    "src",
+    "VERSION",
+    "go.env",
+];
+
+/// Downloaded packages that a project can build from with no network: the file that shows such a
+/// project, the variable and default of the host's folder, and the parts of it that are lent.
+const PACKAGE_STORES: [(&str, &str, &str, &[&str]); 2] =
+    [("Cargo.toml", "CARGO_HOME", ".cargo", &["registry", "git"]), ("go.mod", "GOPATH", "go", &["pkg/mod"])];
+/// Each variable with its folder in a kept cache.
+const CACHE_VARIABLES: [(&str, &str); 4] =
+    [("XDG_CACHE_HOME", ""), ("CARGO_HOME", "cargo"), ("npm_config_cache", "npm"), ("GOMODCACHE", "go-mod")];
+
+impl Plan {
+    /// Grants a toolchain's folder or file for reading, and says whether the jail then has it.
+    fn grant_tool(&mut self, path: &Path) -> bool {
+        if !path.exists() {
+            return false;
+        }
+        let resolved = resolve(path);
+        let real = &resolved.real;
+        let is_there = self.policy.grant_for(real).is_some_and(|grant| grant.host_path().is_some());
+        // WSL puts Windows' folders on PATH; their programs would run outside the jail, if at all.
+        let is_unfit = self.machine.home.starts_with(real)
+            || is_system_root(real)
+            || real.starts_with("/mnt/c")
+            || self.untrusted_link(&resolved).is_some();
+        if is_there || !is_unfit {
+            let access = self.read_access(real);
+            grant_resolved(&mut self.policy, resolved, access);
+        }
+        is_there || !is_unfit
+    }
+
+    /// Grants the rest of the installation that `bin` belongs to, if it is one.
+    fn grant_prefix(&mut self, bin: &Path) {
+        let real = resolve(bin).real;
+        let Some(prefix) = real
+            .parent()
+            .filter(|prefix| self.policy.grant_for(prefix).is_none_or(|grant| grant.host_path().is_none()))
+        else {
+            return;
+        };
+        let is_shared = self.machine.home.starts_with(prefix) || prefix == self.machine.home.join(".local");
+        if !is_shared && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()) {
+            PREFIX_PARTS.iter().for_each(|part| _ = self.grant_tool(&prefix.join(part)));
+        }
+    }
+
+    pub(super) fn add_toolchains(&mut self) {
+        if !self.config.sandbox.enabled {
+            return;
+        }
+        for manager in MANAGERS {
+            let root = self.machine.folder(manager.variable, manager.default);
+            if root.exists() && manager.parts.iter().filter(|part| self.grant_tool(&root.join(part))).count() > 0 {
+                self.set_var(manager.variable, root);
+            }
+        }
+        let mut path = indexmap::IndexSet::<PathBuf>::new();
+        for folder in self.machine.path_folders().collect::<Vec<_>>() {
+            if !path.contains(&folder) && self.grant_tool(&folder) {
+                if self.policy.grant_for(&folder).is_none_or(|grant| grant.access != Access::System) {
+                    self.grant_prefix(&folder);
+                }
+                path.insert(folder);
+            }
+        }
+        self.set_var("PATH", std::env::join_paths(path).unwrap_or_default());
+        self.add_caches();
+    }
+
+    fn add_caches(&mut self) {
+        if let Some(name) = &self.config.sandbox.cache {
+            let kept = resolve(&self.machine.data_dir().join("caches").join(name)).real;
+            self.scaffold.push(Scaffold::Folder { path: kept.clone() });
+            self.policy.grants.push(Grant::new(&kept, Access::Write));
+            return CACHE_VARIABLES.iter().for_each(|(variable, folder)| self.set_var(variable, kept.join(folder)));
+        }
+        for (mark, variable, default, parts) in PACKAGE_STORES {
+            if !self.backend.remaps() || !self.record.facts.workspace.join(mark).exists() {
+                continue;
+            }
+            for part in parts {
+                let source = resolve(&self.machine.folder(variable, default).join(part)).real;
+                if source.is_dir() && self.policy.grant_for(&source).is_none_or(|grant| grant.host_path().is_none()) {
+                    self.policy.grants.push(Grant {
+                        path: self.places.home.join(default).join(part),
+                        access: Access::Borrowed,
+                        source: Some(source),
+                    });
+                }
+            }
+        }
+    }
+}

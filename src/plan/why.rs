@@ -1,0 +1,119 @@
+//! `brig why`: what a plan allows for one path or host, which rule decides it, and what would change it.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use brig_sandbox::{Access, Denies};
+
+use super::Plan;
+use super::paths::resolve;
+use crate::net::Target;
+use crate::text::shell_word;
+
+/// `subject` is a path if it exists or looks like one, and else a host.
+pub fn why(plan: &Plan, subject: &str) -> Result<String> {
+    if !plan.config.sandbox.enabled {
+        return Ok(format!("{subject}: allowed\n  rule: `sandbox.enabled` is false, so there is no jail\n"));
+    }
+    let path = plan.machine.absolute(Path::new(subject), &plan.machine.cwd);
+    let url_host = subject
+        .split_once("://")
+        .map(|(scheme, rest)| (rest.split('/').next().unwrap_or(rest), if scheme == "http" { 80 } else { 443 }));
+    let is_path = url_host.is_none()
+        && (subject.starts_with(['.', '~']) || subject.contains('/') || path.symlink_metadata().is_ok());
+    let (shown, [verdict, rule, change]) = if is_path {
+        let real = resolve(&path).real;
+        (real.display().to_string(), about_path(plan, &real))
+    } else {
+        let (host, port) = url_host.unwrap_or((subject, 443));
+        let target = Target::parse(host, port)
+            .map_err(|why| anyhow!("`{subject}` is not a host: {why}. For a path, write ./{subject}"))?;
+        (target.to_string(), about_host(plan, &target))
+    };
+    Ok(crate::text::inert(&format!("{shown}: {verdict}\n  rule: {rule}\n  to change it: {change}\n")).into_owned())
+}
+
+fn about_host(plan: &Plan, target: &Target) -> [String; 3] {
+    match (plan.rules.judge(target), plan.rules.rule_for(target)) {
+        (Err(refusal), _) => ["blocked".into(), refusal.reason(), refusal.remedy(target)],
+        (Ok(()), Some(rule)) => [
+            "allowed, unless it leads to a private address".into(),
+            format!("`{rule}` in allowed_domains"),
+            "remove that entry".into(),
+        ],
+        (Ok(()), None) => ["allowed".into(), format!("{} in host_ports", target.port), "remove that entry".into()],
+    }
+}
+
+fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
+    let flag = |flag: &str, path: &Path| format!("{flag} {}", shell_word(&path.to_string_lossy()));
+    let (rules, workspace) = (&plan.config.sandbox.filesystem, &plan.record.facts.workspace);
+    let listed = |key: &str, list: &[std::path::PathBuf]| {
+        let entry =
+            list.iter().find(|entry| real.starts_with(resolve(&plan.machine.absolute(entry, workspace)).real))?;
+        Some(format!("`{}` in {key}", entry.display()))
+    };
+    let no_flag = || "remove that entry from the profile; it wins over every flag".to_owned();
+    if let Some(rule) = listed("deny_read", &rules.deny_read) {
+        return ["hidden".into(), rule, no_flag()];
+    }
+    let own = [plan.machine.config_dir(), plan.machine.state_dir()];
+    if own.iter().chain(&plan.private_files).any(|private| real.starts_with(resolve(private).real)) {
+        return [
+            "hidden".into(),
+            "brig's own config and records, and the model's login, are never shown".into(),
+            "nothing does".into(),
+        ];
+    }
+    let guard =
+        plan.policy.guards.iter().filter(|guard| real.starts_with(&guard.path)).max_by_key(|guard| guard.denies);
+    if let Some(guard) = guard.filter(|guard| guard.denies == Denies::Reading) {
+        return [
+            "hidden".into(),
+            "it may hold secrets, as an untracked .env does".into(),
+            flag("--allow-read", &guard.path),
+        ];
+    }
+    let Some(grant) = plan.policy.grant_for(real).filter(|grant| grant.host_path().is_some()) else {
+        let rule = "the jail has only system folders, toolchains, the workspace and what is granted; its HOME and /tmp are its own";
+        return ["absent".into(), rule.into(), format!("{}, or --allow-write", flag("--allow-read", real))];
+    };
+    if let Some(rule) = listed("deny_write", &rules.deny_write) {
+        return ["read-only".into(), rule, no_flag()];
+    }
+    if guard.is_some() {
+        return [
+            "read-only".into(),
+            "git, an editor or an agent on the host would run or obey it".into(),
+            "no flag does; edit it on the host".into(),
+        ];
+    }
+    let lists = [
+        ("allow_write", &rules.allow_write),
+        ("allow_sockets", &rules.allow_sockets),
+        ("allow_devices", &rules.allow_devices),
+        ("allow_read", &rules.allow_read),
+    ];
+    let granted = lists.into_iter().find_map(|(key, list)| listed(key, list)).filter(|_| grant.path != *workspace);
+    let rule = granted.unwrap_or_else(|| {
+        let role = match grant.access {
+            _ if grant.path == *workspace => "the workspace",
+            Access::System => "a system folder",
+            Access::Read => "part of a toolchain",
+            _ => "a folder that the workspace needs",
+        };
+        format!("{} is {role}", grant.path.display())
+    });
+    match grant.access {
+        Access::System | Access::Read => {
+            ["read-only".into(), rule, format!("{}, or --deny-read", flag("--allow-write", real))]
+        }
+        Access::Review { .. } => [
+            "writable, with changes held for review".into(),
+            rule,
+            format!("{}, or --deny-read", flag("--deny-write", real)),
+        ],
+        Access::Socket | Access::Device => ["usable".into(), rule, flag("--deny-read", real)],
+        _ => ["writable".into(), rule, format!("{}, or --deny-read", flag("--deny-write", real))],
+    }
+}

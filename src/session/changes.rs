@@ -1,0 +1,66 @@
+//! Which files a session changed, as found on disk.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use crate::store::{Record, Store};
+
+/// The most paths that a footer lists.
+const LISTED_LIMIT: usize = 10_000;
+
+/// Each file's inode, size and change time, which no program can set. Absent if time ran out.
+pub struct Snapshot(Option<BTreeMap<PathBuf, (u64, u64, i64, i64)>>);
+
+impl Snapshot {
+    /// Follows no link, and leaves out git's own folders.
+    pub fn take(workspace: &Path, deadline: Option<Instant>) -> Snapshot {
+        let mut files = BTreeMap::new();
+        for entry in ignore::WalkBuilder::new(workspace)
+            .standard_filters(false)
+            .filter_entry(|entry| entry.file_name() != ".git")
+            .build()
+            .flatten()
+        {
+            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                return Snapshot(None);
+            }
+            if let (Some(meta), Ok(path)) =
+                (entry.metadata().ok().filter(|meta| !meta.is_dir()), entry.path().strip_prefix(workspace))
+            {
+                files.insert(path.to_owned(), (meta.ino(), meta.size(), meta.ctime(), meta.ctime_nsec()));
+            }
+        }
+        Snapshot(Some(files))
+    }
+}
+
+/// The paths that were added, changed or removed. Without a snapshot, they are the changes held for review.
+pub fn since(
+    before: Option<&Snapshot>,
+    store: &Store,
+    record: &Record,
+    deadline: Option<Instant>,
+) -> Option<Vec<String>> {
+    let mut paths: Vec<PathBuf> = match before {
+        None => crate::workspace::changed_paths(store, record).ok()?,
+        Some(Snapshot(before)) => {
+            let (before, after) = (before.as_ref()?, Snapshot::take(&record.facts.workspace, deadline).0?);
+            let removed = before.keys().filter(|path| !after.contains_key(*path));
+            after
+                .iter()
+                .filter(|(path, state)| before.get(*path) != Some(state))
+                .map(|(path, _)| path)
+                .chain(removed)
+                .cloned()
+                .collect()
+        }
+    };
+    // Of too many, those nearest the top tell the most: the rest are likely a build's.
+    paths.sort_by_key(|path| path.components().count());
+    let more = paths.len().checked_sub(LISTED_LIMIT).filter(|more| *more > 0).map(|more| format!("[and {more} more]"));
+    paths.truncate(LISTED_LIMIT);
+    paths.sort();
+    Some(paths.iter().map(|path| path.display().to_string()).chain(more).collect())
+}
