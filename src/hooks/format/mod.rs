@@ -1,5 +1,6 @@
 //! The formatter: which files it takes, what formats each kind, and how the result is put in place.
 
+mod jail;
 mod markdown;
 mod outside;
 mod rust;

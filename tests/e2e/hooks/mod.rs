@@ -1,8 +1,10 @@
 //! Hooks, the formatter, the status line, their set-up and their logs.
 
+mod agent;
 mod doctor;
 mod events;
 mod format;
+mod outside;
 mod settings;
 mod status_line;
 

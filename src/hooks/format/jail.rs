@@ -1,0 +1,72 @@
+//! The jail of an outside formatter: that of `brig exec`, with nothing of the host's to write, no
+//! listeners, no record and no survey of the project.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::Result;
+use brig_sandbox::{Access, Backend, Policy};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::{User, getuid};
+use tempfile::TempDir;
+
+use crate::config::{Config, Loaded};
+use crate::hooks::project;
+use crate::machine::Machine;
+use crate::plan::{Job, Plan, Scaffold, Task, is_system_root};
+
+/// Whether this process is in a brig jail. A project's settings can set any variable, so the
+/// kernel must bear it out.
+pub fn is_inside(machine: &Machine) -> bool {
+    if machine.var("BRIG_JAIL") != Some("1") {
+        return false;
+    }
+    if Backend::NATIVE.remaps() {
+        let is_read_only = |path| statvfs(path).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY));
+        return ["/proc", "/run/brig"].into_iter().all(is_read_only);
+    }
+    let real_home = User::from_uid(getuid()).ok().flatten().map(|user| user.dir);
+    real_home.is_some_and(|home| home.read_dir().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied))
+}
+
+/// The policy for running `argv` in `folder`. Where the backend cannot remap paths, it comes with the
+/// folder that holds the jail's HOME and /tmp.
+pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(Policy, Option<TempDir>)> {
+    let candidates = [project::root(folder), Some(&machine.cwd), Some(folder)].into_iter().flatten();
+    let mut fit = candidates.filter(|root| folder.starts_with(root) && !machine.home.starts_with(root));
+    let root = fit.find(|root| !is_system_root(root));
+
+    // No profile is read, so nothing can widen this jail or turn it off.
+    let mut config = Config::default();
+    let rules = &mut config.sandbox.filesystem;
+    // Planned as writable, since a plan distrusts the links in such a folder.
+    rules.allow_write.extend(root.map(Path::to_owned));
+    let on_the_way = folder.ancestors().filter(|above| root.is_some_and(|root| above.starts_with(root)));
+    let private = on_the_way.flat_map(|above| [above.join(".env"), above.join(".git")]);
+    // A folder named `.env` is a Python environment, which may hold the formatter.
+    rules.deny_read.extend(private.filter(|path| path.is_file() || path.ends_with(".git") && path.exists()));
+
+    let mut machine = machine.clone();
+    let scratch = (!Backend::NATIVE.remaps()).then(tempfile::tempdir).transpose()?;
+    machine.env.extend(scratch.iter().map(|dir| ("XDG_STATE_HOME".into(), dir.path().to_string_lossy().into())));
+    let loaded = Loaded { config, files: Vec::new(), profile: None };
+    let Plan { mut policy, record, places, scaffold, .. } =
+        Plan::build(&machine, loaded, &Job::new(Task::Command(argv)))?;
+    for step in &scaffold {
+        if let Scaffold::Folder { path } = step {
+            std::fs::create_dir_all(path)?;
+        }
+    }
+
+    // The plan's fresh workspace is never made.
+    policy.grants.retain(|grant| grant.path != record.facts.workspace);
+    for grant in policy.grants.iter_mut().filter(|grant| grant.access == Access::Write) {
+        if !grant.path.starts_with(&record.dir) {
+            grant.access = Access::Read;
+        }
+    }
+    policy.cwd = root.map_or(places.tmp, |_| folder.into());
+    policy.env.insert("PWD".into(), policy.cwd.to_string_lossy().into());
+    Ok((Policy { listeners: Vec::new(), ..policy }, scratch))
+}
