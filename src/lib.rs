@@ -45,6 +45,7 @@ pub mod plan;
 pub mod session;
 #[doc(hidden)]
 pub mod store;
+mod sudo;
 #[doc(hidden)]
 pub mod text;
 #[doc(hidden)]

@@ -62,6 +62,9 @@ enum Command {
 /// Runs the command line `args`, and returns the exit code.
 pub fn main(mut args: Vec<OsString>) -> u8 {
     crate::machine::note_running_as_brig();
+    if let Err(error) = crate::sudo::settle(&args) {
+        return report(Err(error), FAILED);
+    }
     if let Some(code) = hooks::intercept(&args) {
         return code;
     }
@@ -73,6 +76,7 @@ pub fn main(mut args: Vec<OsString>) -> u8 {
     let alone = |args: &[OsString]| [&[format!("brig {word}").into()], &args[2..]].concat();
     let command = match word.as_str() {
         "__gate" => return report(crate::gate::runner::serve().map(|()| 0), 1),
+        "__probe" => return report(crate::doctor::probes::attempt().map(|()| 0), 1),
         "__edit" => return report(crate::gate::edit::run().map(|()| 0), 1),
         "__oracle" => return report(crate::session::oracle_client::run().map(|()| 0), 1),
         "exec" => parse(alone(&args), FAILED).map(Command::Exec),

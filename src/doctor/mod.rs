@@ -1,6 +1,10 @@
 //! The findings of `brig doctor`, and their two printed forms. Each kind of check is a module that
-//! returns findings and changes nothing.
+//! returns findings and changes nothing. Only [`apparmor::fix`] changes the host.
 
+pub mod apparmor;
+pub mod host;
+pub mod probes;
+mod site;
 pub mod wiring;
 
 use serde::Serialize;

@@ -19,7 +19,8 @@ pub fn examine(machine: &Machine, name: &str, agents: &[Agent], scopes: &[Scope]
     let mut findings = vec![match machine.which(name) {
         Some(path) => Finding::new(Severity::Ok, "scut-path", format!("`{name}` is on PATH")).at(&path),
         None => {
-            Finding::new(Error, "scut-path", format!("`{name}` is not on PATH; add its folder, so that hooks find it"))
+            // An installed hook that cannot find it has an error of its own.
+            Finding::new(Info, "scut-path", format!("`{name}` is not on PATH, so hooks must call it by its full path"))
         }
     }];
     for (&agent, &scope) in agents.iter().flat_map(|agent| scopes.iter().map(move |scope| (agent, scope))) {

@@ -126,7 +126,7 @@ impl Identity {
         for grant in policy.grants.iter().filter(|grant| grant.access != Access::System) {
             for path in tree::host_paths(grant) {
                 let tree = mount::clone_path(path).at(Step::Mount, path)?;
-                let idmapped = self.idmap(&tree, &mut namespaces);
+                let idmapped = self.idmap(&tree, &mut namespaces)?;
                 // Without the map the jail gets what any user would, which is never more.
                 if grant.access.is_writable() {
                     checkpoint(Step::IdmappedMount)?;
@@ -142,13 +142,14 @@ impl Identity {
         Ok(lent)
     }
 
-    fn idmap(&self, tree: &OwnedFd, namespaces: &mut BTreeMap<Ids, OwnedFd>) -> io::Result<()> {
-        let owner = fstat(tree).map(|stat| (stat.st_uid, stat.st_gid))?;
+    /// The inner error is that of this one mount.
+    fn idmap(&self, tree: &OwnedFd, namespaces: &mut BTreeMap<Ids, OwnedFd>) -> Result<io::Result<()>> {
+        let owner = fstat(tree).map(|stat| (stat.st_uid, stat.st_gid)).during(Step::Mount)?;
         let namespace = match namespaces.entry(owner) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(user_namespace(owner, self.host)?),
+            Entry::Vacant(new) => new.insert(user_namespace(owner, self.host).during(Step::Namespaces)?),
         };
-        mount::idmap(tree.as_fd(), namespace.as_fd())
+        Ok(mount::idmap(tree.as_fd(), namespace.as_fd()))
     }
 }
 

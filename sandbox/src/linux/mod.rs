@@ -12,6 +12,7 @@ mod mount;
 mod namespaces;
 mod remedy;
 mod seccomp;
+mod sudo;
 mod tree;
 
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -24,7 +25,9 @@ use nix::unistd::Pid;
 pub use self::identity::jail_ids;
 pub use self::landlock::abi as landlock_abi;
 pub use self::limits::DEFAULT_PROCESSES;
+pub use self::remedy::apparmor_restricts;
 pub(crate) use self::remedy::remedy;
+pub use self::sudo::become_user;
 use crate::Policy;
 use crate::channel::{Channel, Event};
 use crate::error::{During, Result, Step};

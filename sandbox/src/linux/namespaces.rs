@@ -7,6 +7,7 @@ use nix::sched::CloneFlags;
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
+use super::sudo::privileged;
 use crate::channel::retry;
 use crate::error::{During, Result, Step};
 use crate::process;
@@ -26,7 +27,7 @@ pub fn clone(init: impl FnOnce() -> u8) -> Result<Pid> {
     // The task folder has a link for each thread, and two more.
     if std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == 3) {
         // SAFETY: this is the only thread, so no other can start or hold a lock.
-        return unsafe { raw_clone(NAMESPACES, init) }.during(Step::Namespaces);
+        return privileged(|| unsafe { raw_clone(NAMESPACES, init) }).during(Step::Namespaces);
     }
 
     // Another thread may hold the allocator's lock, which only the C library's fork knows to release.
@@ -34,7 +35,7 @@ pub fn clone(init: impl FnOnce() -> u8) -> Result<Pid> {
     let (mut reader, mut writer) = std::io::pipe().during(Step::Supervisor)?;
     let go_between = process::fork(move || {
         // SAFETY: a fresh child of `fork` has one thread and a usable allocator.
-        let cloned = unsafe { raw_clone(NAMESPACES | CloneFlags::CLONE_PARENT, init) };
+        let cloned = privileged(|| unsafe { raw_clone(NAMESPACES | CloneFlags::CLONE_PARENT, init) });
         let _ = writer.write_all(&cloned.map_or_else(|errno| -(errno as i32), Pid::as_raw).to_ne_bytes());
         0
     })

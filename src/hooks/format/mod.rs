@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ignore::gitignore::GitignoreBuilder;
 
+pub use self::outside::run as output_of;
 use super::project;
 use crate::machine::Machine;
 

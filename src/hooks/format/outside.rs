@@ -39,7 +39,8 @@ pub fn format(machine: &Machine, program: &str, args: Vec<String>, path: &Path, 
     Ok(result)
 }
 
-fn run(backend: Backend, policy: &Policy, source: &[u8]) -> Result<Vec<u8>> {
+/// What the policy's command prints when it is fed `source`. It must succeed within the time limit.
+pub fn run(backend: Backend, policy: &Policy, source: &[u8]) -> Result<Vec<u8>> {
     let mut input = tempfile::tempfile()?;
     input.write_all(source)?;
     input.rewind()?;

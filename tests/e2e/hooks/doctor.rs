@@ -25,7 +25,7 @@ fn a_sound_set_up_has_no_error() {
     ];
     assert_eq!(findings(&world, &[]), (0, expected.map(String::from).into()));
     installed(&world, "brig", &["doctor"]).ran().ok().prints("OK    claude/scut-hooks [project]        1 hook and the");
-    world.run(&["doctor"]).exits(1).prints("ERROR scut-path");
+    world.run(&["doctor"]).exits(1).prints("INFO  scut-path").prints("ERROR claude/hook-command");
 }
 
 #[test]

@@ -1,0 +1,47 @@
+//! A throwaway home and workspace, and the policy of a trial jail in them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use brig_sandbox::{Backend, Policy};
+use tempfile::TempDir;
+
+use crate::config::{Config, Loaded};
+use crate::machine::Machine;
+use crate::plan::{Job, Plan, Scaffold, Task};
+
+pub struct Site {
+    _folder: TempDir,
+    pub home: PathBuf,
+    pub work: PathBuf,
+}
+
+impl Site {
+    pub fn new() -> Result<Site> {
+        let folder = tempfile::tempdir().context("cannot make a folder for a trial jail; check TMPDIR")?;
+        let home = folder.path().canonicalize()?.join("home");
+        let work = home.join("work");
+        std::fs::create_dir_all(&work)?;
+        Ok(Site { _folder: folder, home, work })
+    }
+
+    /// What `brig exec` would enforce here under `config`, with no listeners.
+    pub fn policy(&self, machine: &Machine, backend: Backend, config: Config, argv: Vec<OsString>) -> Result<Policy> {
+        let mut machine = machine.clone();
+        machine.env.insert("XDG_STATE_HOME".into(), self.home.join("state").to_string_lossy().into());
+        let job = Job { folder: Some(self.work.clone()), backend, ..Job::new(Task::Command(argv)) };
+        let plan = Plan::build(&machine, Loaded { config, files: Vec::new(), profile: None }, &job)?;
+        for step in plan.scaffold.iter().filter(|step| matches!(step, Scaffold::Folder { .. })) {
+            std::fs::create_dir_all(step.path())?;
+        }
+        Ok(Policy { listeners: Vec::new(), ..plan.policy })
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        // An overlay leaves a folder that its owner may not enter.
+        let _ = crate::store::remove_tree(&self.home);
+    }
+}
