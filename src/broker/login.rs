@@ -11,6 +11,7 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::keychain::StoredLogin;
 use super::secret::Secret;
 use crate::config::Auth;
 use crate::machine::Machine;
@@ -28,7 +29,7 @@ pub enum Login {
     /// The long-lived token of `claude setup-token`.
     OauthToken(Secret),
     /// Read anew for every request, since the host's Claude Code rotates it.
-    Subscription(PathBuf),
+    Subscription(StoredLogin),
 }
 
 /// Where requests go, and as whom.
@@ -64,12 +65,12 @@ struct Stored {
     rate_limit_tier: Value,
 }
 
-fn read_stored(file: &Path) -> Result<Stored> {
+fn read_stored(file: &StoredLogin) -> Result<Stored> {
     let read = || -> Option<Stored> {
-        let mut whole: Value = serde_json::from_str(&crate::config::yaml::read_text(file).ok()?).ok()?;
+        let mut whole: Value = serde_json::from_str(&file.read()?).ok()?;
         serde_json::from_value(whole.get_mut("claudeAiOauth")?.take()).ok()
     };
-    read().with_context(|| format!("{} holds no login; run `claude auth login` on the host", file.display()))
+    read().with_context(|| format!("{file} holds no login; run `claude auth login` on the host"))
 }
 
 impl Stored {
@@ -100,7 +101,7 @@ impl Upstream {
         let key =
             || from("ANTHROPIC_API_KEY", Login::ApiKey).or_else(|| from("ANTHROPIC_AUTH_TOKEN", Login::AuthToken));
         let subscription = || {
-            let file = machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json");
+            let file = StoredLogin::of(machine);
             from("CLAUDE_SDK_OAUTH_TOKEN", Login::OauthToken)
                 .or_else(|| from("CLAUDE_CODE_OAUTH_TOKEN", Login::OauthToken))
                 .or_else(|| read_stored(&file).is_ok().then_some(Ok(Login::Subscription(file))))
@@ -152,7 +153,7 @@ impl Upstream {
             !*has_failed,
             "the host's Claude login has expired and could not be renewed; run `claude auth login` on the host"
         );
-        Secret::new(&stored.access_token, &file.display().to_string())
+        Secret::new(&stored.access_token, &file.to_string())
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod api;
 mod authority;
+mod keychain;
 mod ledger;
 mod login;
 mod prices;
