@@ -24,6 +24,7 @@ pub enum Step {
     Capabilities,
     Landlock,
     Seccomp,
+    Seatbelt,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -60,6 +61,7 @@ impl Step {
             Step::Capabilities => "drop the jail's capabilities",
             Step::Landlock => "apply Landlock",
             Step::Seccomp => "load the seccomp filter",
+            Step::Seatbelt => "apply the Seatbelt profile",
         }
     }
 }

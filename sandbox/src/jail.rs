@@ -86,13 +86,10 @@ impl Jail {
         let (supervisor, remains) = match backend {
             #[cfg(target_os = "linux")]
             Backend::Linux => crate::linux::spawn(policy, stdio, far_end)?,
+            #[cfg(not(target_os = "linux"))]
+            Backend::Linux => return Err(Error::new(Step::Supervisor, "this is not Linux")),
+            Backend::Macos => crate::macos::spawn(policy, stdio, far_end)?,
             Backend::Unconfined => crate::unconfined::spawn(policy, stdio, far_end)?,
-            _ => {
-                return Err(Error::new(
-                    Step::Supervisor,
-                    format!("the {backend:?} backend does not run on this system"),
-                ));
-            }
         };
         let jail = Jail { channel, supervisor, remains };
         // If the supervisor has failed already, `ready` reads why.

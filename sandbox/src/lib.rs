@@ -10,6 +10,7 @@ mod files;
 mod jail;
 #[cfg(target_os = "linux")]
 pub mod linux;
+pub mod macos;
 mod policy;
 mod process;
 mod supervisor;
@@ -21,7 +22,7 @@ pub use channel::{Event, Limit, Status};
 pub use error::{Error, Step};
 pub use files::write_beneath;
 pub use jail::{Doors, Jail, Stdio, Stream};
-pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy};
+pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy, Shared};
 pub use process::is_ignored;
 
 /// A way of enforcing a [`Policy`].

@@ -25,6 +25,22 @@ pub struct Policy {
     pub routes: Vec<(Ipv4Addr, u8)>,
     pub allow_binding: bool,
     pub limits: Limits,
+    pub shared: Shared,
+}
+
+/// What a jail may use of the things that it shares with the host. See [`crate::Backend::remaps`].
+#[derive(Debug, Clone, Default)]
+pub struct Shared {
+    /// Ports on loopback that it may connect to, beside the listeners.
+    pub host_ports: Vec<u16>,
+    /// Ports that it may connect to and, if it may bind at all, listen on.
+    pub own_ports: Vec<u16>,
+    /// Every port on loopback counts as its own.
+    pub every_port: bool,
+    /// Where it may make Unix sockets and connect to them.
+    pub socket_folders: Vec<PathBuf>,
+    /// The system's services, by name. With a final `*`, a family of names that it may also serve.
+    pub services: Vec<String>,
 }
 
 /// A path that exists in the jail. Paths are absolute and lead through no link.

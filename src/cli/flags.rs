@@ -4,12 +4,13 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use brig_sandbox::Backend;
 use clap::Args;
 
 use crate::config::Layers;
 use crate::machine::Machine;
 use crate::net::Rule;
-use crate::plan::{Job, Plan, Task, render, render_json};
+use crate::plan::{Job, Plan, Task, is_service, render, render_json};
 use crate::text::{inert_json, print};
 
 #[derive(Args, Default)]
@@ -30,7 +31,7 @@ pub struct Rules {
     /// Keep a path unchanged, whatever is granted
     #[arg(long, value_name = "PATH")]
     deny_write: Vec<PathBuf>,
-    /// Let the jail connect to one of the host's Unix sockets
+    /// Let the jail connect to one of the host's Unix sockets; on macOS also mach:SERVICE or loopback:*
     #[arg(long, value_name = "PATH")]
     allow_socket: Vec<PathBuf>,
     /// Let the jail use a device
@@ -55,11 +56,21 @@ pub struct Launching {
     /// With --print: as JSON
     #[arg(long, requires = "print")]
     json: bool,
+    /// With --print: the plan for this system, on any host
+    #[arg(long, value_name = "SYSTEM")]
+    #[cfg_attr(not(feature = "test-switches"), arg(requires = "print"))]
+    backend: Option<System>,
     /// Leave the folder untouched, and hold the changes for `brig diff` and `brig apply`
     #[arg(long)]
     pub review: bool,
     #[command(flatten)]
     pub rules: Rules,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum System {
+    Linux,
+    Macos,
 }
 
 #[derive(Args, Default)]
@@ -87,7 +98,8 @@ impl Rules {
         ];
         for (key, paths) in lists {
             for path in paths {
-                let absolute = machine.absolute(path, &machine.cwd);
+                let is_name = key.ends_with("sockets") && is_service(path);
+                let absolute = if is_name { path.clone() } else { machine.absolute(path, &machine.cwd) };
                 ensure!(
                     absolute.to_str().is_some(),
                     "{} is not UTF-8, so no rule can name it; name a folder above it",
@@ -137,6 +149,11 @@ impl Launching {
     pub fn plan(&self, machine: &Machine, mut layers: Layers, mut job: Job) -> Result<Option<Plan>> {
         self.apply(machine, &mut layers)?;
         job.is_for_show = self.print;
+        job.backend = match self.backend {
+            Some(System::Linux) => Backend::Linux,
+            Some(System::Macos) => Backend::Macos,
+            None => job.backend,
+        };
         let plan = Plan::build(machine, layers.finish(job.task.kind())?, &job)?;
         match (self.print, self.json) {
             (false, _) => return Ok(Some(plan)),

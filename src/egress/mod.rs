@@ -11,6 +11,7 @@ pub mod greeting;
 pub mod proxy;
 pub mod relay;
 pub mod socks;
+pub mod tunnel;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

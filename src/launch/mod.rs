@@ -62,6 +62,7 @@ impl Launch {
 
         let started = runtime.block_on(async {
             let published = services::bind_published(plan)?;
+            plan.check_own_ports()?;
             scaffold::build(plan)?;
             workspace::enter(&store, &claim.record, plan.survey.as_ref(), &plan.placeholders)?;
             let mut jail = Jail::spawn(plan.backend, &plan.policy, stdio)?;

@@ -185,7 +185,7 @@ impl Plan {
         format!("--{flag}={}", self.add_file(self.places.run.join(name), content.to_string()))
     }
 
-    fn grant_own_program(&mut self) -> Result<PathBuf> {
+    pub(super) fn grant_own_program(&mut self) -> Result<PathBuf> {
         self.machine.brig_program().inspect(|program| grant_resolved(&mut self.policy, resolve(program), Access::Read))
     }
 

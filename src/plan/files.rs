@@ -23,15 +23,31 @@ const LINUX_SYSTEM: &[&str] = &[
     "/gnu/store",
     "/sys/devices/system/cpu",
 ];
-const MACOS_SYSTEM: &[&str] =
-    &["/usr", "/bin", "/sbin", "/opt", "/System", "/Library", "/Applications", "/private/etc", "/nix/store"];
+const MACOS_SYSTEM: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/opt",
+    "/System",
+    "/Library",
+    "/Applications",
+    "/private/etc",
+    "/private/var/db/dyld",
+    "/private/var/db/timezone",
+    "/private/var/db/xcode_select_link",
+    "/private/var/select",
+    "/nix/store",
+];
+/// Within those: keys, and the data of Homebrew's servers, which the user owns.
+const MACOS_PRIVATE: [&str; 3] = ["/Library/Keychains", "/opt/homebrew/var", "/usr/local/var"];
 /// Below these, a root launcher shows the jail only what any user may read.
 const MACHINE_STATE: [&str; 5] = ["/var", "/run", "/sys", "/boot", "/private/var"];
 
 /// A folder that the jail has of its own, or that holds the system's.
 pub fn is_system_root(path: &Path) -> bool {
     let own = ["/tmp", "/private/tmp", "/dev/shm", "/run/brig", "/proc", "/var"];
-    LINUX_SYSTEM.iter().chain(&own).any(|folder| Path::new(folder).starts_with(path)) || path.starts_with("/proc")
+    LINUX_SYSTEM.iter().chain(MACOS_SYSTEM).chain(&own).any(|folder| Path::new(folder).starts_with(path))
+        || path.starts_with("/proc")
 }
 
 /// Grants `real`, unless it is granted already, and the links that lead to it.
@@ -61,7 +77,12 @@ pub fn grant_resolved(policy: &mut Policy, Resolved { real, links }: Resolved, a
 }
 
 pub fn grant_system(policy: &mut Policy, backend: Backend) {
-    for folder in if backend == Backend::Macos { MACOS_SYSTEM } else { LINUX_SYSTEM } {
+    if backend == Backend::Macos {
+        // A rule for an absent path does no harm, so any host can show this plan.
+        policy.grants.extend(MACOS_SYSTEM.iter().map(|folder| Grant::new(folder, Access::System)));
+        return policy.grants.extend(MACOS_PRIVATE.map(|folder| Grant::new(folder, Access::Empty)));
+    }
+    for folder in LINUX_SYSTEM {
         if Path::new(folder).exists() {
             grant_resolved(policy, resolve(Path::new(folder)), Access::System);
         }
@@ -133,7 +154,7 @@ impl Plan {
             ("allow_devices", &rules.allow_devices, Access::Device),
         ];
         for (key, paths, access) in lists {
-            for written in paths {
+            for written in paths.iter().filter(|path| access != Access::Socket || !super::is_service(path)) {
                 self.grant_written(key, written, access.clone())?;
             }
         }
@@ -275,9 +296,18 @@ impl Plan {
                 self.policy.grant_for(&path).filter(|grant| grant.host_path().is_some()).map(|grant| &grant.access);
             is_in_writable = access.is_some_and(Access::is_writable);
             if is_in_writable || access.is_some() && denies == Denies::Reading {
-                self.policy.guards.push(Guard { path, denies });
+                self.guard(path, denies);
             }
         }
         Ok(is_in_writable)
+    }
+
+    /// Where paths are not remapped, the jail's own folders lie in its record, and a guard above
+    /// them would close them too. A narrower grant does not.
+    fn guard(&mut self, path: PathBuf, denies: Denies) {
+        if self.backend.remaps() || !self.record.dir.starts_with(&path) {
+            return self.policy.guards.push(Guard { path, denies });
+        }
+        self.policy.grants.push(Grant::new(path, if denies == Denies::Reading { Access::Empty } else { Access::Read }));
     }
 }

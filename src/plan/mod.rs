@@ -8,6 +8,7 @@ mod network;
 mod paths;
 mod project;
 mod render;
+mod shared;
 mod toolchains;
 mod why;
 
@@ -24,6 +25,7 @@ pub use self::environment::looks_secret;
 pub use self::files::is_system_root;
 pub use self::project::{Scaffold, projects_folder};
 pub use self::render::{MASK, render, render_json};
+pub use self::shared::is_service;
 pub use self::why::why;
 use crate::config::{Config, Loaded};
 use crate::gate::Gate;
@@ -236,9 +238,11 @@ impl Plan {
             _ => plan.add_agent(job)?,
         }
         plan.add_network()?;
+        plan.add_shared()?;
         plan.add_given_variables()?;
         plan.add_denials()?;
         plan.plan_oracle()?;
+        plan.seatbelt_profile()?;
         Ok(plan)
     }
 

@@ -28,6 +28,9 @@ pub fn resolve(path: &Path) -> Resolved {
                     left.extend(reversed(&target));
                     links.push((real.clone(), target));
                     real.pop();
+                } else if cfg!(target_os = "macos") {
+                    // The disk finds a name in any case and either form of its accents. Rules compare bytes.
+                    real = real.canonicalize().unwrap_or(real);
                 }
             }
         }

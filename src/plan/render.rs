@@ -100,6 +100,7 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
             "allow_local_binding": policy.allow_binding, "listeners": listeners, "credentials": credentials, "model": plan.model(),
         },
         "limits": policy.limits,
+        "seatbelt_profile": plan.seatbelt_profile().ok().flatten(),
         "notes": plan.notes,
     }))
 }
@@ -154,6 +155,7 @@ pub fn render(plan: &Plan) -> String {
         });
         section("Mounts", plan.sorted_grants().into_iter().map(mount).chain(guards).collect());
         section("Network", network_lines(plan));
+        section("Seatbelt profile", plan.seatbelt_profile().into_iter().flatten().collect());
     }
     let limits = crate::config::without_unset(&plan.config.sandbox.limits, 1);
     section(
@@ -181,7 +183,11 @@ fn network_lines(plan: &Plan) -> Vec<String> {
     }
     lines.push(format!(
         "refuse every other host{}",
-        if plan.policy.allow_binding { "" } else { ", and listening on TCP ports" }
+        match plan.policy.allow_binding {
+            true if plan.backend.remaps() || plan.policy.shared.every_port => "",
+            true => ", and listening on ports that are not published",
+            false => ", and listening on TCP ports",
+        }
     ));
     let doors = plan.doors.iter().zip(&plan.policy.listeners);
     lines.extend(doors.map(|(door, &(Listener::Tcp(address) | Listener::Udp(address)))| {

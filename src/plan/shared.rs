@@ -1,0 +1,76 @@
+//! What a macOS jail needs because it shares the host's loopback, services and folder names.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use brig_sandbox::Backend;
+
+use super::Plan;
+
+const MACH: &str = "mach:";
+const EVERY_PORT: &str = "loopback:*";
+/// ssh takes its home from the user's account, which is closed, and macOS's nc cannot log in to a proxy.
+const SSH_CONFIG: &str = "\
+ProxyCommand \"$BRIG_PROGRAM\" __connect '%h' '%p'
+UserKnownHostsFile ${HOME}/.ssh/known_hosts
+";
+
+/// Whether an entry of `allow_sockets` names something of macOS's that has no path. Linux passes over it.
+pub fn is_service(entry: &Path) -> bool {
+    entry.to_str().is_some_and(|entry| entry.starts_with(MACH) || entry == EVERY_PORT)
+}
+
+fn is_served(port: u16) -> bool {
+    let addresses: [SocketAddr; 2] = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+    TcpStream::connect(&addresses[..]).is_ok()
+}
+
+impl Plan {
+    pub(super) fn add_shared(&mut self) -> Result<()> {
+        if self.backend != Backend::Macos {
+            return Ok(());
+        }
+        let (sandbox, shared) = (&self.config.sandbox, &mut self.policy.shared);
+        shared.host_ports = self.rules.host_ports.iter().copied().collect();
+        shared.own_ports = sandbox.network.publish.iter().map(|port| port.get()).collect();
+        shared.socket_folders = vec![self.places.home.clone(), self.places.tmp.clone()];
+        for entry in sandbox.filesystem.allow_sockets.iter().filter_map(|entry| entry.to_str()) {
+            if let Some(name) = entry.strip_prefix(MACH) {
+                let stem = name.strip_suffix('*').unwrap_or(name);
+                ensure!(
+                    !stem.is_empty() && !stem.contains('*'),
+                    "allow_sockets: `{entry}` names no service; write mach:com.example.service or mach:com.example.*"
+                );
+                shared.services.push(name.to_owned());
+                self.notes.push(format!("the jail can do all that the service {name} allows"));
+            } else if entry == EVERY_PORT {
+                shared.every_port = true;
+                self.notes.push("the jail can reach every server on this machine's loopback".into());
+            }
+        }
+        // Apple's stubs for git, cc and python3 otherwise keep it in the user's own temp folder.
+        self.set_var("xcrun_db", self.places.tmp.join("xcrun_db"));
+        if !self.rules.allowed.is_empty()
+            && let Ok(program) = self.grant_own_program()
+        {
+            self.set_var("BRIG_PROGRAM", program);
+            self.set_var("GIT_SSH_COMMAND", r#"ssh -F "$HOME/.ssh/config""#);
+            self.add_file(self.places.home.join(".ssh/config"), SSH_CONFIG);
+        }
+        Ok(())
+    }
+
+    /// The jail may connect to its own ports, and would find there a server of the host's.
+    pub fn check_own_ports(&self) -> Result<()> {
+        for port in &self.policy.shared.own_ports {
+            ensure!(!is_served(*port), "cannot publish port {port}; free it on the host, or choose another");
+        }
+        Ok(())
+    }
+
+    /// An error is a rule that macOS cannot enforce.
+    pub fn seatbelt_profile(&self) -> Result<Option<String>> {
+        Ok((self.backend == Backend::Macos).then(|| brig_sandbox::macos::compile(&self.policy)).transpose()?)
+    }
+}
