@@ -33,19 +33,35 @@ fn write(folder: &Path, file: &str, value: impl ToString) -> Result<()> {
     written.at(Step::Limits, &path)
 }
 
-/// Where a cgroup with `controller` can be made, and whether that is the unified hierarchy.
-fn parent_for(controller: &str, own_cgroups: &str) -> Option<(PathBuf, bool)> {
+/// The launcher's own cgroup for `controller`, and whether it is in the unified hierarchy.
+fn own_cgroup(controller: &str, own_cgroups: &str) -> Option<(PathBuf, bool)> {
     let own = |wanted: &str| {
         own_cgroups.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             controllers.split(',').any(|name| name == wanted).then(|| path.trim_start_matches('/'))
         })
     };
-    if let Some(path) = own(controller) {
-        return Some((Path::new(ROOT).join(controller).join(path), false));
+    match own(controller) {
+        Some(path) => Some((Path::new(ROOT).join(controller).join(path), false)),
+        None => Some((Path::new(ROOT).join(own("")?), true)),
     }
-    // A unified cgroup that has processes cannot have limited children, so ours goes beside it.
-    Some((Path::new(ROOT).join(Path::new(own("")?).parent().unwrap_or(Path::new(""))), true))
+}
+
+/// The numbers in one of a cgroup's files, up to the first `max`.
+fn numbers(folder: &Path, file: &str) -> Vec<u64> {
+    let text = fs::read_to_string(folder.join(file)).unwrap_or_default();
+    text.split_whitespace().map_while(|word| word.parse().ok()).collect()
+}
+
+/// A cgroup beside the launcher's is outside the launcher's limits, so it starts with a copy of them.
+fn inherit_limits(own: &Path, folder: &Path) -> Result<()> {
+    for file in ["memory.max", "memory.high", "memory.swap.max", "pids.max", "cpu.max"] {
+        let limit: Vec<String> = numbers(own, file).iter().map(u64::to_string).collect();
+        if !limit.is_empty() {
+            write(folder, file, limit.join(" "))?;
+        }
+    }
+    Ok(())
 }
 
 /// Removes the cgroups of launchers that were killed. One that has a process refuses.
@@ -70,7 +86,7 @@ impl Cgroups {
                 true => ("memory.max", "memory.swap.max", 0, "memory.events"),
                 false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes, "memory.oom_control"),
             };
-            write(&folder, memory, bytes)?;
+            write(&folder, memory, numbers(&folder, memory).into_iter().fold(bytes, u64::min))?;
             if folder.join(swap).exists() {
                 write(&folder, swap, swap_bytes)?;
             }
@@ -79,7 +95,10 @@ impl Cgroups {
         if let Some(cpus) = limits.cpus {
             let quota = (cpus * CPU_PERIOD_US).max(1000.0) as u64;
             match cgroups.make("cpu", &name)? {
-                (folder, true) => write(&folder, "cpu.max", format!("{quota} {CPU_PERIOD_US}"))?,
+                (folder, true) => match numbers(&folder, "cpu.max")[..] {
+                    [inherited, period] if (inherited as f64) < cpus * period as f64 => {}
+                    _ => write(&folder, "cpu.max", format!("{quota} {CPU_PERIOD_US}"))?,
+                },
                 (folder, false) => write(&folder, "cpu.cfs_quota_us", quota)?,
             }
         }
@@ -88,16 +107,22 @@ impl Cgroups {
 
     fn make(&mut self, controller: &str, name: &str) -> Result<(PathBuf, bool)> {
         let own = fs::read_to_string("/proc/self/cgroup").during(Step::Limits)?;
-        let (parent, unified) = parent_for(controller, &own)
+        let (own, unified) = own_cgroup(controller, &own)
             .ok_or_else(|| Error::new(Step::Limits, format!("this host has no {controller} cgroup")))?;
+        // A unified cgroup that has processes cannot have limited children, so ours goes beside it.
+        let is_beside = unified && own != Path::new(ROOT);
+        let parent = own.parent().filter(|_| is_beside).unwrap_or(&own);
         let folder = parent.join(name);
         if !self.folders.contains(&folder) {
-            remove_stale(&parent);
-            fs::create_dir(&folder).at(Step::Limits, &parent)?;
+            remove_stale(parent);
+            fs::create_dir(&folder).at(Step::Limits, parent)?;
             self.folders.push(folder.clone());
+            if is_beside {
+                inherit_limits(&own, &folder)?;
+            }
         }
         if unified && !folder.join(format!("{controller}.max")).exists() {
-            write(&parent, "cgroup.subtree_control", format!("+{controller}"))?;
+            write(parent, "cgroup.subtree_control", format!("+{controller}"))?;
         }
         Ok((folder, unified))
     }
@@ -131,14 +156,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cgroup_goes_below_ours_in_v1_and_beside_it_in_v2() {
+    fn a_controller_is_found_in_either_hierarchy() {
         let hybrid = "4:memory:/jobs/a\n2:cpu,cpuacct:/\n0::/\n";
-        assert_eq!(parent_for("memory", hybrid), Some(("/sys/fs/cgroup/memory/jobs/a".into(), false)));
-        assert_eq!(parent_for("cpu", hybrid), Some(("/sys/fs/cgroup/cpu".into(), false)));
+        assert_eq!(own_cgroup("memory", hybrid), Some(("/sys/fs/cgroup/memory/jobs/a".into(), false)));
+        assert_eq!(own_cgroup("cpu", hybrid), Some(("/sys/fs/cgroup/cpu".into(), false)));
         assert_eq!(
-            parent_for("memory", "0::/user.slice/app.slice/a.scope\n"),
-            Some(("/sys/fs/cgroup/user.slice/app.slice".into(), true))
+            own_cgroup("memory", "0::/user.slice/app.slice/a.scope\n"),
+            Some(("/sys/fs/cgroup/user.slice/app.slice/a.scope".into(), true))
         );
-        assert_eq!(parent_for("memory", ""), None);
+        assert_eq!(own_cgroup("memory", ""), None);
     }
 }
