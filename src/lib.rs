@@ -20,6 +20,8 @@
 #[doc(hidden)]
 pub mod agent;
 #[doc(hidden)]
+pub mod batch;
+#[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
 pub mod cli;

@@ -14,6 +14,7 @@ use hyper::{Request, StatusCode};
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
+use super::batch_link::{Link, Permit};
 use super::ledger::Spend;
 use super::login::{Login, Upstream};
 use super::reply::{BYTES_PER_TOKEN, Reader, Usage};
@@ -57,6 +58,7 @@ pub struct ApiSetup {
     pub record_to: Option<PathBuf>,
     /// The work folder, as the agent sees it.
     pub workspace: String,
+    pub batch: Option<Arc<Link>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,6 +111,7 @@ struct Exchange {
     reader: Reader,
     /// `None` while the upstream may be working on it; an error status costs nothing.
     status: Option<StatusCode>,
+    permit: Option<Permit>,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -171,6 +174,7 @@ impl Api {
 
     pub fn is_over_budget(&self) -> bool {
         self.setup.budget_usd.is_some_and(|budget| self.cost_usd() >= budget)
+            || self.setup.batch.as_ref().is_some_and(|batch| batch.was_refused())
     }
 
     pub fn record_oracle(&self, reply: OracleReply) {
@@ -277,6 +281,10 @@ impl Api {
         if !is_message {
             return self.pass_on(head, body, None).await;
         }
+        let permit = match &self.setup.batch {
+            Some(batch) if !self.is_over_budget() => batch.ask(&summary.model, body.len()).await,
+            _ => None,
+        };
         if self.is_over_budget() {
             self.stop.send_replace(Some(Stop::Budget));
             return Err(fail(StatusCode::FORBIDDEN, "the budget is spent; raise `max_budget_usd`"));
@@ -298,6 +306,7 @@ impl Api {
             body: body.clone(),
             reader: Reader::default(),
             status: Some(StatusCode::BAD_GATEWAY),
+            permit,
             _slot: slot,
         };
         match &self.setup.model {
@@ -375,6 +384,7 @@ impl Api {
             Refused { is_final: failures >= UNREACHABLE_LIMIT, ..fail(StatusCode::BAD_GATEWAY, reason) }
         };
         let mut reply = sent.map_err(|error| unreachable(error.into()))?;
+        self.setup.batch.iter().for_each(|batch| batch.note_reply(&reply));
         // Claude Code would try a wrong key for three minutes.
         if reply.status() == StatusCode::UNAUTHORIZED && !matches!(upstream.login, Login::Subscription(_)) {
             forbid_retry(reply.headers_mut());
@@ -406,6 +416,7 @@ impl Drop for Exchange {
         let cost_usd = is_charged.then(|| {
             spend.add(self.reader.model.as_ref().unwrap_or(&self.summary.model), &usage, !self.reader.is_whole)
         });
+        self.permit.iter_mut().for_each(|permit| permit.cost_usd = cost_usd);
         if is_charged && self.reader.is_whole && self.api.setup.record_to.is_some() {
             state.recorder.add(&self.speaker, &self.body, Reply::from_content(&self.reader.content, usage));
         }

@@ -3,6 +3,7 @@
 
 mod api;
 mod authority;
+pub mod batch_link;
 mod keychain;
 mod ledger;
 mod login;

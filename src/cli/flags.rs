@@ -52,10 +52,10 @@ pub struct Rules {
 pub struct Launching {
     /// Show all that would be done, and do nothing
     #[arg(long)]
-    print: bool,
+    pub print: bool,
     /// With --print: as JSON
     #[arg(long, requires = "print")]
-    json: bool,
+    pub json: bool,
     /// With --print: the plan for this system, on any host
     #[arg(long, value_name = "SYSTEM")]
     #[cfg_attr(not(feature = "test-switches"), arg(requires = "print"))]
@@ -80,7 +80,7 @@ pub struct Model {
     pub script: Option<PathBuf>,
     /// Write the model's replies as a script
     #[arg(long, value_name = "FILE")]
-    record: Option<PathBuf>,
+    pub record: Option<PathBuf>,
 }
 
 impl Rules {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod batch;
 mod changes;
 mod flags;
 mod hooks;
@@ -47,6 +48,8 @@ enum Command {
     Exec(run::Exec),
     /// Run a scripted session, and print its transcript
     Session(session::Session),
+    #[command(about = "Run many scripted sessions at once")]
+    Batch(batch::Batch),
     /// Continue an earlier conversation, with its profile and folder
     Resume(run::Resume),
     #[command(flatten)]
@@ -129,6 +132,7 @@ fn dispatch(command: Command) -> u8 {
         Command::Exec(command) => report(command.run(), FAILED),
         Command::Resume(command) => report(command.run(), FAILED),
         Command::Session(command) => session::run(command),
+        Command::Batch(command) => report(command.run(), 1),
         Command::Profiles(command) => report(profiles::run(command), 1),
         Command::Records(command) => report(records::run(command), 1),
         Command::Changes(command) => report(tidied_machine().and_then(|_| changes::run(command)), 1),

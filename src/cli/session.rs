@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::flags::{Launching, Model};
 use super::report;
+use crate::broker::batch_link::{Link, Notice};
 use crate::config::{Config, Layers, Profile, without_unset};
 use crate::machine::Machine;
 use crate::plan::{Plan, Task};
@@ -33,27 +34,30 @@ Exit codes: 0 done, 1 config or usage, 2 runtime, 5 budget, 6 timeout, 7 max tur
 pub struct Session {
     /// Session files, merged from left to right
     #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
     /// Start from a profile
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
     /// Work in an existing folder, not a fresh one
     #[arg(long, value_name = "DIR")]
-    workdir: Option<PathBuf>,
+    pub workdir: Option<PathBuf>,
     #[command(flatten)]
     keys: Keys,
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    pub format: Format,
     /// Check the config and print it, resolved
     #[arg(short = 'n', long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Show the agent's own stderr, and more of brig's
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
-    model: Model,
+    pub model: Model,
     #[command(flatten)]
-    launching: Launching,
+    pub launching: Launching,
+    /// Stdin is the line to the batch that started this session
+    #[arg(long, hide = true)]
+    in_batch: bool,
 }
 
 /// Flags that stand for keys, and are checked as those are. An empty one is not given.
@@ -137,12 +141,26 @@ pub fn show(config: &Config, more: Value) -> String {
 }
 
 impl Session {
+    /// The profile, `files`, and the flags that stand for keys.
+    pub fn layers(&self, machine: &Machine, files: &[PathBuf]) -> Result<Layers> {
+        let profile = self.profile.as_ref().map(|name| Profile::find(machine, name)).transpose()?;
+        let mut layers = Layers::of(machine, profile, files)?;
+        self.keys.apply(&mut layers);
+        Ok(layers)
+    }
+
     fn plan(&self) -> Result<Option<Plan>> {
         let machine = if self.dry_run { Machine::current()? } else { self.launching.machine()? };
-        let profile = self.profile.as_ref().map(|name| Profile::find(&machine, name)).transpose()?;
-        let mut layers = Layers::of(&machine, profile, &self.files)?;
-        self.keys.apply(&mut layers);
+        let mut layers = self.layers(&machine, &self.files)?;
         let mut job = self.model.job(Task::Session, self.workdir.clone());
+        if self.in_batch {
+            let (link, greeting) = Link::from_stdin()?;
+            job.hidden = greeting.hidden;
+            let Some(mut plan) = self.launching.plan(&machine, layers, job)? else { return Ok(None) };
+            link.tell(&Notice::Started { record: plan.record.dir.clone() });
+            plan.broker.api.iter_mut().for_each(|api| api.batch = Some(link.clone()));
+            return Ok(Some(plan));
+        }
         if !self.dry_run {
             return self.launching.plan(&machine, layers, job);
         }

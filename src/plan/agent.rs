@@ -176,6 +176,7 @@ impl Plan {
                 .is_none_or(|tools| tools.iter().any(|tool| !self.config.disallowed_tools.contains(tool))),
             record_to,
             workspace: self.policy.cwd.display().to_string(),
+            batch: None,
         });
         Ok(())
     }

@@ -216,7 +216,7 @@ impl Plan {
         Ok(())
     }
 
-    pub(super) fn add_denials(&mut self) -> Result<()> {
+    pub(super) fn add_denials(&mut self, of_batch: &[PathBuf]) -> Result<()> {
         let rules = self.config.sandbox.filesystem.clone();
         for written in &rules.deny_read {
             self.deny(&self.rule_path(written, "deny_read")?, Denies::Reading, "deny_read")?;
@@ -238,6 +238,13 @@ impl Plan {
         for file in self.private_files.clone().iter().filter(|file| file.is_file()) {
             self.deny(file, Denies::Reading, "brig's own config")?;
         }
+        let granted = self.policy.grants.iter().filter_map(Grant::host_path).chain([&self.record.facts.workspace]);
+        let granted = Vec::from_iter(granted.cloned());
+        let is_near = |path: &&PathBuf| granted.iter().any(|grant| path.starts_with(grant) || grant.starts_with(path));
+        for path in of_batch.iter().filter(is_near).filter(|path| path.exists()) {
+            self.deny(path, Denies::Reading, "the batch's own files")?;
+        }
+        self.private_files.extend_from_slice(of_batch);
         self.policy.guards.sort();
         self.policy.guards.dedup();
         if let Some(survey) = &mut self.survey {

@@ -55,6 +55,8 @@ pub struct Job {
     pub script: Option<PathBuf>,
     /// Where to write a model script of this run.
     pub record_to: Option<PathBuf>,
+    /// Real paths that the agent must not read, wherever they lie. There may be thousands.
+    pub hidden: Vec<PathBuf>,
     pub backend: Backend,
     /// The plan will be shown and not run, so a missing agent or login is only noted.
     pub is_for_show: bool,
@@ -115,7 +117,15 @@ pub struct Plan {
 
 impl Job {
     pub fn new(task: Task) -> Job {
-        Job { task, folder: None, script: None, record_to: None, backend: Backend::NATIVE, is_for_show: false }
+        Job {
+            task,
+            folder: None,
+            script: None,
+            record_to: None,
+            hidden: Vec::new(),
+            backend: Backend::NATIVE,
+            is_for_show: false,
+        }
     }
 }
 
@@ -240,7 +250,7 @@ impl Plan {
         plan.add_network()?;
         plan.add_shared()?;
         plan.add_given_variables()?;
-        plan.add_denials()?;
+        plan.add_denials(&job.hidden)?;
         plan.plan_oracle()?;
         plan.seatbelt_profile()?;
         Ok(plan)
