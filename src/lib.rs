@@ -44,6 +44,8 @@ pub mod net;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
+pub mod report;
+#[doc(hidden)]
 pub mod session;
 #[doc(hidden)]
 pub mod store;

@@ -6,6 +6,7 @@ mod flags;
 mod hooks;
 mod profiles;
 mod records;
+mod report;
 mod run;
 mod session;
 
@@ -50,6 +51,8 @@ enum Command {
     Session(session::Session),
     #[command(about = "Run many scripted sessions at once")]
     Batch(batch::Batch),
+    /// Write the results of a batch or a session as one HTML page
+    Report(report::Report),
     /// Continue an earlier conversation, with its profile and folder
     Resume(run::Resume),
     #[command(flatten)]
@@ -133,6 +136,7 @@ fn dispatch(command: Command) -> u8 {
         Command::Resume(command) => report(command.run(), FAILED),
         Command::Session(command) => session::run(command),
         Command::Batch(command) => report(command.run(), 1),
+        Command::Report(command) => report(command.run(), 1),
         Command::Profiles(command) => report(profiles::run(command), 1),
         Command::Records(command) => report(records::run(command), 1),
         Command::Changes(command) => report(tidied_machine().and_then(|_| changes::run(command)), 1),

@@ -10,7 +10,8 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 
 use crate::config::word;
-use crate::store::audit::{self, Entry, Line};
+use crate::machine::Machine;
+use crate::store::audit::{self, Line};
 use crate::store::{Record, Store};
 use crate::text::{clip, inert_json, inert_line, print};
 
@@ -46,9 +47,7 @@ pub fn run(command: Command) -> Result<u8> {
     match command {
         Command::Ps { all, json } => print(ps(&store, all, json))?,
         Command::Log { id, follow, json } => {
-            // A session in a fresh folder is in no folder of the user's.
-            let found = store.find(id.as_deref(), &machine.cwd, |_| true);
-            let record = found.or_else(|error| store.records().next().filter(|_| id.is_none()).ok_or(error))?;
+            let record = find(&store, &machine, id.as_deref())?;
             match log(&store, &record, follow, json) {
                 Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {}
                 shown => shown?,
@@ -56,6 +55,12 @@ pub fn run(command: Command) -> Result<u8> {
         }
     }
     Ok(0)
+}
+
+/// Without an id, the latest in this folder or else anywhere: a session in a fresh folder is in none of the user's.
+pub fn find(store: &Store, machine: &Machine, id: Option<&str>) -> Result<Record> {
+    let found = store.find(id, &machine.cwd, |_| true);
+    found.or_else(|error| store.records().next().filter(|_| id.is_none()).ok_or(error))
 }
 
 fn ps(store: &Store, all: bool, as_json: bool) -> String {
@@ -98,25 +103,7 @@ fn ps(store: &Store, all: bool, as_json: bool) -> String {
 }
 
 fn describe(line: &Line, zone: &TimeZone) -> String {
-    let because = |reason: &Option<String>| reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    let (verdict, what) = match &line.entry {
-        Entry::Gate { tool, intent, verdict, reason, .. } => {
-            (word(verdict), format!("gate {tool}: {intent}{}", because(reason)))
-        }
-        Entry::Connection { target, via, verdict, reason, sent, received } => {
-            (word(verdict), format!("{via} {target}, {sent} bytes out, {received} in{}", because(reason)))
-        }
-        Entry::Request { from, request, verdict, reason, status, cost_usd } => (
-            word(verdict),
-            format!(
-                "{from} {request}: {status}{}{}",
-                cost_usd.map(|usd| format!(", ${usd:.4}")).unwrap_or_default(),
-                because(reason)
-            ),
-        ),
-        Entry::Guard { path } => ("guarded".into(), format!("{}, which the host had replaced", path.display())),
-        Entry::Notice { message } => ("notice".into(), message.clone()),
-    };
+    let (verdict, what) = line.entry.describe();
     let time = line.time.parse::<Timestamp>().unwrap_or_default().to_zoned_datetime(zone.clone());
     format!("{}  {verdict:8}  {}\n", time.strftime("%H:%M:%S"), inert_line(&what))
 }

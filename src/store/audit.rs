@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::config::word;
 use crate::locked;
 use crate::text::count;
 
@@ -72,6 +73,32 @@ pub enum Verdict {
     Refused,
     /// Allowed, but it could not be carried out.
     Failed,
+}
+
+impl Entry {
+    /// Its verdict, and the rest in a line for people.
+    pub fn describe(&self) -> (String, String) {
+        let because =
+            |reason: &Option<String>| reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        match self {
+            Entry::Gate { tool, intent, verdict, reason, .. } => {
+                (word(verdict), format!("gate {tool}: {intent}{}", because(reason)))
+            }
+            Entry::Connection { target, via, verdict, reason, sent, received } => {
+                (word(verdict), format!("{via} {target}, {sent} bytes out, {received} in{}", because(reason)))
+            }
+            Entry::Request { from, request, verdict, reason, status, cost_usd } => (
+                word(verdict),
+                format!(
+                    "{from} {request}: {status}{}{}",
+                    cost_usd.map(|usd| format!(", ${usd:.4}")).unwrap_or_default(),
+                    because(reason)
+                ),
+            ),
+            Entry::Guard { path } => ("guarded".into(), format!("{}, which the host had replaced", path.display())),
+            Entry::Notice { message } => ("notice".into(), message.clone()),
+        }
+    }
 }
 
 /// Something that was refused, however many times.
