@@ -1,10 +1,14 @@
 //! The facts about this machine and its user that a launch starts from, read once.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use brig_sandbox::Backend;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::{User, getuid};
 
 #[derive(Clone)]
 pub struct Machine {
@@ -74,6 +78,20 @@ impl Machine {
     pub fn brig_program(&self) -> Result<PathBuf> {
         let program = if IS_BRIG.load(Ordering::Relaxed) { std::env::current_exe().ok() } else { self.which("brig") };
         program.and_then(|path| path.canonicalize().ok()).context("cannot find the `brig` program; install it on PATH")
+    }
+
+    /// Whether this process is in a brig jail. A project's settings can set any variable, so the
+    /// kernel must bear it out.
+    pub fn is_jailed(&self) -> bool {
+        if self.var("BRIG_JAIL") != Some("1") {
+            return false;
+        }
+        if Backend::NATIVE.remaps() {
+            let is_read_only = |path| statvfs(path).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY));
+            return ["/proc", "/run/brig"].into_iter().all(is_read_only);
+        }
+        let real_home = User::from_uid(getuid()).ok().flatten().map(|user| user.dir);
+        real_home.is_some_and(|home| home.read_dir().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied))
     }
 
     /// The first program of this name on PATH.

@@ -12,7 +12,7 @@ cd "$(dirname "$0")/.."
 repo=$PWD
 cache=$repo/target/old-kernel
 
-if [ ! -e "$cache/initramfs" ]; then
+if [ ! -e "$cache/complete" ]; then
   rm -rf "$cache"
   mkdir -p "$cache"/stage/{bin,modules}
   kernel=$(apt-cache depends linux-image-amd64 | grep -o 'linux-image-6\.1\.[^ ]*')
@@ -24,14 +24,14 @@ if [ ! -e "$cache/initramfs" ]; then
     virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 overlay |
     awk '$1 == "insmod" && !seen[$2]++ { printf "%s %02d.ko\n", $2, NR }' |
     while read -r module name; do cp "$module" "$cache/stage/modules/$name"; done
-  cp tests/old-kernel/init "$cache/stage/init"
-  (cd "$cache/stage" && find . | cpio --quiet -o -H newc) >"$cache/initramfs.new"
-  mv "$cache"/initramfs{.new,}
+  touch "$cache/complete"
 fi
+cp tests/old-kernel/init "$cache/stage/init"
+(cd "$cache/stage" && find . | cpio --quiet -o -H newc) >"$cache/initramfs"
 
 tests/install-tools.sh
 claude=$(examples/install-claude.sh)
-e2e=$(cargo test --test e2e --features test-switches --no-run 2>&1 | tee /dev/stderr | grep -o 'target/debug/deps/e2e-[0-9a-f]*')
+e2e=$(cargo test --workspace --test e2e --features test-switches --no-run --message-format=json-render-diagnostics | grep -o 'target/debug/deps/e2e-[0-9a-f]*')
 run=$(mktemp -d)
 trap 'rm -rf "$run"' EXIT
 
@@ -54,4 +54,5 @@ qemu-system-x86_64 -nodefaults -no-reboot -display none -serial stdio -nic none 
   -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off' \
   -drive "file=$run/disk.img,format=raw,if=virtio,cache=unsafe" \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null | tee "$run/console"
+echo
 grep -q '^the guest exits with 0' "$run/console"

@@ -171,6 +171,10 @@ impl Plan {
     pub fn build(machine: &Machine, loaded: Loaded, job: &Job) -> Result<Plan> {
         let Loaded { config, files: config_files, profile } = loaded;
         let backend = if config.sandbox.enabled { job.backend } else { Backend::Unconfined };
+        ensure!(
+            backend == Backend::Unconfined || job.is_for_show || !machine.is_jailed(),
+            "this is a brig jail already, and jails do not nest; run the command as it is, or start brig outside"
+        );
         let kind = job.task.kind();
         let workspace = match &job.folder {
             Some(folder) => named_workspace(machine, folder)?,

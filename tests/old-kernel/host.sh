@@ -12,6 +12,7 @@ expect() {
 }
 as_user() { setpriv --reuid=tester --regid=tester --init-groups env -i HOME=/home/tester PATH=/usr/local/bin:/usr/bin:/bin "$@"; }
 failed=0
+examples=$PWD/examples
 
 ip link set lo up
 hostname localhost
@@ -28,6 +29,10 @@ expect "the switch is named" "unprivileged_userns_clone=1" as_user brig exec -- 
 expect "sudo gets past it, as the user" "tester" as_user sudo brig exec -- sh -c 'id -un >made; cat made'
 expect "sudo passes the probes" "passed" as_user sh -c 'sudo brig doctor && echo passed'
 expect "sudo works on a terminal" "tester" as_user script -qec 'sudo brig exec -- id -un' /dev/null
+as_user mkdir -p /home/tester/.local/bin
+as_user ln -s "$BRIG_TEST_CLAUDE" /home/tester/.local/bin/claude
+expect "sudo finds the user's agent, and starts the oracle's cell" "I read the logs myself" \
+  as_user sudo brig session "$examples/interactive.yaml" --script "$examples/scripts/interactive.yaml"
 expect "nothing of root's is left" "0 files" sh -c 'echo "$(find /home/tester ! -user tester | wc -l) files"'
 expect "a root shell stays root" "agent" as_user sudo sh <<<'XDG_STATE_HOME=/tmp/state brig exec -- id -un'
 sysctl -q kernel.unprivileged_userns_clone=1

@@ -10,7 +10,6 @@ use std::path::Path;
 use caps::{CapSet, Capability};
 use libc::{EACCES, EBUSY, EINVAL, ENODEV, ENOSPC, ENOSYS, EOPNOTSUPP, EPERM};
 
-use super::guards;
 use crate::error::{Error, Step};
 
 const NAMESPACE_KINDS: [&str; 7] = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"];
@@ -104,12 +103,6 @@ fn landlock(errno: Option<i32>) -> &'static str {
 
 /// The causes that can be told for certain come first.
 fn refusal(step: Step) -> Option<String> {
-    if Path::new(guards::CLOSED).exists() {
-        return Some(
-            "This is a brig jail already, and jails do not nest. Run the command as it is, or start brig outside."
-                .into(),
-        );
-    }
     let is_admin = caps::has_cap(None, CapSet::Permitted, Capability::CAP_SYS_ADMIN).unwrap_or(false);
     if nix::unistd::geteuid().is_root() && !is_admin && step == Step::Mount {
         return Some(format!(

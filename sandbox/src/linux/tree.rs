@@ -16,7 +16,7 @@ use rustix::fs::{CWD, FileType};
 use super::landlock::Rights;
 use super::mount::{self, Attributes};
 use super::{guards, limits};
-use crate::error::{During, Error, Result, Step};
+use crate::error::{During, Result, Step};
 use crate::files::{self, make_folder, make_parent};
 use crate::switches::checkpoint;
 use crate::{Access, File, Grant, Policy};
@@ -91,7 +91,7 @@ pub fn build(policy: &Policy, sources: Sources) -> Result<Vec<(OwnedFd, Rights)>
         tree.add_file(file, policy.grant_for(&file.path)).at(Step::Files, &file.path)?;
     }
     umask(mask);
-    tree.enter().map_err(|error| Error::new(Step::Mount, format!("pivot_root: {error}")))
+    tree.enter().at(Step::Mount, Path::new("pivot_root"))
 }
 
 impl Builder {

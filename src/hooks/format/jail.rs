@@ -2,33 +2,16 @@
 //! listeners, no record and no survey of the project.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Result;
 use brig_sandbox::{Access, Backend, Policy};
-use nix::sys::statvfs::{FsFlags, statvfs};
-use nix::unistd::{User, getuid};
 use tempfile::TempDir;
 
 use crate::config::{Config, Loaded};
 use crate::hooks::project;
 use crate::machine::Machine;
 use crate::plan::{Job, Plan, Scaffold, Task, is_system_root};
-
-/// Whether this process is in a brig jail. A project's settings can set any variable, so the
-/// kernel must bear it out.
-pub fn is_inside(machine: &Machine) -> bool {
-    if machine.var("BRIG_JAIL") != Some("1") {
-        return false;
-    }
-    if Backend::NATIVE.remaps() {
-        let is_read_only = |path| statvfs(path).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY));
-        return ["/proc", "/run/brig"].into_iter().all(is_read_only);
-    }
-    let real_home = User::from_uid(getuid()).ok().flatten().map(|user| user.dir);
-    real_home.is_some_and(|home| home.read_dir().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied))
-}
 
 /// The policy for running `argv` in `folder`. Where the backend cannot remap paths, it comes with the
 /// folder that holds the jail's HOME and /tmp.

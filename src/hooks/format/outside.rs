@@ -22,7 +22,7 @@ pub fn format(machine: &Machine, program: &str, args: Vec<String>, path: &Path, 
     ensure!(program.contains('/') || machine.which(program).is_some(), "`{program}` is not on PATH; install it");
     let folder = path.parent().context("it is not in a folder")?;
     let argv = [program.to_owned()].into_iter().chain(args).map(Into::into).collect();
-    let result = if jail::is_inside(machine) {
+    let result = if machine.is_jailed() {
         let policy = Policy { argv, env: machine.env.clone(), cwd: folder.into(), ..Policy::default() };
         run(Backend::Unconfined, &policy, source)
     } else {

@@ -65,7 +65,7 @@ fn fix_shows_loads_and_stores_the_profile_for_its_own_path() {
     let profile = brig::doctor::apparmor::profile(&program).unwrap();
     let stored = || world.outside("cd ../../etc/apparmor.d && find . -type f -exec cat {} +").ok().stdout;
 
-    let user = ["--map-user=1000", "--keep-caps"];
+    let user = ["--map-user=1000", "--map-group=1000", "--keep-caps"];
     ubuntu(&world, &user, "").exits(1).prints(&profile).says(&format!("sudo {} doctor --fix", program.display()));
     ubuntu(&world, &["--map-root-user"], "echo bad rule >&2; exit 1").exits(1).says("bad rule");
     assert_eq!(stored(), "");

@@ -38,7 +38,7 @@ fn a_resolv_conf_that_links_elsewhere_is_the_jails_own() {
             ln -s {target} etc/resolv.conf"
         );
         let script = "PATH=$PATH:/mnt/c/Windows $BRIG exec --allow-domain example.com -- sh -ec \
-            'cat /etc/resolv.conf; test ! -e /mnt; test ! -e /run/WSL; getent ahostsv4 example.com'";
+            'cat /etc/resolv.conf; test ! -e /mnt; test ! -e /run/WSL; getent ahosts example.com'";
         in_root(&world, &layout, script).ok().prints("nameserver 127.0.0.1").prints("STREAM example.com");
     }
 }
