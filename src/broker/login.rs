@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use hyper::StatusCode;
@@ -21,6 +21,11 @@ use crate::store::random_hex;
 pub const ANTHROPIC_HOST: &str = "api.anthropic.com";
 const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(45);
+/// After a renewal has failed, as it does while the machine is offline, the next waits this long.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
+
+/// Held while the login is read or renewed. It tells when a renewal last failed.
+pub type Renewal = tokio::sync::Mutex<Option<Instant>>;
 
 #[derive(Debug, Clone)]
 pub enum Login {
@@ -38,7 +43,7 @@ pub struct Upstream {
     pub url: Url,
     pub target: Target,
     pub login: Login,
-    /// ANTHROPIC_CUSTOM_HEADERS, which a gateway may need. They may be secret, so they stay here.
+    /// What else a gateway may need. They may be secret, so they stay here.
     pub headers: HeaderMap,
     /// The broker answers under Anthropic's own name, since Claude Code does less with any other base URL.
     pub answers_by_name: bool,
@@ -81,13 +86,7 @@ impl Stored {
 
 impl Upstream {
     pub fn find(machine: &Machine, auth: Auth) -> Result<Upstream> {
-        if let Some(name) =
-            OTHER_CLOUDS.iter().find(|name| machine.var(name).is_some_and(|value| !matches!(value, "0" | "false")))
-        {
-            bail!(
-                "{name} is set, and brig cannot broker Bedrock, Vertex or Foundry. Unset it, and use an Anthropic key or login"
-            );
-        }
+        refuse_other_clouds(machine)?;
         let base = machine.var("ANTHROPIC_BASE_URL").map_or_else(|| format!("https://{ANTHROPIC_HOST}"), str::to_owned);
         let parsed = Url::parse(&base).ok().filter(|url| matches!(url.scheme(), "http" | "https")).and_then(|url| {
             let target = Target { host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? };
@@ -113,18 +112,7 @@ impl Upstream {
             Auth::Auto => if is_anthropic(&url) { subscription().or_else(key) } else { key().or_else(subscription) }
                 .context("no credential for the model. Set ANTHROPIC_API_KEY, or run `claude auth login` on the host, or give a scripted model with --script FILE"),
         }??;
-        let header = |line: &str| -> Option<(HeaderName, HeaderValue)> {
-            let (name, value) = line.split_once(':')?;
-            let mut value: HeaderValue = value.trim().parse().ok()?;
-            value.set_sensitive(true);
-            Some((name.trim().parse().ok()?, value))
-        };
-        let custom = machine.var("ANTHROPIC_CUSTOM_HEADERS").filter(|_| !is_anthropic(&url)).unwrap_or_default();
-        let headers = custom
-            .lines()
-            .map(header)
-            .collect::<Option<_>>()
-            .context("write ANTHROPIC_CUSTOM_HEADERS as lines of `Name: value`")?;
+        let headers = extra_headers(machine, &login)?;
         Ok(Upstream { answers_by_name: is_anthropic(&url), url, target, login, headers, renewer: None })
     }
 
@@ -137,24 +125,61 @@ impl Upstream {
     }
 
     /// The secret to send now.
-    pub async fn secret(&self, renewing: &tokio::sync::Mutex<bool>) -> Result<Secret> {
+    pub async fn secret(&self, renewal: &Renewal) -> Result<Secret> {
         let file = match &self.login {
             Login::ApiKey(secret) | Login::AuthToken(secret) | Login::OauthToken(secret) => return Ok(secret.clone()),
             Login::Subscription(file) => file,
         };
-        let mut has_failed = renewing.lock().await;
+        let mut failed_at = renewal.lock().await;
+        let may_try = failed_at.is_none_or(|at| at.elapsed() > RENEWAL_PAUSE);
         let mut stored = read_stored(file)?;
-        if let (true, false, Some(renewer)) = (stored.has_expired(), *has_failed, &self.renewer) {
+        if let (true, true, Some(renewer)) = (stored.has_expired(), may_try, &self.renewer) {
             let _ = renewer.run().await;
             stored = read_stored(file)?;
+            *failed_at = stored.has_expired().then(Instant::now);
         }
-        *has_failed = stored.has_expired();
         ensure!(
-            !*has_failed,
+            !stored.has_expired(),
             "the host's Claude login has expired and could not be renewed; run `claude auth login` on the host"
         );
         Secret::new(&stored.access_token, &file.to_string())
     }
+}
+
+/// Someone who has chosen another cloud must not find that their code went to Anthropic's API.
+fn refuse_other_clouds(machine: &Machine) -> Result<()> {
+    let file = machine.folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
+    let text = crate::config::yaml::read_text(&file).unwrap_or_default();
+    let settings: Value = serde_json::from_str(&text).unwrap_or_default();
+    let is_on =
+        |value: &str| !matches!(&*value.trim_matches('"').to_lowercase(), "" | "0" | "false" | "no" | "off" | "null");
+    for name in OTHER_CLOUDS {
+        let place = match machine.var(name) {
+            Some(value) if is_on(value) => String::new(),
+            None if is_on(&settings["env"][name].to_string()) => format!(" in {}", file.display()),
+            _ => continue,
+        };
+        bail!(
+            "{name} is set{place}, and brig cannot broker Bedrock, Vertex or Foundry. To use an Anthropic key or login instead, set {name}=0"
+        );
+    }
+    Ok(())
+}
+
+/// ANTHROPIC_CUSTOM_HEADERS; and the auth token, which Claude Code sends beside a key if it has both.
+fn extra_headers(machine: &Machine, login: &Login) -> Result<HeaderMap> {
+    let header = |line: &str| -> Option<(HeaderName, HeaderValue)> {
+        let (name, value) = line.split_once(':')?;
+        let mut value: HeaderValue = value.trim().parse().ok()?;
+        value.set_sensitive(true);
+        Some((name.trim().parse().ok()?, value))
+    };
+    let token = machine.var("ANTHROPIC_AUTH_TOKEN").filter(|_| matches!(login, Login::ApiKey(_)));
+    let token = token.map(|token| Secret::new(token, "ANTHROPIC_AUTH_TOKEN")).transpose()?;
+    let bearer = token.map(|token| format!("authorization: Bearer {}", token.expose()));
+    let custom = machine.var("ANTHROPIC_CUSTOM_HEADERS").unwrap_or_default().lines();
+    let lines = bearer.as_deref().into_iter().chain(custom).filter(|line| !line.trim().is_empty());
+    lines.map(header).collect::<Option<_>>().context("write ANTHROPIC_CUSTOM_HEADERS as lines of `Name: value`")
 }
 
 fn is_anthropic(url: &Url) -> bool {

@@ -4,8 +4,10 @@
 mod api;
 mod authority;
 pub mod batch_link;
+mod exchange;
 mod keychain;
 mod ledger;
+mod live;
 mod login;
 mod prices;
 pub mod reply;
@@ -20,7 +22,7 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 use hyper::{Request, StatusCode};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::api::{Api, ApiSetup, Caller, Model, Stop};
 pub use self::authority::Authority;
@@ -29,7 +31,7 @@ pub use self::login::{ANTHROPIC_HOST, Login, Upstream};
 pub use self::script::{OracleReply, Script};
 pub use self::secret::Secret;
 pub use self::service::Credential;
-use crate::net::http::{self, PATIENCE, Response, explain};
+use crate::net::http::{self, Body, PATIENCE, Response, explain};
 use crate::net::{Host, Outside, Target};
 use crate::store::audit::Audit;
 
@@ -70,11 +72,17 @@ impl Broker {
     }
 
     /// Plays the server `target` on a connection from the jail.
-    pub async fn impersonate(self: Arc<Self>, client: TcpStream, target: Target, addresses: Vec<SocketAddr>) {
-        let mut first = [0];
-        let Ok(Ok(1)) = tokio::time::timeout(PATIENCE, client.peek(&mut first)).await else { return };
-        let answer = |request, scheme| self.clone().answer_as(request, target.clone(), addresses.clone(), scheme);
-        if !http::is_tls(first[0]) {
+    pub async fn impersonate(
+        self: Arc<Self>,
+        client: impl AsyncRead + AsyncWrite + Unpin + Send,
+        is_tls: bool,
+        target: Target,
+        addresses: Vec<SocketAddr>,
+    ) {
+        let answer = |request: Request<Incoming>, scheme| {
+            self.clone().answer_as(request.map(http::boxed), target.clone(), addresses.clone(), scheme)
+        };
+        if !is_tls {
             return http::serve(client, |request| answer(request, "http")).await;
         }
         let Some(Ok(acceptor)) = self.authority.as_ref().map(|authority| authority.acceptor(&target.host)) else {
@@ -88,7 +96,7 @@ impl Broker {
     /// Answers one request that the jail meant for `target`.
     pub async fn answer_as(
         self: Arc<Self>,
-        request: Request<Incoming>,
+        request: Request<Body>,
         target: Target,
         addresses: Vec<SocketAddr>,
         scheme: &'static str,
@@ -97,7 +105,9 @@ impl Broker {
             Some(api) if self.is_api(&target) => api.clone().answer(request, Caller::Agent).await,
             _ => match self.services.forward(request, &target, &addresses, scheme).await {
                 Ok(response) => response,
-                Err(error) => explain(StatusCode::BAD_GATEWAY, format_args!("cannot reach {target}: {error:#}")),
+                Err(error) => {
+                    explain(StatusCode::BAD_GATEWAY, format_args!("cannot reach {target}: {}", error.root_cause()))
+                }
             },
         }
     }

@@ -21,6 +21,8 @@ pub struct Usage {
     pub web_searches: u64,
     #[serde(skip)]
     pub fast: bool,
+    #[serde(skip)]
+    pub us_only: bool,
 }
 
 #[derive(Debug, Default)]
@@ -41,16 +43,20 @@ impl Usage {
     /// Every count in a reply is a running total.
     fn update(&mut self, usage: &Value) {
         let counts = [
-            (&mut self.input_tokens, &usage["input_tokens"]),
-            (&mut self.output_tokens, &usage["output_tokens"]),
-            (&mut self.cache_creation_input_tokens, &usage["cache_creation_input_tokens"]),
-            (&mut self.cache_read_input_tokens, &usage["cache_read_input_tokens"]),
-            (&mut self.cache_creation_1h_tokens, &usage["cache_creation"]["ephemeral_1h_input_tokens"]),
-            (&mut self.web_searches, &usage["server_tool_use"]["web_search_requests"]),
+            (&mut self.input_tokens, "/input_tokens"),
+            (&mut self.output_tokens, "/output_tokens"),
+            (&mut self.cache_creation_input_tokens, "/cache_creation_input_tokens"),
+            (&mut self.cache_read_input_tokens, "/cache_read_input_tokens"),
+            (&mut self.cache_creation_1h_tokens, "/cache_creation/ephemeral_1h_input_tokens"),
+            (&mut self.web_searches, "/server_tool_use/web_search_requests"),
         ];
-        for (count, told) in counts {
-            *count = told.as_u64().unwrap_or(0).max(*count);
+        for (count, pointer) in counts {
+            let told = |usage: &Value| usage.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
+            // Work such as compaction on the server may be counted among the iterations alone.
+            let iterations = usage["iterations"].as_array().into_iter().flatten().map(told);
+            *count = told(usage).max(iterations.fold(0, u64::saturating_add)).max(*count);
         }
+        self.us_only |= usage["inference_geo"] == "us";
         self.fast |= usage["speed"] == "fast";
     }
 }

@@ -2,15 +2,20 @@
 
 use std::fmt;
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use http_body_util::channel::Channel;
+use hyper::body::{Body, Frame};
 use hyper::header::{self, HeaderValue};
 use memchr::memmem;
 
 use crate::net::http::{Response, strip_hop_headers};
+
+/// A stand-in key such as `x` or `test` is no secret, and replacing it would garble a reply.
+const SHORTEST_HIDDEN: usize = 8;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -25,6 +30,15 @@ impl Secret {
         Ok(Secret(value.to_owned()))
     }
 
+    /// For one that must never come back in a reply.
+    pub fn hideable(value: &str, source: &str) -> Result<Secret> {
+        ensure!(
+            value.len() >= SHORTEST_HIDDEN,
+            "{source} is too short to be kept out of replies; use a secret of {SHORTEST_HIDDEN} characters or more"
+        );
+        Secret::new(value, source)
+    }
+
     pub(super) fn expose(&self) -> &str {
         &self.0
     }
@@ -34,6 +48,14 @@ impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<secret>")
     }
+}
+
+/// The headers that carry logins. A server has no cause to store or transform these, as it might a
+/// `User-Agent` or a file's name, and hand the secret back in a form that is not recognised.
+pub fn carries_login(name: &str) -> bool {
+    ["auth", "token", "key", "secret", "cookie", "password", "credential", "session"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 /// Turns secrets back into their placeholders in a stream, wherever its chunks happen to end.
@@ -46,9 +68,15 @@ pub struct Scrubber {
 
 impl Scrubber {
     pub fn hide(&mut self, secret: &str, placeholder: &str) {
-        // A stand-in key such as `x` or `test` is no secret, and replacing it would garble the reply.
-        if secret.len() >= 8 {
-            self.swaps.push((secret.into(), placeholder.into()));
+        if secret.len() < SHORTEST_HIDDEN {
+            return;
+        }
+        // As it is, and as JSON and URLs often spell a key in base64.
+        let in_url = secret.replace('+', "%2B").replace('/', "%2F").replace('=', "%3D");
+        for spelling in [secret.to_owned(), secret.replace('/', "\\/"), in_url] {
+            if !self.swaps.iter().any(|(known, _)| known == spelling.as_bytes()) {
+                self.swaps.push((spelling.into(), placeholder.into()));
+            }
         }
     }
 
@@ -78,11 +106,11 @@ impl Scrubber {
     }
 
     /// Passes an upstream's reply on as it arrives, scrubbed. `watch` sees each chunk, and then `None`
-    /// if the reply was whole; it is dropped before the jail sees the end.
+    /// if the reply was whole, before the jail does. If the jail hangs up, both are dropped at once.
     pub fn relay(
-        mut self,
+        self,
         mut upstream: reqwest::Response,
-        mut watch: impl FnMut(Option<&[u8]>) + Send + 'static,
+        watch: impl FnMut(Option<&[u8]>) + Send + Sync + Unpin + 'static,
     ) -> Result<Response> {
         let mut headers = std::mem::take(upstream.headers_mut());
         ensure!(
@@ -90,31 +118,48 @@ impl Scrubber {
             "it compressed its reply, though asked not to"
         );
         strip_hop_headers(&mut headers);
-        headers.remove(header::CONTENT_LENGTH);
+        // Scrubbing may change the length. The reply to a HEAD has no body, and is asked for its length.
+        if upstream.content_length() != Some(0) {
+            headers.remove(header::CONTENT_LENGTH);
+        }
         for value in headers.values_mut() {
             *value = HeaderValue::from_maybe_shared(self.replace(Bytes::copy_from_slice(value.as_bytes())))?;
         }
-        let (mut sender, body) = Channel::<Bytes, io::Error>::new(4);
-        let mut response = Response::new(body.boxed_unsync());
-        (*response.status_mut(), *response.headers_mut()) = (upstream.status(), headers);
-        tokio::spawn(async move {
-            loop {
-                let clean = match upstream.chunk().await {
-                    Ok(Some(chunk)) => self.feed(chunk),
-                    Ok(None) => break,
-                    Err(error) => return sender.abort(io::Error::other(error)),
-                };
-                watch(Some(&clean));
-                if sender.send_data(clean).await.is_err() {
-                    return;
-                }
-            }
-            watch(Some(&self.held));
-            watch(None);
-            drop(watch);
-            let _ = sender.send_data(self.held.into()).await;
-        });
+        let status = upstream.status();
+        let mut response = Response::new(Scrubbed { upstream: Some(upstream.into()), scrubber: self, watch }.boxed());
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
         Ok(response)
+    }
+}
+
+struct Scrubbed<W> {
+    /// Absent once it has ended.
+    upstream: Option<reqwest::Body>,
+    scrubber: Scrubber,
+    watch: W,
+}
+
+impl<W: FnMut(Option<&[u8]>) + Unpin> Body for Scrubbed<W> {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Scrubbed { upstream, scrubber, watch } = self.get_mut();
+        let Some(body) = upstream else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(body).poll_frame(context)).transpose().map_err(io::Error::other)?;
+        let clean = match frame {
+            // Trailers are left out.
+            Some(frame) => scrubber.feed(frame.into_data().unwrap_or_default()),
+            None => {
+                *upstream = None;
+                std::mem::take(&mut scrubber.held).into()
+            }
+        };
+        watch(Some(&clean));
+        if upstream.is_none() {
+            watch(None);
+        }
+        Poll::Ready(Some(Ok(Frame::data(clean))))
     }
 }
 

@@ -8,13 +8,12 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 
-use super::secret::{Scrubber, Secret};
+use super::secret::{Scrubber, Secret, carries_login};
 use crate::locked;
-use crate::net::http::{Response, explain, strip_hop_headers};
+use crate::net::http::{Body, Response, explain, strip_hop_headers};
 use crate::net::{Outside, Rule, Target};
 use crate::store::audit::{Audit, Entry, Verdict};
 
@@ -56,14 +55,6 @@ impl Credential {
     }
 }
 
-/// The headers that carry logins. A server has no cause to store or transform these, as it might a
-/// `User-Agent` or a file's name, and hand the secret back in a form that is not recognised.
-fn carries_login(name: &str) -> bool {
-    ["auth", "token", "key", "secret", "cookie", "password", "credential", "session"]
-        .iter()
-        .any(|word| name.contains(word))
-}
-
 impl Services {
     pub fn new(credentials: Vec<Credential>, outside: Arc<Outside>, audit: Arc<Audit>) -> Services {
         Services { credentials, outside, audit, clients: Mutex::default() }
@@ -89,7 +80,7 @@ impl Services {
 
     pub async fn forward(
         &self,
-        request: Request<Incoming>,
+        request: Request<Body>,
         target: &Target,
         addresses: &[SocketAddr],
         scheme: &'static str,
@@ -119,7 +110,9 @@ impl Services {
                 cost_usd: None,
             });
         };
-        let stays_here = !addresses.is_empty() && addresses.iter().all(|address| address.ip().is_loopback());
+        let stays_here = !addresses.is_empty()
+            && self.outside.proxy_for(target, scheme).is_none()
+            && addresses.iter().all(|address| address.ip().is_loopback());
         let refusal = match head.method {
             Method::TRACE | Method::CONNECT => Some("this method is not passed to a host that has a credential"),
             _ if swapped && scheme == "http" && !stays_here => {
@@ -135,7 +128,10 @@ impl Services {
             head.uri.path_and_query().map(|path| path.as_str()).filter(|path| path.starts_with('/')).unwrap_or("/");
         let outgoing =
             self.client(target, scheme, addresses)?.request(head.method.clone(), format!("{scheme}://{target}{path}"));
-        let upstream = outgoing.headers(head.headers.clone()).body(reqwest::Body::wrap(body)).send().await?;
+        let sent = outgoing.headers(head.headers.clone()).body(reqwest::Body::wrap(body)).send().await;
+        let upstream = sent.map_err(anyhow::Error::from).inspect_err(|error| {
+            log(Verdict::Failed, Some(&error.root_cause().to_string()), StatusCode::BAD_GATEWAY)
+        })?;
         log(Verdict::Allowed, None, upstream.status());
         scrubber.relay(upstream, |_| {})
     }

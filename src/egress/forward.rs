@@ -1,8 +1,7 @@
 //! Plain HTTP through the proxy. Each request on a connection is judged by itself.
 
-use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -10,17 +9,17 @@ use hyper::body::Incoming;
 use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 
-use super::{Closed, Egress, Ticket, company, dial};
+use super::{Closed, Egress, Ticket, add, company, dial};
 use crate::net::Target;
-use crate::net::http::{Body, Response, explain, strip_hop_headers};
+use crate::net::http::{Body, Response, boxed, explain, strip_hop_headers};
 
-fn counted(body: Incoming, ticket: &Arc<Ticket>, counter: fn(&Ticket) -> &AtomicU64) -> Body {
+fn counted(body: Body, ticket: &Arc<Ticket>, counter: fn(&Ticket) -> &AtomicU64) -> Body {
     let ticket = ticket.clone();
     let count = move |frame: hyper::body::Frame<Bytes>| {
-        counter(&ticket).fetch_add(frame.data_ref().map_or(0, |data| data.len() as u64), Ordering::Relaxed);
+        add(counter(&ticket), frame.data_ref().map_or(0, Bytes::len));
         frame
     };
-    body.map_frame(count).map_err(io::Error::other).boxed_unsync()
+    body.map_frame(count).boxed()
 }
 
 impl Egress {
@@ -32,26 +31,31 @@ impl Egress {
                 .insert(header::PROXY_AUTHENTICATE, header::HeaderValue::from_static("Basic realm=brig"));
             return response;
         }
-        let authority = request.uri().authority().filter(|_| request.uri().scheme_str() == Some("http"));
+        // Some clients, axios among them, leave TLS to the proxy.
+        let is_https = request.uri().scheme_str() == Some("https");
+        let authority = request.uri().authority().filter(|_| is_https || request.uri().scheme_str() == Some("http"));
         let target = match authority
-            .ok_or("a proxy needs a whole http:// URL")
-            .and_then(|authority| Target::parse(authority.as_str(), 80))
+            .ok_or("a proxy needs a whole http:// or https:// URL")
+            .and_then(|authority| Target::parse(authority.as_str(), if is_https { 443 } else { 80 }))
         {
             Ok(target) => target,
             Err(why) => return explain(StatusCode::BAD_REQUEST, format_args!("cannot read the host: {why}")),
         };
-        match self.exchange(request, Arc::new(Ticket::new(&self.audit, target, "http"))).await {
-            Ok(response) => response,
+        let ticket = Arc::new(self.ticket(target, "http"));
+        let request = request.map(|body| counted(boxed(body), &ticket, |ticket| &ticket.sent));
+        match self.exchange(request, &ticket, is_https).await {
+            Ok(response) => response.map(|body| counted(body, &ticket, |ticket| &ticket.received)),
             Err(Closed::Refused(message)) => explain(StatusCode::FORBIDDEN, message),
             Err(Closed::Unreachable(message)) => explain(StatusCode::BAD_GATEWAY, message),
         }
     }
 
-    async fn exchange(&self, request: Request<Incoming>, ticket: Arc<Ticket>) -> Result<Response, Closed> {
+    async fn exchange(&self, request: Request<Body>, ticket: &Ticket, is_https: bool) -> Result<Response, Closed> {
         let target = &ticket.target;
-        let addresses = self.admit(&ticket).await?;
-        if self.broker.answers_for(target) {
-            return Ok(self.broker.clone().answer_as(request, target.clone(), addresses, "http").await);
+        let addresses = self.admit(ticket).await?;
+        if is_https || self.broker.answers_for(target) {
+            let scheme = if is_https { "https" } else { "http" };
+            return Ok(self.broker.clone().answer_as(request, target.clone(), addresses, scheme).await);
         }
         let exchange = async {
             let (mut head, body) = request.into_parts();
@@ -70,10 +74,9 @@ impl Egress {
             };
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
-            let mut response =
-                sender.send_request(Request::from_parts(head, counted(body, &ticket, |ticket| &ticket.sent))).await?;
+            let mut response = sender.send_request(Request::from_parts(head, body)).await?;
             strip_hop_headers(response.headers_mut());
-            anyhow::Ok(response.map(|body| counted(body, &ticket, |ticket| &ticket.received)))
+            anyhow::Ok(response.map(boxed))
         };
         exchange.await.map_err(|error| ticket.fail(error))
     }

@@ -14,16 +14,18 @@ pub mod socks;
 pub mod tunnel;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::broker::Broker;
 use crate::locked;
+use crate::net::http::{PATIENCE, is_tls};
 use crate::net::{Host, Outside, Refusal, Rules, Target};
 use crate::store::audit::{Audit, Denial, Entry, Verdict};
 
@@ -104,6 +106,10 @@ impl Drop for Ticket {
     }
 }
 
+fn add(counter: &AtomicU64, bytes: usize) {
+    counter.fetch_add(bytes as u64, Ordering::Relaxed);
+}
+
 /// Connects to the first of these addresses that answers.
 async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let mut failure = io::Error::other("the name does not resolve");
@@ -119,6 +125,14 @@ async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 }
 
 impl Egress {
+    /// A client that resolves names itself has an address from the jail's DNS, which stands for the name.
+    fn ticket(&self, mut target: Target, via: &'static str) -> Ticket {
+        if let Host::Ip(ip) = target.host {
+            target.host = locked(&self.names).name_at(ip).unwrap_or(target.host);
+        }
+        Ticket::new(&self.audit, target, via)
+    }
+
     async fn admit(&self, ticket: &Ticket) -> Result<Vec<SocketAddr>, Closed> {
         if self.broker.is_api(&ticket.target) {
             return Ok(Vec::new());
@@ -132,8 +146,7 @@ impl Egress {
         if self.broker.answers_for(&ticket.target) {
             return Ok(Route::Broker(addresses));
         }
-        let scheme = if ticket.target.port == 80 { "http" } else { "https" };
-        let dialled = match self.outside.proxy_for(&ticket.target, scheme) {
+        let dialled = match self.outside.proxy_for(&ticket.target, ticket.target.scheme()) {
             Some(proxy) => company::tunnel(&proxy, &ticket.target).await,
             None => dial(&addresses).await,
         };
@@ -143,15 +156,12 @@ impl Egress {
     /// Carries an opened connection until both sides have finished.
     async fn carry(&self, client: TcpStream, route: Route, ticket: Ticket) {
         let server = match route {
-            Route::Broker(addresses) => {
-                return self.broker.clone().impersonate(client, ticket.target.clone(), addresses).await;
-            }
+            Route::Broker(addresses) => return self.hand_to_broker(client, addresses, &ticket).await,
             Route::Dialled(server) => server,
         };
         // A shared front end serves whichever site the client names, so that name must be allowed too.
         let judge = |name: &str| {
-            let allows =
-                |host: &Host| *host == ticket.target.host || self.rules.knows(host) || ticket.target.is_local();
+            let allows = |host: &Host| *host == ticket.target.host || self.rules.knows(host);
             match Target::parse(name, ticket.target.port) {
                 Ok(named) if allows(&named.host) => return true,
                 Ok(named) => ticket.refuse(
@@ -162,22 +172,30 @@ impl Egress {
             };
             false
         };
-        relay::relay(client, server, &ticket, &self.uploads, Some(&judge)).await;
+        // A host port carries any bytes at all.
+        let judge = (!ticket.target.is_local()).then_some(&judge as relay::Judge);
+        relay::relay(client, server, &ticket, &self.uploads, judge).await;
+    }
+
+    async fn hand_to_broker(&self, client: TcpStream, addresses: Vec<SocketAddr>, ticket: &Ticket) {
+        let mut first = [0];
+        let Ok(Ok(1)) = tokio::time::timeout(PATIENCE, client.peek(&mut first)).await else { return };
+        let client = InspectReader::new(client, |bytes: &[u8]| add(&ticket.sent, bytes.len()));
+        let client = InspectWriter::new(client, |bytes: &[u8]| add(&ticket.received, bytes.len()));
+        self.broker.clone().impersonate(client, is_tls(first[0]), ticket.target.clone(), addresses).await;
     }
 
     /// Serves a connection that a program made with no thought of a proxy.
     pub async fn serve_direct(self: Arc<Self>, mut client: TcpStream) {
         let Ok(arrived) = client.local_addr() else { return };
-        let host = match locked(&self.names).name_at(arrived.ip()) {
-            Some(host) => host,
-            // The host's server may be on either kind of loopback, whichever the client chose.
-            None if arrived.ip().is_loopback() && self.rules.host_ports.contains(&arrived.port()) => {
-                Host::Name("localhost".into())
-            }
-            None if arrived.is_ipv6() => IpAddr::V4(Ipv4Addr::LOCALHOST).into(),
-            None => arrived.ip().into(),
-        };
-        let ticket = Ticket::new(&self.audit, Target { host, port: arrived.port() }, "direct");
+        let literal = Target { host: arrived.ip().into(), port: arrived.port() };
+        let is_plain_loopback = arrived.ip() == Ipv4Addr::LOCALHOST || arrived.ip() == Ipv6Addr::LOCALHOST;
+        // The host's server may be on either kind of loopback, whichever the client chose.
+        let is_host_port = is_plain_loopback
+            && self.rules.rule_for(&literal).is_none()
+            && self.rules.host_ports.contains(&literal.port);
+        let target = if is_host_port { Target { host: Host::Name("localhost".into()), ..literal } } else { literal };
+        let ticket = self.ticket(target, "direct");
         let pending = self.uploads.begin();
         match self.open(&ticket).await {
             Ok(route) => {

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Closed, Egress, Ticket, socks};
+use super::{Closed, Egress, socks};
 use crate::net::Target;
 use crate::net::http::{self, HEAD_LIMIT, PATIENCE};
 
@@ -46,12 +46,11 @@ pub fn parse_connect(head: &[u8]) -> Result<(Target, Option<&[u8]>), &'static st
 
 impl Egress {
     pub async fn serve_proxy(self: Arc<Self>, client: TcpStream) {
-        let mut first = [0; 2];
+        let mut first = [0; 3];
         let Ok(Ok(peeked @ 1..)) = timeout(PATIENCE, client.peek(&mut first)).await else { return };
         match first[..peeked] {
             [socks::VERSION, ..] => drop(self.serve_socks(client).await),
-            // Of the other methods only WebDAV's begin with a C, and they are sent through a tunnel.
-            [b'C', ..] => drop(self.serve_connect(client).await),
+            _ if b"CON".starts_with(&first[..peeked]) => drop(self.serve_connect(client).await),
             _ => http::serve(client, |request| self.clone().forward(request)).await,
         }
     }
@@ -70,7 +69,7 @@ impl Egress {
             Err(why) => (400, format!("cannot read the host: {why}")),
             Ok((_, login)) if !self.is_logged_in(login) => (407, "this proxy serves one jail".into()),
             Ok((target, _)) => {
-                let ticket = Ticket::new(&self.audit, target, "connect");
+                let ticket = self.ticket(target, "connect");
                 match self.open(&ticket).await {
                     Ok(route) => {
                         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;

@@ -1,6 +1,6 @@
 //! Carrying bytes both ways, with half-close. Bulk goes through `splice`, and is never copied.
 
-use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -10,8 +10,8 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::watch;
 
-use super::Ticket;
 use super::greeting::{self, Greeting};
+use super::{Ticket, add};
 use crate::net::http::PATIENCE;
 
 const BUFFER: usize = 16 << 10;
@@ -20,6 +20,15 @@ const HALF_OPEN_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Says whether a client may ask for a server name.
 pub type Judge<'a> = &'a (dyn Fn(&str) -> bool + Sync);
+
+/// Why one direction ended early.
+#[derive(PartialEq)]
+enum Cut {
+    /// Its source was reset or refused, which ends the other direction too.
+    Source,
+    /// Its destination takes no more, but may have said something that is still to be delivered.
+    Destination,
+}
 
 /// Knows whether anything that the jail sent is still on its way out.
 #[derive(Clone, Default)]
@@ -53,94 +62,103 @@ pub async fn relay(
     let up = async {
         let _pending = pending;
         if let Some(judge) = judge {
-            let greeting = take_greeting(&mut from_jail, ticket.target.port, judge).await?;
-            to_host.write_all(&greeting).await?;
-            ticket.sent.fetch_add(greeting.len() as u64, Ordering::Relaxed);
+            let greeting = take_greeting(&mut from_jail, ticket.target.port, judge).await.ok_or(Cut::Source)?;
+            to_host.write_all(&greeting).await.or(Err(Cut::Destination))?;
+            add(&ticket.sent, greeting.len());
         }
         pump(from_jail, to_host, &ticket.sent).await
     };
-    let down = pump(from_host, to_jail, &ticket.received);
-    tokio::pin!(up, down);
-    tokio::select! {
-        sent = &mut up => match sent {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-            _ => while_moving(down, &ticket.received).await,
-        },
-        received = &mut down => if received.is_ok() { while_moving(up, &ticket.sent).await },
+    let ended = {
+        let (mut up, mut down) = (pin!(up), pin!(pump(from_host, to_jail, &ticket.received)));
+        tokio::select! {
+            sent = &mut up => while_moving(sent, down, &ticket.received).await,
+            received = &mut down => while_moving(received, up, &ticket.sent).await,
+        }
+    };
+    if ended == Err(Cut::Source) {
+        // Passed on as a reset: a plain close would make half a download look whole.
+        let _ = (jail.set_zero_linger(), host.set_zero_linger());
     }
 }
 
-async fn while_moving(mut direction: impl Future + Unpin, bytes: &AtomicU64) {
+/// Lets the other direction finish, once the `first` has.
+async fn while_moving(
+    first: Result<(), Cut>,
+    mut other: impl Future<Output = Result<(), Cut>> + Unpin,
+    bytes: &AtomicU64,
+) -> Result<(), Cut> {
     let mut before = None;
-    while before != Some(bytes.load(Ordering::Relaxed)) {
+    while first != Err(Cut::Source) && before != Some(bytes.load(Ordering::Relaxed)) {
         before = Some(bytes.load(Ordering::Relaxed));
-        if tokio::time::timeout(HALF_OPEN_PATIENCE, &mut direction).await.is_ok() {
-            return;
+        if let Ok(ended) = tokio::time::timeout(HALF_OPEN_PATIENCE, &mut other).await {
+            return ended;
         }
     }
+    Err(Cut::Source)
 }
 
-async fn take_greeting(client: &mut ReadHalf<'_>, port: u16, judge: Judge<'_>) -> io::Result<Vec<u8>> {
+/// The client's first bytes, if they may be passed on.
+async fn take_greeting(client: &mut ReadHalf<'_>, port: u16, judge: Judge<'_>) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(BUFFER);
-    client.read_buf(&mut bytes).await?;
+    client.read_buf(&mut bytes).await.ok()?;
     let rest = async {
         loop {
             match greeting::read(&bytes, port) {
-                Greeting::Incomplete if bytes.is_empty() => return true,
+                Greeting::Incomplete if bytes.is_empty() => return Greeting::Nameless,
                 Greeting::Incomplete if matches!(client.read_buf(&mut bytes).await, Ok(1..)) => {}
-                // Too little to name anything, and no more will come.
-                Greeting::Incomplete | Greeting::Nameless => return true,
-                Greeting::Names(name) => return judge(&name),
-                Greeting::Malformed => return judge(""),
+                greeting => return greeting,
             }
         }
     };
-    if tokio::time::timeout(PATIENCE, rest).await == Ok(true) {
-        Ok(bytes)
-    } else {
-        Err(io::ErrorKind::PermissionDenied.into())
-    }
+    let is_allowed = match tokio::time::timeout(PATIENCE, rest).await {
+        Ok(Greeting::Nameless) => true,
+        Ok(Greeting::Names(name)) => judge(&name),
+        // A lenient server would act on a head that lacks only its last line.
+        Ok(Greeting::Incomplete | Greeting::Malformed) | Err(_) => judge(""),
+    };
+    is_allowed.then_some(bytes)
 }
 
-async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, bytes: &AtomicU64) -> io::Result<()> {
+async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, bytes: &AtomicU64) -> Result<(), Cut> {
     let mut buffer = Vec::with_capacity(BUFFER);
-    while from.read_buf(&mut buffer).await? > 0 {
-        to.write_all(&buffer).await?;
-        bytes.fetch_add(buffer.len() as u64, Ordering::Relaxed);
+    while from.read_buf(&mut buffer).await.or(Err(Cut::Source))? > 0 {
+        to.write_all(&buffer).await.or(Err(Cut::Destination))?;
+        add(bytes, buffer.len());
         // A pipe costs more than a short exchange does, so only a full buffer calls for one.
         #[cfg(target_os = "linux")]
-        if buffer.len() == BUFFER
-            && let Ok(pipe) = io::pipe()
-        {
-            splice(from.as_ref(), to.as_ref(), pipe, bytes).await?;
-            break;
+        if buffer.len() == BUFFER {
+            splice_burst(from.as_ref(), to.as_ref(), bytes).await?;
         }
         buffer.clear();
     }
-    to.shutdown().await
+    to.shutdown().await.or(Err(Cut::Destination))
 }
 
+/// Moves bytes until the source ends or pauses, if a pipe is to be had.
 #[cfg(target_os = "linux")]
-async fn splice(
-    from: &TcpStream,
-    to: &TcpStream,
-    (outlet, inlet): (io::PipeReader, io::PipeWriter),
-    bytes: &AtomicU64,
-) -> io::Result<()> {
+async fn splice_burst(from: &TcpStream, to: &TcpStream, bytes: &AtomicU64) -> Result<(), Cut> {
     use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
     use tokio::io::Interest;
 
     const PIPE_SIZE: usize = 1 << 20;
-    let flags = SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE;
+    const PAUSE: Duration = Duration::from_millis(250);
+    // Once a user's pipes hold 64 MiB, the kernel makes all their new ones tiny, on the host too.
+    static PIPES: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
+    let Ok(_permit) = PIPES.try_acquire() else { return Ok(()) };
+    let Ok((outlet, inlet)) = std::io::pipe() else { return Ok(()) };
     let _ = fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32));
+    let flags = SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE;
     // The pipe is emptied each time round, so only a socket can be the one that is not ready.
-    while let mut held @ 1.. =
-        from.async_io(Interest::READABLE, || Ok(splice(from, None, &inlet, None, PIPE_SIZE, flags)?)).await?
-    {
-        bytes.fetch_add(held as u64, Ordering::Relaxed);
+    loop {
+        let fill = from.async_io(Interest::READABLE, || Ok(splice(from, None, &inlet, None, PIPE_SIZE, flags)?));
+        let mut held = match tokio::time::timeout(PAUSE, fill).await {
+            Ok(Ok(0)) | Err(_) => return Ok(()),
+            Ok(filled) => filled.or(Err(Cut::Source))?,
+        };
+        add(bytes, held);
         while held > 0 {
-            held -= to.async_io(Interest::WRITABLE, || Ok(splice(&outlet, None, to, None, held, flags)?)).await?;
+            let empty = to.async_io(Interest::WRITABLE, || Ok(splice(&outlet, None, to, None, held, flags)?));
+            held -= empty.await.or(Err(Cut::Destination))?;
         }
     }
-    Ok(())
 }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{Closed, Egress, Ticket};
+use super::{Closed, Egress};
 use crate::net::http::PATIENCE;
 use crate::net::{Host, Target};
 
@@ -71,15 +71,10 @@ pub async fn handshake(
 
 impl Egress {
     pub(super) async fn serve_socks(&self, mut client: TcpStream) -> io::Result<()> {
-        let Some(mut target) = tokio::time::timeout(PATIENCE, handshake(&mut client, self.token.as_deref())).await??
-        else {
+        let Some(target) = tokio::time::timeout(PATIENCE, handshake(&mut client, self.token.as_deref())).await?? else {
             return Ok(());
         };
-        // A client that resolves names itself has asked the jail's DNS.
-        if let Host::Ip(ip) = target.host {
-            target.host = crate::locked(&self.names).name_at(ip).unwrap_or(target.host);
-        }
-        let ticket = Ticket::new(&self.audit, target, "socks");
+        let ticket = self.ticket(target, "socks");
         match self.open(&ticket).await {
             Ok(route) => {
                 reply(&mut client, Reply::Succeeded).await?;

@@ -59,7 +59,7 @@ async fn dial_inside(wishes: &mpsc::UnboundedSender<SocketWish>, port: u16) -> O
 impl Services {
     /// Takes the credentials and the gate out of the plan.
     pub(super) fn new(plan: &mut Plan) -> Arc<Services> {
-        // Each connection takes up to six descriptors. The jail has started, and keeps the user's own limit.
+        // Each connection takes two descriptors. The jail has started, and keeps the user's own limit.
         if let Ok((_, ceiling)) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE) {
             let _ = nix::sys::resource::setrlimit(
                 nix::sys::resource::Resource::RLIMIT_NOFILE,
@@ -113,7 +113,7 @@ impl Services {
         let api = self.broker.api.clone().ok_or(io::ErrorKind::NotFound)?;
         Ok(http::accept(tcp_listener(socket)?, move |client| {
             let api = api.clone();
-            http::serve(client, move |request| api.clone().answer(request, caller))
+            http::serve(client, move |request| api.clone().answer(request.map(http::boxed), caller))
         }))
     }
 

@@ -77,6 +77,11 @@ impl Target {
         let (host, port) = split_port(text)?;
         Ok(Target { host: host.parse()?, port: port.unwrap_or(default_port) })
     }
+
+    /// Which of the company's proxies a tunnel to it would use.
+    pub fn scheme(&self) -> &'static str {
+        if self.port == 80 { "http" } else { "https" }
+    }
 }
 
 impl fmt::Display for Host {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
+pub type Body = BoxBody<Bytes, std::io::Error>;
 pub type Response = hyper::Response<Body>;
 
 /// How long a client may take to say what it wants.
@@ -44,7 +44,7 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(listener: TcpListen
 
 /// Answers the requests of one connection.
 pub async fn serve<F: Future<Output = Response> + Send>(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send,
     answer: impl Fn(Request<Incoming>) -> F,
 ) {
     let service = hyper::service::service_fn(|request| {
@@ -56,8 +56,12 @@ pub async fn serve<F: Future<Output = Response> + Send>(
     let _ = builder.serve_connection(TokioIo::new(stream), service).await;
 }
 
+pub fn boxed(body: Incoming) -> Body {
+    body.map_err(std::io::Error::other).boxed()
+}
+
 pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
+    let mut response = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed());
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response

@@ -1,13 +1,12 @@
 //! The way out of this machine: its resolver, the company's proxy and the company's certificates.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use reqwest::{Certificate, ClientBuilder, Proxy};
 
@@ -16,9 +15,17 @@ use crate::locked;
 use crate::machine::Machine;
 
 /// The variables through which people make their tools trust a company's certificate authority.
-pub const CA_VARIABLES: [&str; 5] =
-    ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"];
+pub const CA_VARIABLES: [&str; 7] = [
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "PIP_CERT",
+];
 
+const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const REMEMBER_FOR: Duration = Duration::from_secs(30);
 const REMEMBER_AT_MOST: usize = 4096;
 
@@ -44,14 +51,31 @@ pub fn client_builder(tls: bool) -> ClientBuilder {
     if tls { builder } else { builder.tls_certs_only([]) }
 }
 
+fn proxy_variable<'a>(machine: &'a Machine, name: &str) -> &'a str {
+    machine.var(&name.to_lowercase()).or(machine.var(name)).unwrap_or_default()
+}
+
 impl Outside {
+    /// Going direct because a proxy's address cannot be read would go round the company's rules.
+    pub fn check(machine: &Machine) -> Result<()> {
+        for name in ["ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY"] {
+            // The value is not shown, since it may hold a password.
+            ensure!(
+                Matcher::builder().all(proxy_variable(machine, name)).build_strict().is_ok(),
+                "cannot read {name}; write it like http://user:password@proxy.example.com:3128, with any special character percent-encoded"
+            );
+        }
+        Ok(())
+    }
+
     pub fn of(machine: &Machine) -> Outside {
-        let var = |name: &str| machine.var(&name.to_lowercase()).or(machine.var(name)).unwrap_or_default();
+        let var = |name: &str| proxy_variable(machine, name);
         let proxies = Matcher::builder()
             .all(var("ALL_PROXY"))
             .http(var("HTTP_PROXY"))
             .https(var("HTTPS_PROXY"))
-            .no(var("NO_PROXY"))
+            // People also write `*.example.com`, and spaces for commas.
+            .no(var("NO_PROXY").replace("*.", ".").replace(' ', ","))
             .build_lossy();
         let mut ca_files: Vec<PathBuf> =
             CA_VARIABLES.iter().filter_map(|name| machine.var(name)).map(PathBuf::from).collect();
@@ -62,11 +86,11 @@ impl Outside {
 
     /// The certificates that the user's variables add to the system's, as PEM.
     pub fn extra_certificates(&self) -> String {
-        let files = self.ca_files.iter().filter_map(|file| std::fs::read_to_string(file).ok());
+        let files = self.ca_files.iter().filter_map(|file| std::fs::read(file).ok());
         // Certificates alone: people keep a private key in the same file.
         let mut pem = String::new();
-        for text in files {
-            for block in text
+        for bytes in files {
+            for block in String::from_utf8_lossy(&bytes)
                 .split("-----BEGIN CERTIFICATE-----")
                 .skip(1)
                 .filter_map(|rest| Some(rest.split_once("-----END CERTIFICATE-----")?.0))
@@ -101,17 +125,22 @@ impl Outside {
         Ok(builder)
     }
 
-    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+    async fn resolve(&self, name: &str, is_proxied: bool) -> Vec<IpAddr> {
         if let Some((_, known)) = locked(&self.resolved).get(name).filter(|(at, _)| at.elapsed() < REMEMBER_FOR) {
-            return Ok(known.clone());
+            return known.clone();
         }
-        let found: Vec<IpAddr> = tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect();
+        // Behind a proxy there is often no DNS for outside names, and each try would wait to be told so.
+        let patience = if is_proxied { PROXIED_LOOKUP_TIMEOUT } else { Duration::MAX };
+        let looked_up = tokio::time::timeout(patience, tokio::net::lookup_host((name, 0))).await;
+        let found: Vec<IpAddr> = looked_up.into_iter().flatten().flatten().map(|address| address.ip()).collect();
         let mut resolved = locked(&self.resolved);
         if resolved.len() >= REMEMBER_AT_MOST {
             resolved.clear();
         }
-        resolved.insert(name.to_owned(), (Instant::now(), found.clone()));
-        Ok(found)
+        if is_proxied || !found.is_empty() {
+            resolved.insert(name.to_owned(), (Instant::now(), found.clone()));
+        }
+        found
     }
 
     /// The addresses that may be dialled for `target`: judged, resolved once, and judged again. There
@@ -120,7 +149,10 @@ impl Outside {
         rules.judge(target)?;
         match &target.host {
             Host::Ip(ip) => Ok(vec![SocketAddr::new(*ip, target.port)]),
-            Host::Name(name) => judge_all(rules, &self.resolve(name).await.unwrap_or_default(), target.port),
+            Host::Name(name) => {
+                let is_proxied = self.proxy_for(target, target.scheme()).is_some();
+                judge_all(rules, &self.resolve(name, is_proxied).await, target.port)
+            }
         }
     }
 }

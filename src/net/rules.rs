@@ -65,6 +65,9 @@ impl FromStr for Rule {
                         .trim_matches(['[', ']'])
                         .parse()
                         .map_err(|_| "give a host without a path, or a range like 203.0.113.0/24")?;
+                    if range.trunc().addr().to_canonical() != range.trunc().addr() {
+                        return Err("write a range of IPv4 addresses like 203.0.113.0/24");
+                    }
                     Pattern::Range(range.trunc())
                 }
                 _ => match host.parse()? {

@@ -54,11 +54,15 @@ impl Plan {
         self.rules.allowed.clone_from(&network.allowed_domains);
         self.rules.host_ports = network.host_ports.iter().map(|port| port.get()).collect();
         self.add_credentials()?;
+        if !self.rules.allowed.is_empty() || self.broker.api.as_ref().is_some_and(|api| api.model.upstream().is_some())
+        {
+            Outside::check(&self.machine)?;
+        }
 
         let login = self.token.as_ref().map(|token| format!("brig:{token}@")).unwrap_or_default();
         let proxy = format!("http://{login}{}", self.open_door(Door::Proxy)?);
         for (name, value) in
-            [("HTTP_PROXY", proxy.as_str()), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1")]
+            [("HTTP_PROXY", proxy.as_str()), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1,0.0.0.0")]
         {
             self.set_var(name, value);
             self.set_var(&name.to_lowercase(), value);
@@ -83,7 +87,7 @@ impl Plan {
                 .var(&variable)
                 .with_context(|| format!("`sandbox.credentials` needs {variable}, which is not set; export it"))?;
             let (secret, placeholder) =
-                (Secret::new(value, &variable)?, format!("brig-placeholder-{}", random_hex(32)?));
+                (Secret::hideable(value, &variable)?, format!("brig-placeholder-{}", random_hex(32)?));
             self.set_var(&variable, &placeholder);
             self.rules.allowed.extend_from_slice(&credential.hosts);
             self.broker.credentials.push(Credential { variable, placeholder, secret, hosts: credential.hosts });
@@ -101,6 +105,8 @@ impl Plan {
         let mut ports: BTreeSet<u16> =
             self.rules.allowed.iter().flat_map(Rule::ports).chain(&self.rules.host_ports).copied().collect();
         ports.extend(self.serves_as_anthropic().then_some(443));
+        // So that git over SSH to a host that is allowed only for the web is told which flag it needs.
+        ports.extend((!self.rules.allowed.is_empty()).then_some(22));
         for port in self.published().collect::<Vec<_>>() {
             ensure!(
                 !self.rules.host_ports.contains(&port),
@@ -144,7 +150,7 @@ impl Plan {
         // Node adds its variable's file to its own list. The others replace theirs.
         let system = SYSTEM_BUNDLES.iter().find_map(|bundle| std::fs::read_to_string(bundle).ok()).unwrap_or_default();
         let bundle = self.add_file(self.places.run.join("ca-bundle.pem"), format!("{system}\n{extra}"));
-        CA_VARIABLES.iter().chain(&["CARGO_HTTP_CAINFO", "PIP_CERT"]).for_each(|name| self.set_var(name, &bundle));
+        CA_VARIABLES.iter().for_each(|name| self.set_var(name, &bundle));
         let extra = self.add_file(self.places.run.join("ca-extra.pem"), extra);
         self.set_var("NODE_EXTRA_CA_CERTS", extra);
         Ok(())
