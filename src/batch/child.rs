@@ -94,11 +94,10 @@ impl<'a> Child<'a> {
             source.map(|source| fs::copy(source, self.staged.join(name))).transpose()?;
         }
         let outcome = self.outcome(exit, account);
-        if let Some(folder) = pool.recordings.as_ref().filter(|_| outcome.status.is_final()) {
-            self.export_recording(&folder.join(self.run.script_name()))?;
-        }
+        let recordings = pool.recordings.as_ref().filter(|_| outcome.status.is_final());
+        let exported = recordings.map(|folder| self.export_recording(&folder.join(self.run.script_name())));
         pool.output.publish(&self.run, &self.staged, &outcome)?;
-        Ok(outcome)
+        exported.transpose().map(|_| outcome)
     }
 
     fn export_recording(&self, path: &Path) -> Result<()> {

@@ -67,6 +67,10 @@ impl Status {
 }
 
 impl Outcome {
+    fn stands_for(&self, fingerprint: &str) -> bool {
+        self.status.is_final() && self.fingerprint == fingerprint
+    }
+
     /// `None` if the folder has no result.
     pub fn read(folder: &Path) -> Result<Option<Outcome>> {
         let path = folder.join(RESULT_FILE);
@@ -108,7 +112,7 @@ impl Output {
 
     /// How the run ended, if it has finished with just these inputs.
     pub fn finished(&self, run: &Run, fingerprint: &str) -> Result<Option<Status>> {
-        let stands = |outcome: &Outcome| outcome.status.is_final() && outcome.fingerprint == fingerprint;
+        let stands = |outcome: &Outcome| outcome.stands_for(fingerprint);
         match Outcome::read(&self.place(run))? {
             Some(outcome) if stands(&outcome) => Ok(Some(outcome.status)),
             Some(Outcome { file, .. })
@@ -129,12 +133,17 @@ impl Output {
     /// Leaves in `runs` no finished run with other inputs, and brings back one with these.
     pub fn bring_up_to_date(&self, run: &Run, fingerprint: &str) -> Result<()> {
         let (place, wanted) = (self.place(run), self.shelf(run, fingerprint));
-        match Outcome::read(&place)?.filter(|outcome| outcome.status.is_final()) {
-            Some(outcome) if outcome.fingerprint == fingerprint => return Ok(()),
-            Some(outcome) => replace(&place, &self.shelf(run, &outcome.fingerprint))?,
-            None => {}
+        if Outcome::read(&place)?.is_some_and(|outcome| outcome.stands_for(fingerprint)) {
+            return Ok(());
         }
+        self.shelve(run)?;
         if wanted.exists() { replace(&wanted, &place) } else { Ok(()) }
+    }
+
+    /// A finished run was paid for, so it is moved aside and not removed.
+    fn shelve(&self, run: &Run) -> Result<()> {
+        let finished = Outcome::read(&self.place(run))?.filter(|outcome| outcome.status.is_final());
+        finished.map_or(Ok(()), |outcome| replace(&self.place(run), &self.shelf(run, &outcome.fingerprint)))
     }
 
     pub fn stage(&self, shard: Shard) -> Result<Staging> {
@@ -155,6 +164,7 @@ impl Output {
     /// Makes a staged run part of the output.
     pub fn publish(&self, run: &Run, staged: &Path, outcome: &Outcome) -> Result<()> {
         fs::write(staged.join(RESULT_FILE), serde_json::to_string_pretty(outcome)? + "\n")?;
+        self.shelve(run)?;
         replace(staged, &self.place(run))
     }
 }

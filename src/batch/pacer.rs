@@ -145,3 +145,64 @@ impl Pacer {
         Some((run, Answer { request, may_send: !is_spent }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs of five requests at $1 each, with all replies arriving together. Returns how many finish, and the cost.
+    fn simulate(budget_usd: f64, jobs: usize, runs: usize) -> (usize, f64) {
+        let (mut pacer, now) = (Pacer::new(Some(budget_usd)), Instant::now());
+        let (mut started, mut finished) = (0, 0);
+        loop {
+            while started < runs && pacer.runs.len() < jobs && pacer.may_start() {
+                pacer.start(started);
+                pacer.ask(started, 1, 0.1);
+                started += 1;
+            }
+            let answers = Vec::from_iter(std::iter::from_fn(|| pacer.next_answer(now)));
+            if answers.is_empty() {
+                assert!(pacer.runs.is_empty(), "runs wait for ever");
+                return (finished, pacer.spent_usd);
+            }
+            for (run, Answer { request, may_send }) in answers {
+                pacer.settle(run, request, may_send.then_some(1.0));
+                match (may_send, request) {
+                    (true, ..5) => pacer.ask(run, request + 1, 0.1),
+                    (true, _) => {
+                        let cost = pacer.end(run, now).spent_usd;
+                        pacer.learn(cost);
+                        finished += 1;
+                    }
+                    (false, _) => drop(pacer.end(run, now)),
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn any_number_of_jobs_keeps_to_the_budget_and_spends_half_of_it_or_more_on_whole_runs() {
+        for (jobs, budget) in [1, 2, 7, 50].into_iter().flat_map(|jobs| (10..120).map(move |usd| (jobs, usd))) {
+            let (finished, spent) = simulate(budget as f64, jobs, 100);
+            assert_eq!(spent, budget as f64, "{jobs} jobs");
+            assert!(finished >= budget / 5 / 2, "{finished} finished with {jobs} jobs and ${budget}");
+        }
+    }
+
+    #[test]
+    fn a_budget_that_just_suffices_finishes_every_run() {
+        assert_eq!([1, 8, 50].map(|jobs| simulate(100.0, jobs, 20)), [(20, 100.0); 3]);
+    }
+
+    #[test]
+    fn a_rate_limit_holds_every_run_and_then_lets_them_go_one_by_one() {
+        let (mut pacer, now, wait) = (Pacer::new(None), Instant::now(), Duration::from_secs(7));
+        (0..2).for_each(|run| pacer.ask(run, 0, 0.1));
+        assert_eq!([Some(wait), None].map(|asked| pacer.limit(asked, now)), [Some(wait), None]);
+        assert!(!pacer.may_start());
+        let times = [now, now + wait, now + wait, now + wait + STAGGER, now + wait * 2];
+        assert_eq!(times.map(|time| pacer.next_answer(time).map(|(run, _)| run)), [None, Some(0), None, Some(1), None]);
+        assert!(pacer.may_start());
+        assert_eq!(pacer.end(0, now + wait * 2).held, wait);
+    }
+}

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
-use crate::agent::protocol::text;
+use crate::agent::protocol::{items, text};
 use crate::text::clip;
 
 const TEXT_LIMIT: usize = 20_000;
@@ -13,6 +13,11 @@ fn plain(value: &Value) -> String {
     clip(whole.trim_end(), TEXT_LIMIT).into_owned()
 }
 
+fn question(asked: &Value) -> String {
+    let labels = items(&asked["options"]).iter().map(|option| text(&option["label"]));
+    format!("{} [{}]", text(&asked["question"]), Vec::from_iter(labels).join(" | "))
+}
+
 /// A call's subject, or else all its input.
 fn subject(call: &Value) -> String {
     let is_input = |(key, _): &(&String, &Value)| !["event", "tool", "id", "subagent_of"].contains(&key.as_str());
@@ -20,6 +25,9 @@ fn subject(call: &Value) -> String {
     let line =
         |(key, value): (&String, &Value)| format!("{key}: {}", value.as_str().map_or(value.to_string(), str::to_owned));
     let lines = match fields[..] {
+        [(_, input)] if call["tool"] == "AskUserQuestion" && input["questions"].is_array() => {
+            items(&input["questions"]).iter().map(question).collect()
+        }
         [(_, Value::Object(input))] => Vec::from_iter(input.iter().map(line)),
         [(_, only)] => vec![plain(only)],
         _ => fields.into_iter().map(line).collect(),

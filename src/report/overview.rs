@@ -93,7 +93,7 @@ pub fn of(summary: &Summary, sessions: impl Iterator<Item = Session>) -> Markup 
         @if let Some(table) = failing_scenarios(summary) { (table) }
         @if !denials.is_empty() {
             details open[denials.len() <= 8] {
-                summary { h2 { "Denials " small { (denials.len()) } } }
+                summary { h2 { "Denials" } }
                 (session::denials(&denials))
             }
         }
