@@ -66,10 +66,11 @@ pub struct Batch {
     /// Do only this part of the runs, counting from 1
     #[arg(long, value_name = "I/N", default_value = "1/1")]
     shard: Shard,
-    #[command(flatten)]
-    session: Session,
+    // Before `session`, whose parsing takes the values out of the matches.
     #[command(flatten)]
     forwarded: Forwarded,
+    #[command(flatten)]
+    session: Session,
 }
 
 fn dollars(text: &str) -> Result<f64, &'static str> {

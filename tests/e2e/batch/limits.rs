@@ -60,12 +60,12 @@ fn a_rate_limit_on_one_run_holds_another_that_is_under_way() {
 fn a_run_that_times_out_while_it_is_held_is_redone() {
     let (world, is_limited) = (suite(&["a"]), AtomicBool::new(true));
     let mock = Mock::start(move |request| match is_limited.swap(false, Ordering::SeqCst) {
-        true => api_error(429, &["retry-after-ms: 59000", "retry-after: 1"], "Slow down."),
+        true => api_error(429, &["retry-after: 30"], "Slow down."),
         false => request.answer("Done."),
     });
-    mock.upstream_of(world.brig(&batch(". --out out --timeout 6"))).ran().exits(2);
+    mock.upstream_of(world.brig(&batch(". --out out --timeout 10"))).ran().exits(2);
     assert_eq!(each(&world, "status"), ["held_up"]);
-    mock.upstream_of(world.brig(&batch(". --out out --timeout 6"))).ran().ok();
+    mock.upstream_of(world.brig(&batch(". --out out --timeout 10"))).ran().ok();
 }
 
 /// A batch of three in which `a` has finished and `b` is in a long command. Run again, none hangs.
