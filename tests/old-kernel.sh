@@ -31,7 +31,7 @@ cp tests/old-kernel/init "$cache/stage/init"
 
 tests/install-tools.sh
 claude=$(examples/install-claude.sh)
-e2e=$(cargo test --workspace --test e2e --features test-switches --no-run --message-format=json-render-diagnostics | grep -o 'target/debug/deps/e2e-[0-9a-f]*')
+e2e=$(cargo test --workspace --lib --tests --features test-switches --no-run --message-format=json-render-diagnostics | grep -o 'target/debug/deps/e2e-[0-9a-f]*' | uniq)
 run=$(mktemp -d)
 trap 'rm -rf "$run"' EXIT
 
