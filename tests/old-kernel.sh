@@ -39,10 +39,12 @@ trap 'rm -rf "$run"' EXIT
 mkdir -m 755 "$run/disk"
 cp "$e2e" "$run/disk/e2e"
 cp target/debug/brig "$cache"/sudo_*.deb "$run/disk"
+# Compilers and a browser are too slow under emulation.
+guards=(jail:: hosts:: repository:: review:: --skip jail::toolchains --skip chromium --skip random_edits)
 suite() { printf 'tests/isolate.sh /scratch/e2e --test-threads=1%s' "$(printf ' %q' "$@")"; }
 case ${1:-} in
   --run) job=$2 ;;
-  "") job="$(suite jail:: hosts:: repository::protected repository::secrets); code=\$?; tests/old-kernel/host.sh && exit \$code" ;;
+  "") job="$(suite "${guards[@]}"); code=\$?; tests/old-kernel/host.sh && exit \$code" ;;
   *) job=$(suite "$@") ;;
 esac
 printf 'export BRIG_TEST_BINARY=/scratch/brig BRIG_TEST_CLAUDE=%q BRIG_TEST_USERS=%q HOME=%q PATH=%q\ncd %q\n%s\n' \

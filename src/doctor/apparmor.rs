@@ -87,7 +87,7 @@ pub fn fix(machine: &Machine) -> Result<()> {
     say("installed and loaded. Check it with `brig doctor`, without sudo");
     if program.ancestors().any(|part| part.metadata().is_ok_and(|meta| meta.uid() != 0 || meta.mode() & 0o022 != 0)) {
         say(format_args!(
-            "users other than root can replace {}, and any program put there gets the same leave. To avoid that, install brig in /usr/local/bin",
+            "users other than root can replace {}, and any program put there gets the same exception. To avoid that, install brig in /usr/local/bin",
             program.display()
         ));
     }
