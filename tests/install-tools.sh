@@ -13,6 +13,7 @@ git git
 ip iproute2
 node nodejs
 npm npm
+pip3 python3-pip
 ps procps
 python3 python3
 ssh openssh-client

@@ -15,7 +15,7 @@ use crate::locked;
 use crate::machine::Machine;
 
 /// The variables through which people make their tools trust a company's certificate authority.
-pub const CA_VARIABLES: [&str; 7] = [
+pub const CA_VARIABLES: [&str; 8] = [
     "NODE_EXTRA_CA_CERTS",
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
@@ -23,6 +23,7 @@ pub const CA_VARIABLES: [&str; 7] = [
     "GIT_SSL_CAINFO",
     "CARGO_HTTP_CAINFO",
     "PIP_CERT",
+    "npm_config_cafile",
 ];
 
 const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);

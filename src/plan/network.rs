@@ -15,6 +15,7 @@ use crate::store::random_hex;
 
 /// brig's own ports in the jail start here, above the range that the kernel hands out.
 const FIRST_PORT: u16 = 61080;
+const PACKAGE_TOOL_VARIABLES: [&str; 4] = ["GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "PIP_CERT", "npm_config_cafile"];
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -150,7 +151,10 @@ impl Plan {
         // Node adds its variable's file to its own list. The others replace theirs.
         let system = SYSTEM_BUNDLES.iter().find_map(|bundle| std::fs::read_to_string(bundle).ok()).unwrap_or_default();
         let bundle = self.add_file(self.places.run.join("ca-bundle.pem"), format!("{system}\n{extra}"));
-        CA_VARIABLES.iter().for_each(|name| self.set_var(name, &bundle));
+        // These outrank a tool's config file, which may name the company's authority. The model's API is no cause for that.
+        let is_for_model_alone = given.is_empty() && self.broker.credentials.is_empty();
+        let is_needed = |name: &&&str| !(is_for_model_alone && PACKAGE_TOOL_VARIABLES.contains(name));
+        CA_VARIABLES.iter().filter(is_needed).for_each(|name| self.set_var(name, &bundle));
         let extra = self.add_file(self.places.run.join("ca-extra.pem"), extra);
         self.set_var("NODE_EXTRA_CA_CERTS", extra);
         Ok(())

@@ -1,0 +1,60 @@
+//! The budget, and the prices behind it.
+
+use serde_json::Value;
+
+use super::{agent, logged_costs, scripted_agent};
+use crate::harness::mock::Mock;
+use crate::harness::{Run, World};
+
+#[test]
+fn the_budget_binds_a_curl_in_the_jail() {
+    for stream in [true, false] {
+        let (world, mock) = (World::new(), Mock::model([]));
+        let script = format!(
+            r#"for n in 1 2 3 4 5; do api /v1/messages -d '{{"model":"claude-haiku-4-5","stream":{stream}}}'; done"#
+        );
+        scripted_agent(&world, &mock, "max_budget_usd: 0.005", &script)
+            .ran()
+            .prints("=403")
+            .says("the budget is spent");
+        assert_eq!((mock.requests().len(), logged_costs(&world)), (3, vec![0.002; 3]));
+    }
+}
+
+#[test]
+fn a_flood_passes_the_budget_only_by_the_requests_under_way() {
+    let (world, mock) = (World::new(), Mock::model([]));
+    let script = "api '/v1/messages?[1-200]' -d {} --parallel --parallel-immediate --parallel-max 100";
+    let ran = scripted_agent(&world, &mock, "max_budget_usd: 0.001", script).ran();
+    let served = mock.requests().len();
+    assert!((1..=16).contains(&served) && ran.stdout.matches("=403").count() == 200 - served, "{served}");
+    assert_eq!(logged_costs(&world), vec![0.03; served], "a request with no model is priced as the dearest");
+}
+
+#[test]
+fn the_broker_charges_what_claude_code_reckons() {
+    let cached = r#""cache_read_input_tokens":20000,"cache_creation_input_tokens":3000,"cache_creation":{"ephemeral_1h_input_tokens":1000}"#;
+    let cases = [
+        ("opus", r#""input_tokens":700,"speed":"fast""#),
+        ("sonnet", r#""input_tokens":700,"inference_geo":"us""#),
+        ("haiku", r#""input_tokens":77000"#),
+        ("haiku", r#""input_tokens":77001"#),
+        ("fable", r#""input_tokens":700,"server_tool_use":{"web_search_requests":2}"#),
+        ("claude-haiku-4-5", r#""input_tokens":700"#),
+    ];
+    for (model, usage) in cases {
+        let mock = Mock::start(move |request| {
+            let reply = String::from_utf8(request.answer("Done.")).unwrap();
+            let body =
+                reply.split_once("\r\n\r\n").unwrap().1.replace(r#""input_tokens":1000"#, &format!("{usage},{cached}"));
+            crate::harness::mock::reply(200, &["content-type: text/event-stream"], &body)
+        });
+        let world = World::new();
+        let mut agent = mock.upstream_of(agent(&world, &format!("model: {model}")));
+        let result: Value =
+            serde_json::from_str(&agent.args(["--", "--output-format=json"]).ran().ok().stdout).unwrap();
+        let (reckoned, charged) =
+            (result["total_cost_usd"].as_f64().unwrap(), logged_costs(&world).iter().sum::<f64>());
+        assert!(charged > 0.0 && (reckoned - charged).abs() < 1e-9, "{model} {usage}: {reckoned} and {charged}");
+    }
+}

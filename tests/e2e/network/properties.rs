@@ -1,0 +1,39 @@
+//! The invariants, on seeded inputs: well-formed samples with pieces cut out, spliced in and changed.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use super::invariants;
+use crate::harness::repo;
+
+/// The samples are the files in fuzz/seeds/NAME.
+fn check(name: &str, invariant: fn(&[u8])) {
+    let mut files = Vec::from_iter(repo("fuzz/seeds").join(name).read_dir().unwrap().map(|file| file.unwrap().path()));
+    files.sort();
+    let samples = Vec::from_iter(files.iter().map(|file| std::fs::read(file).unwrap()));
+    let pieces = Vec::from_iter(samples.iter().flat_map(|sample| sample.chunks(3)).map(<[u8]>::to_vec));
+    let edit = (any::<Index>(), 0..4usize, prop_oneof![vec(any::<u8>(), 0..3), select(pieces)]);
+    let config = Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let outcome = TestRunner::new(config).run(&(select(samples), vec(edit, 0..4)), |(mut bytes, edits)| {
+        for (at, length, piece) in edits {
+            let at = at.index(bytes.len() + 1);
+            bytes.splice(at..bytes.len().min(at + length), piece);
+        }
+        invariant(&bytes);
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+macro_rules! properties {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            check(stringify!($name), invariants::$name);
+        }
+    )*};
+}
+
+properties!(hosts, connect, socks, dns, greeting, api_request, event_stream, yaml);
