@@ -37,13 +37,15 @@ pub struct Account {
     /// Requests, each with its run's estimate of its cost.
     waiting: BTreeMap<u64, f64>,
     sent: BTreeMap<u64, f64>,
+    /// It met a rate limit, which its agent waits out before it asks again.
+    is_limited: bool,
     waits_since: Option<Instant>,
 }
 
 impl Account {
     fn count_wait(&mut self, now: Instant) {
         self.held += self.waits_since.map(|since| now - since).unwrap_or_default();
-        self.waits_since = (!self.waiting.is_empty()).then_some(now);
+        self.waits_since = (self.is_limited || !self.waiting.is_empty()).then_some(now);
     }
 }
 
@@ -90,7 +92,9 @@ impl Pacer {
     }
 
     pub fn ask(&mut self, run: usize, request: u64, estimate_usd: f64) {
-        self.runs.entry(run).or_default().waiting.insert(request, estimate_usd);
+        let account = self.runs.entry(run).or_default();
+        account.waiting.insert(request, estimate_usd);
+        account.is_limited = false;
     }
 
     /// `cost_usd` is absent for a request that failed or was never sent.
@@ -105,7 +109,8 @@ impl Pacer {
     }
 
     /// Holds every request for the time asked, or else for one that doubles. Returns it, if it starts a pause.
-    pub fn limit(&mut self, asked: Option<Duration>, now: Instant) -> Option<Duration> {
+    pub fn limit(&mut self, run: usize, asked: Option<Duration>, now: Instant) -> Option<Duration> {
+        self.runs.entry(run).or_default().is_limited = true;
         let is_new = self.paused_until.is_none_or(|until| until <= now + STAGGER);
         self.strikes += u32::from(is_new);
         let wait = asked.unwrap_or(Duration::from_millis(500 << self.strikes.min(7))).min(LONGEST_PAUSE);
@@ -198,7 +203,7 @@ mod tests {
     fn a_rate_limit_holds_every_run_and_then_lets_them_go_one_by_one() {
         let (mut pacer, now, wait) = (Pacer::new(None), Instant::now(), Duration::from_secs(7));
         (0..2).for_each(|run| pacer.ask(run, 0, 0.1));
-        assert_eq!([Some(wait), None].map(|asked| pacer.limit(asked, now)), [Some(wait), None]);
+        assert_eq!([Some(wait), None].map(|asked| pacer.limit(1, asked, now)), [Some(wait), None]);
         assert!(!pacer.may_start());
         let times = [now, now + wait, now + wait, now + wait + STAGGER, now + wait * 2];
         assert_eq!(times.map(|time| pacer.next_answer(time).map(|(run, _)| run)), [None, Some(0), None, Some(1), None]);

@@ -128,7 +128,7 @@ impl<'a> State<'a> {
             Event::Told(Notice::Asks { request, estimate_usd }) => self.pacer.ask(number, request, estimate_usd),
             Event::Told(Notice::Settled { request, cost_usd }) => self.pacer.settle(number, request, cost_usd),
             Event::Told(Notice::Limited { asked_wait }) => {
-                if let Some(wait) = self.pacer.limit(asked_wait, Instant::now()) {
+                if let Some(wait) = self.pacer.limit(number, asked_wait, Instant::now()) {
                     let wait = duration(wait.as_secs_f64());
                     self.bar.suspend(|| say(format_args!("the API asks to slow down; all runs wait {wait}")));
                 }
