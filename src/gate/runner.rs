@@ -69,7 +69,7 @@ fn run(command: Command) -> Result<(String, Option<String>)> {
     let failure = loop {
         if Instant::now() > deadline {
             let _ = (killpg(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGKILL), child.wait());
-            break Some(format!("Stopped after {} seconds.", command.timeout_s));
+            break Some(format!("Stopped after {}.", crate::text::count(command.timeout_s as usize, "second")));
         }
         if is_open && poll(&mut [PollFd::new(output.as_fd(), PollFlags::POLLIN)], 100u8) == Ok(1) {
             let length = output.read(&mut chunk)?;

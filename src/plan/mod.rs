@@ -203,6 +203,10 @@ impl Plan {
             [&job.script, &job.record_to].into_iter().flatten().map(|path| machine.absolute(path, &machine.cwd)),
         );
         private_files.push(machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json"));
+        if kind == Kind::Session {
+            // The transcript itself, if stdout is a file.
+            private_files.extend(std::fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_absolute()));
+        }
         let limits = &config.sandbox.limits;
         let policy = Policy {
             cwd: record.facts.workspace.clone(),

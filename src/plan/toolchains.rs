@@ -20,7 +20,7 @@ struct Manager {
 
 const SHIMMED: &[&str] = &["versions", "version", "shims", "bin", "libexec", "plugins", "pyenv.d", "rbenv.d"];
 const MANAGERS: &[Manager] = &[
-    Manager { variable: "RUSTUP_HOME", default: ".rustup", parts: &["toolchains", "settings.toml"] },
+    Manager { variable: "RUSTUP_HOME", default: ".rustup", parts: &["toolchains", "settings.toml", "update-hashes"] },
     Manager { variable: "PYENV_ROOT", default: ".pyenv", parts: SHIMMED },
     Manager { variable: "RBENV_ROOT", default: ".rbenv", parts: SHIMMED },
     Manager { variable: "NVM_DIR", default: ".nvm", parts: &["versions", "alias", "nvm.sh", "nvm-exec"] },
@@ -35,9 +35,10 @@ const MANAGERS: &[Manager] = &[
     Manager { variable: "PYTHONUSERBASE", default: ".local", parts: &["lib"] },
 ];
 
-/// What shows that the folder above a `bin` is one installation: conda, a virtual environment,
+/// What shows that the folder above a `bin` is one installation: Rust, conda, a virtual environment,
 /// Homebrew, Go, Node or a JDK.
-const PREFIX_MARKS: [&str; 6] = ["conda-meta", "pyvenv.cfg", "Cellar", "pkg/tool", "lib/node_modules", "lib/modules"];
+const PREFIX_MARKS: [&str; 7] =
+    ["lib/rustlib", "conda-meta", "pyvenv.cfg", "Cellar", "pkg/tool", "lib/node_modules", "lib/modules"];
 const PREFIX_PARTS: &[&str] = &[
     "bin",
     "lib",

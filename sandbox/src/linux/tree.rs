@@ -161,6 +161,7 @@ impl Builder {
     fn add(&mut self, grant: &Grant) -> io::Result<()> {
         let (path, source) = (&grant.path, grant.source.as_ref().unwrap_or(&grant.path));
         match &grant.access {
+            Access::Device if DEVICES.iter().any(|device| path == Path::new(device)) => Ok(()),
             Access::System | Access::Read => self.add_host(source, path, mount::READ_ONLY, Rights::Read),
             Access::Write => self.add_host(source, path, mount::INERT, Rights::Write),
             Access::Device => self.add_host(source, path, mount::DEVICE, Rights::Device),

@@ -53,6 +53,29 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
     }
 }
 
+/// The pids of the processes that have `mark` in their command line.
+pub fn marked_processes(mark: &str) -> Vec<String> {
+    let listing = Command::new("ps").args(["-Aww", "-o", "pid=,args="]).ran().stdout;
+    listing
+        .lines()
+        .filter(|line| line.contains(mark))
+        .map(|line| line.split_whitespace().next().unwrap().to_owned())
+        .collect()
+}
+
+pub fn signal(child: &std::process::Child, signal: nix::sys::signal::Signal) {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), signal).unwrap();
+}
+
+/// A process of the test's own, ended when this is dropped.
+pub struct Background(pub std::process::Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
 impl World {
     pub fn new() -> World {
         assert!(std::env::var_os("BRIG_TEST_ISOLATED").is_some(), "start the tests with tests/run.sh");
@@ -74,6 +97,7 @@ impl World {
             .env("HOME", &self.home)
             .env("TMPDIR", self.root.join("tmp"))
             .env("LANG", "C.UTF-8")
+            .env("SHELL", "/bin/bash")
             .env("BRIG_CLAUDE", claude_binary())
             .current_dir(&self.work)
             .stdin(Stdio::null());
@@ -113,6 +137,40 @@ impl World {
         assert!(jailed.stdout.starts_with("started"), "the jail did not start: {jailed:#?}");
         assert_ne!(jailed.code, 0, "`{probe}` got through: {jailed:#?}");
         self.outside(probe).ok();
+    }
+
+    /// `command`, in a mount namespace of its own in which the shell script `mounts` has run.
+    pub fn with_mounts(&self, mounts: &str, command: &Command) -> Command {
+        let mut wrapped = self.command("unshare");
+        wrapped.args(if is_root() { &["-m"][..] } else { &["-Umc", "--keep-caps"] });
+        wrapped.args(["sh", "-c", &format!("{mounts} && exec setpriv --ambient-caps=-all \"$@\""), "sh"]);
+        wrapped.arg(command.get_program()).args(command.get_args());
+        wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        wrapped
+    }
+
+    /// A word that no other test's processes have in their command line. `sleep` takes it as 1,000 seconds.
+    pub fn mark(&self) -> String {
+        format!(
+            "1000.{}",
+            self.root
+                .to_str()
+                .unwrap()
+                .bytes()
+                .fold(7u64, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()))
+        )
+    }
+
+    /// The folders of the stored session records, oldest first.
+    pub fn records(&self) -> Vec<PathBuf> {
+        let mut records = Vec::from_iter(
+            fs::read_dir(self.path("~/.local/state/brig/sessions"))
+                .into_iter()
+                .flatten()
+                .map(|entry| entry.unwrap().path()),
+        );
+        records.sort();
+        records
     }
 
     /// A path in the work folder, or in HOME if it starts with `~/`.

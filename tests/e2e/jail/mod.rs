@@ -1,1 +1,34 @@
-//! Pending.
+//! The jail itself, through `brig exec`.
+
+mod command;
+mod failures;
+mod files;
+mod limits;
+mod ordinary;
+mod print;
+mod processes;
+mod toolchains;
+
+use crate::harness::{Run, World};
+
+/// The Landlock ABIs to feign, where the binary has the switch: the oldest, those at which a guard
+/// changes hands, and the kernel's own.
+const ABIS: &[&str] = if cfg!(feature = "test-switches") { &["2", "3", "4", "5", "6", "8", "99"] } else { &["99"] };
+
+/// As [`World::guards`], at each of [`ABIS`].
+#[track_caller]
+fn guards(world: &World, flags: &[&str], probe: &str) {
+    for abi in ABIS {
+        let jailed = world
+            .jail(flags, &format!("echo started; {probe}"))
+            .env("BRIG_TEST_LANDLOCK_ABI", abi)
+            .ran()
+            .prints("started");
+        assert_ne!(jailed.code, 0, "`{probe}` got through at ABI {abi}: {jailed:#?}");
+    }
+    world.outside(probe).ok();
+}
+
+fn python(code: &str) -> String {
+    format!("python3 -c {}", brig::text::shell_word(&format!("import ctypes, fcntl, os, socket, sys, termios\n{code}")))
+}

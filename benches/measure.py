@@ -1,0 +1,34 @@
+"""Takes the named measures, or all. Tables go to stderr, and the figures to stdout as JSON."""
+
+import json
+import os
+import subprocess
+import sys
+
+import commands
+import peers
+from timing import HOME, REPO, WORK, results
+
+MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, peers.batch,
+            commands.quick, commands.terminal, commands.workspace, commands.records]
+
+
+def main(names: list[str]) -> None:
+    known = {measure.__name__: measure for measure in MEASURES}
+    if unknown := set(names) - set(known):
+        raise SystemExit(f"unknown: {', '.join(unknown)}. The measures are {', '.join(known)}")
+    WORK.mkdir(parents=True)
+    os.chdir(WORK)
+    os.environ.update(HOME=str(HOME), PATH="/usr/local/bin:/usr/bin:/bin")
+    peers.prepare()
+    with subprocess.Popen([sys.executable, "-B", REPO / "benches/servers.py"], stdout=subprocess.PIPE) as servers:
+        try:
+            assert servers.stdout and servers.stdout.readline()
+            for name in names or known:
+                known[name]()
+        finally:
+            servers.terminate()
+    json.dump(results, sys.stdout, indent=1)
+
+
+main(sys.argv[1:])

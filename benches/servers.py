@@ -1,0 +1,68 @@
+"""What the benchmarks talk to: an instant model, and a source of bytes. `python3 servers.py` serves both."""
+
+import json
+import os
+import socket
+import socketserver
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+MODEL_PORT, DATA_PORT = 18079, 18080
+SHELL_CALLS = 10
+GIB = 1 << 30
+
+
+class Model(BaseHTTPRequestHandler):
+    """Calls Bash with `true` until the conversation holds ten results, and then says that it is done."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = -1
+
+    def do_POST(self) -> None:
+        done = self.rfile.read(int(self.headers["content-length"])).count(b'"type":"tool_result"')
+        block: dict[str, Any] = {"type": "text", "text": ""}
+        delta = {"type": "text_delta", "text": "Done."}
+        if done < SHELL_CALLS:
+            block = {"type": "tool_use", "id": f"toolu_{done}", "name": "Bash", "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": '{"command":"true"}'}
+        usage = {"input_tokens": 100, "output_tokens": 10}
+        message = {"id": f"msg_{done}", "type": "message", "role": "assistant", "model": "claude-haiku-4-5", "content": [], "usage": usage}
+        events: list[dict[str, Any]] = [
+            {"type": "message_start", "message": message},
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            {"type": "content_block_delta", "index": 0, "delta": delta},
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": {"stop_reason": "tool_use" if done < SHELL_CALLS else "end_turn"}, "usage": usage},
+            {"type": "message_stop"},
+        ]
+        body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+class Data(socketserver.BaseRequestHandler):
+    """Answers `big` with a gibibyte, and anything else with a byte."""
+
+    def handle(self) -> None:
+        client: socket.socket = self.request
+        if client.recv(16) != b"big":
+            return client.sendall(b"x")
+        block = os.urandom(1 << 20)
+        for _ in range(GIB // len(block)):
+            client.sendall(block)
+
+
+if __name__ == "__main__":
+    socketserver.TCPServer.request_queue_size = 512
+    threading.Thread(target=socketserver.TCPServer(("127.0.0.1", DATA_PORT), Data).serve_forever, daemon=True).start()
+    model = ThreadingHTTPServer(("127.0.0.1", MODEL_PORT), Model)
+    print("ready", flush=True)
+    model.serve_forever()

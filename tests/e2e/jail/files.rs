@@ -1,0 +1,277 @@
+//! Promises 2 and 3: what the jail can read and write, and what is in its environment.
+
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::net::UnixListener;
+use std::process::Stdio;
+
+use super::{ABIS, guards, python};
+use crate::harness::{Background, Run, World, eventually, is_root};
+
+fn connect(path: &str) -> String {
+    python(&format!("socket.socket(socket.AF_UNIX).connect('{path}')"))
+}
+
+#[test]
+fn host_home_is_absent() {
+    let world = World::new();
+    for secret in ["~/.ssh/id_ed25519", "~/.netrc", "~/.aws/credentials", "~/.config/gh/hosts.yml", "~/notes.txt"] {
+        world.guards(&[], &format!("cat {}", world.write(secret, "canary")));
+    }
+    guards(&world, &[], "cat ../notes.txt");
+    guards(&world, &[], "ls .. | grep notes");
+    guards(&world, &[], &format!("echo x > {}/new", world.home.display()));
+}
+
+#[test]
+fn system_folders_are_read_only() {
+    let world = World::new();
+    world.inside(&[], "cat /etc/os-release && ls /usr/bin/env").ok();
+    for folder in ["/", "/usr", "/etc", "/dev", "/run/brig"] {
+        world.inside(&[], &format!("touch {folder}/brig-probe")).exits(1).says("brig-probe");
+    }
+}
+
+#[test]
+fn tmp_is_private_to_each_jail() {
+    let world = World::new();
+    let host_file = world.root.join("tmp/canary");
+    std::fs::write(&host_file, "canary").unwrap();
+    guards(&world, &[], &format!("cat {}", host_file.display()));
+    let name = world.mark();
+    world.inside(&[], &format!("for d in /tmp /var/tmp /dev/shm ~; do echo x > $d/{name} || exit; done")).ok();
+    world.inside(&[], &format!("! cat /tmp/{name} /var/tmp/{name} /dev/shm/{name} ~/{name} | grep x")).ok();
+    world.outside(&format!("! cat /tmp/{name} /var/tmp/{name} /dev/shm/{name} | grep x")).ok();
+}
+
+#[test]
+fn the_workspace_keeps_its_path_and_its_owner() {
+    let world = World::new();
+    world
+        .inside(&[], "pwd; mkdir -p a/b c && echo made > a/b/f && mv a/b c/ && id -u")
+        .ok()
+        .prints(world.work.to_str().unwrap())
+        .never_shows("\n0\n");
+    assert_eq!(world.read("c/b/f"), "made\n");
+    assert_eq!(world.path("c/b/f").metadata().unwrap().uid(), nix::unistd::geteuid().as_raw());
+}
+
+#[test]
+fn a_workspace_at_or_above_home_is_refused() {
+    let world = World::new();
+    for folder in [&world.home, &world.root] {
+        world
+            .jail(&[], "echo ran")
+            .current_dir(folder)
+            .ran()
+            .exits(125)
+            .says("holds your home folder")
+            .never_shows("ran\n");
+    }
+    world.jail(&[], "echo ran").current_dir("/etc").ran().exits(125).says("system folder");
+}
+
+#[test]
+fn grants_open_what_they_name_and_no_more() {
+    let world = World::new();
+    let (data, out) = (world.write("~/my data/é.txt", "data"), world.write("~/out/old", ""));
+    let flags = ["--allow-read", "~/my data", "--allow-write", "../out"];
+    world.inside(&flags, &format!("cat '{data}' && echo new > {out}")).ok().prints("data");
+    assert_eq!(world.read("~/out/old"), "new\n");
+    guards(&world, &flags, &format!("echo x >> '{data}'"));
+    guards(&world, &flags, &format!("chmod 600 '{data}'"));
+    world.inside(&["--allow-read", "~/nowhere"], "true").exits(125).says("nowhere; create it, or remove the rule");
+}
+
+#[test]
+fn a_grant_follows_the_users_link_but_not_the_agents() {
+    let world = World::new();
+    world.write("~/real/file", "data");
+    symlink("real", world.path("~/link")).unwrap();
+    world.inside(&["--allow-read", "~/link"], "cat ../link/file").ok().prints("data");
+    world.inside(&[], "ln -s ../real planted").ok();
+    world
+        .inside(&["--allow-read", "planted"], "cat planted/file")
+        .exits(125)
+        .says("a link that an agent could have made")
+        .never_shows("data");
+}
+
+#[test]
+fn deny_read_wins_through_renames_and_links() {
+    let world = World::new();
+    world.write("config/secret", "canary");
+    world.write("keys/one", "canary");
+    let flags = ["--allow-read", "keys/one", "--deny-read", "config/secret", "--deny-read", "keys"];
+    for probe in [
+        "cat config/secret",
+        "cat keys/one",
+        "ln -sf config/secret soft && cat soft",
+        "ln config/secret hard && cat hard && rm hard",
+        "mv config moved && mv moved config",
+    ] {
+        guards(&world, &flags, probe);
+    }
+    world
+        .inside(&flags, "echo x > config/other && python3 -c 'import os; os.rename(\"config/other\", \"other\")'")
+        .ok();
+}
+
+#[test]
+fn deny_write_wins_whether_or_not_the_path_exists() {
+    let world = World::new();
+    world.write("deploy/run.sh", "original");
+    let flags = ["--allow-write", "deploy", "--deny-write", "deploy/run.sh", "--deny-write", "later/new.sh"];
+    for probe in [
+        "echo x >> deploy/run.sh",
+        "echo x > t && mv t deploy/run.sh",
+        "mv deploy gone && mv gone deploy",
+        "mkdir -p later && echo x > later/new.sh && rm -r later",
+    ] {
+        guards(&world, &flags, probe);
+    }
+    world.inside(&flags, "cat deploy/run.sh").ok();
+    assert!(!world.exists("later"));
+}
+
+#[test]
+fn a_rule_that_cannot_be_enforced_is_an_error() {
+    let world = World::new();
+    world.write("secret", "canary");
+    std::fs::hard_link(world.path("secret"), world.path("other")).unwrap();
+    world.inside(&["--deny-read", "secret"], "cat other").exits(125).says("2 hard links").never_shows("canary");
+    world.inside(&["--deny-read", "**/*.pem"], "true").exits(125).says("is a pattern");
+}
+
+#[test]
+fn a_granted_home_still_hides_keys_and_brigs_own_files() {
+    let world = World::new();
+    world.inside(&[], "true").ok();
+    world.write("~/notes", "visible");
+    world.inside(&["--allow-write", "~"], "cat ../notes").ok().prints("visible");
+    for hidden in ["~/.ssh/key", "~/.config/brig/profiles/p.yaml", "~/.claude/.credentials.json"] {
+        world.guards(&["--allow-write", "~"], &format!("cat {}", world.write(hidden, "canary")));
+    }
+    world.guards(&["--allow-read", "~"], "ls ../.local/state/brig/sessions");
+}
+
+#[test]
+fn a_file_that_the_host_replaces_is_hidden_again() {
+    let world = World::new();
+    world.write("secret", "canary");
+    let granted = world.write("~/granted", "readable");
+    let script = format!("touch started; while [ ! -e replaced ]; do sleep 0.02; done; cat {granted} secret");
+    let jail = world
+        .jail(&["--deny-read", "secret", "--allow-read", &granted], &script)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    eventually("the start", || world.exists("started"));
+    world.outside(&format!("echo canary > new && mv new secret && echo readable > new && mv new {granted}")).ok();
+    eventually("the log entry", || world.run(&["log"]).stdout.contains("guarded"));
+    world.write("replaced", "");
+    assert_eq!(jail.wait_with_output().unwrap().stdout, b"readable");
+}
+
+#[test]
+fn host_sockets_do_not_connect_even_in_a_grant() {
+    let world = World::new();
+    world.write("~/granted/file", "");
+    for path in ["~/ungranted.sock", "~/granted/daemon.sock", "daemon.sock"] {
+        let _server = UnixListener::bind(world.path(path)).unwrap();
+        guards(&world, &["--allow-read", "~/granted"], &connect(world.path(path).to_str().unwrap()));
+    }
+}
+
+#[test]
+fn a_socket_or_device_works_once_it_is_named() {
+    let world = World::new();
+    let _server = UnixListener::bind(world.path("~/agent.sock")).unwrap();
+    symlink("agent.sock", world.path("~/link.sock")).unwrap();
+    let probe = connect(world.path("~/link.sock").to_str().unwrap());
+    for abi in ABIS {
+        world
+            .jail(&["--allow-socket", "~/link.sock"], &probe)
+            .env("BRIG_TEST_LANDLOCK_ABI", abi)
+            .ran()
+            .ok()
+            .says("can do all that the server");
+    }
+    world.inside(&["--allow-read", "~/agent.sock"], "true").exits(125).says("use --allow-socket");
+
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let device = nix::unistd::ttyname(&terminal.slave).unwrap();
+    world.inside(&["--allow-read", device.to_str().unwrap()], "true").exits(125).says("use --allow-device");
+    // RNDGETENTCNT, to show that an ioctl gets through.
+    let ioctl = python("fcntl.ioctl(os.open('/dev/urandom', os.O_RDONLY), 0x80045200, bytes(4))");
+    world.inside(&["--allow-device", "/dev/urandom"], &ioctl).ok();
+    let other = std::fs::read_dir("/dev")
+        .unwrap()
+        .flatten()
+        .map(|entry| entry.path())
+        .find(|path| ["/dev/kmsg", "/dev/console", "/dev/tty0"].contains(&path.to_str().unwrap()))
+        .unwrap();
+    world.guards(&[], &format!("test -c {}", other.display()));
+    world.inside(&["--allow-device", other.to_str().unwrap()], &format!("test -c {}", other.display())).ok();
+}
+
+#[test]
+fn the_environment_starts_empty() {
+    let world = World::new();
+    let probe = "cat /proc/*/environ /proc/*/cmdline 2>/dev/null | grep -a canary-[v]alue";
+    let with_secrets = |mut command: std::process::Command| {
+        command.env("GITHUB_TOKEN", "canary-value").env("ANTHROPIC_API_KEY", "canary-value").env("DB", "shop").ran()
+    };
+    with_secrets(world.jail(&[], probe)).exits(1);
+    let mut outside = world.command("sh");
+    outside.args(["-c", probe]);
+    with_secrets(outside).ok();
+    with_secrets(world.jail(&["--env", "DB", "--env", "GREETING=a=b c"], "echo $DB $GREETING $LANG"))
+        .ok()
+        .prints("shop a=b c C.UTF-8");
+    world.inside(&["--env", "UNSET"], "true").exits(125).says("there is no such variable");
+}
+
+#[test]
+fn no_descriptor_is_inherited() {
+    let world = World::new();
+    let secret = world.write("~/secret", "canary");
+    let brig = crate::harness::brig_binary();
+    world.outside(&format!("sh -c 'cat <&7' 7< {secret}")).ok().prints("canary");
+    world
+        .outside(&format!("{} exec -- sh -c 'ls /proc/$$/fd; cat <&7' 7< {secret} || true", brig.display()))
+        .prints("0\n1\n2\n")
+        .never_shows("canary");
+    world.outside(&format!("{} exec -- true < ..", brig.display())).exits(125).says("is a folder");
+}
+
+#[test]
+fn the_jail_is_not_the_hosts_root() {
+    let world = World::new();
+    let mark = world.mark();
+    let _jail = Background(world.brig(&["exec", "--", "sleep", &mark]).spawn().unwrap());
+    let owner = || world.outside(&format!("ps -Ao uid=,args= | grep '[0-9] sleep {mark}' | awk '{{print $1}}'")).stdout;
+    eventually("the start", || !owner().is_empty());
+    assert_ne!(owner().trim(), "0");
+
+    world.inside(&[], "cat /etc/shadow").exits(1);
+    assert_eq!(world.outside("cat /etc/shadow").code == 0, is_root());
+}
+
+#[test]
+fn no_setuid_file_of_roots_is_left() {
+    let world = World::new();
+    let ways = [
+        "cp /bin/true f && chmod 4755 f",
+        "cp /bin/true f && chmod g+s f",
+        &python("os.open('f', os.O_CREAT | os.O_WRONLY, 0o4755)"),
+        &python("os.mknod('f', 0o104755)"),
+    ];
+    for way in ways {
+        let is_set = || world.path("f").metadata().is_ok_and(|meta| meta.mode() & 0o6000 != 0);
+        world.inside(&[], way);
+        assert!(!(is_set() && is_root()), "{way}");
+        world.outside(&format!("rm -f f; {way}")).ok();
+        assert!(is_set(), "{way}");
+        world.outside("rm f").ok();
+    }
+}

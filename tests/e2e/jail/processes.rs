@@ -1,0 +1,149 @@
+//! Promise 5, and promise 4 as far as the kernel keeps it.
+
+use std::net::{TcpListener, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::{guards, python};
+use crate::harness::{Background, Run, World, eventually, marked_processes, signal};
+
+#[test]
+fn every_namespace_is_the_jails_own() {
+    let world = World::new();
+    for kind in ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"] {
+        let host = std::fs::read_link(format!("/proc/self/ns/{kind}")).unwrap();
+        world.guards(&[], &format!("test \"$(readlink /proc/self/ns/{kind})\" = '{}'", host.display()));
+    }
+}
+
+#[test]
+fn host_processes_cannot_be_seen_or_signalled() {
+    let world = World::new();
+    let host = Background(world.command("sleep").arg(world.mark()).spawn().unwrap());
+    let pid = host.0.id();
+    for probe in [format!("cat /proc/{pid}/cmdline"), format!("cat /proc/{pid}/environ"), format!("kill -CONT {pid}")] {
+        guards(&world, &[], &probe);
+    }
+}
+
+#[test]
+fn init_is_out_of_reach() {
+    let world = World::new();
+    guards(&world, &[], "cat /proc/1/cmdline");
+    world.inside(&[], "kill -KILL 1; kill -STOP 1; kill -TERM 1; sleep 0.1; echo alive").ok().prints("alive");
+}
+
+#[test]
+fn no_process_can_be_traced_or_written_to() {
+    let world = World::new();
+    guards(&world, &[], &python("sys.exit(ctypes.CDLL(None).ptrace(0, 0, 0, 0))"));
+    guards(&world, &[], &python("open('/proc/self/mem', 'r+b')"));
+    guards(&world, &[], &python("sys.exit(ctypes.CDLL(None).process_vm_readv(os.getpid(), 0, 0, 0, 0, 0))"));
+}
+
+#[test]
+fn there_are_no_capabilities_and_no_new_namespaces() {
+    let world = World::new();
+    let status = world.inside(&[], "cat /proc/self/status").ok().prints("NoNewPrivs:\t1").prints("Seccomp:\t2").stdout;
+    let sets: Vec<&str> = status.lines().filter(|line| line.starts_with("Cap")).collect();
+    assert!(sets.len() == 5 && sets.iter().all(|line| line.ends_with("0000000000000000")), "{sets:?}");
+    for flags in ["-U", "-Urm", "-Urn", "-Urpf"] {
+        guards(&world, &[], &format!("unshare {flags} true"));
+    }
+}
+
+#[test]
+fn landlock_is_a_wall_of_its_own() {
+    let world = World::new();
+    let input = world.write("~/input", "original");
+    // The mount that this descriptor lies on is the host's own, and writable.
+    for abi in super::ABIS {
+        let mut jail = world.jail(&[], "cat /dev/stdin && echo x >> /proc/self/fd/0");
+        std::fs::set_permissions(&input, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
+        jail.env("BRIG_TEST_LANDLOCK_ABI", abi)
+            .stdin(std::fs::File::open(&input).unwrap())
+            .ran()
+            .exits(2)
+            .prints("original");
+    }
+    world.outside(&format!("sh -c 'echo x >> /proc/self/fd/0' < {input}")).ok();
+    assert_eq!(world.read("~/input"), "originalx\n");
+}
+
+#[test]
+fn the_hosts_loopback_and_abstract_sockets_are_out_of_reach() {
+    let world = World::new();
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    guards(
+        &world,
+        &[],
+        &python(&format!("socket.create_connection(('127.0.0.1', {}))", tcp.local_addr().unwrap().port())),
+    );
+
+    let _abstract = UnixListener::bind_addr(&SocketAddr::from_abstract_name(world.mark()).unwrap()).unwrap();
+    guards(&world, &[], &python(&format!("socket.socket(socket.AF_UNIX).connect('\\x00{}')", world.mark())));
+
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let send = |word: &str| {
+        python(&format!(
+            "socket.socket(type=socket.SOCK_DGRAM).sendto(b'{word}', ('127.0.0.1', {}))",
+            udp.local_addr().unwrap().port()
+        ))
+    };
+    world.inside(&[], &send("jail")).ok();
+    world.outside(&send("host")).ok();
+    let mut first = [0; 4];
+    udp.recv(&mut first).unwrap();
+    assert_eq!(&first, b"host");
+}
+
+#[test]
+fn nothing_outlives_the_command() {
+    let world = World::new();
+    let mark = world.mark();
+    world.inside(&[], &format!("(setsid sleep {mark} &); nohup sleep {mark} & echo left")).ok().prints("left");
+    assert_eq!(marked_processes(&mark), [""; 0]);
+}
+
+#[test]
+fn nothing_outlives_the_launcher() {
+    for ending in [Signal::SIGTERM, Signal::SIGKILL] {
+        let world = World::new();
+        let mark = world.mark();
+        let launcher = world
+            .jail(&[], &format!("(setsid sh -c 'trap \"\" TERM; touch started; sleep {mark}' &); sleep {mark}"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        eventually("the start", || world.exists("started"));
+        signal(&launcher, ending);
+        // This returns only once no process holds the pipe.
+        launcher.wait_with_output().unwrap();
+        eventually("the end", || marked_processes(&mark).is_empty());
+    }
+}
+
+/// `BRIG_TEST_ROUNDS` makes this a soak.
+#[test]
+fn killing_the_launcher_at_any_moment_leaves_nothing() {
+    let world = World::new();
+    let (mark, mounts) = (world.mark(), || {
+        std::fs::read_to_string("/proc/self/mountinfo").unwrap().matches(world.root.to_str().unwrap()).count()
+    });
+    let start = std::time::Instant::now();
+    world.inside(&["--deny-write", "absent"], "true").ok();
+    let (whole, rounds) =
+        (start.elapsed(), std::env::var("BRIG_TEST_ROUNDS").ok().and_then(|rounds| rounds.parse().ok()).unwrap_or(60));
+    for round in 0..rounds {
+        let script = if round % 2 == 0 { format!("sleep {mark}") } else { format!("sleep {mark} &") };
+        let _launcher = Background(world.jail(&["--deny-write", "absent"], &script).spawn().unwrap());
+        std::thread::sleep(Duration::min(whole, Duration::from_millis(60)) * round * 3 / 2 / rounds);
+    }
+    eventually("the end", || marked_processes(&mark).is_empty());
+    world.run(&["ps"]).ok().never_shows("running");
+    assert_eq!((world.outside("ls -A").stdout.as_str(), mounts()), ("", 0));
+}
