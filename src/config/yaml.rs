@@ -6,6 +6,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
@@ -15,6 +17,10 @@ use crate::text::nearest;
 const FILE_LIMIT: usize = 16 << 20;
 /// What a file may grow to in memory, aliases expanded.
 const EXPANDED_LIMIT: usize = 128 << 20;
+/// Smaller files are parsed quickly whatever they hold.
+const WATCHED_FROM: usize = 8 << 10;
+/// Processor time for each MiB, many times what a real file takes.
+const PARSING_MS: usize = 1000;
 /// What a value costs beyond its text.
 const VALUE_SIZE: usize = 96;
 
@@ -49,13 +55,41 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 
+fn parse(text: &str) -> serde_yaml::Result<Value> {
+    Bounded(&Cell::new(EXPANDED_LIMIT)).deserialize(serde_yaml::Deserializer::from_str(text))
+}
+
+/// The parser reads all of a file before any limit of its own applies, in time that grows with the
+/// square of the nesting. So a large file is parsed on the side, and given up on if that runs away.
+fn parse_watched(text: String) -> Option<serde_yaml::Result<Value>> {
+    let usage = || {
+        let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
+        let memory = usage.max_rss() as usize * if cfg!(target_os = "macos") { 1 } else { 1024 };
+        Some((usage.user_time().num_milliseconds() as usize, memory))
+    };
+    let ((time_before, memory_before), time_limit) = (usage()?, PARSING_MS * (1 + (text.len() >> 20)));
+    let (sender, parsed) = std::sync::mpsc::channel();
+    let parser = std::thread::Builder::new().spawn(move || drop(sender.send(parse(&text)))).ok()?;
+    loop {
+        if let Ok(parsed) = parsed.recv_timeout(std::time::Duration::from_millis(10)) {
+            return parser.join().ok().map(|()| parsed);
+        }
+        usage()
+            .filter(|(time, memory)| time - time_before < time_limit && memory - memory_before < 2 * EXPANDED_LIMIT)?;
+    }
+}
+
 impl Document {
     pub fn read(path: &Path) -> Result<Document> {
         Document::parse(path.display().to_string(), read_text(path)?)
     }
 
     pub fn parse(name: String, text: String) -> Result<Document> {
-        let value = match Bounded(&Cell::new(EXPANDED_LIMIT)).deserialize(serde_yaml::Deserializer::from_str(&text)) {
+        let parsed = if text.len() < WATCHED_FROM { Some(parse(&text)) } else { parse_watched(text.clone()) };
+        let parsed = parsed.with_context(|| {
+            format!("{name} passes the limit on nesting or on the number of values; simplify or split it")
+        })?;
+        let value = match parsed {
             Ok(Value::Null) => Value::Object(Map::new()),
             Ok(value @ Value::Object(_)) => value,
             Ok(_) => anyhow::bail!("{name}:1: expected lines of the form `key: value`"),

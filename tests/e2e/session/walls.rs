@@ -77,14 +77,15 @@ fn an_npm_wrapper_script_gets_its_package() {
     let world = World::new();
     let wrapper = claude_binary().canonicalize().unwrap().parent().unwrap().with_file_name("cli-wrapper.cjs");
     let package = world.path("~/lib/node_modules/@anthropic-ai");
-    world.write_program(
+    let copy = "cp -rl \"$0\" \"$1\" 2>/dev/null || { rm -rf \"$1\"; cp -r \"$0\" \"$1\"; }";
+    world.write("~/lib/node_modules/.keep", "");
+    world.command("sh").args(["-c", copy]).arg(wrapper.ancestors().nth(2).unwrap()).arg(&package).ran().ok();
+    let script = world.write_program(
         "~/lib/node_modules/@anthropic-ai/claude-code/cli.js",
         &std::fs::read_to_string(&wrapper).unwrap(),
     );
-    let scope = wrapper.ancestors().nth(2).unwrap();
-    world.outside(&format!("cp -r {}/claude-code-linux-* {}", scope.display(), package.display())).ok();
     let mut command = scripted(&world, "prompt: go", &[]);
-    command.env("BRIG_CLAUDE", package.join("claude-code/cli.js"));
+    command.env("BRIG_CLAUDE", script);
     assert_eq!(completed(command).texts("assistant"), ["Done."]);
 }
 
