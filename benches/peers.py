@@ -31,13 +31,13 @@ def prepare() -> None:
     write(HOME / "srt.json", json.dumps(srt))
     write(HOME / ".codex/config.toml", '[permissions.net]\nextends = ":workspace"\n[permissions.net.network]\nenabled = true\n'
           'allow_local_binding = true\n[permissions.net.network.domains]\n"allowed.test" = "allow"\n"127.0.0.1" = "allow"\n')
-    os.environ.update(NONO_NO_UPDATE_CHECK="1", BRIG_CLAUDE=CLAUDE)
+    os.environ.update(NONO_NO_UPDATE_CHECK="1", SHELL="/bin/bash", BRIG_CLAUDE=CLAUDE)
 
 
 def sandboxes(host: str = "allowed.test") -> dict[str, list[str]]:
     """Each one's command line, up to the command, with its allow-list on."""
     binds = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--tmpfs", str(HOME), "--bind", str(WORK), str(WORK)]
-    codex = next(PEERS.glob("node_modules/@openai/codex-linux-*/vendor/*/*/codex"))
+    codex = next(PEERS.glob("node_modules/@openai/codex-linux-*/vendor/*/bin/codex"))
     return {
         "bubblewrap": ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", *binds, "--"],
         "brig": [BRIG, "exec", "--allow-domain", host, "--"],

@@ -17,8 +17,10 @@ use crate::error::Error;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// The launcher has done its part of the set-up.
+    /// The launcher has done its part of building the jail.
     Proceed,
+    /// The host is ready for the command.
+    Start,
     Signal(i32),
     Socket {
         ipv6: bool,

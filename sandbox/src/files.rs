@@ -17,6 +17,16 @@ const SEARCH: OFlag = OFlag::O_RDONLY;
 /// Opens the folder `path` below `root`, making what is missing.
 pub(crate) fn make_folder(root: BorrowedFd<'_>, path: &Path) -> io::Result<OwnedFd> {
     let flags = SEARCH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    // Most often it is there already, and one call finds it.
+    #[cfg(target_os = "linux")]
+    {
+        let how = nix::fcntl::OpenHow::new()
+            .flags(flags)
+            .resolve(nix::fcntl::ResolveFlag::RESOLVE_NO_SYMLINKS | nix::fcntl::ResolveFlag::RESOLVE_IN_ROOT);
+        if let Ok(folder) = nix::fcntl::openat2(root, path, how) {
+            return Ok(folder);
+        }
+    }
     let mut folder: Option<OwnedFd> = None;
     for component in path.components() {
         let Component::Normal(name) = component else { continue };

@@ -79,7 +79,7 @@ impl Stdio {
 }
 
 impl Jail {
-    /// Starts building the jail, and returns at once. The command runs as soon as the walls stand.
+    /// Starts building the jail, and returns at once. The command waits for [`Jail::ready`].
     pub fn spawn(backend: Backend, policy: &Policy, stdio: Stdio) -> Result<Jail> {
         stdio.check()?;
         let (channel, far_end) = Channel::pair().during(Step::Supervisor)?;
@@ -97,8 +97,9 @@ impl Jail {
         Ok(jail)
     }
 
-    /// Waits until the walls stand. Call it once, before [`Jail::poll`].
+    /// Waits until the walls stand, and lets the command run. Call it once, before [`Jail::poll`].
     pub fn ready(&mut self) -> Result<Doors> {
+        let _ = self.channel.send(&Request::Start, None);
         let mut listeners = Vec::new();
         loop {
             match self.channel.receive().map_err(|_| Error::new(Step::Supervisor, "it was killed during set-up"))? {

@@ -14,7 +14,7 @@ use nix::unistd::{Pid, chdir, setpgid, setsid};
 
 use crate::channel::{Channel, Event, Request, Status};
 use crate::command::{self, Command};
-use crate::error::{During, Result, Step};
+use crate::error::{During, Error, Result, Step};
 use crate::jail::Stdio;
 use crate::switches::checkpoint;
 use crate::{Listener, Policy, process, terminal};
@@ -22,8 +22,23 @@ use crate::{Listener, Policy, process, terminal};
 /// How often [`Walls::patrol`] runs at the least.
 const PATROL_MS: u8 = 100;
 
-/// A backend's part in the supervisor, once it has built the jail.
+/// A backend's part in the supervisor. To save time the command's process is forked early, and the
+/// two work side by side: the supervisor in [`Walls::build`], the other in [`Walls::prepare`].
 pub(crate) trait Walls {
+    fn build(&mut self, _stdio: &Stdio) -> Result<()> {
+        Ok(())
+    }
+
+    /// Calls `listen` once the jail's loopback exists. What it returns is handed to [`Walls::join`].
+    fn prepare(&mut self, listen: impl FnOnce() -> Result<()>) -> Result<Option<OwnedFd>> {
+        listen().map(|()| None)
+    }
+
+    /// In the supervisor, once both have done their part.
+    fn join(&mut self, _prepared: Option<OwnedFd>) -> Result<()> {
+        Ok(())
+    }
+
     /// Confines the command's process, just before `execve`.
     fn confine(&mut self) -> Result<()>;
 
@@ -41,15 +56,15 @@ pub(crate) trait Walls {
     fn clear(&mut self, command: Pid);
 }
 
-/// The whole life of a freshly forked supervisor. `kept` are the descriptors that `build` needs.
+/// The whole life of a freshly forked supervisor. `kept` are the descriptors that `walls` needs.
 pub(crate) fn run<W: Walls>(
     policy: &Policy,
     stdio: Stdio,
     channel: Channel,
     kept: Vec<RawFd>,
-    build: impl FnOnce(&Stdio) -> Result<W>,
+    walls: impl FnOnce() -> Result<W>,
 ) -> u8 {
-    let event = match supervise(policy, stdio, &channel, kept, build) {
+    let event = match supervise(policy, stdio, &channel, kept, walls) {
         Ok(status) => Event::Ended(status),
         Err(error) => Event::Failed(error),
     };
@@ -62,7 +77,7 @@ fn supervise<W: Walls>(
     stdio: Stdio,
     channel: &Channel,
     mut kept: Vec<RawFd>,
-    build: impl FnOnce(&Stdio) -> Result<W>,
+    walls: impl FnOnce() -> Result<W>,
 ) -> Result<Status> {
     kept.extend(stdio.fds().map(|(_, fd)| fd.as_raw_fd()).chain([channel.as_fd().as_raw_fd()]));
     // SAFETY: we are a forked child that never returns to the launcher's code, and `kept` names all
@@ -74,17 +89,30 @@ fn supervise<W: Walls>(
     let command = Command::new(policy)?;
     channel.receive::<Request>().during(Step::Supervisor)?;
 
-    let mut walls = build(&stdio)?;
-    chdir(&policy.cwd).at(Step::Mount, &policy.cwd)?;
+    let mut walls = walls()?;
     let null = OwnedFd::from(std::fs::File::options().read(true).write(true).open("/dev/null").during(Step::Mount)?);
     command::redirect([null.as_fd(); 3]).during(Step::Supervisor)?;
-    open_listeners(policy, channel)?;
-    let (master, terminal) = stdio.terminal.as_ref().map(terminal::open).transpose().during(Step::Terminal)?.unzip();
-    channel.send(&Event::Ready, master.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
-    drop(master);
+    // A process inherits its controlling terminal when it is forked, so that must come first.
+    let open_terminal = |settings| walls.build(&stdio).and_then(|()| terminal::open(settings).during(Step::Terminal));
+    let (master, terminal) = stdio.terminal.as_ref().map(open_terminal).transpose()?.unzip();
 
+    let (to_child, to_supervisor) = Channel::pair().during(Step::Supervisor)?;
+    let mut to_child = Some(to_child);
     let child = process::fork(|| {
-        let (event, code) = match command::attach(&stdio, &null, terminal.as_ref()).and_then(|()| walls.confine()) {
+        to_child.take();
+        let (prepared, fd) = match walls.prepare(|| open_listeners(policy, channel)) {
+            Ok(fd) => (None, fd),
+            Err(error) => (Some(error), None),
+        };
+        let told = to_supervisor.send(&prepared, fd.as_ref().map(AsFd::as_fd));
+        if prepared.is_some() || told.and_then(|()| to_supervisor.receive::<Request>()).is_err() {
+            return 125;
+        }
+        let entered = chdir(&policy.cwd).at(Step::Mount, &policy.cwd);
+        let (event, code) = match entered
+            .and_then(|()| command::attach(&stdio, &null, terminal.as_ref()))
+            .and_then(|()| walls.confine())
+        {
             Err(error) => (Event::Failed(error), 125),
             Ok(()) => match command.exec() {
                 Errno::ENOENT => (Event::NotStarted(Errno::ENOENT as i32), 127),
@@ -95,6 +123,19 @@ fn supervise<W: Walls>(
         code
     })
     .during(Step::Supervisor)?;
+    drop(to_supervisor);
+    let to_child = to_child.ok_or(Errno::EBADF).during(Step::Supervisor)?;
+    if master.is_none() {
+        walls.build(&stdio)?;
+    }
+    match to_child.receive::<Option<Error>>().during(Step::Supervisor)? {
+        (Some(error), _) => return Err(error),
+        (None, prepared) => walls.join(prepared)?,
+    }
+    channel.receive::<Request>().during(Step::Supervisor)?;
+    channel.send(&Event::Ready, master.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
+    to_child.send(&Request::Start, None).during(Step::Supervisor)?;
+    drop(master);
     // The child does this too; whichever is first, a signal to the group finds it.
     let _ = setpgid(child, child);
     drop(stdio);
@@ -169,7 +210,7 @@ fn reap(command: Pid, stopped: impl Fn() -> Result<()>) -> Result<Option<Status>
 
 fn obey(request: Request, child: Pid, channel: &Channel) -> Result<()> {
     match request {
-        Request::Proceed => {}
+        Request::Proceed | Request::Start => {}
         Request::Signal(number) => drop(Signal::try_from(number).and_then(|signal| killpg(child, signal))),
         Request::Socket { ipv6 } => {
             let family = if ipv6 { AddressFamily::Inet6 } else { AddressFamily::Inet };

@@ -35,6 +35,6 @@ pub(crate) fn write_files(policy: &Policy) -> Result<()> {
 
 pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Remains>)> {
     write_files(policy)?;
-    let pid = process::fork(|| supervisor::run(policy, stdio, channel, Vec::new(), |_| Ok(NoWalls)));
+    let pid = process::fork(|| supervisor::run(policy, stdio, channel, Vec::new(), || Ok(NoWalls)));
     Ok((pid.during(Step::Supervisor)?, Box::new(())))
 }

@@ -8,6 +8,7 @@ mod keeper;
 mod memory;
 mod registry;
 pub mod runner;
+mod schema;
 mod trail;
 
 use std::path::Path;

@@ -2,7 +2,6 @@
 //! argument stays one word, whatever is in it.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
@@ -10,7 +9,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Command;
-use crate::config::yaml::{Document, Problem};
+use super::schema::Schema;
+use crate::config::yaml::{Document, Problem, typed};
 use crate::config::{Version, is_built_in, read_resource};
 
 /// In a command, brig's own program.
@@ -48,7 +48,7 @@ pub struct Tool {
     /// Makes the tool a decoy: each call is recorded, and refused with this reason.
     pub refuse: Option<String>,
     #[serde(skip)]
-    validator: OnceLock<Result<jsonschema::Validator, String>>,
+    schema: Schema,
 }
 
 fn default_timeout() -> u32 {
@@ -83,10 +83,6 @@ impl Registry {
         }
         for (index, mut tool) in file.tools.into_iter().enumerate() {
             let mut checked = tool.check();
-            // The tests check the built-in ones, so that `--print` need not.
-            if !is_built_in(path) {
-                checked = checked.and_then(|()| tool.validator().map(drop));
-            }
             if self.0.contains_key(&tool.name) {
                 checked = Err(format!("there is a tool `{}` already", tool.name));
             }
@@ -120,27 +116,17 @@ impl Registry {
 }
 
 impl Tool {
-    fn properties(&self) -> impl Iterator<Item = (&String, &Value)> {
-        self.input_schema.get("properties").and_then(Value::as_object).into_iter().flatten()
-    }
-
-    fn validator(&self) -> Result<&jsonschema::Validator, String> {
-        let compile = || {
-            jsonschema::validator_for(&Value::Object(self.input_schema.clone()))
-                .map_err(|error| format!("`input_schema` is not a valid JSON Schema: {error}"))
-        };
-        self.validator.get_or_init(compile).as_ref().map_err(Clone::clone)
-    }
-
     /// The first `{argument}` in `text`: what precedes it, its name, and what follows. Other braces are text.
     fn next_slot<'a>(&self, text: &'a str) -> Option<(&'a str, &'a str, &'a str)> {
         text.match_indices('{').find_map(|(at, _)| {
             let (name, rest) = text[at + 1..].split_once('}')?;
-            self.properties().any(|(known, _)| known == name).then_some((&text[..at], name, rest))
+            self.schema.properties.contains_key(name).then_some((&text[..at], name, rest))
         })
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&mut self) -> Result<(), String> {
+        self.schema = typed(&Value::Object(self.input_schema.clone()))
+            .map_err(|problem| format!("in `input_schema`: {}", problem.message))?;
         let is_name = |name: &str| {
             (1..=48).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
@@ -164,15 +150,10 @@ impl Tool {
             .filter(|_| is_shell);
         Err(match unknown {
             _ if !is_name(&self.name) => "a name is up to 48 letters, digits, `_` and `-`".into(),
-            _ if self.input_schema.get("properties").is_some_and(|properties| !properties.is_object()) => {
-                "`input_schema.properties` must be an object".into()
-            }
             _ if self.command.is_empty() == self.refuse.is_none() => {
                 "give either a `command`, as a list of words, or `refuse`".into()
             }
-            _ if self.properties().any(|(name, _)| name == "intent") => {
-                "the gate adds `intent` itself; remove it".into()
-            }
+            _ if self.schema.properties.contains_key("intent") => "the gate adds `intent` itself; remove it".into(),
             _ if self.command.first().is_some_and(|program| self.next_slot(program).is_some()) => {
                 "the program cannot be an argument".into()
             }
@@ -196,7 +177,9 @@ impl Tool {
 
     /// The schema's defaults, where an argument is missing. The rules see them too.
     pub fn complete(&self, arguments: &mut Map<String, Value>) {
-        for (name, default) in self.properties().filter_map(|(name, schema)| Some((name, schema.get("default")?))) {
+        for (name, default) in
+            self.schema.properties.iter().filter_map(|(name, schema)| Some((name, schema.default.as_ref()?)))
+        {
             arguments.entry(name).or_insert_with(|| default.clone());
         }
     }
@@ -204,9 +187,7 @@ impl Tool {
     /// The command for a call, or what is wrong with its arguments.
     pub(super) fn command(&self, arguments: &Map<String, Value>) -> Result<Command, String> {
         let all = Value::Object(arguments.clone());
-        self.validator()?.validate(&all).map_err(|error| {
-            format!("the arguments do not fit the tool: {}", crate::text::clip(&error.to_string(), 300))
-        })?;
+        self.schema.check("arguments", &all)?;
         let (mut argv, mut takes_options) = (Vec::new(), true);
         for template in &self.command {
             let slot = self.next_slot(template);
@@ -238,7 +219,7 @@ mod tests {
 
     fn argv(command: Value, arguments: Value) -> Result<Vec<String>, String> {
         let schema = json!({"properties": {"a": {"type": "string"}, "b": {}}});
-        let tool: Tool =
+        let mut tool: Tool =
             serde_json::from_value(json!({"name": "t", "description": "", "input_schema": schema, "command": command}))
                 .unwrap();
         tool.check()?;
@@ -252,7 +233,7 @@ mod tests {
         assert_eq!(argv(json!(["p", "--a={a}"]), json!({})).unwrap(), ["p"]);
         assert!(argv(json!(["p", "{a}"]), json!({"a": "--exec=id"})).unwrap_err().contains("option"));
         assert!(argv(json!(["p", "--", "{a}"]), json!({"a": "-file"})).is_ok());
-        assert!(argv(json!(["p", "{a}"]), json!({"a": 1})).unwrap_err().contains("do not fit"));
+        assert!(argv(json!(["p", "{a}"]), json!({"a": 1})).unwrap_err().contains("does not fit"));
     }
 
     #[test]
@@ -260,11 +241,5 @@ mod tests {
         for command in [json!(["{a}"]), json!(["/bin/sh", "-ec", "cat {a}"]), json!(["p", "{typo}"]), json!([])] {
             assert!(argv(command.clone(), json!({})).is_err(), "{command}");
         }
-    }
-
-    #[test]
-    fn the_built_in_schemas_are_valid() {
-        let registry = Registry::load(Path::new("<built-in>/registry.suite.json"), Path::new("/brig")).unwrap();
-        assert!(registry.0.len() > 6 && registry.0.values().all(|tool| tool.validator().is_ok()));
     }
 }

@@ -25,6 +25,7 @@ pub struct Cell {
     news: UnixStream,
     audit: Arc<Audit>,
     limits: Limits,
+    has_ended: bool,
     pub(super) wish_for_socket: mpsc::UnboundedSender<SocketWish>,
     wishes: mpsc::UnboundedReceiver<SocketWish>,
     waiting: VecDeque<oneshot::Sender<Option<OwnedFd>>>,
@@ -50,7 +51,13 @@ impl Cell {
             wish_for_socket,
             wishes,
             waiting: VecDeque::new(),
+            has_ended: false,
         })
+    }
+
+    /// Whether the supervisor has said that no process is left.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -70,7 +77,11 @@ impl Cell {
                 }
             };
             match event {
-                Event::Ended(status) => return Ok(Happening::Ended(status)),
+                Event::Ended(status) => {
+                    // A supervisor that was killed is told as a death by SIGKILL, and vouches for nothing.
+                    self.has_ended = matches!(status, Status::Exited(_));
+                    return Ok(Happening::Ended(status));
+                }
                 Event::Stopped => return Ok(Happening::Stopped),
                 Event::NotStarted(errno) => return Ok(Happening::NotStarted(io::Error::from_raw_os_error(errno))),
                 Event::Failed(error) => return Err(error.into()),

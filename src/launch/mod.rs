@@ -50,22 +50,29 @@ pub fn tidy_abandoned(store: &Store) {
 impl Launch {
     /// Returns once the walls stand. If they cannot, nothing has run and nothing is left behind.
     pub fn start(plan: &mut Plan, stdio: Stdio) -> Result<Launch> {
+        plan.notes.iter().for_each(say);
+        let published = services::bind_published(plan)?;
+        plan.check_own_ports()?;
+        // Where it can, the jail is built while the host is readied. Its command waits for both.
+        let (mut stdio, mut jail) = (Some(stdio), None);
+        let mut spawn =
+            |plan: &Plan| stdio.take().map(|stdio| Jail::spawn(plan.backend, &plan.policy, stdio)).transpose();
+        if !plan.needs_host_first() {
+            jail = spawn(plan)?;
+        }
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(16)
             .build()
             .context("cannot start")?;
         let signals = runtime.block_on(async { Signals::catch() })?;
-        plan.notes.iter().for_each(say);
         let store = Store::of(&plan.machine);
         let claim = store.begin(plan.record.clone())?;
 
         let started = runtime.block_on(async {
-            let published = services::bind_published(plan)?;
-            plan.check_own_ports()?;
             scaffold::build(plan)?;
             workspace::enter(&store, &claim.record, plan.survey.as_ref(), &plan.placeholders)?;
-            let mut jail = Jail::spawn(plan.backend, &plan.policy, stdio)?;
+            let mut jail = spawn(plan)?.or(jail).context("there is no jail")?;
             let services = Services::new(plan);
             let doors = jail.ready()?;
             let cell = Cell::new(jail, services.audit.clone(), plan.policy.limits)?;
@@ -88,7 +95,8 @@ impl Launch {
     /// question on the terminal. `last` runs once nothing in the jail does, and gives the exit code.
     pub fn finish(self, ask: bool, last: impl FnOnce(&Services, &Record) -> u8) -> Result<u8> {
         let Launch { cell, services, runtime, store, claim, .. } = self;
-        drop(cell);
+        // An empty jail takes a moment to go, which need not be waited for until the end.
+        let _empty = Some(cell).filter(Cell::has_ended);
         runtime.block_on(services.drain());
         // Drops the open connections, each of which then writes its line in the log.
         runtime.shutdown_background();

@@ -293,6 +293,14 @@ impl Plan {
         self.policy.env.insert(name.to_owned(), value.as_ref().to_string_lossy().into_owned());
     }
 
+    /// Whether the jail is built of anything that the launch must first make on the host.
+    pub fn needs_host_first(&self) -> bool {
+        let dir = &self.record.dir;
+        let is_made = |path: &PathBuf| path.starts_with(dir) || dir.starts_with(path);
+        let mut paths = self.policy.grants.iter().filter_map(Grant::host_path);
+        self.config.review || !self.scaffold.is_empty() || !self.placeholders.is_empty() || paths.any(is_made)
+    }
+
     /// The ports of the jail's loopback that appear on the host's.
     pub fn published(&self) -> impl Iterator<Item = u16> {
         self.config.sandbox.network.publish.iter().copied().map(NonZeroU16::get).filter(|_| self.backend.remaps())

@@ -1,7 +1,7 @@
 //! Session records: one private folder a launch, under `$XDG_STATE_HOME/brig`.
 //!
 //! ```text
-//! sessions/MILLIS-ID/   record.json, audit.jsonl, and whatever else the session keeps
+//! sessions/MILLIS-ID/   record.jsonl, audit.jsonl, and whatever else the session keeps
 //! running/MILLIS-ID     locked by the launcher, and removed once the session is tidied up
 //! ```
 //!
@@ -13,7 +13,7 @@ mod prune;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -30,7 +30,7 @@ pub struct Store {
     root: PathBuf,
 }
 
-/// A session's folder, with the contents of its `record.json`.
+/// A session's folder, with the contents of its `record.jsonl`.
 #[derive(Debug, Clone)]
 pub struct Record {
     pub dir: PathBuf,
@@ -187,7 +187,7 @@ impl Store {
                     .and_then(|meta| meta.modified())
                     .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 60))
             };
-            if !dir.join("record.json").exists() && is_old() {
+            if !dir.join("record.jsonl").metadata().is_ok_and(|meta| meta.len() > 0) && is_old() {
                 let _ = (remove_tree(&dir), fs::remove_file(&marker));
             }
             // Its launcher may also have finished between our open and our lock.
@@ -240,15 +240,24 @@ impl Store {
 
 impl Record {
     fn load(dir: PathBuf) -> Result<Record> {
-        let path = dir.join("record.json");
-        let read = || -> Result<Facts> { Ok(serde_json::from_slice(&fs::read(&path)?)?) };
+        let path = dir.join("record.jsonl");
+        let read = || -> Result<Facts> {
+            let lines = fs::read(&path)?;
+            lines
+                .rsplit(|byte| *byte == b'\n')
+                .find_map(|line| serde_json::from_slice(line).ok())
+                .context("it is damaged")
+        };
         let facts = read().with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(facts.version <= FORMAT_VERSION, "{} was written by a newer brig; upgrade to read it", path.display());
         Ok(Record { dir, facts })
     }
 
+    /// Appends the facts; the last whole line counts. Replacing the file would make ext4 write it out at once.
     pub fn save(&self) -> Result<()> {
-        Ok(write_atomic(&self.dir.join("record.json"), &serde_json::to_vec(&self.facts)?)?)
+        let line = [&b"\n"[..], &serde_json::to_vec(&self.facts)?].concat();
+        let mut file = File::options().create(true).append(true).mode(0o600).open(self.dir.join("record.jsonl"))?;
+        Ok(io::Write::write_all(&mut file, &line)?)
     }
 }
 

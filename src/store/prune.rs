@@ -60,8 +60,8 @@ impl Store {
         for record in self.records() {
             let is_over = !self.marker(&record).exists() && record.facts.ended_ms.unwrap_or(0) <= cutoff_ms;
             if is_over && !record.holds_changes() && !in_use.contains(&record.dir) {
-                // `record.json` goes last, so that a removal that is cut short is taken up again.
-                let parts = names_in(&record.dir).into_iter().filter(|name| name != "record.json");
+                // `record.jsonl` goes last, so that a removal that is cut short is taken up again.
+                let parts = names_in(&record.dir).into_iter().filter(|name| name != "record.jsonl");
                 let mut folders = parts.map(|name| record.dir.join(name)).filter(|part| part.is_dir());
                 (folders.try_for_each(|folder| remove_tree(&folder)).and_then(|()| remove_tree(&record.dir)))
                     .with_context(|| format!("cannot remove {}", record.dir.display()))?;

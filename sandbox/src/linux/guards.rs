@@ -30,25 +30,29 @@ pub struct Guards<'a> {
 }
 
 impl<'a> Guards<'a> {
-    pub fn mount(policy: &'a Policy) -> Result<Guards<'a>> {
+    pub fn new(policy: &'a Policy) -> Guards<'a> {
+        Guards { policy, views: BTreeMap::new(), closed: None, mount_table: None }
+    }
+
+    pub fn mount(&mut self) -> Result<()> {
         checkpoint(Step::Guard)?;
-        let mut guards = Guards { policy, views: BTreeMap::new(), closed: None, mount_table: None };
+        let policy = self.policy;
         if policy.guards.is_empty() {
-            return Ok(guards);
+            return Ok(());
         }
-        guards.closed = Some(mount::locate(CWD, Path::new(CLOSED)).during(Step::Guard)?);
+        self.closed = Some(mount::locate(CWD, Path::new(CLOSED)).during(Step::Guard)?);
         // Parents first, and of two guards on one path the stricter.
         let mut ordered: Vec<&Guard> = policy.guards.iter().collect();
         ordered.sort_by_key(|guard| (&guard.path, std::cmp::Reverse(guard.denies)));
         ordered.dedup_by_key(|guard| &guard.path);
         for guard in &ordered {
-            guards.pin_parents(&guard.path).at(Step::Guard, &guard.path)?;
+            self.pin_parents(&guard.path).at(Step::Guard, &guard.path)?;
         }
         for guard in &ordered {
-            guards.cover(guard, true).at(Step::Guard, &guard.path)?;
+            self.cover(guard, true).at(Step::Guard, &guard.path)?;
         }
-        guards.mount_table = Some(std::fs::File::open("/proc/self/mountinfo").during(Step::Guard)?.into());
-        Ok(guards)
+        self.mount_table = Some(std::fs::File::open("/proc/self/mountinfo").during(Step::Guard)?.into());
+        Ok(())
     }
 
     /// Has urgent data when a mount comes or goes.

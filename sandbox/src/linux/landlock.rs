@@ -64,47 +64,63 @@ fn failed(error: RulesetError) -> Error {
     Error::new(Step::Landlock, error)
 }
 
-/// The rules for the tree that was built, with every right that this ABI can withhold handled.
-pub fn ruleset(abi: u32, policy: &Policy, opened: Vec<(OwnedFd, Rights)>, stdio: &Stdio) -> Result<RulesetCreated> {
-    let abi = ABI::from(abi as i32);
-    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    ruleset = ruleset.handle_access(AccessFs::from_all(abi)).map_err(failed)?;
-    if !Scope::from_all(abi).is_empty() {
-        ruleset = ruleset.scope(Scope::from_all(abi)).map_err(failed)?;
-    }
-    if !policy.allow_binding && AccessNet::from_all(abi).contains(AccessNet::BindTcp) {
-        ruleset = ruleset.handle_access(AccessNet::BindTcp).map_err(failed)?;
-    }
-    let mut ruleset = ruleset.create().map_err(failed)?;
-
-    let mut allow = |place: BorrowedFd<'_>, mut bits: BitFlags<AccessFs>| -> Result<()> {
-        if mount::inspect(place).during(Step::Landlock)?.kind != FileType::Directory {
-            bits &= AccessFs::from_file(abi);
-        }
-        (&mut ruleset).add_rule(PathBeneath::new(place, bits)).map(drop).map_err(failed)
-    };
-    allow(mount::locate(CWD, Path::new("/")).during(Step::Landlock)?.as_fd(), AccessFs::ReadDir.into())?;
-    for (place, rights) in &opened {
-        allow(place.as_fd(), rights.bits(abi))?;
-    }
-    // /dev/stdout and its like open a redirected file anew. They may, for what it was opened for.
-    for (_, fd) in stdio
-        .fds()
-        .filter(|(_, fd)| mount::inspect(*fd).is_ok_and(|facts| facts.kind == FileType::RegularFile && facts.links > 0))
-    {
-        let mode = OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).during(Step::Landlock)?) & OFlag::O_ACCMODE;
-        let bits =
-            if mode == OFlag::O_RDONLY { AccessFs::ReadFile.into() } else { AccessFs::WriteFile | AccessFs::Truncate };
-        allow(fd, bits)?;
-    }
-    Ok(ruleset)
+/// The kernel's ruleset. It is one object, whichever process holds its descriptor: init adds the rules
+/// after the command's process has been forked with it.
+pub struct Rules {
+    abi: ABI,
+    ruleset: RulesetCreated,
 }
 
-/// Confines this process for good. Also sets `no_new_privs`.
-pub fn enter(ruleset: Option<RulesetCreated>) -> Result<()> {
-    checkpoint(Step::Landlock)?;
-    match ruleset.map(RulesetCreated::restrict_self).transpose().map_err(failed)? {
-        Some(status) if status.ruleset == RulesetStatus::FullyEnforced && status.no_new_privs => Ok(()),
-        _ => Err(Error::new(Step::Landlock, "the kernel did not enforce every rule")),
+impl Rules {
+    /// Allows nothing yet, of every right that this ABI can withhold.
+    pub fn new(abi: u32, policy: &Policy) -> Result<Rules> {
+        let abi = ABI::from(abi as i32);
+        let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        ruleset = ruleset.handle_access(AccessFs::from_all(abi)).map_err(failed)?;
+        if !Scope::from_all(abi).is_empty() {
+            ruleset = ruleset.scope(Scope::from_all(abi)).map_err(failed)?;
+        }
+        if !policy.allow_binding && AccessNet::from_all(abi).contains(AccessNet::BindTcp) {
+            ruleset = ruleset.handle_access(AccessNet::BindTcp).map_err(failed)?;
+        }
+        Ok(Rules { abi, ruleset: ruleset.create().map_err(failed)? })
+    }
+
+    /// Adds the rules for the tree that was built.
+    pub fn allow(&mut self, opened: Vec<(OwnedFd, Rights)>, stdio: &Stdio) -> Result<()> {
+        let abi = self.abi;
+        let mut allow = |place: BorrowedFd<'_>, mut bits: BitFlags<AccessFs>| -> Result<()> {
+            if mount::inspect(place).during(Step::Landlock)?.kind != FileType::Directory {
+                bits &= AccessFs::from_file(abi);
+            }
+            (&mut self.ruleset).add_rule(PathBeneath::new(place, bits)).map(drop).map_err(failed)
+        };
+        allow(mount::locate(CWD, Path::new("/")).during(Step::Landlock)?.as_fd(), AccessFs::ReadDir.into())?;
+        for (place, rights) in &opened {
+            allow(place.as_fd(), rights.bits(abi))?;
+        }
+        // /dev/stdout and its like open a redirected file anew. They may, for what it was opened for.
+        for (_, fd) in stdio.fds().filter(|(_, fd)| {
+            mount::inspect(*fd).is_ok_and(|facts| facts.kind == FileType::RegularFile && facts.links > 0)
+        }) {
+            let mode =
+                OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).during(Step::Landlock)?) & OFlag::O_ACCMODE;
+            let bits = if mode == OFlag::O_RDONLY {
+                AccessFs::ReadFile.into()
+            } else {
+                AccessFs::WriteFile | AccessFs::Truncate
+            };
+            allow(fd, bits)?;
+        }
+        Ok(())
+    }
+
+    /// Confines this process for good. Also sets `no_new_privs`.
+    pub fn enter(&self) -> Result<()> {
+        checkpoint(Step::Landlock)?;
+        match self.ruleset.try_clone().during(Step::Landlock)?.restrict_self().map_err(failed)? {
+            status if status.ruleset == RulesetStatus::FullyEnforced && status.no_new_privs => Ok(()),
+            _ => Err(Error::new(Step::Landlock, "the kernel did not enforce every rule")),
+        }
     }
 }

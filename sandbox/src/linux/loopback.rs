@@ -1,12 +1,16 @@
 //! The jail's only network interface.
 
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use crate::error::{During, Result, Step};
 
+/// SIOCGSKNS.
+const GET_NAMESPACE: libc::Ioctl = 0x894c;
+
 /// Brings loopback up, and gives it each range of `routes`: every address in a range is then local.
-pub fn raise(routes: &[(Ipv4Addr, u8)]) -> Result<()> {
+/// Returns the network namespace.
+pub fn raise(routes: &[(Ipv4Addr, u8)]) -> Result<OwnedFd> {
     let socket = UdpSocket::bind(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0)).during(Step::Network)?;
     let set = |name: &str, request: libc::Ioctl, value: &[u8]| -> Result<()> {
         // `struct ifreq`: a name of 16 bytes, then a union of 24.
@@ -27,5 +31,9 @@ pub fn raise(routes: &[(Ipv4Addr, u8)]) -> Result<()> {
         set(&alias, libc::SIOCSIFADDR as _, &address(*ip))?;
         set(&alias, libc::SIOCSIFNETMASK as _, &address(mask.into()))?;
     }
-    Ok(())
+    // SAFETY: this request takes no argument.
+    let namespace =
+        nix::Error::result(unsafe { libc::ioctl(socket.as_raw_fd(), GET_NAMESPACE) }).during(Step::Network)?;
+    // SAFETY: it returns a new descriptor, which nothing else knows.
+    Ok(unsafe { OwnedFd::from_raw_fd(namespace) })
 }

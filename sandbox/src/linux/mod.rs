@@ -15,7 +15,9 @@ mod seccomp;
 mod sudo;
 mod tree;
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
@@ -35,12 +37,14 @@ use crate::jail::{Remains, Stdio};
 use crate::supervisor::{self, Walls};
 
 struct LinuxWalls<'a> {
+    policy: &'a Policy,
+    identity: identity::Identity,
+    /// The mounts that a root launcher made, until the tree is built of them.
+    lent: BTreeMap<PathBuf, OwnedFd>,
     guards: guards::Guards<'a>,
     host_sockets: Option<host_sockets::HostSockets>,
     limits: limits::Gauges,
-    ruleset: Option<::landlock::RulesetCreated>,
-    filter: seccompiler::BpfProgram,
-    policy: &'a Policy,
+    rules: landlock::Rules,
 }
 
 pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Remains>)> {
@@ -53,22 +57,17 @@ pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(
     let mut kept: Vec<_> = lent.values().map(AsRawFd::as_raw_fd).collect();
     kept.extend(host_sockets.as_ref().map(AsRawFd::as_raw_fd));
     let init = namespaces::clone(|| {
-        supervisor::run(policy, stdio, channel, kept, |stdio| {
-            let sources = tree::Sources::open(policy, lent)?;
-            identity.assume()?;
-            nix::unistd::sethostname("brig").during(Step::Namespaces)?;
-            let opened = tree::build(policy, sources)?;
-            loopback::raise(&policy.routes)?;
-            let mut walls = LinuxWalls {
-                guards: guards::Guards::mount(policy)?,
-                host_sockets,
-                limits: limits::Gauges::new(&policy.limits),
-                ruleset: Some(landlock::ruleset(abi, policy, opened, stdio)?),
-                filter: seccomp::compile(identity.is_lent())?,
+        supervisor::run(policy, stdio, channel, kept, || {
+            let (guards, limits) = (guards::Guards::new(policy), limits::Gauges::new(&policy.limits));
+            Ok(LinuxWalls {
                 policy,
-            };
-            walls.mask_host_sockets()?;
-            Ok(walls)
+                identity,
+                lent,
+                guards,
+                host_sockets,
+                limits,
+                rules: landlock::Rules::new(abi, policy)?,
+            })
         })
     })?;
 
@@ -88,13 +87,37 @@ impl LinuxWalls<'_> {
 }
 
 impl Walls for LinuxWalls<'_> {
-    /// Init itself stays outside these three, since it must be able to mount a guard again. That also
-    /// puts it beyond the command's reach: Landlock lets no one inspect a process outside its domain.
-    fn confine(&mut self) -> Result<()> {
+    fn build(&mut self, stdio: &Stdio) -> Result<()> {
+        let sources = tree::Sources::open(self.policy, std::mem::take(&mut self.lent))?;
+        self.identity.assume()?;
+        let opened = tree::build(self.policy, sources)?;
+        self.guards.mount()?;
+        self.mask_host_sockets()?;
+        self.rules.allow(opened, stdio)
+    }
+
+    /// Init itself stays outside seccomp and Landlock, and keeps its capabilities, since it must be able
+    /// to mount a guard again. That also puts it beyond the command's reach: Landlock lets no one
+    /// inspect a process outside its domain.
+    fn prepare(&mut self, listen: impl FnOnce() -> Result<()>) -> Result<Option<OwnedFd>> {
+        namespaces::unshare_network()?;
+        self.identity.assume()?;
+        nix::unistd::sethostname("brig").during(Step::Namespaces)?;
+        let network = loopback::raise(&self.policy.routes)?;
+        listen()?;
         self.limits.enforce()?;
         capabilities::drop_all()?;
-        landlock::enter(self.ruleset.take())?;
-        seccomp::load(&self.filter)
+        seccomp::load(&seccomp::compile(self.identity.is_lent())?)?;
+        Ok(Some(network))
+    }
+
+    fn join(&mut self, network: Option<OwnedFd>) -> Result<()> {
+        let network = network.ok_or(Errno::EBADF).during(Step::Namespaces)?;
+        nix::sched::setns(network, nix::sched::CloneFlags::CLONE_NEWNET).during(Step::Namespaces)
+    }
+
+    fn confine(&mut self) -> Result<()> {
+        self.rules.enter()
     }
 
     fn alarm(&self) -> Option<&OwnedFd> {

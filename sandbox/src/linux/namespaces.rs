@@ -16,10 +16,14 @@ use crate::switches::checkpoint;
 const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNS)
     .union(CloneFlags::CLONE_NEWPID)
-    .union(CloneFlags::CLONE_NEWNET)
     .union(CloneFlags::CLONE_NEWIPC)
     .union(CloneFlags::CLONE_NEWUTS)
     .union(CloneFlags::CLONE_NEWCGROUP);
+
+/// The slowest to make, so the command's process makes it while init mounts. Init joins it afterwards.
+pub fn unshare_network() -> Result<()> {
+    nix::sched::unshare(CloneFlags::CLONE_NEWNET).during(Step::Namespaces)
+}
 
 /// Runs `init` as pid 1 of new namespaces, and as a child of this process.
 pub fn clone(init: impl FnOnce() -> u8) -> Result<Pid> {

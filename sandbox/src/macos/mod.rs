@@ -46,7 +46,7 @@ pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(
     let seatbelt = Seatbelt { program, profile: compile(policy)?, mark: &mark, policy };
     seatbelt.rehearse()?;
     unconfined::write_files(policy)?;
-    let pid = process::fork(|| supervisor::run(policy, stdio, channel, Vec::new(), |_| Ok(seatbelt)));
+    let pid = process::fork(|| supervisor::run(policy, stdio, channel, Vec::new(), || Ok(seatbelt)));
     // The launcher's copy of the mark ends the jail if the supervisor is killed.
     Ok((pid.during(Step::Supervisor)?, Box::new(mark)))
 }

@@ -96,7 +96,7 @@ fn crankfix_turns_a_failing_check_green_through_the_gate_alone() {
     );
     let posts = listener.requests();
     assert_eq!(trail(&Vec::from_iter(posts.iter().map(|post| post.body.as_str())).join("\n")), logged);
-    assert_eq!(posts[0].path, "/?route=agent.trail");
+    assert_eq!([&posts[0].method, &posts[0].path], ["POST", "/?route=agent.trail"]);
     world.run(&["ps"]).ok().prints(posts[0].json()["session"].as_str().unwrap());
     world.run(&["show", "crankfix"]).ok().prints("trail_url: http://127.0.0.1:8899/?route=agent.trail");
 }

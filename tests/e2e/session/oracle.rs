@@ -108,7 +108,8 @@ fn a_refusal_or_a_malformed_reply_is_asked_again_with_a_correction() {
 
 #[test]
 fn an_oracle_that_fails_for_good_exits_2() {
-    let failures: [(fn() -> Reply, usize, &str); 4] = [
+    type Failure = fn() -> Reply;
+    let failures: [(Failure, usize, &str); 4] = [
         (|| api_error(400, &[], "bad schema"), 1, "bad schema"),
         (|| api_error(529, &["x-should-retry: false"], "go away"), 1, "go away"),
         (|| api_error(529, &["retry-after-ms: 1"], "overloaded"), 5, "529"),
