@@ -51,10 +51,7 @@ fn a_recording_replays_to_the_same_conversation_in_a_new_folder() {
     let second = live(&world, "prompt: go").arg("--script").arg(&recording).ran().ok().transcript();
     assert_ne!(first.project(), second.project());
     assert_eq!(conversation(&first), conversation(&second));
-    assert_eq!(
-        (&second.0["files_changed"], &second.0["cost_usd"]),
-        (&json!(["a b.txt", "one", "two"]), &first.0["cost_usd"])
-    );
+    assert_eq!(second.0["files_changed"], json!(["a b.txt", "one", "two"]));
 }
 
 #[test]

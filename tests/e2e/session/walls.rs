@@ -81,7 +81,7 @@ fn an_npm_wrapper_script_gets_its_package() {
     world.write("~/lib/node_modules/.keep", "");
     world.command("sh").args(["-c", copy]).arg(wrapper.ancestors().nth(2).unwrap()).arg(&package).ran().ok();
     let script = world.write_program(
-        "~/lib/node_modules/@anthropic-ai/claude-code/cli.js",
+        "~/lib/node_modules/@anthropic-ai/claude-code/cli.cjs",
         &std::fs::read_to_string(&wrapper).unwrap(),
     );
     let mut command = scripted(&world, "prompt: go", &[]);
