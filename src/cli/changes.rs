@@ -14,6 +14,7 @@ use crate::workspace::review::{Changes, Outcome, Selection, listed, shown};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show the changes that a session holds, as a patch
+    #[command(after_help = "Examples:\n  brig diff --stat\n  brig diff > changes.patch")]
     Diff {
         /// The session [default: the latest in this folder that holds changes]
         id: Option<String>,
@@ -22,6 +23,7 @@ pub enum Command {
         stat: bool,
     },
     /// Land a session's changes in your folder
+    #[command(after_help = "Examples:\n  brig apply\n  brig apply src README.md\n  brig apply --protected .mcp.json")]
     Apply {
         /// Only these files and folders
         #[arg(value_name = "PATH")]
@@ -34,11 +36,13 @@ pub enum Command {
         protected: bool,
     },
     /// Drop a session's changes
+    #[command(after_help = "Examples:\n  brig diff --stat\n  brig discard")]
     Discard {
         /// The session [default: the latest in this folder that holds changes]
         id: Option<String>,
     },
     /// Remove the records of sessions that have ended
+    #[command(after_help = "Examples:\n  brig clean\n  brig clean --discard")]
     Clean {
         /// Also remove those that hold unapplied changes
         #[arg(long)]

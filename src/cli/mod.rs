@@ -65,6 +65,11 @@ enum Command {
     Hooks(hooks::Command),
 }
 
+/// Every command and flag, for man pages and completions.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 /// Runs the command line `args`, and returns the exit code.
 pub fn main(mut args: Vec<OsString>) -> u8 {
     crate::machine::note_running_as_brig();

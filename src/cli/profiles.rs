@@ -15,6 +15,7 @@ pub enum Command {
     /// List the profiles
     List,
     /// Print a profile, with all that it extends merged in
+    #[command(after_help = "Examples:\n  brig show crankfix\n  brig show ./mine.yaml")]
     Show {
         /// A name from `brig list`, or a path
         profile: String,
@@ -22,6 +23,7 @@ pub enum Command {
     /// Print the JSON Schema of profiles and session files
     Schema,
     /// Say what the jail allows for a path or a host, and why
+    #[command(after_help = "Examples:\n  brig why ~/.ssh/config\n  brig why example.com:22 --profile crankfix")]
     Why(Box<Why>),
 }
 

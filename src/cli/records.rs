@@ -20,6 +20,7 @@ const RECENT: usize = 20;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List running and recent sessions
+    #[command(after_help = "Examples:\n  brig ps\n  brig ps --all --json")]
     Ps {
         /// Every stored session
         #[arg(short, long)]
@@ -29,6 +30,7 @@ pub enum Command {
         json: bool,
     },
     /// Show a session's trail: gate calls, connections and requests to the model
+    #[command(after_help = "Examples:\n  brig log --follow\n  brig log --json > trail.jsonl")]
     Log {
         /// The session, or the start of its id [default: the latest in this folder]
         id: Option<String>,

@@ -29,6 +29,7 @@ pub struct Run {
 
 /// Continue an earlier conversation, with its profile and folder
 #[derive(Parser)]
+#[command(after_help = "Examples:\n  brig resume\n  brig resume -p 'now add tests'")]
 pub struct Resume {
     /// The session, or the start of its id [default: the latest in this folder]
     id: Option<String>,

@@ -6,6 +6,7 @@ mod scaffold;
 mod services;
 mod signals;
 mod terminal;
+mod trial;
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ pub use self::foreground::run;
 pub use self::scaffold::remove_old_projects;
 pub use self::services::Services;
 pub use self::signals::Signals;
+pub use self::trial::require_probes;
 use crate::plan::{Plan, Scaffold};
 use crate::store::{self, Claim, Record, Store};
 use crate::text::say;
@@ -50,6 +52,7 @@ pub fn tidy_abandoned(store: &Store) {
 impl Launch {
     /// Returns once the walls stand. If they cannot, nothing has run and nothing is left behind.
     pub fn start(plan: &mut Plan, stdio: Stdio) -> Result<Launch> {
+        require_probes(&plan.machine, plan.backend)?;
         plan.notes.iter().for_each(say);
         let published = services::bind_published(plan)?;
         plan.check_own_ports()?;

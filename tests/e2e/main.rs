@@ -1,15 +1,29 @@
 //! End-to-end tests of the real binary in real jails. Start them with `tests/run.sh`.
 
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod harness;
 
-mod batch;
-mod broker;
-mod hooks;
-mod hosts;
-mod jail;
-mod network;
+mod macos;
 mod packaging;
+mod portable;
+
+#[cfg(target_os = "linux")]
+mod batch;
+#[cfg(target_os = "linux")]
+mod broker;
+#[cfg(target_os = "linux")]
+mod hooks;
+#[cfg(target_os = "linux")]
+mod hosts;
+#[cfg(target_os = "linux")]
+mod jail;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
 mod profiles;
+#[cfg(target_os = "linux")]
 mod repository;
+#[cfg(target_os = "linux")]
 mod review;
+#[cfg(target_os = "linux")]
 mod session;

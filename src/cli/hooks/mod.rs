@@ -22,17 +22,24 @@ use crate::text::{count, print, say};
 #[derive(Subcommand)]
 pub enum Command {
     /// Claude Code's hooks and status line, and their set-up
+    #[command(after_help = "Examples:\n  brig claude config install --scope user\n  brig claude config status")]
     Claude(AgentArgs<ClaudeCommand>),
     /// Codex's hooks, and their set-up
+    #[command(after_help = "Examples:\n  brig codex config install --dry-run\n  brig codex config uninstall")]
     Codex(AgentArgs<AgentCommand>),
     /// Wire the formatter and the status line into the agents' settings
+    #[command(after_help = "Examples:\n  brig init\n  brig init --claude --scope user --dry-run")]
     Init(setup::Init),
     /// Format files, as the hook does after an edit
+    #[command(
+        after_help = "Examples:\n  brig format README.md src/main.rs\n  brig format markdown notes.txt > notes.md"
+    )]
     Format(format::Format),
     /// Manage the hooks' logs
     #[command(subcommand)]
     Logging(Logging),
     /// Check that brig works on this host and that the agents are wired up
+    #[command(after_help = "Examples:\n  brig doctor\n  brig doctor --claude --json")]
     Doctor(doctor::Doctor),
 }
 
@@ -72,6 +79,7 @@ pub enum AgentCommand {
 #[derive(Subcommand)]
 pub enum Logging {
     /// Remove old logs
+    #[command(after_help = "Examples:\n  brig logging clean --days 30")]
     Clean {
         /// Remove those last written more than this many days ago
         #[arg(long, default_value_t = 7)]

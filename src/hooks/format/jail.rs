@@ -16,6 +16,7 @@ use crate::plan::{Job, Plan, Scaffold, Task, is_system_root};
 /// The policy for running `argv` in `folder`. Where the backend cannot remap paths, it comes with the
 /// folder that holds the jail's HOME and /tmp.
 pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(Policy, Option<TempDir>)> {
+    crate::launch::require_probes(machine, Backend::NATIVE)?;
     let candidates = [project::root(folder), Some(&machine.cwd), Some(folder)].into_iter().flatten();
     let mut fit = candidates.filter(|root| folder.starts_with(root) && !machine.home.starts_with(root));
     let root = fit.find(|root| !is_system_root(root));

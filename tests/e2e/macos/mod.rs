@@ -1,0 +1,82 @@
+//! The macOS backend, as far as any host can try it.
+
+#[cfg(all(target_os = "linux", feature = "test-switches"))]
+mod stand_in;
+
+use serde_json::Value;
+
+use crate::harness::{Ran, World};
+
+fn print(world: &World, flags: &[&str]) -> Ran {
+    world.run(&[&["exec", "--print", "--backend", "macos"], flags, &["--", "true"]].concat())
+}
+
+fn plan(world: &World, flags: &[&str]) -> Value {
+    serde_json::from_str(&print(world, &[flags, &["--json"]].concat()).ok().stdout).unwrap()
+}
+
+fn profile(world: &World, flags: &[&str]) -> String {
+    plan(world, flags)["seatbelt_profile"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn print_shows_the_profile_and_hides_the_token() {
+    let world = World::new();
+    print(&world, &[]).ok().prints("#   (deny default)").prints("http://brig:<placeholder>@127.0.0.1:");
+    assert!(profile(&world, &[]).contains(&format!("file-link (subpath \"{}\"))", world.work.display())));
+    assert!(!world.exists("~/.local"));
+}
+
+#[test]
+fn rules_name_real_paths_up_to_an_absent_leaf() {
+    let world = World::new();
+    world.outside("mkdir real && ln -s real link").ok();
+    let hole = format!("(require-not (subpath \"{}/real/absent\"))", world.work.display());
+    assert!(profile(&world, &["--deny-write", "link/absent"]).contains(&hole));
+}
+
+#[test]
+fn temp_folders_are_the_jails_own() {
+    let plan = plan(&World::new(), &[]);
+    let variable = |name: &str| plan["env"][name].as_str().unwrap();
+    assert!(variable("TMPDIR").contains("/brig/sessions/"));
+    assert!(["TMPPREFIX", "xcrun_db"].iter().all(|name| variable(name).starts_with(variable("TMPDIR"))));
+}
+
+#[test]
+fn a_readable_home_hides_the_records_but_not_the_jails_own_folders() {
+    let world = World::new();
+    let plan = plan(&world, &["--allow-read", "~"]);
+    let (profile, state) = (plan["seatbelt_profile"].as_str().unwrap(), world.path("~/.local/state/brig"));
+    assert!(profile.contains(&format!("(require-not (subpath \"{}\"))", state.display())));
+    assert!(profile.contains(&format!("(allow file-write* file-link (subpath {}))", plan["env"]["HOME"])));
+}
+
+#[test]
+fn ports_and_services_are_opened_one_by_one() {
+    let world = World::new();
+    let closed = profile(&world, &[]);
+    assert!(!closed.contains("localhost:*") && !closed.contains("com.apple.trustd"));
+    let flags = ["--host-port=5432", "--publish=3000", "--allow-socket=mach:com.apple.trustd.agent"];
+    let open = profile(&world, &flags);
+    for rule in ["remote tcp \"localhost:5432\"", "local tcp \"localhost:3000\"", "name \"com.apple.trustd.agent\""] {
+        assert!(open.contains(rule), "{rule}\n{open}");
+    }
+    print(&world, &["--allow-socket=loopback:*"]).ok().prints("localhost:*").prints("every server");
+    print(&world, &["--allow-socket=mach:*"]).exits(125).says("names no service");
+}
+
+#[test]
+fn one_profile_with_services_serves_both_systems() {
+    let world = World::new();
+    let file = world.write("~/both.yaml", "sandbox: {filesystem: {allow_sockets: ['mach:org.chromium.*']}}");
+    assert!(profile(&world, &["--profile", &file]).contains("mach-register (global-name-prefix \"org.chromium.\")"));
+    world.inside(&["--profile", &file], "true").ok();
+}
+
+#[test]
+fn limit_that_macos_lacks_is_an_error() {
+    let world = World::new();
+    let file = world.write("~/limited.yaml", "sandbox: {limits: {memory: 1GiB}}");
+    print(&world, &["--profile", &file]).exits(125).says("macOS has no limits");
+}
