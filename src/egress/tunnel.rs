@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::AsFd;
 
@@ -11,6 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 
 use crate::net::Target;
+
+/// Given the types, `io::copy` may splice, which keeps ssh's pipe locked while it waits for the socket.
+fn copy(from: &mut dyn Read, to: &mut dyn Write) -> io::Result<u64> {
+    io::copy(from, to)
+}
 
 pub fn run(args: &[OsString]) -> Result<()> {
     let [host, port] = args else { bail!("give a host and a port") };
@@ -35,10 +40,10 @@ pub fn run(args: &[OsString]) -> Result<()> {
     ensure!(status.starts_with("HTTP/1.1 200 "), "{}", status.split_once("brig: ").map_or(status, |(_, why)| why));
 
     std::thread::spawn(move || {
-        let _ = io::copy(&mut io::stdin().lock(), &mut server);
+        let _ = copy(&mut io::stdin().lock(), &mut server);
         server.shutdown(Shutdown::Write)
     });
     // Not through `Stdout`, which holds bytes back until a line ends.
-    io::copy(&mut answer, &mut File::from(io::stdout().as_fd().try_clone_to_owned()?))?;
+    copy(&mut answer, &mut File::from(io::stdout().as_fd().try_clone_to_owned()?))?;
     Ok(())
 }
