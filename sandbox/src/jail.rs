@@ -53,6 +53,9 @@ pub(crate) trait Remains: Send {
     fn news(&mut self) -> Option<Event> {
         None
     }
+
+    /// Ends what a killed supervisor has left running, unless the kernel does.
+    fn clear(&mut self) {}
 }
 
 impl Remains for () {}
@@ -120,7 +123,10 @@ impl Jail {
         if let Some(event) = self.remains.news() {
             return Some((event, None));
         }
-        Some(self.channel.receive().unwrap_or((Event::Ended(Status::Signalled(Signal::SIGKILL as u8)), None)))
+        Some(self.channel.receive().unwrap_or_else(|_| {
+            self.remains.clear();
+            (Event::Ended(Status::Signalled(Signal::SIGKILL as u8)), None)
+        }))
     }
 
     /// Signals the command's process group, if it is still there.

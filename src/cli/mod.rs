@@ -52,6 +52,9 @@ enum Command {
     #[command(about = "Run many scripted sessions at once")]
     Batch(batch::Batch),
     /// Write the results of a batch or a session as one HTML page
+    #[command(
+        after_help = "Examples:\n  brig report\n  brig report results --out results.html\n  brig report results --json"
+    )]
     Report(report::Report),
     /// Continue an earlier conversation, with its profile and folder
     Resume(run::Resume),

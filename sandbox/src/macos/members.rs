@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 /// A process that is stuck in the kernel ends when it comes out, and is not waited for beyond this.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The name of a Mach service that one jail's profile allows. Dropping it ends that jail's processes.
+/// The name of a Mach service that one jail's profile allows.
 pub(super) struct Mark(pub String);
 
 impl Mark {
@@ -28,12 +28,6 @@ impl Mark {
 
     pub fn end_all(&self) {
         sweep(kernel::processes, |pid| self.is_on(pid) && kill(pid, Signal::SIGKILL).is_ok());
-    }
-}
-
-impl Drop for Mark {
-    fn drop(&mut self) {
-        self.end_all();
     }
 }
 

@@ -34,7 +34,11 @@ struct Seatbelt<'a> {
     policy: &'a Policy,
 }
 
-impl Remains for Mark {}
+impl Remains for Mark {
+    fn clear(&mut self) {
+        self.end_all();
+    }
+}
 
 pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Remains>)> {
     let program = if IS_MAC { Some("/usr/bin/sandbox-exec".into()) } else { switches::value("BRIG_TEST_SANDBOX_EXEC") };
@@ -47,7 +51,6 @@ pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(
     seatbelt.rehearse()?;
     unconfined::write_files(policy)?;
     let pid = process::fork(|| supervisor::run(policy, stdio, channel, Vec::new(), || Ok(seatbelt)));
-    // The launcher's copy of the mark ends the jail if the supervisor is killed.
     Ok((pid.during(Step::Supervisor)?, Box::new(mark)))
 }
 
