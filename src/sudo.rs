@@ -13,6 +13,7 @@ pub fn settle(args: &[OsString]) -> Result<()> {
         getuid() == uid && getgid() == getegid(),
         "brig does not run setuid or setgid, which would lend its owner's files to every user. Remove the bit with `chmod ug-s`, and use sudo"
     );
+    #[cfg(target_os = "linux")]
     let is_fix = args.get(1).is_some_and(|word| word == "doctor") && args.iter().any(|word| word == "--fix");
     match args.first() {
         #[cfg(target_os = "linux")]

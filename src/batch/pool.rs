@@ -108,7 +108,7 @@ impl<'a> State<'a> {
                         self.stop = Some(Stop::Failed(error));
                     }
                 }
-                Some(()) = async { Some(tokio::time::sleep_until(wake?.into()).await) } => {}
+                Some(()) = async { tokio::time::sleep_until(wake?.into()).await; Some(()) } => {}
             }
         }
     }
