@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
 use serde_json::json;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::Instant;
 
 use super::batch_link::Link;
 use super::exchange::{Exchange, Progress};
@@ -29,7 +31,9 @@ use crate::store::audit::{Audit, Denial, Entry, Verdict};
 /// The API's own limit.
 const BODY_LIMIT: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-/// Requests under way at a time. This bounds memory, and how far a flood can pass the budget.
+/// The bytes of all requests that are held at a time.
+const MEMORY_LIMIT: usize = 512 << 20;
+/// Requests under way at a time where there is a budget. This bounds how far a flood can pass it.
 const IN_FLIGHT_LIMIT: usize = 16;
 /// What Claude Code reads at its start from Anthropic's own host: the organisation's policy, and the account.
 const READABLE: [&str; 4] =
@@ -77,6 +81,7 @@ pub struct Api {
     pub(super) client: tokio::sync::OnceCell<reqwest::Client>,
     pub(super) renewal: Renewal,
     in_flight: Arc<Semaphore>,
+    memory: Arc<Semaphore>,
     pub(super) state: Mutex<State>,
     pub stop: watch::Sender<Option<Stop>>,
 }
@@ -133,18 +138,23 @@ pub(super) fn forbid_retry(headers: &mut HeaderMap) {
     headers.insert("x-should-retry", HeaderValue::from_static("false"));
 }
 
-async fn take_body(body: Body) -> Result<Bytes, Refused> {
-    let too_large = || {
-        fail(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the request is over the limit of {} MiB", BODY_LIMIT >> 20))
+/// Room is taken as bytes arrive, so a client that stalls keeps no other waiting.
+async fn take_body(mut body: Body, memory: &Arc<Semaphore>) -> Result<(Bytes, OwnedSemaphorePermit), Refused> {
+    let reserve = |bytes: usize| {
+        let busy = fail(StatusCode::SERVICE_UNAVAILABLE, "too many large requests are under way; try again");
+        memory.clone().try_acquire_many_owned(bytes as u32).or(Err(Refused { is_final: false, ..busy }))
     };
-    if hyper::body::Body::size_hint(&body).lower() > BODY_LIMIT as u64 {
-        return Err(too_large());
+    let (deadline, mut bytes, mut room) = (Instant::now() + BODY_TIMEOUT, Vec::new(), reserve(0)?);
+    while (bytes.len() as u64).saturating_add(body.size_hint().lower()) <= BODY_LIMIT as u64 {
+        let data = match tokio::time::timeout_at(deadline, body.frame()).await {
+            Ok(None) => return Ok((bytes.into(), room)),
+            Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+            _ => return Err(fail(StatusCode::REQUEST_TIMEOUT, "the request broke off before its end")),
+        };
+        room.merge(reserve(data.len())?);
+        bytes.extend_from_slice(&data);
     }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, BODY_LIMIT).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        _ => Err(fail(StatusCode::REQUEST_TIMEOUT, "the request broke off before its end")),
-    }
+    Err(fail(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the request is over the limit of {} MiB", BODY_LIMIT >> 20)))
 }
 
 impl Api {
@@ -160,6 +170,7 @@ impl Api {
             client,
             renewal,
             in_flight: Arc::new(Semaphore::new(IN_FLIGHT_LIMIT)),
+            memory: Arc::new(Semaphore::new(MEMORY_LIMIT)),
             state,
             stop,
         }
@@ -259,12 +270,15 @@ impl Api {
             reader: Reader::default(),
             progress: Progress::Unsent,
             permit: None,
-            _slot: None,
+            held: Vec::new(),
         };
         if method == "POST" {
-            exchange._slot = self.in_flight.clone().acquire_owned().await.ok();
-            exchange.body = take_body(body).await?;
+            let (body, room) = take_body(body, &self.memory).await?;
+            (exchange.body, exchange.held) = (body, vec![room]);
             let summary = self.judge(&exchange.body)?;
+            if is_message && (self.setup.budget_usd.is_some() || self.setup.batch.is_some()) {
+                exchange.held.extend(self.in_flight.clone().acquire_owned().await);
+            }
             if let Some(batch) = self.setup.batch.as_ref().filter(|_| is_message && !self.is_over_budget()) {
                 exchange.permit = batch.ask(&summary.model, exchange.body.len()).await;
             }

@@ -26,7 +26,8 @@ pub(super) struct Exchange {
     pub reader: Reader,
     pub progress: Progress,
     pub permit: Option<Permit>,
-    pub _slot: Option<OwnedSemaphorePermit>,
+    /// Its share of the broker's bounds.
+    pub held: Vec<OwnedSemaphorePermit>,
 }
 
 #[derive(Clone, Copy)]

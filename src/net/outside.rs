@@ -183,4 +183,17 @@ mod tests {
         assert_eq!(mixed, Ok(vec!["203.0.113.5:443".parse().unwrap()]));
         assert!(judge_all(&rules, &ips(&["10.0.0.1"]), 443).is_err());
     }
+
+    #[tokio::test]
+    async fn a_name_whose_answer_changes_is_judged_again() {
+        let rules = Rules { allowed: vec!["*".parse().unwrap()], ..Rules::default() };
+        let outside =
+            Outside { proxies: Matcher::builder().build_lossy(), ca_files: Vec::new(), resolved: Mutex::default() };
+        let admit_at = async |ip: &str| {
+            locked(&outside.resolved).insert("a.test".into(), (Instant::now(), vec![ip.parse().unwrap()]));
+            outside.admit(&rules, &Target::parse("a.test", 443).unwrap()).await
+        };
+        assert_eq!(admit_at("203.0.113.5").await, Ok(vec!["203.0.113.5:443".parse().unwrap()]));
+        assert_eq!(admit_at("10.0.0.1").await, Err(Refusal::Private("10.0.0.1".parse().unwrap())));
+    }
 }

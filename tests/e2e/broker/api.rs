@@ -70,6 +70,15 @@ fn a_malformed_or_oversized_request_never_arrives() {
 }
 
 #[test]
+fn clients_that_stall_in_their_bodies_keep_no_other_waiting() {
+    let (world, mock) = (World::new(), Mock::model([]));
+    let script = r#"for n in $(seq 40); do
+        (printf {; sleep 100) | api /v1/messages -X POST -T - -H expect: -v 2>log$n &
+        until grep -qs '^> POST' log$n; do sleep 0.01; done; done; ask -m 30"#;
+    scripted_agent(&world, &mock, "max_budget_usd: 1", script).ran().ok().prints("=200");
+}
+
+#[test]
 fn other_headers_and_the_query_stay_behind_and_a_gateways_prefix_is_kept() {
     let (world, mock) = (World::new(), Mock::model([]));
     let script = "api '/v1/messages?key=foreign' -d {} -H 'cookie: foreign' -H 'host: foreign.test' -H 'x-forwarded-host: foreign'

@@ -19,7 +19,7 @@ fn after_first_event(world: &World, script: &str, then: impl Fn(TcpStream) + Sen
         write!(stream, "{head}{:x}\r\n{START}\r\n", START.len()).unwrap();
         then(stream);
     });
-    scripted_agent(world, &Mock::model([]), "", script)
+    scripted_agent(world, &Mock::model([]), "max_budget_usd: 1", script)
         .env("ANTHROPIC_BASE_URL", format!("http://127.0.0.1:{port}"))
         .ran()
 }
