@@ -81,7 +81,10 @@ impl<'a> State<'a> {
             while self.stop.is_none() && self.children.len() < self.pool.jobs && self.pacer.may_start() {
                 let (Some((number, (run, fingerprint))), sender) = (queue.next(), sender.clone()) else { break };
                 match Child::start(self.pool, run, fingerprint, move |event| drop(sender.send((number, event)))) {
-                    Ok(child) => _ = (self.pacer.start(number), self.children.insert(number, child)),
+                    Ok(child) => {
+                        self.pacer.start(number);
+                        self.children.insert(number, child);
+                    }
                     // The runs under way may finish.
                     Err(error) => self.stop = Some(Stop::Failed(error.context("cannot start a run"))),
                 }

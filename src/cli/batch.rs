@@ -136,7 +136,8 @@ impl Batch {
         let runs = self.fingerprinted(&machine, &scenarios, &hidden)?;
         let output = Output { folder: real(&machine, &self.out) };
         if self.session.dry_run {
-            return self.list(&machine, &output, &runs, &hidden);
+            // Only a hidden folder can spoil a plan, and hiding every scenario from every other would be slow.
+            return self.list(&machine, &output, &runs, &hidden[scenarios.len()..]);
         }
 
         let (staging, share) = (output.stage(self.shard)?, runs.len() as f64 / all as f64);
