@@ -11,6 +11,7 @@ use super::terminal::{Relay, inherit_streams};
 use super::{Cell, Happening, Launch, Signals, fresh_folder};
 use crate::broker::Stop;
 use crate::plan::Plan;
+use crate::store::Kind;
 use crate::text::say;
 
 /// As `timeout` has it.
@@ -47,6 +48,10 @@ pub fn run(mut plan: Plan) -> Result<u8> {
         }
         status.map_or(TIMED_OUT, Status::code)
     })?;
+    // Claude Code's own parting advice names a conversation that the host's `claude` cannot see.
+    if plan.record.facts.kind == Kind::Run && may_ask {
+        say(format_args!("to continue this conversation: brig resume {}", plan.record.facts.id));
+    }
     fresh_folder(&plan).iter().for_each(|folder| say(format_args!("the work is in {}", folder.display())));
     failure.map_or(Ok(code), Err)
 }

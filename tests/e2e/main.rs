@@ -3,6 +3,8 @@
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod harness;
 
+mod manual;
+
 mod macos;
 mod packaging;
 mod portable;

@@ -7,14 +7,22 @@ use serde_json::{Value, json};
 use crate::harness::{Run, World, brig_binary, repo};
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let files = ["", "docs"].iter().flat_map(|folder| std::fs::read_dir(repo(folder)).unwrap()).map(|entry| entry.unwrap().path());
-    files.filter(|path| path.extension().is_some_and(|ending| ending == "md")).map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+    let files = ["", "docs"]
+        .iter()
+        .flat_map(|folder| std::fs::read_dir(repo(folder)).unwrap())
+        .map(|entry| entry.unwrap().path());
+    files
+        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
+        .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
+        .collect()
 }
 
 /// The fenced blocks of a language, on every page.
 fn blocks(language: &str) -> Vec<String> {
     let of_page = |(_, text): (PathBuf, String)| {
-        Vec::from_iter(text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()))
+        Vec::from_iter(
+            text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()),
+        )
     };
     pages().into_iter().flat_map(of_page).collect()
 }
@@ -23,10 +31,14 @@ fn blocks(language: &str) -> Vec<String> {
 fn every_command_parses() {
     let world = World::new();
     // Asks for help after the command's own words, so that they are parsed and nothing is run.
-    let parse_only = format!("#!/bin/bash\nwords=()\nfor word; do [ \"$word\" = -- ] && break; words+=(\"$word\"); done\nexec '{}' \"${{words[@]}}\" --help", brig_binary().display());
+    let parse_only = format!(
+        "#!/bin/bash\nwords=()\nfor word; do [ \"$word\" = -- ] && break; words+=(\"$word\"); done\nexec '{}' \"${{words[@]}}\" --help",
+        brig_binary().display()
+    );
     let program = world.write_program("~/parse-only", &parse_only);
     let script = blocks("sh").concat().replace("\\\n", " ");
-    let commands: Vec<&str> = script.lines().filter_map(|line| line.trim_start_matches("sudo ").strip_prefix("brig ")).collect();
+    let commands: Vec<&str> =
+        script.lines().filter_map(|line| line.trim_start_matches("sudo ").strip_prefix("brig ")).collect();
     assert!(commands.len() > 30);
     for command in commands {
         let words = command.split([';', '|', '>', '<']).next().unwrap().split(" && ").next().unwrap();
@@ -44,18 +56,22 @@ fn every_config_parses() {
     for block in blocks("yaml").into_iter().chain(blocks("json")) {
         let (value, file): (Value, _) = (serde_yaml::from_str(&block).unwrap(), world.write("block.yaml", &block));
         let has = |key: &str| value.get(key).is_some();
-        let with_gate = |gate: Value| world.run(&[&world.write("own.yaml", json!({"gate": gate}).to_string()), "--print"]).ok();
+        let with_gate =
+            |gate: Value| world.run(&[&world.write("own.yaml", json!({"gate": gate}).to_string()), "--print"]).ok();
         if has("agent") {
             world.run(&["session", "--prompt=go", "--dry-run", "--script", &file]).ok();
         } else if has("rules") {
             with_gate(json!({"registry": registry, "memory": file}));
         } else if value["tools"][0].is_object() {
             with_gate(json!({"registry": file}));
-        } else if has("formatters") {
+        } else if has("py") {
             world.write("~/.config/brig/formatters.yaml", &block);
             world.run(&["format", &world.write("a.md", "a")]).ok();
         } else if !block.starts_with('{') {
-            brig::config::yaml::Document::read(file.as_ref()).unwrap().to::<brig::config::Config>().unwrap_or_else(|error| panic!("{error}\n{block}"));
+            brig::config::yaml::Document::read(file.as_ref())
+                .unwrap()
+                .to::<brig::config::Config>()
+                .unwrap_or_else(|error| panic!("{error}\n{block}"));
             configs += 1;
         }
     }
@@ -66,20 +82,37 @@ fn every_config_parses() {
 fn every_key_is_in_the_config_page() {
     let page = std::fs::read_to_string(repo("docs/config.md")).unwrap();
     let schema: Value = serde_json::from_str(&World::new().run(&["schema"]).ok().stdout).unwrap();
-    let sections = ["User", "Project", "Sdk", "Gate", "Hooks", "Sandbox", "Filesystem", "Network", "Limits"].map(|name| &schema["$defs"][name]);
-    for key in sections.into_iter().chain([&schema]).flat_map(|section| section["properties"].as_object().unwrap().keys()) {
+    let sections = ["User", "Project", "Sdk", "Gate", "Hooks", "Sandbox", "Filesystem", "Network", "Limits"]
+        .map(|name| &schema["$defs"][name]);
+    for key in
+        sections.into_iter().chain([&schema]).flat_map(|section| section["properties"].as_object().unwrap().keys())
+    {
         assert!([format!("{key}`"), format!("`{key}.")].iter().any(|form| page.contains(form)), "{key}");
     }
 }
 
 #[test]
 fn every_link_leads_somewhere() {
-    let anchor = |heading: &str| heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "");
+    let anchor = |heading: &str| {
+        heading
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "")
+    };
     for (page, text) in pages() {
-        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://")) {
+        for link in
+            text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        {
             let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let has_anchor = || std::fs::read_to_string(&target).unwrap().lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
+            let has_anchor = || {
+                std::fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == wanted)
+            };
             assert!(target.exists() && (wanted.is_empty() || has_anchor()), "{}: {link}", page.display());
         }
     }

@@ -86,6 +86,10 @@ pub fn build(policy: &Policy, sources: Sources) -> Result<Vec<(OwnedFd, Rights)>
         checkpoint(step)?;
         tree.add(grant).at(step, &grant.path)?;
     }
+    for (path, spare) in guards::stand_ins(policy) {
+        let mounted = mount::locate(tree.root.as_fd(), path.strip_prefix("/").unwrap_or(path));
+        mounted.and_then(|mounted| tree.place(mount::clone(mounted.as_fd())?.as_fd(), &spare)).at(Step::Guard, path)?;
+    }
     checkpoint(Step::Files)?;
     for file in &policy.files {
         tree.add_file(file, policy.grant_for(&file.path)).at(Step::Files, &file.path)?;

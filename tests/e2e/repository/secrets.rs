@@ -80,3 +80,16 @@ fn credentials_in_the_repositorys_config_stay_outside() {
     assert!(world.read(".git/config").contains("me:canary@"));
     world.guards(&[], "echo >> .git/config");
 }
+
+#[test]
+fn those_credentials_stay_outside_when_the_host_rewrites_the_config() {
+    let world = repository();
+    world.outside("git remote add origin https://me:canary@example.com/r.git").ok();
+    let mut jail = world.jail(&[], "touch started; until [ -e go-on ]; do sleep 0.02; done; git remote -v");
+    let jail = jail.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    crate::harness::eventually("the start", || world.exists("started"));
+    world.outside("git config core.abbrev 9 && git remote -v").ok().prints("canary");
+    crate::harness::eventually("the log entry", || world.run(&["log"]).stdout.contains("guarded"));
+    world.write("go-on", "");
+    crate::harness::Ran::from(jail.wait_with_output().unwrap()).ok().prints("example.com").never_shows("canary");
+}
