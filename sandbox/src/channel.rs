@@ -22,6 +22,7 @@ pub(crate) enum Request {
     /// The host is ready for the command.
     Start,
     Signal(i32),
+    SignalAll(i32),
     Socket {
         ipv6: bool,
     },

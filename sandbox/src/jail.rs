@@ -134,6 +134,11 @@ impl Jail {
         let _ = self.channel.send(&Request::Signal(signal as i32), None);
     }
 
+    /// Signals every process in the jail, as far as the backend can find them.
+    pub fn signal_all(&self, signal: Signal) {
+        let _ = self.channel.send(&Request::SignalAll(signal as i32), None);
+    }
+
     /// Asks for an unconnected TCP socket on the jail's loopback. [`Event::Socket`]s answer in order.
     pub fn request_socket(&self, ipv6: bool) {
         let _ = self.channel.send(&Request::Socket { ipv6 }, None);

@@ -96,7 +96,7 @@ pub enum Denies {
     Reading,
 }
 
-/// A file that is in place before the command starts. Below a writable grant it replaces what was
+/// A file that is in place before the command starts. Below a writable grant with a `source` it replaces what was
 /// there; anywhere else it is read-only, and the host's file of that name is untouched.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct File {

@@ -52,6 +52,10 @@ pub(crate) trait Walls {
         Ok(Vec::new())
     }
 
+    fn signal_all(&self, command: Pid, signal: Signal) {
+        let _ = killpg(command, signal);
+    }
+
     /// Kills what is left in the jail, and waits until it is gone.
     fn clear(&mut self, command: Pid);
 }
@@ -174,7 +178,10 @@ fn watch(child: Pid, channel: &Channel, child_news: &UnixStream, walls: &mut imp
         let mut fds =
             vec![PollFd::new(channel.as_fd(), PollFlags::POLLIN), PollFd::new(child_news.as_fd(), PollFlags::POLLIN)];
         fds.extend(walls.alarm().map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLPRI)));
-        let _ = poll(&mut fds, PATROL_MS);
+        // A supervisor that cannot watch must not let the jail go on.
+        poll(&mut fds, PATROL_MS)
+            .or_else(|errno| if errno == Errno::EINTR { Ok(0) } else { Err(errno) })
+            .during(Step::Supervisor)?;
         let is_ready = |index: usize| fds.get(index).is_some_and(|fd| fd.any() == Some(true));
         let (asked, alarmed) = (is_ready(0), is_ready(2));
 
@@ -188,7 +195,7 @@ fn watch(child: Pid, channel: &Channel, child_news: &UnixStream, walls: &mut imp
             return Ok(status);
         }
         if asked {
-            obey(channel.receive().during(Step::Supervisor)?.0, child, channel)?;
+            obey(channel.receive().during(Step::Supervisor)?.0, child, channel, walls)?;
         }
     }
 }
@@ -208,10 +215,13 @@ fn reap(command: Pid, stopped: impl Fn() -> Result<()>) -> Result<Option<Status>
     }
 }
 
-fn obey(request: Request, child: Pid, channel: &Channel) -> Result<()> {
+fn obey(request: Request, child: Pid, channel: &Channel, walls: &impl Walls) -> Result<()> {
     match request {
         Request::Proceed | Request::Start => {}
         Request::Signal(number) => drop(Signal::try_from(number).and_then(|signal| killpg(child, signal))),
+        Request::SignalAll(number) => {
+            Signal::try_from(number).into_iter().for_each(|signal| walls.signal_all(child, signal))
+        }
         Request::Socket { ipv6 } => {
             let family = if ipv6 { AddressFamily::Inet6 } else { AddressFamily::Inet };
             let socket = socket(family, SockType::Stream, SockFlag::empty(), None).ok();

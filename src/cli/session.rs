@@ -136,6 +136,13 @@ pub fn show(config: &Config, more: Value) -> String {
             .filter(|(name, value)| crate::plan::looks_secret(name, value.as_str().unwrap_or_default()))
             .for_each(|(_, value)| *value = crate::plan::MASK.into());
     }
+    let urls = shown["sdk"]["mcp_servers"]
+        .as_object_mut()
+        .into_iter()
+        .flatten()
+        .filter_map(|(_, server)| server.get_mut("url"));
+    urls.filter(|url| crate::plan::looks_secret("", url.as_str().unwrap_or_default()))
+        .for_each(|url| *url = crate::plan::MASK.into());
     shown.as_object_mut().into_iter().for_each(|keys| keys.extend(more.as_object().cloned().unwrap_or_default()));
     crate::yaml_out::document(&shown)
 }

@@ -64,6 +64,10 @@ impl Cell {
         self.jail.signal(signal);
     }
 
+    pub fn signal_all(&self, signal: Signal) {
+        self.jail.signal_all(signal);
+    }
+
     /// The next thing that the caller must act on. Safe to cancel.
     pub async fn next(&mut self) -> Result<Happening> {
         loop {

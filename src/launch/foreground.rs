@@ -1,10 +1,12 @@
 //! Running a plan as the user's own command would run: with its streams, its signals and its exit code.
 
-use std::io::IsTerminal;
+use std::fs::File;
+use std::io::{IsTerminal, PipeWriter};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use brig_sandbox::Status;
+use brig_sandbox::{Access, Status, Stdio, Stream};
 use nix::sys::signal::Signal;
 
 use super::terminal::{Relay, inherit_streams};
@@ -19,8 +21,12 @@ const TIMED_OUT: u8 = 124;
 
 /// Returns the command's exit code.
 pub fn run(mut plan: Plan) -> Result<u8> {
-    let (stdio, user_terminal) = inherit_streams()?;
+    let (mut stdio, user_terminal) = inherit_streams()?;
+    let feed = pipe_in_place_of_file(&plan, &mut stdio)?;
     let mut launch = Launch::start(&mut plan, stdio)?;
+    if let Some((mut file, mut pipe)) = feed {
+        std::thread::Builder::new().spawn(move || std::io::copy(&mut file, &mut pipe))?;
+    }
     let watched = launch.runtime.block_on(async {
         let mut relay =
             user_terminal.zip(launch.terminal.take()).map(|(user, master)| Relay::start(user, master)).transpose()?;
@@ -56,6 +62,23 @@ pub fn run(mut plan: Plan) -> Result<u8> {
     failure.map_or(Ok(code), Err)
 }
 
+/// Through its descriptor the jail could change a file's mode, and in the workspace open it for writing
+/// past a guard. So a file that it may not write comes through a pipe. Returns what to copy, and where.
+fn pipe_in_place_of_file(plan: &Plan, stdio: &mut Stdio) -> std::io::Result<Option<(File, PipeWriter)>> {
+    let Stream::Fd(stdin) = &stdio.streams[0] else { return Ok(None) };
+    let file = File::from(stdin.try_clone()?);
+    let is_writable = |path: PathBuf| {
+        plan.policy.grant_for(&path).is_some_and(|grant| grant.access == Access::Write)
+            && !plan.policy.guards.iter().any(|guard| path.starts_with(&guard.path))
+    };
+    if !file.metadata()?.is_file() || std::fs::read_link("/proc/self/fd/0").is_ok_and(is_writable) {
+        return Ok(None);
+    }
+    let (reader, writer) = std::io::pipe()?;
+    stdio.streams[0] = Stream::Fd(reader.into());
+    Ok(Some((file, writer)))
+}
+
 async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut Option<Relay>) -> Result<Status> {
     // Without a terminal, only a stop that the user asked for may stop the launcher too.
     let mut was_told_to_stop = false;
@@ -86,11 +109,13 @@ async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut 
 
 /// Stops the launcher as the command has stopped, so that the user's shell sees a stopped job.
 async fn suspend(relay: &mut Option<Relay>, was_told: bool, cell: &Cell) {
+    // Nothing may run on while the launcher, and with it the time limit, stands still.
+    cell.signal_all(Signal::SIGSTOP);
     // Time for the command's last words to reach the screen.
     tokio::time::sleep(Duration::from_millis(30)).await;
     relay.iter_mut().for_each(Relay::hand_back);
     // Ctrl-Z in the jail's terminal reached no one else in the user's job.
     brig_sandbox::terminal::stop_job(!was_told);
     relay.iter_mut().for_each(Relay::take_over);
-    cell.signal(Signal::SIGCONT);
+    cell.signal_all(Signal::SIGCONT);
 }

@@ -74,6 +74,13 @@ impl Launch {
 
         let started = runtime.block_on(async {
             scaffold::build(plan)?;
+            // A fresh folder lies in one that holds nothing else, and that stands for them all.
+            let workspace = &plan.record.facts.workspace;
+            store.note_written(if plan.survey.is_some() {
+                workspace
+            } else {
+                workspace.parent().unwrap_or(workspace)
+            })?;
             workspace::enter(&store, &claim.record, plan.survey.as_ref(), &plan.placeholders)?;
             let mut jail = spawn(plan)?.or(jail).context("there is no jail")?;
             let services = Services::new(plan);

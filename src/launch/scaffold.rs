@@ -54,31 +54,43 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
                 .map(|meta| (meta.dev(), meta.ino()))
                 .collect();
             fs::create_dir_all(parent)?;
-            Copier { private, ancestors: Vec::new(), files: 0, bytes: 0 }
-                .copy(from, path)
+            // What is hidden stays out, unless the config names a folder in it outright.
+            let source = plan.follow(from)?;
+            let hidden = plan.hidden_paths().into_iter().filter(|hidden| !source.starts_with(hidden)).collect();
+            Copier { plan, hidden, private, ancestors: Vec::new(), files: 0, bytes: 0 }
+                .copy(&source, path)
                 .with_context(|| format!("copying {}", from.display()))
         }
         Scaffold::Link { path, target } => {
             Ok(fs::create_dir_all(parent).and_then(|()| std::os::unix::fs::symlink(target, path))?)
         }
         Scaffold::GitInit { path, commit } => {
-            let steps: [&[&str]; 3] = [
-                &["init", "-q", "--initial-branch=main"],
-                &["add", "-A"],
-                &["commit", "-q", "--allow-empty", "-m", "Initial commit"],
-            ];
-            steps[..if *commit { 3 } else { 1 }].iter().try_for_each(|args| git(&plan.machine, path, args))
+            git(plan, path, &["init", "-q", "--initial-branch=main"])?;
+            if !commit {
+                return Ok(());
+            }
+            // Only what brig put there: a folder of the user's may hold files that are to stay hidden.
+            let made = plan
+                .scaffold
+                .iter()
+                .filter_map(|step| step.path().strip_prefix(path).ok()?.to_str())
+                .filter(|made| !made.is_empty());
+            let made: Vec<&str> = if plan.survey.is_some() { made.collect() } else { vec!["."] };
+            git(plan, path, &[&["add", "--"], &made[..]].concat())?;
+            git(plan, path, &["commit", "-q", "--allow-empty", "-m", "Initial commit"])
         }
     }
 }
 
 /// Only ever on a repository that brig has just made, and with none of the host's settings.
-fn git(machine: &Machine, folder: &Path, args: &[&str]) -> Result<()> {
-    let output = Command::new(machine.which("git").context("`project.git_init` needs git; install it")?)
+fn git(plan: &Plan, folder: &Path, args: &[&str]) -> Result<()> {
+    let mut programs = plan.machine.path_folders().map(|folder| folder.join("git"));
+    let program = programs.find(|program| program.is_file() && plan.is_trusted_program(program));
+    let output = Command::new(program.context("`project.git_init` needs git; install it")?)
         .args(["-c", "user.name=brig", "-c", "user.email=brig@example.com", "-c", "maintenance.auto=false"])
         .args(args)
         .env_clear()
-        .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")])
+        .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_LITERAL_PATHSPECS", "1")])
         .current_dir(folder)
         .stdin(Stdio::null())
         .output()?;
@@ -86,7 +98,9 @@ fn git(machine: &Machine, folder: &Path, args: &[&str]) -> Result<()> {
     Ok(())
 }
 
-struct Copier {
+struct Copier<'a> {
+    plan: &'a Plan,
+    hidden: Vec<PathBuf>,
     /// Left out: the persona and the like may lie inside a skill's or plugin's folder.
     private: HashSet<Inode>,
     ancestors: Vec<Inode>,
@@ -94,12 +108,16 @@ struct Copier {
     bytes: u64,
 }
 
-impl Copier {
+impl Copier<'_> {
+    /// `from` is a real path.
     fn copy(&mut self, from: &Path, to: &Path) -> Result<()> {
         // A dangling link has nothing to copy, and a link to a folder above has nothing new.
         let Ok(meta) = from.metadata() else { return Ok(()) };
         let inode = (meta.dev(), meta.ino());
-        if self.private.contains(&inode) || self.ancestors.contains(&inode) {
+        if self.private.contains(&inode)
+            || self.ancestors.contains(&inode)
+            || self.hidden.iter().any(|hidden| from.starts_with(hidden))
+        {
             return Ok(());
         }
         (self.files, self.bytes) = (self.files + 1, self.bytes + meta.len());
@@ -115,9 +133,12 @@ impl Copier {
             fs::create_dir_all(to)?;
             self.ancestors.push(inode);
             for entry in fs::read_dir(from)? {
-                let name = entry?.file_name();
+                let entry = entry?;
+                let name = entry.file_name();
                 if name != ".git" && name != ".credentials.json" {
-                    self.copy(&from.join(&name), &to.join(&name))?;
+                    let real =
+                        if entry.file_type()?.is_symlink() { self.plan.follow(&entry.path())? } else { entry.path() };
+                    self.copy(&real, &to.join(&name))?;
                 }
             }
             self.ancestors.pop();

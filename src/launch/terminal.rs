@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
 use brig_sandbox::terminal::{self, Settings};
@@ -26,6 +27,8 @@ pub struct UserTerminal {
     modes: nix::libc::termios,
     /// Keys go to the jail as they are typed. In a pipeline they do not, as another program may want the terminal too.
     is_interactive: bool,
+    /// The jail has sent the terminal something that it might answer.
+    may_have_asked: AtomicBool,
 }
 
 /// Copies both ways until dropped, and then leaves the user's terminal as it was found.
@@ -55,6 +58,7 @@ pub fn inherit_streams() -> io::Result<(Stdio, Option<UserTerminal>)> {
         keyboard: is_terminal[0].then(|| fds[0].try_clone_to_owned().map(File::from)).transpose()?,
         modes: termios::tcgetattr(screen)?.into(),
         is_interactive: is_terminal[0] && is_terminal[1],
+        may_have_asked: AtomicBool::new(false),
     };
     let mut modes = Termios::from(user.modes);
     if !user.is_interactive {
@@ -100,7 +104,11 @@ impl UserTerminal {
         loop {
             match master.read(&mut buffer) {
                 // Even with the user's terminal gone, the jail's must be emptied, or its programs would block.
-                Ok(length @ 1..) => drop(send(&self.screen, &buffer[..length], None)),
+                Ok(length @ 1..) => {
+                    self.may_have_asked
+                        .fetch_or(memchr::memchr3(0x1b, 0x05, 0x9b, &buffer[..length]).is_some(), Ordering::Relaxed);
+                    let _ = send(&self.screen, &buffer[..length], None);
+                }
                 Err(error) if is_passing(&error) => drop(wait(master.as_fd(), PollFlags::POLLIN, None)),
                 _ => return,
             }
@@ -153,8 +161,14 @@ impl Relay {
     /// Input that is waiting is dropped: it may be the terminal's answer to something that the jail
     /// asked, and the user's shell would take it for typing.
     pub fn hand_back(&mut self) {
-        if std::mem::take(&mut self.is_raw) && self.user.is_ours() {
-            let _ = termios::tcsetattr(&self.user.screen, SetArg::TCSAFLUSH, &self.user.modes.into());
+        let (was_raw, screen) = (std::mem::take(&mut self.is_raw), &self.user.screen);
+        if self.user.may_have_asked.swap(false, Ordering::Relaxed) && self.user.is_ours() {
+            // Time for an answer to arrive. One that comes later, over a slow link, is missed.
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            let _ = termios::tcflush(screen, termios::FlushArg::TCIFLUSH);
+        }
+        if was_raw && self.user.is_ours() {
+            let _ = termios::tcsetattr(screen, SetArg::TCSADRAIN, &self.user.modes.into());
         }
     }
 

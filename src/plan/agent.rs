@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, Grant, Listener, Policy};
 use serde_json::{Value, json};
 
@@ -45,14 +45,7 @@ impl Plan {
             "there is no `prompt`; add one to a session file, or give --prompt"
         );
         let program = self.or_for_show(job, install::find(&self.machine), |_| Ok("/usr/bin/claude".into()))?;
-        let resolved = resolve(&program);
-        let is_granted = self.policy.grant_for(&resolved.real).is_some_and(|grant| grant.host_path().is_some());
-        if let Some(link) = self.untrusted_link(&resolved).filter(|_| !is_granted) {
-            anyhow::bail!(
-                "Claude Code is found through {}, a link that an agent could have made; set BRIG_CLAUDE to the program itself",
-                link.display()
-            );
-        }
+        self.follow(&program).context("cannot use this Claude Code; set BRIG_CLAUDE")?;
         grant_program(&mut self.policy, &program);
         let project = self.config.project.clone().unwrap_or_default();
         self.add_project(&project, resumes)?;
@@ -119,11 +112,7 @@ impl Plan {
                 };
                 let mut upstream =
                     self.or_for_show(job, Upstream::find(&self.machine, self.config.auth), with_any_key)?;
-                let resolved = resolve(program);
-                let is_changeable =
-                    self.policy.grant_for(&resolved.real).is_some_and(|grant| grant.access.is_writable())
-                        || self.untrusted_link(&resolved).is_some();
-                if !is_changeable {
+                if self.is_trusted_program(program) {
                     upstream.renew_with(program, &self.machine);
                 }
                 // Without a jail there is no proxy through which the broker could answer under Anthropic's name.
@@ -131,7 +120,13 @@ impl Plan {
                 Model::Live(Box::new(upstream))
             }
         };
-        let record_to = job.record_to.as_ref().map(|path| self.machine.absolute(path, &self.machine.cwd));
+        let record_to = job
+            .record_to
+            .as_ref()
+            .map(|path| self.follow(&self.machine.absolute(path, &self.machine.cwd)))
+            .transpose()?;
+        // The guard on it also pins the folders above it, so that none can become a link meanwhile.
+        self.private_files.extend(record_to.clone());
         if let Some(path) = &record_to {
             let is_writable = |folder: &Path| nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK).is_ok();
             ensure!(
@@ -216,11 +211,15 @@ impl Plan {
         }
         // An agent may have left settings there for its next self.
         let own_settings = self.places.home.join(".claude/settings.json");
-        if resumes
-            && self.config.project.as_ref().is_none_or(|project| project.claude_dir.is_none())
-            && !self.policy.files.iter().any(|file| file.path == own_settings)
-        {
-            self.add_file(own_settings, "{}");
+        if resumes && !self.policy.files.iter().any(|file| file.path == own_settings) {
+            let given = self
+                .config
+                .project
+                .iter()
+                .filter_map(|project| Some(project.claude_dir.as_ref()?.join("settings.json")))
+                .find(|file| file.is_file());
+            let given = given.map(|file| read_resource(&self.follow(&file)?)).transpose()?;
+            self.add_file(own_settings, given.unwrap_or_else(|| "{}".into()));
         }
         Ok([
             format!("--setting-sources={}", sources.join(",")),
@@ -291,6 +290,7 @@ impl Plan {
             let values = server.env.iter().chain(&server.headers).flatten();
             self.secrets
                 .extend(values.filter(|(name, value)| looks_secret(name, value)).map(|(_, value)| value.clone()));
+            self.secrets.extend(server.url.clone().filter(|url| looks_secret("", url)));
             servers.insert(name.clone(), without_unset(server, 1));
         }
         if let Some(config) = self.config.gate.clone() {

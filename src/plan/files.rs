@@ -1,9 +1,9 @@
 //! The jail's files: system folders, its own folders, what the config grants, and what it denies.
 
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, Denies, Grant, Guard, Policy};
 
 use super::paths::{Resolved, resolve};
@@ -45,7 +45,7 @@ const MACHINE_STATE: [&str; 5] = ["/var", "/run", "/sys", "/boot", "/private/var
 
 /// A folder that the jail has of its own, or that holds the system's.
 pub fn is_system_root(path: &Path) -> bool {
-    let own = ["/tmp", "/private/tmp", "/dev/shm", "/run/brig", "/proc", "/var"];
+    let own = ["/tmp", "/private/tmp", "/var/tmp", "/dev/shm", "/run/brig", "/proc", "/var"];
     LINUX_SYSTEM.iter().chain(MACOS_SYSTEM).chain(&own).any(|folder| Path::new(folder).starts_with(path))
         || path.starts_with("/proc")
 }
@@ -107,6 +107,15 @@ impl Plan {
             ]);
         }
         grant_system(&mut self.policy, self.backend);
+        // Root's jail is not root, so it could not pass through a closed system folder to its workspace.
+        if nix::unistd::geteuid().is_root() && self.backend.remaps() {
+            let is_closed = |folder: &&Path| {
+                self.policy.grant_for(folder).is_some_and(|grant| grant.access == Access::System)
+                    && folder.metadata().is_ok_and(|meta| meta.mode() & 1 == 0)
+            };
+            let closed = self.record.facts.workspace.ancestors().skip(1).filter(is_closed).last();
+            self.policy.grants.extend(closed.map(|folder| Grant::new(folder, Access::Empty)));
+        }
         // HOME stays absent even where it lies in a folder that the jail has.
         let home = &self.machine.home;
         if self.policy.grant_for(home).is_some_and(|grant| grant.path != *home) {
@@ -124,14 +133,6 @@ impl Plan {
         } else {
             Access::Read
         }
-    }
-
-    /// A link that this jail, or an earlier one like it, could have made.
-    pub(super) fn untrusted_link<'a>(&self, resolved: &'a Resolved) -> Option<&'a Path> {
-        let is_writable = |link: &Path| {
-            self.policy.grant_for(link).is_some_and(|grant| grant.access.is_writable() && grant.host_path().is_some())
-        };
-        resolved.links.iter().map(|(link, _)| link.as_path()).find(|link| is_writable(link))
     }
 
     fn rule_path(&self, written: &Path, key: &str) -> Result<PathBuf> {
@@ -171,13 +172,7 @@ impl Plan {
         {
             return Ok(());
         }
-        if let Some(link) = self.untrusted_link(&resolved).filter(|_| !real.starts_with(&self.record.facts.workspace)) {
-            bail!(
-                "{key}: {} is a link that an agent could have made; if you mean its target, name {}",
-                link.display(),
-                real.display()
-            );
-        }
+        self.follow(&path).with_context(|| key.to_owned())?;
         let kind = real
             .metadata()
             .with_context(|| format!("{key}: cannot grant {shown}; create it, or remove the rule"))?
@@ -201,7 +196,7 @@ impl Plan {
         match access {
             Access::Socket => self.notes.push(format!("the jail can do all that the server behind {shown} allows")),
             // Naming the very file is how to show a `.env` that would be hidden.
-            Access::Read | Access::Write => self
+            Access::Read | Access::Write if self.untrusted_link(&resolved).is_none() => self
                 .policy
                 .guards
                 .iter_mut()
@@ -235,7 +230,7 @@ impl Plan {
             self.placeholders.push(resolve(&config).real);
         }
         self.deny(&state, Denies::Reading, "brig's own records")?;
-        for file in self.private_files.clone().iter().filter(|file| file.is_file()) {
+        for file in self.private_files.clone().iter().filter(|file| file.is_file() || !file.exists()) {
             self.deny(file, Denies::Reading, "brig's own config")?;
         }
         let granted = self.policy.grants.iter().filter_map(Grant::host_path).chain([&self.record.facts.workspace]);
@@ -274,6 +269,22 @@ impl Plan {
             "the workspace lies in {}, which is hidden ({rule}); work in another folder",
             real.display()
         );
+        let is_scratch = |grant: &Grant| grant.access == Access::Scratch && grant.path == real;
+        ensure!(
+            !if denies == Denies::Reading {
+                real.starts_with("/proc")
+            } else {
+                self.policy.grants.iter().any(is_scratch)
+            },
+            "{rule}: the jail has a {} of its own, not the host's, so the rule would do nothing; remove it",
+            real.display()
+        );
+        // A package store that is lent appears at another path.
+        let lent =
+            self.policy.grants.iter().filter(|grant| grant.access == Access::Borrowed && denies == Denies::Reading);
+        let inside = lent.filter_map(|grant| Some(grant.path.join(real.strip_prefix(grant.source.as_ref()?).ok()?)));
+        let inside = inside.filter(|path| self.policy.grants.iter().all(|grant| grant.path != *path));
+        self.policy.guards.extend(inside.map(|path| Guard { path, denies }).collect::<Vec<_>>());
         // What lies in the session's record is there for the jail. A review clone stands for the workspace.
         let is_below = |grant: &Grant| match grant.host_path() {
             Some(_) if grant.path == self.policy.cwd => workspace.starts_with(&real),

@@ -10,6 +10,7 @@ mod project;
 mod render;
 mod shared;
 mod toolchains;
+mod trust;
 mod why;
 
 use std::ffi::OsString;
@@ -169,7 +170,16 @@ fn named_workspace(machine: &Machine, folder: &Path) -> Result<PathBuf> {
 
 impl Plan {
     pub fn build(machine: &Machine, loaded: Loaded, job: &Job) -> Result<Plan> {
-        let Loaded { config, files: config_files, profile } = loaded;
+        let Loaded { mut config, files: config_files, profile } = loaded;
+        if let Task::Agent { resumes: Some(earlier), .. } = &job.task {
+            let rules = &mut config.sandbox.filesystem;
+            for (list, kept) in
+                [(&mut rules.deny_read, &earlier.facts.deny_read), (&mut rules.deny_write, &earlier.facts.deny_write)]
+            {
+                *list =
+                    indexmap::IndexSet::<PathBuf>::from_iter(list.iter().chain(kept).cloned()).into_iter().collect();
+            }
+        }
         let backend = if config.sandbox.enabled { job.backend } else { Backend::Unconfined };
         ensure!(
             backend == Backend::Unconfined || job.is_for_show || !machine.is_jailed(),
@@ -206,6 +216,13 @@ impl Plan {
         if kind == Kind::Session {
             // The transcript itself, if stdout is a file.
             private_files.extend(std::fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_absolute()));
+        }
+        if kind == Kind::Run {
+            let rules = &config.sandbox.filesystem;
+            let scripts =
+                [&job.script, &job.record_to].into_iter().flatten().map(|path| machine.absolute(path, &machine.cwd));
+            record.facts.deny_read = rules.deny_read.iter().cloned().chain(scripts).collect();
+            record.facts.deny_write.clone_from(&rules.deny_write);
         }
         let limits = &config.sandbox.limits;
         let policy = Policy {

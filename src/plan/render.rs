@@ -85,13 +85,17 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
         .iter()
         .map(|credential| json!({"env": credential.variable, "hosts": credential.hosts}))
         .collect();
+    let mut scaffold = serde_json::to_value(&plan.scaffold)?;
+    for content in scaffold.as_array_mut().into_iter().flatten().filter_map(|step| step.get_mut("content")) {
+        *content = plan.mask(content.as_str().unwrap_or_default()).into();
+    }
     Ok(json!({
         "version": 1,
         "backend": plan.backend,
         "argv": policy.argv.iter().map(|word| plan.mask(&word.to_string_lossy())).collect::<Vec<_>>(),
         "cwd": to_json(&policy.cwd)?,
         "env": policy.env.iter().map(|(name, value)| (name.clone(), plan.mask(value).into())).collect::<serde_json::Map<_, _>>(),
-        "scaffold": serde_json::to_value(&plan.scaffold)?,
+        "scaffold": scaffold,
         "files": policy.files.iter().map(file).collect::<serde_json::Result<Vec<Value>>>()?,
         "mounts": serde_json::to_value(plan.sorted_grants())?,
         "guards": serde_json::to_value(&policy.guards)?,

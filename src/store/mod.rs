@@ -10,6 +10,7 @@
 
 pub mod audit;
 mod prune;
+mod written;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -51,6 +52,11 @@ pub struct Facts {
     pub profile: Option<String>,
     /// The folder that was the agent's HOME. A resumed conversation shares its first session's.
     pub home: Option<PathBuf>,
+    /// What the agent could not read, and could not write. A resumed conversation keeps both.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deny_read: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deny_write: Vec<PathBuf>,
     pub ended_ms: Option<i64>,
     pub exit_code: Option<u8>,
 }
@@ -138,6 +144,8 @@ impl Store {
             review: false,
             profile: None,
             home: None,
+            deny_read: Vec::new(),
+            deny_write: Vec::new(),
             ended_ms: None,
             exit_code: None,
         };

@@ -49,10 +49,16 @@ impl<'a> Guards<'a> {
     pub fn mount(&mut self) -> Result<()> {
         checkpoint(Step::Guard)?;
         let policy = self.policy;
+        self.closed = Some(mount::locate(CWD, Path::new(CLOSED)).during(Step::Guard)?);
+        // A grant inside a writable one must stay where it is, or another folder could take its path.
+        for grant in
+            policy.grants.iter().filter(|grant| grant.host_path().is_some() && grant.access != Access::Borrowed)
+        {
+            self.pin_parents(&grant.path).at(Step::Guard, &grant.path)?;
+        }
         if policy.guards.is_empty() {
             return Ok(());
         }
-        self.closed = Some(mount::locate(CWD, Path::new(CLOSED)).during(Step::Guard)?);
         // Parents first, and of two guards on one path the stricter.
         let mut ordered: Vec<&Guard> = policy.guards.iter().collect();
         ordered.sort_by_key(|guard| (&guard.path, std::cmp::Reverse(guard.denies)));
@@ -161,10 +167,10 @@ fn second_view(folder: &Path, closed: Option<&OwnedFd>) -> io::Result<OwnedFd> {
     Ok(view)
 }
 
-/// A path that is absent, or that lies behind a mask, has nothing to guard.
+/// A path that is absent, or that lies behind a mask or a folder that even init cannot enter, has nothing to guard.
 fn find(base: std::os::fd::BorrowedFd<'_>, path: &Path) -> io::Result<Option<OwnedFd>> {
     match mount::locate(base, path) {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR)) => Ok(None),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::EACCES)) => Ok(None),
         found => found.map(Some),
     }
 }

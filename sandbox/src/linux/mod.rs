@@ -130,9 +130,13 @@ impl Walls for LinuxWalls<'_> {
         Ok(mended.chain(self.limits.newly_reached().into_iter().map(Event::Reached)).collect())
     }
 
-    fn clear(&mut self, _command: Pid) {
+    fn signal_all(&self, _command: Pid, signal: Signal) {
         // We are pid 1 of a namespace, so -1 means the jail and nothing more.
-        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+        let _ = kill(Pid::from_raw(-1), signal);
+    }
+
+    fn clear(&mut self, command: Pid) {
+        self.signal_all(command, Signal::SIGKILL);
         while waitpid(None, None) != Err(Errno::ECHILD) {}
     }
 }

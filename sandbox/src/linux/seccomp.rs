@@ -98,6 +98,8 @@ fn rules(deny_setuid: bool) -> Built<BTreeMap<i64, Vec<SeccompRule>>> {
     for call in [libc::SYS_clone, libc::SYS_unshare] {
         deny_when(call, vec![has_bits(0, libc::CLONE_NEWUSER as u32)?])?;
     }
+    // Init has the command's uid, which is all that the kernel asks before lowering its limits.
+    deny_when(libc::SYS_prlimit64, vec![argument(0, SeccompCmpOp::Eq, 1)?])?;
     // Typing into a terminal.
     for request in [libc::TIOCSTI, libc::TIOCLINUX] {
         deny_when(libc::SYS_ioctl, vec![argument(1, SeccompCmpOp::Eq, request as u32)?])?;

@@ -226,7 +226,10 @@ impl Builder {
     }
 
     fn add_file(&mut self, file: &File, grant: Option<&Grant>) -> io::Result<()> {
-        let covers_host = grant.is_some_and(|grant| grant.host_path().is_some() && !grant.access.is_writable());
+        let covers_host = grant.is_some_and(|grant| {
+            grant.host_path().is_some() && !(grant.access.is_writable() && grant.source.is_some())
+        });
+        // Only a writable folder that was moved into place, as HOME is, is the jail's own to write in.
         if !covers_host {
             // A file that is still open for writing would keep the root from turning read-only.
             drop(files::write(self.root.as_fd(), &file.path, &file.content)?);

@@ -275,3 +275,68 @@ fn no_setuid_file_of_roots_is_left() {
         world.outside("rm f").ok();
     }
 }
+
+#[test]
+fn a_file_on_stdin_stays_as_it_is() {
+    let world = World::new();
+    world.write("spec", "original");
+    let jail = format!("{} exec --deny-write spec --", crate::harness::brig_binary().display());
+    let probe = "sh -c 'cat; chmod 600 /dev/stdin; echo changed > /dev/stdin' < spec";
+    world.outside(&format!("{jail} {probe}")).prints("original");
+    assert_eq!(
+        (world.read("spec").as_str(), world.path("spec").metadata().unwrap().mode() & 0o777),
+        ("original", 0o644)
+    );
+    world.outside(probe).ok();
+    assert_eq!(world.read("spec"), "changed\n");
+}
+
+#[test]
+fn the_jails_own_files_never_replace_the_hosts() {
+    let world = World::new();
+    world.write("~/etc/passwd", "the host's");
+    let jail = world.jail(&["--allow-write", "/etc"], "cat /etc/passwd; touch /etc/new");
+    world.with_mounts("mount --rbind ~/etc /etc", &jail).ran().ok().prints("nobody");
+    assert!(world.read("~/etc/passwd") == "the host's" && world.exists("~/etc/new"));
+}
+
+#[test]
+fn a_folder_that_the_jail_has_of_its_own_is_no_workspace_and_takes_no_rule() {
+    let world = World::new();
+    world.jail(&[], "true").current_dir("/var/tmp").ran().exits(125).says("system folder");
+    world.inside(&["--deny-write", "/var/tmp"], "true").exits(125).says("would do nothing");
+    world.inside(&["--deny-read", "/proc/cpuinfo"], "true").exits(125).says("would do nothing");
+}
+
+#[test]
+fn a_denial_holds_in_a_lent_package_store() {
+    let world = World::new();
+    world.write("Cargo.toml", "");
+    world.write("~/.cargo/git/db/private/file", "canary");
+    world.inside(&[], "cat ~/.cargo/git/db/private/file").ok();
+    world.guards(&["--deny-read", "~/.cargo/git/db/private"], "cat ~/.cargo/git/db/private/file");
+}
+
+#[test]
+fn a_workspace_cannot_be_moved_aside_through_a_grant_above_it() {
+    let world = World::new();
+    world.write("~/src/org/project/file", "");
+    let swap = format!("cd {}/src && mv org old", world.home.display());
+    world
+        .jail(&["--review", "--allow-write", "~/src"], &swap)
+        .current_dir(world.path("~/src/org/project"))
+        .ran()
+        .exits(1)
+        .says("busy");
+    world.outside(&swap).ok();
+}
+
+#[test]
+fn closed_system_folders_are_no_obstacle() {
+    let world = World::new();
+    world.write("~/opt/app/work/file", "found");
+    world.write("~/opt/app/other", "");
+    world.outside("chmod 700 ~/opt/app").ok();
+    let jail = world.jail(&["--deny-read", "/opt/app/other", "--deny-read", "/etc/ssl/private/key"], "cat file");
+    world.with_mounts("mount --bind ~/opt /opt && cd /opt/app/work", &jail).ran().ok().prints("found");
+}

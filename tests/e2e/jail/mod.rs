@@ -3,6 +3,7 @@
 mod command;
 mod failures;
 mod files;
+mod later;
 mod limits;
 mod ordinary;
 mod print;

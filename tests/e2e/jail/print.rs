@@ -81,8 +81,8 @@ fn json_has_the_whole_plan() {
 #[test]
 fn secrets_are_masked() {
     let world = World::new();
-    let config = "prompt: go\nsdk: {env: {API_TOKEN: canary-1}, mcp_servers: {m: {type: http, url: 'https://a.test', headers: {Authorization: 'Bearer \"canary-2'}}}}\n\
-                  sandbox: {pass_env: [DB], credentials: [{env: GH, hosts: [a.test]}]}";
+    let config = "prompt: go\nsdk: {env: {API_TOKEN: canary-1}, mcp_servers: {m: {type: http, url: 'https://me:canary-5@a.test', headers: {Authorization: 'Bearer \"canary-2'}}}}\n\
+                  project: {settings: {env: {MY_TOKEN: canary-6}}}\nsandbox: {pass_env: [DB], credentials: [{env: GH, hosts: [a.test]}]}";
     let session = world.write("session.yaml", config);
     for form in [&["--print"][..], &["--print", "--json"], &["--dry-run"]] {
         let mut command = world.brig(&[&["session", &session], form].concat());

@@ -34,6 +34,7 @@ fn host_processes_cannot_be_seen_or_signalled() {
 fn init_is_out_of_reach() {
     let world = World::new();
     guards(&world, &[], "cat /proc/1/cmdline");
+    world.inside(&[], "prlimit --pid $$ --nofile=64: && echo own; prlimit --pid 1 --nofile=0:").exits(1).prints("own");
     world.inside(&[], "kill -KILL 1; kill -STOP 1; kill -TERM 1; sleep 0.1; echo alive").ok().prints("alive");
 }
 
@@ -59,19 +60,16 @@ fn there_are_no_capabilities_and_no_new_namespaces() {
 #[test]
 fn landlock_is_a_wall_of_its_own() {
     let world = World::new();
-    let input = world.write("~/input", "original");
-    // The mount that this descriptor lies on is the host's own, and writable.
+    let log = world.write("~/log", "earlier lines");
+    std::fs::set_permissions(&log, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
+    // This descriptor lies on the host's own mount, so no namespace stands between.
+    let probe = "exec 3>&1; echo more > /dev/stderr; cat /proc/self/fd/3 >&2";
     for abi in super::ABIS {
-        let mut jail = world.jail(&[], "cat /dev/stdin && echo x >> /proc/self/fd/0");
-        std::fs::set_permissions(&input, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
-        jail.env("BRIG_TEST_LANDLOCK_ABI", abi)
-            .stdin(std::fs::File::open(&input).unwrap())
-            .ran()
-            .exits(2)
-            .prints("original");
+        let mut jail = world.jail(&[], probe);
+        jail.env("BRIG_TEST_LANDLOCK_ABI", abi).stdout(std::fs::File::options().append(true).open(&log).unwrap());
+        jail.ran().exits(1).says("more").never_shows("earlier");
     }
-    world.outside(&format!("sh -c 'echo x >> /proc/self/fd/0' < {input}")).ok();
-    assert_eq!(world.read("~/input"), "originalx\n");
+    world.outside(&format!("sh -c '{probe}' >> {log}")).ok().says("earlier lines");
 }
 
 #[test]

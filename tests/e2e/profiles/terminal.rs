@@ -107,3 +107,18 @@ fn a_pipeline_keeps_its_pipes() {
     let screen = terminal.wait_for("code 0 modes same");
     assert!(screen.contains("got-PIPED") && screen.contains("on-terminal"), "{screen}");
 }
+
+#[test]
+fn the_whole_jail_stands_still_while_the_job_is_stopped() {
+    let world = World::new();
+    world.write("run.sh", "setsid sh -c 'touch ready; until [ -e go-on ]; do sleep 0.02; done; touch late' & until [ -e ready ]; do sleep 0.02; done; kill -STOP $$; wait");
+    let terminal = Terminal::open(&world);
+    start(&terminal, "brig exec -- sh run.sh");
+    terminal.wait_for("code 148");
+    world.write("go-on", "");
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert!(!world.exists("late"));
+    terminal.enter("fg; check");
+    terminal.wait_for("code 0");
+    assert!(world.exists("late"));
+}
