@@ -52,7 +52,8 @@ fn a_dry_run_gives_the_prompt_and_tools_that_a_run_then_has() {
             && dry["timeout"] == 600
     );
 
-    let run = finish(scuttlerun(&world, &mock, &[]).args(["--model", "claude-haiku-4-5-x"]).spawn().unwrap()).ok();
+    let run =
+        finish(scuttlerun(&world, &mock, &[]).args(["--model", "claude-haiku-4-5-20251001"]).spawn().unwrap()).ok();
     let transcript = run.transcript().0;
     assert_eq!(
         (&transcript["conversation"][0]["user"], transcript["cost_usd"].as_f64()),
@@ -60,7 +61,7 @@ fn a_dry_run_gives_the_prompt_and_tools_that_a_run_then_has() {
     );
     assert_eq!(
         (transcript["config"].as_array().unwrap().len(), &mock.requests()[0].json()["model"]),
-        (2, &json!("claude-haiku-4-5-x"))
+        (2, &json!("claude-haiku-4-5-20251001"))
     );
     assert_eq!(run.stderr, "");
     world.command(world.path("~/bin/scuttlerun")).arg("--version").ran().ok();

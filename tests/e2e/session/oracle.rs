@@ -43,7 +43,7 @@ fn it_is_asked_in_persona_for_structured_output_and_remembers() {
     let mock = model(blocks, move |request, number| request.answer(replies[number]));
     let transcript = completed(mock.upstream_of(live(
         &world,
-        "prompt: Paint it\nuser: {persona: A painter, oracle_model: claude-haiku-4-5-x, max_turns: 3}",
+        "prompt: Paint it\nuser: {persona: A painter, oracle_model: claude-haiku-4-5-20251001, max_turns: 3}",
     )));
     assert_eq!(
         transcript.entries("answers")[0]["answers"],
@@ -60,7 +60,10 @@ fn it_is_asked_in_persona_for_structured_output_and_remembers() {
 
     let [first, second] = &oracle_requests(&mock)[..] else { panic!() };
     let body = first.json();
-    assert_eq!([&body["model"], &body["output_config"]["format"]["type"]], ["claude-haiku-4-5-x", "json_schema"]);
+    assert_eq!(
+        [&body["model"], &body["output_config"]["format"]["type"]],
+        ["claude-haiku-4-5-20251001", "json_schema"]
+    );
     assert_eq!(
         (&body["output_config"]["format"]["schema"]["additionalProperties"], first.headers["x-api-key"].as_str()),
         (&json!(false), REAL_KEY)
