@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 
-use super::{ABIS, guards, python};
+use super::{abis, guards, python};
 use crate::harness::{Background, Run, World, eventually, is_root};
 
 fn connect(path: &str) -> String {
@@ -188,7 +188,7 @@ fn a_socket_or_device_works_once_it_is_named() {
     let _server = UnixListener::bind(world.path("~/agent.sock")).unwrap();
     symlink("agent.sock", world.path("~/link.sock")).unwrap();
     let probe = connect(world.path("~/link.sock").to_str().unwrap());
-    for abi in ABIS {
+    for abi in abis() {
         world
             .jail(&["--allow-socket", "~/link.sock"], &probe)
             .env("BRIG_TEST_LANDLOCK_ABI", abi)

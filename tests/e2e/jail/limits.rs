@@ -57,7 +57,7 @@ fn memory_and_cpu_limits_hold_or_are_refused() {
     }
     ran.exits(137).says("sandbox.limits.memory (now 64MiB)");
     let share = python(
-        "import time\nstart = time.time()\nwhile time.process_time() < 0.2: pass\nsys.exit(time.time() - start < 1)",
+        "import time\nstart, used = time.time(), time.process_time()\nwhile time.process_time() < used + 0.2: pass\nsys.exit(time.time() - start < 1)",
     );
     limited("{cpus: 0.1}", &share).ok();
 }

@@ -14,12 +14,16 @@ use crate::harness::{Run, World};
 
 /// The Landlock ABIs to feign, where the binary has the switch: the oldest, those at which a guard
 /// changes hands, and the kernel's own.
-const ABIS: &[&str] = if cfg!(feature = "test-switches") { &["2", "3", "4", "5", "6", "8", "99"] } else { &["99"] };
+fn abis() -> impl Iterator<Item = &'static str> {
+    let own = brig_sandbox::linux::landlock_abi().unwrap();
+    let is_feigned = move |abi: &&str| cfg!(feature = "test-switches") && abi.parse::<u32>().unwrap() < own;
+    ["2", "3", "4", "5", "6", "8"].into_iter().filter(is_feigned).chain(["99"])
+}
 
-/// As [`World::guards`], at each of [`ABIS`].
+/// As [`World::guards`], at each of [`abis`].
 #[track_caller]
 fn guards(world: &World, flags: &[&str], probe: &str) {
-    for abi in ABIS {
+    for abi in abis() {
         let jailed = world
             .jail(flags, &format!("echo started; {probe}"))
             .env("BRIG_TEST_LANDLOCK_ABI", abi)

@@ -1,6 +1,6 @@
 //! Everyday work that other sandboxes break.
 
-use super::{ABIS, python};
+use super::{abis, python};
 use crate::harness::{Run, World};
 
 #[test]
@@ -18,7 +18,7 @@ fn temp_files_sockets_and_terminals_work() {
             "s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(('localhost', s.getsockname()[1]))",
         ),
     ];
-    for abi in ABIS {
+    for abi in abis() {
         world
             .jail(&[], &format!("set -e\n{}", chores.join("\n")))
             .env("BRIG_TEST_LANDLOCK_ABI", abi)

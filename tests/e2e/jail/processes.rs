@@ -64,7 +64,7 @@ fn landlock_is_a_wall_of_its_own() {
     std::fs::set_permissions(&log, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
     // This descriptor lies on the host's own mount, so no namespace stands between.
     let probe = "exec 3>&1; echo more > /dev/stderr; cat /proc/self/fd/3 >&2";
-    for abi in super::ABIS {
+    for abi in super::abis() {
         let mut jail = world.jail(&[], probe);
         jail.env("BRIG_TEST_LANDLOCK_ABI", abi).stdout(std::fs::File::options().append(true).open(&log).unwrap());
         jail.ran().exits(1).says("more").never_shows("earlier");
