@@ -53,6 +53,7 @@ impl Launch {
     /// Returns once the walls stand. If they cannot, nothing has run and nothing is left behind.
     pub fn start(plan: &mut Plan, stdio: Stdio) -> Result<Launch> {
         require_probes(&plan.machine, plan.backend)?;
+        anyhow::ensure!(!plan.is_for_show, "this plan was built to be shown; build it without `is_for_show` to run it");
         plan.notes.iter().for_each(say);
         let published = services::bind_published(plan)?;
         plan.check_own_ports()?;

@@ -44,7 +44,7 @@ impl Plan {
             !is_session || self.config.prompt.is_some(),
             "there is no `prompt`; add one to a session file, or give --prompt"
         );
-        let program = self.or_for_show(job, install::find(&self.machine), |_| Ok("/usr/bin/claude".into()))?;
+        let program = self.or_for_show(install::find(&self.machine), |_| Ok("/usr/bin/claude".into()))?;
         self.follow(&program).context("cannot use this Claude Code; set BRIG_CLAUDE")?;
         grant_program(&mut self.policy, &program);
         let project = self.config.project.clone().unwrap_or_default();
@@ -87,14 +87,9 @@ impl Plan {
     }
 
     /// What was `found`; or, for a plan that is only shown, a stand-in and a note.
-    fn or_for_show<T>(
-        &mut self,
-        job: &Job,
-        found: Result<T>,
-        stand_in: impl FnOnce(&Machine) -> Result<T>,
-    ) -> Result<T> {
+    fn or_for_show<T>(&mut self, found: Result<T>, stand_in: impl FnOnce(&Machine) -> Result<T>) -> Result<T> {
         match found {
-            Err(error) if job.is_for_show => {
+            Err(error) if self.is_for_show => {
                 self.notes.push(format!("this would not start: {error:#}"));
                 stand_in(&self.machine)
             }
@@ -110,8 +105,7 @@ impl Plan {
                     let env = [("ANTHROPIC_API_KEY".to_owned(), "none".to_owned())].into();
                     Upstream::find(&Machine { env, ..machine.clone() }, Auth::ApiKey)
                 };
-                let mut upstream =
-                    self.or_for_show(job, Upstream::find(&self.machine, self.config.auth), with_any_key)?;
+                let mut upstream = self.or_for_show(Upstream::find(&self.machine, self.config.auth), with_any_key)?;
                 if self.is_trusted_program(program) {
                     upstream.renew_with(program, &self.machine);
                 }

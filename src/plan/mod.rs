@@ -114,6 +114,8 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// Values in the policy that are never shown.
     pub secrets: Vec<String>,
+    /// It may hold stand-ins, so it cannot be launched.
+    pub is_for_show: bool,
 }
 
 impl Job {
@@ -256,6 +258,7 @@ impl Plan {
             oracle: None,
             notes: Vec::new(),
             secrets: Vec::new(),
+            is_for_show: job.is_for_show,
         };
         if backend == Backend::Unconfined {
             plan.notes.push(

@@ -134,22 +134,25 @@ impl Plan {
 
     /// Has the jail trust the company's certificate authority, and the broker's.
     fn add_certificates(&mut self) -> Result<()> {
-        if self.serves_as_anthropic() || !self.broker.credentials.is_empty() {
-            self.broker.authority = Some(Authority::new()?);
-        }
+        let needs_authority = self.serves_as_anthropic() || !self.broker.credentials.is_empty();
+        self.broker.authority = (needs_authority && !self.is_for_show).then(Authority::new).transpose()?;
         let given: Vec<(&str, String)> =
             CA_VARIABLES.iter().filter_map(|name| Some((*name, self.machine.var(name)?.to_owned()))).collect();
         let is_system = |(_, file): &(&str, String)| {
             Path::new(file).canonicalize().is_ok_and(|real| real.starts_with("/etc") || real.starts_with("/usr"))
         };
-        if self.broker.authority.is_none() && (self.rules.allowed.is_empty() || given.iter().all(is_system)) {
+        if !needs_authority && (self.rules.allowed.is_empty() || given.iter().all(is_system)) {
             given.iter().filter(|given| is_system(given)).for_each(|(name, file)| self.set_var(name, file));
             return Ok(());
         }
-        let extra = Outside::of(&self.machine).extra_certificates()
-            + &self.broker.authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
+        let (system, extra) = if self.is_for_show {
+            ("(the system's certificates)".into(), "(your own, and any that brig makes for this launch)".into())
+        } else {
+            let own = self.broker.authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
+            let system = SYSTEM_BUNDLES.iter().find_map(|bundle| std::fs::read_to_string(bundle).ok());
+            (system.unwrap_or_default(), Outside::of(&self.machine).extra_certificates() + &own)
+        };
         // Node adds its variable's file to its own list. The others replace theirs.
-        let system = SYSTEM_BUNDLES.iter().find_map(|bundle| std::fs::read_to_string(bundle).ok()).unwrap_or_default();
         let bundle = self.add_file(self.places.run.join("ca-bundle.pem"), format!("{system}\n{extra}"));
         // These outrank a tool's config file, which may name the company's authority. The model's API is no cause for that.
         let is_for_model_alone = given.is_empty() && self.broker.credentials.is_empty();
