@@ -69,6 +69,15 @@ def descendants(pid: int) -> list[int]:
     return [pid, *(process for child in children for process in descendants(child))]
 
 
+def pss_mib(pid: int) -> float:
+    """A process that closes itself to inspection, as brig's init does, counts with all its resident pages."""
+    try:
+        text, key = Path(f"/proc/{pid}/smaps_rollup").read_text(), "Pss:"
+    except PermissionError:
+        text, key = Path(f"/proc/{pid}/status").read_text(), "VmRSS:"
+    return next(int(line.split()[1]) for line in text.splitlines() if line.startswith(key)) / 1024
+
+
 def memory() -> None:
     def idle_mib(argv: list[str]) -> float:
         pid = spawn([*argv, "sleep", "2"])
@@ -76,8 +85,7 @@ def memory() -> None:
         total = 0.0
         for process in descendants(pid):
             if Path(f"/proc/{process}/comm").read_text() != "sleep\n":
-                lines = Path(f"/proc/{process}/smaps_rollup").read_text().splitlines()
-                total += next(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+                total += pss_mib(process)
         os.waitpid(pid, 0)
         return total
 
@@ -85,7 +93,7 @@ def memory() -> None:
 
 
 def printed(argv: list[str], env: dict[str, str] | None = None) -> Callable[[], float]:
-    return lambda: float(subprocess.check_output(argv, stdin=subprocess.DEVNULL, env=os.environ | (env or {})).split()[-1])
+    return lambda: float(subprocess.check_output(argv, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | (env or {})).split()[-1])
 
 
 def tunnel() -> None:

@@ -41,6 +41,7 @@ pub mod launch;
 pub mod machine;
 #[doc(hidden)]
 pub mod net;
+mod paths;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]

@@ -23,7 +23,7 @@ pub use error::{Error, Step};
 pub use files::write_beneath;
 pub use jail::{Doors, Jail, Stdio, Stream};
 pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy, Shared};
-pub use process::is_ignored;
+pub use process::{is_ignored, let_signals_end_us};
 
 /// A way of enforcing a [`Policy`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]

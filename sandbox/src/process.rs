@@ -79,3 +79,11 @@ pub fn is_ignored(signal: nix::sys::signal::Signal) -> bool {
         action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }
+
+/// Gives SIGINT and SIGTERM their default action again, for a wait that no handler could end.
+pub fn let_signals_end_us() {
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}

@@ -24,9 +24,9 @@ pub const VARIABLES: [(&str, &str); 6] = [
 
 const WEB_SEARCH: &str = "WebSearch";
 
-/// The built-in tools to offer, or `None` for Claude Code's usual ones. With a gate there are none unless named.
+/// The built-in tools to offer, or `None` for Claude Code's usual ones.
 pub fn tools(config: &Config) -> Option<&[String]> {
-    config.tools.as_deref().or(config.gate.as_ref().map(|_| &config.additional_tools[..]))
+    config.tools.as_deref()
 }
 
 /// A search leaves by the API and not by the allow-list, so it must be asked for by name.

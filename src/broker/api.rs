@@ -200,6 +200,10 @@ impl Api {
     pub fn save_recording(&self) -> anyhow::Result<()> {
         let Some(path) = &self.setup.record_to else { return Ok(()) };
         let script = locked(&self.state).recorder.script.replacing(&self.setup.workspace, WORKSPACE);
+        if script.agent.is_empty() {
+            // An earlier recording is worth more than an empty one.
+            return Ok(());
+        }
         let text = crate::yaml_out::document(&serde_json::to_value(script)?);
         crate::store::write_atomic(path, text.as_bytes())
             .with_context(|| format!("cannot write the recording {}", path.display()))

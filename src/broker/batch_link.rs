@@ -107,7 +107,7 @@ impl Link {
     /// Passes on a reply that says to slow down: too many requests, or overloaded.
     pub(super) fn note_reply(&self, reply: &reqwest::Response) {
         if matches!(reply.status().as_u16(), 429 | 529) {
-            self.tell(&Notice::Limited { asked_wait: crate::session::oracle_client::asked_wait(reply.headers()) });
+            self.tell(&Notice::Limited { asked_wait: crate::net::http::asked_wait(reply.headers()) });
         }
     }
 }

@@ -114,10 +114,7 @@ impl Args for Forwarded {
 
 /// The real path of a folder that may not be there yet.
 fn real(machine: &Machine, path: &Path) -> PathBuf {
-    let path = machine.absolute(path, &machine.cwd);
-    let resolved =
-        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?).components().collect());
-    path.ancestors().find_map(resolved).unwrap_or_else(|| path.clone())
+    crate::paths::resolve(&machine.absolute(path, &machine.cwd)).real
 }
 
 impl Batch {

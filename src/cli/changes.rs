@@ -55,6 +55,13 @@ pub fn run(command: Command) -> Result<u8> {
     let store = Store::of(&machine);
     let open = |id: Option<String>| -> Result<(Record, Changes)> {
         let record = find(&store, id.as_deref(), &machine.cwd)?;
+        let is_other = |other: &Record| {
+            other.dir != record.dir && other.facts.workspace == record.facts.workspace && other.holds_changes()
+        };
+        // Only the recent ones, so that this does not slow down as records pile up.
+        if let Some(other) = store.records().take(100).filter(|_| id.is_none()).find(is_other) {
+            say(format_args!("this is session {}; session {} holds changes here too", record.facts.id, other.facts.id));
+        }
         Changes::open(&store, &record).map(|changes| (record, changes))
     };
     match command {
@@ -131,7 +138,7 @@ fn report(record: &Record, changes: &Changes, outcome: &Outcome) -> u8 {
             Some(format!("\n  {}  {}", shown(name), text::inert_line(&value?)))
         };
         say(format_args!(
-            "left git's refs and index, because yours have changed since the session started. \
+            "left git's refs and index, because yours have changed since the session started. The files are in place: commit them, or stash them before a merge. \
              The agent's commits are in your repository, for `git merge` or `git cherry-pick`:{}",
             changes.refs().into_iter().filter_map(line).collect::<String>()
         ));

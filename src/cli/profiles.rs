@@ -44,6 +44,7 @@ pub fn list(machine: &Machine) -> String {
     let line = |name: &String| {
         let about = match Profile::find(machine, name) {
             _ if super::is_command(name) => "(has a command's name; rename it)".to_owned(),
+            Ok(profile) if profile.is_gate_memory() => return String::new(),
             Ok(profile) => profile.description().unwrap_or_default().trim().to_owned(),
             Err(error) => format!("(broken: {error:#})"),
         };

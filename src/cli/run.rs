@@ -91,6 +91,9 @@ impl Run {
             "`{}` is a command, so it cannot be a profile's name; rename the profile",
             self.profile
         );
+        let is_folder = std::path::Path::new(&self.profile).is_dir()
+            && !crate::config::profile_names(&machine).contains(&self.profile);
+        ensure!(!is_folder, "`{0}` is a folder, and the profile comes first: brig default {0}", self.profile);
         let profile =
             Profile::find(&machine, &self.profile).map_err(|error| match super::nearest_command(&self.profile) {
                 Some(command) => anyhow::anyhow!("{error:#}. Or did you mean the command `brig {command}`?"),
@@ -104,7 +107,7 @@ impl Resume {
     pub fn run(mut self) -> Result<u8> {
         let machine = self.agent.launching.machine()?;
         let store = Store::of(&machine);
-        let earlier = store.find(self.id.as_deref(), &machine.cwd, |record| record.facts.kind == Kind::Run)?;
+        let earlier = store.find(self.id.as_deref(), &machine.cwd, Record::has_conversation)?;
         let (facts, id) = (&earlier.facts, &earlier.facts.id);
         let profile = facts
             .profile
@@ -112,10 +115,7 @@ impl Resume {
             .filter(|_| facts.kind == Kind::Run)
             .with_context(|| format!("session {id} was not started with a profile, so it cannot be resumed"))?;
         ensure!(!store.is_running(&earlier), "session {id} is still running");
-        ensure!(
-            facts.home.as_ref().is_some_and(|home| home.is_dir()),
-            "the conversation of session {id} has been removed"
-        );
+        ensure!(earlier.has_conversation(), "session {id} has no conversation; `brig ps` lists the others");
         ensure!(
             !(facts.review && earlier.holds_changes()),
             "session {id} holds changes that the agent would not see; `brig apply` or `brig discard` them first"

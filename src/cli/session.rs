@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::flags::{Launching, Model};
 use super::report;
 use crate::broker::batch_link::{Link, Notice};
-use crate::config::{Config, Layers, Profile, without_unset};
+use crate::config::{Config, Layers, Profile};
 use crate::machine::Machine;
 use crate::plan::{Plan, Task};
 use crate::session::transcript::{Format, legend};
@@ -30,7 +30,7 @@ Exit codes: 0 done, 1 config or usage, 2 runtime, 5 budget, 6 timeout, 7 max tur
 
 /// Run a scripted session, and print its transcript
 #[derive(Parser)]
-#[command(version, after_help = AFTER_HELP, arg_required_else_help = true)]
+#[command(name = "brig", version, after_help = AFTER_HELP, arg_required_else_help = true)]
 pub struct Session {
     /// Session files, merged from left to right
     #[arg(value_name = "FILE")]
@@ -96,8 +96,8 @@ impl Keys {
     fn apply(&self, layers: &mut Layers) {
         let text: fn(&str) -> Value = |text| text.into();
         let number: fn(&str) -> Value = |text| {
-            text.trim().parse().map_or_else(
-                |_| text.into(),
+            text.trim().parse().ok().filter(|number: &f64| number.is_finite()).map_or_else(
+                || text.into(),
                 |number: f64| if number.fract() == 0.0 { json!(number as i64) } else { json!(number) },
             )
         };
@@ -122,27 +122,7 @@ impl Keys {
 
 /// A resolved config as YAML, with what looks secret masked.
 pub fn show(config: &Config, more: Value) -> String {
-    let mut shown = without_unset(config, 4);
-    let servers = shown["sdk"]["mcp_servers"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, _)| name.replace('~', "~0").replace('/', "~1"));
-    let maps: Vec<String> =
-        servers.flat_map(|name| ["env", "headers"].map(|map| format!("/sdk/mcp_servers/{name}/{map}"))).collect();
-    for pointer in maps.iter().map(String::as_str).chain(["/sdk/env", "/project/settings/env"]) {
-        let values = shown.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten();
-        values
-            .filter(|(name, value)| crate::plan::looks_secret(name, value.as_str().unwrap_or_default()))
-            .for_each(|(_, value)| *value = crate::plan::MASK.into());
-    }
-    let urls = shown["sdk"]["mcp_servers"]
-        .as_object_mut()
-        .into_iter()
-        .flatten()
-        .filter_map(|(_, server)| server.get_mut("url"));
-    urls.filter(|url| crate::plan::looks_secret("", url.as_str().unwrap_or_default()))
-        .for_each(|url| *url = crate::plan::MASK.into());
+    let (mut shown, _) = config.masked();
     shown.as_object_mut().into_iter().for_each(|keys| keys.extend(more.as_object().cloned().unwrap_or_default()));
     crate::yaml_out::document(&shown)
 }
@@ -182,7 +162,9 @@ impl Session {
 pub fn run(command: Session) -> u8 {
     match command.plan() {
         Ok(Some(plan)) => {
-            report(session::run(plan, Options { format: command.format, verbose: command.verbose }), RUNTIME_ERROR)
+            let ran = session::run(plan, Options { format: command.format, verbose: command.verbose });
+            let is_config = ran.as_ref().is_err_and(anyhow::Error::is::<crate::launch::CannotMake>);
+            report(ran, if is_config { CONFIG_ERROR } else { RUNTIME_ERROR })
         }
         unlaunched => report(unlaunched.map(|_| 0), CONFIG_ERROR),
     }

@@ -6,6 +6,21 @@ use std::path::{Component, Path, PathBuf};
 use super::yaml::Problem;
 use super::{Config, Project, Thinking, Transport, is_built_in};
 
+const COMMON_TOOLS: [&str; 12] = [
+    "Agent",
+    "AskUserQuestion",
+    "Bash",
+    "Edit",
+    "Glob",
+    "Grep",
+    "NotebookEdit",
+    "Read",
+    "Skill",
+    "WebFetch",
+    "WebSearch",
+    "Write",
+];
+
 fn require(holds: bool, path: &str, message: impl std::fmt::Display) -> Result<(), Problem> {
     if holds { Ok(()) } else { Err(Problem::at(path, message)) }
 }
@@ -40,6 +55,16 @@ impl Project {
 pub fn check(config: &Config) -> Result<(), Problem> {
     require(config.max_budget_usd.is_none_or(|usd| usd > 0.0), "max_budget_usd", "must be more than 0")?;
     require(config.model.as_ref().is_none_or(|model| !model.trim().is_empty()), "model", "is empty; name a model")?;
+    let lists = [
+        ("tools", config.tools.as_deref().unwrap_or_default()),
+        ("additional_tools", &config.additional_tools),
+        ("disallowed_tools", &config.disallowed_tools),
+    ];
+    for (path, name) in lists.iter().flat_map(|(path, names)| names.iter().map(move |name| (path, name))) {
+        // Claude Code has more tools than these, so only a slip in one of them can be told for certain.
+        let meant = COMMON_TOOLS.iter().find(|tool| tool.eq_ignore_ascii_case(name) && *tool != name);
+        require(meant.is_none(), path, format_args!("there is no tool `{name}`; write `{}`", meant.unwrap_or(&"")))?;
+    }
     if let Some(Thinking::Enabled { budget_tokens: Some(tokens) }) = config.sdk.thinking {
         require(tokens >= 1024, "sdk.thinking.budget_tokens", "must be 1024 or more")?;
     }

@@ -1,6 +1,6 @@
 //! Merging: defaults, then a profile, then files, then flags.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
@@ -87,17 +87,6 @@ fn each_at(value: &mut Value, path: &[&str], change: &impl Fn(&mut String)) {
     }
 }
 
-fn without_dots(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut clean, component| {
-        if component == Component::ParentDir {
-            _ = clean.pop()
-        } else {
-            clean.push(component)
-        }
-        clean
-    })
-}
-
 fn defaults(kind: Kind) -> Value {
     let mut defaults = serde_json::to_value(Config::default()).unwrap_or_default();
     let for_kind = match kind {
@@ -115,8 +104,11 @@ fn defaults(kind: Kind) -> Value {
 impl Layers {
     fn add(&mut self, machine: &Machine, document: Document, folder: &Path) {
         let mut value = document.value.clone();
-        let anchor =
-            |path: &mut String| *path = without_dots(&machine.absolute(Path::new(path), folder)).display().to_string();
+        let anchor = |path: &mut String| {
+            if !super::is_built_in(Path::new(path)) {
+                *path = crate::paths::tidy(&machine.absolute(Path::new(path), folder)).display().to_string();
+            }
+        };
         FILE_KEYS.iter().for_each(|key| each_at(&mut value, &key.split('.').collect::<Vec<_>>(), &anchor));
         merge(&mut self.merged, value);
         self.documents.push(document);
@@ -129,8 +121,12 @@ impl Layers {
         // As in scuttlerun, every file's paths start from the folder of the first.
         let folder = files.first().and_then(|first| first.parent()).unwrap_or(&machine.cwd).to_owned();
         let extended = documents.iter().rev().find_map(|document| document.value["extends"].as_str());
-        if let (None, Some(name)) = (&profile, extended) {
-            profile = Some(Profile::find_from(machine, name, &folder)?);
+        if let Some(named) = extended.map(|name| Profile::find_from(machine, name, &folder)).transpose()? {
+            let other = profile.iter().map(|given| &given.name).find(|given| **given != named.name);
+            if let Some(given) = other {
+                anyhow::bail!("a file extends `{}`, but --profile names `{given}`; keep one of the two", named.name);
+            }
+            profile = Some(named);
         }
 
         let mut layers = Layers { merged: json!({}), files, ..Layers::default() };
@@ -166,6 +162,10 @@ impl Layers {
             }
         }
         let mut value = defaults(kind);
+        if self.merged["gate"].is_object() {
+            // The agent is to act through the gate alone, unless the config names other tools.
+            value["tools"] = json!([]);
+        }
         merge(&mut value, self.merged.take());
         for (path, entry) in std::mem::take(&mut self.additions) {
             if let Some(Value::Array(entries)) = value.pointer_mut(&format!("/{}", path.replace('.', "/")))

@@ -126,6 +126,11 @@ impl Profile {
         self.path.as_ref().and_then(|path| path.file_stem()?.to_str()).unwrap_or(&self.name)
     }
 
+    /// A gate's memory lies beside its profile, and is YAML too.
+    pub fn is_gate_memory(&self) -> bool {
+        self.chain.last().is_some_and(|(document, _)| document.value.get("rules").is_some())
+    }
+
     pub fn description(&self) -> Option<&str> {
         self.chain.last()?.0.value["description"].as_str()
     }

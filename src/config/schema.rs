@@ -264,7 +264,6 @@ pub struct Limits {
     /// Processes and threads together.
     pub processes: Option<NonZeroU32>,
     /// A number of cores, such as 1.5.
-    #[serde(alias = "cpu")]
     pub cpus: Option<f64>,
     /// /tmp and /dev/shm together.
     pub tmp_size: Option<Size>,

@@ -85,6 +85,15 @@ impl Document {
     }
 
     pub fn parse(name: String, text: String) -> Result<Document> {
+        if name.ends_with(".json") {
+            // YAML has no escapes for the halves of a surrogate pair, which JSON writers use.
+            let mut json = serde_json::Deserializer::from_str(&text);
+            let value =
+                Bounded(&Cell::new(EXPANDED_LIMIT)).deserialize(&mut json).and_then(|value| json.end().map(|()| value));
+            let value = value.map_err(|error| anyhow!("{name}:{}: this is not valid JSON: {error}", error.line()))?;
+            ensure!(value.is_object(), "{name}:1: expected a JSON object");
+            return Ok(Document { name, text, value });
+        }
         let parsed = if text.len() < WATCHED_FROM { Some(parse(&text)) } else { parse_watched(text.clone()) };
         let parsed = parsed.with_context(|| {
             format!("{name} passes the limit on nesting or on the number of values; simplify or split it")
@@ -95,9 +104,14 @@ impl Document {
             Ok(_) => anyhow::bail!("{name}:1: expected lines of the form `key: value`"),
             Err(error) => {
                 let line = error.location().map_or(1, |location| location.line());
-                let has_tab =
-                    text.lines().nth(line - 1).is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'));
-                anyhow::bail!("{name}:{line}: {error}{}", if has_tab { "; indent with spaces, not tabs" } else { "" })
+                let advice = match text.lines().nth(line - 1).unwrap_or_default().trim_start_matches(' ') {
+                    written if written.starts_with('\t') => "; indent with spaces, not tabs",
+                    written if written.starts_with("```") => "; remove the Markdown fence",
+                    written if written.contains("*.") => "; put a name that starts with `*` in quotes",
+                    _ if text.contains('\u{a0}') => "; the file has a no-break space, so retype the spaces near there",
+                    _ => "",
+                };
+                anyhow::bail!("{name}:{line}: {error}{advice}")
             }
         };
         Ok(Document { name, text, value })

@@ -94,7 +94,7 @@ impl Keeper {
             return Err("every call must state its `intent`".into());
         }
         tool.complete(arguments);
-        let reminder = self.gate.memory.judge(name, intent, arguments)?;
+        let reminder = self.gate.memory.judge(name, intent, arguments, &self.gate.workspace)?;
         Ok((tool.command(arguments)?, reminder))
     }
 
@@ -109,7 +109,7 @@ impl Keeper {
         };
 
         let shorten = |(name, value): (String, Value)| {
-            let whole = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let whole = super::registry::as_text(&value);
             (
                 clip(&name, 100).into_owned(),
                 if whole.len() > RECORD_LIMIT { clip(&whole, RECORD_LIMIT).into() } else { value },

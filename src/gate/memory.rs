@@ -1,11 +1,14 @@
 //! The gate's memory: rules that refuse a call, or let it through with a reminder.
 
+use std::path::Path;
+
 use anyhow::Result;
 use indexmap::IndexMap;
 use regex_lite::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::registry::{Registry, Tool};
 use crate::config::Version;
 use crate::config::yaml::{Document, Problem};
 
@@ -52,34 +55,58 @@ impl TryFrom<String> for Pattern {
 }
 
 impl Pattern {
-    fn is_in(&self, value: &Value) -> bool {
+    /// Text may be a path, so it is also tried as the plainest path from the workspace that it could mean.
+    fn is_in(&self, value: &Value, workspace: &Path) -> bool {
         match value {
-            Value::String(text) => self.anywhere.is_match(text),
-            Value::Array(items) => items.iter().any(|item| self.is_in(item)),
+            Value::String(text) => {
+                let path = crate::paths::tidy(&workspace.join(text));
+                self.anywhere.is_match(text)
+                    || path.strip_prefix(workspace).is_ok_and(|path| self.anywhere.is_match(&path.to_string_lossy()))
+            }
+            Value::Array(items) => items.iter().any(|item| self.is_in(item, workspace)),
             other => self.anywhere.is_match(&other.to_string()),
         }
     }
 }
 
 impl Memory {
-    pub fn parse(document: &Document) -> Result<Memory> {
+    /// With a registry, a rule that fits none of its tools is an error: it would never apply.
+    pub fn parse(document: &Document, registry: Option<&Registry>) -> Result<Memory> {
         let memory: Memory = document.to()?;
-        match memory.rules.iter().flatten().position(|rule| rule.refuse.is_some() == rule.remind.is_some()) {
-            Some(index) => Err(document
-                .blame(&Problem::at(&format!("rules.{index}"), "give either `refuse` or `remind`, with the reason"))),
-            None => Ok(memory),
+        for (index, rule) in memory.rules.iter().flatten().enumerate() {
+            let fits = |tool: &Tool| {
+                rule.tool.as_ref().is_none_or(|pattern| pattern.whole.is_match(&tool.name))
+                    && rule.arguments.keys().all(|name| tool.schema.properties.contains_key(name))
+            };
+            let complaint = match registry {
+                _ if rule.refuse.is_some() == rule.remind.is_some() => {
+                    "give either `refuse` or `remind`, with the reason"
+                }
+                Some(registry) if !registry.tools().any(fits) => {
+                    "no tool in the registry has this name and these arguments; check their spelling"
+                }
+                _ => continue,
+            };
+            return Err(document.blame(&Problem::at(&format!("rules.{index}"), complaint)));
         }
+        Ok(memory)
     }
 
     /// The reason to refuse a call, or else its reminders, if it has any.
-    pub fn judge(&self, tool: &str, intent: &str, arguments: &Map<String, Value>) -> Result<Option<String>, String> {
+    pub fn judge(
+        &self,
+        tool: &str,
+        intent: &str,
+        arguments: &Map<String, Value>,
+        workspace: &Path,
+    ) -> Result<Option<String>, String> {
         let applies = |rule: &&Rule| {
             rule.tool.as_ref().is_none_or(|pattern| pattern.whole.is_match(tool))
                 && rule.intent.as_ref().is_none_or(|pattern| pattern.anywhere.is_match(intent))
                 && rule
                     .arguments
                     .iter()
-                    .all(|(name, pattern)| arguments.get(name).is_some_and(|value| pattern.is_in(value)))
+                    .all(|(name, pattern)| arguments.get(name).is_some_and(|value| pattern.is_in(value, workspace)))
         };
         let rules: Vec<&Rule> = self.rules.iter().flatten().filter(applies).collect();
         if let Some(reason) = rules.iter().find_map(|rule| rule.refuse.clone()) {

@@ -30,6 +30,7 @@ const MESSAGE_LIMIT: u64 = 32 << 20;
 pub struct Gate {
     registry: registry::Registry,
     memory: memory::Memory,
+    workspace: std::path::PathBuf,
     trail_url: Option<String>,
     token: Option<String>,
 }
@@ -51,16 +52,29 @@ struct Command {
 
 impl Gate {
     /// `program` is brig's own, as the jail sees it.
-    pub fn load(config: &config::Gate, program: &Path, token: Option<String>) -> Result<Gate> {
+    pub fn load(config: &config::Gate, program: &Path, workspace: &Path, token: Option<String>) -> Result<Gate> {
         let document = |path: &Path| Document::parse(path.display().to_string(), read_resource(path)?);
         let registry = registry::Registry::load(&config.registry, program)?;
         let memory = config
             .memory
             .as_deref()
-            .map(|path| memory::Memory::parse(&document(path)?))
+            .map(|path| memory::Memory::parse(&document(path)?, Some(&registry).filter(|_| !config::is_built_in(path))))
             .transpose()?
             .unwrap_or_default();
-        Ok(Gate { registry, memory, trail_url: config.trail_url.clone(), token })
+        Ok(Gate { workspace: workspace.to_owned(), registry, memory, trail_url: config.trail_url.clone(), token })
+    }
+
+    pub fn registry_files(&self) -> &[std::path::PathBuf] {
+        &self.registry.files
+    }
+
+    /// The programs that the tools name by an absolute path.
+    pub fn programs(&self) -> impl Iterator<Item = &Path> {
+        self.registry
+            .tools()
+            .filter_map(|tool| tool.command.first())
+            .map(Path::new)
+            .filter(|program| program.is_absolute())
     }
 }
 

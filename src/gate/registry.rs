@@ -20,7 +20,10 @@ const ALL_ARGUMENTS: &str = "{*}";
 const INCLUDE_LIMIT: usize = 8;
 
 #[derive(Debug, Default)]
-pub struct Registry(IndexMap<String, Tool>);
+pub struct Registry {
+    tools: IndexMap<String, Tool>,
+    pub files: Vec<PathBuf>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,12 +38,12 @@ struct File {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tool {
-    name: String,
+    pub name: String,
     description: String,
     #[serde(default, alias = "inputSchema")]
     input_schema: Map<String, Value>,
     #[serde(default)]
-    command: Vec<String>,
+    pub command: Vec<String>,
     #[serde(default)]
     stdin: String,
     #[serde(default = "default_timeout")]
@@ -48,14 +51,14 @@ pub struct Tool {
     /// Makes the tool a decoy: each call is recorded, and refused with this reason.
     pub refuse: Option<String>,
     #[serde(skip)]
-    schema: Schema,
+    pub schema: Schema,
 }
 
 fn default_timeout() -> u32 {
     600
 }
 
-fn as_text(value: &Value) -> String {
+pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
@@ -74,6 +77,7 @@ impl Registry {
         );
         let document = Document::parse(path.display().to_string(), read_resource(path)?)?;
         let file: File = document.to()?;
+        self.files.push(path.to_owned());
         if let Some(included) = file.include {
             self.add(
                 &if is_built_in(&included) { included } else { path.with_file_name(included) },
@@ -83,7 +87,7 @@ impl Registry {
         }
         for (index, mut tool) in file.tools.into_iter().enumerate() {
             let mut checked = tool.check();
-            if self.0.contains_key(&tool.name) {
+            if self.tools.contains_key(&tool.name) {
                 checked = Err(format!("there is a tool `{}` already", tool.name));
             }
             checked.map_err(|complaint| document.blame(&Problem::at(&format!("tools.{index}"), complaint)))?;
@@ -91,13 +95,17 @@ impl Registry {
                 .iter_mut()
                 .filter(|word| *word == PROGRAM)
                 .for_each(|word| *word = program.display().to_string());
-            self.0.insert(tool.name.clone(), tool);
+            self.tools.insert(tool.name.clone(), tool);
         }
         Ok(())
     }
 
+    pub fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.values()
+    }
+
     pub fn get(&self, name: &str) -> Option<&Tool> {
-        self.0.get(name)
+        self.tools.get(name)
     }
 
     /// The answer to `tools/list`. Every tool takes an `intent` besides its own arguments.
@@ -111,7 +119,7 @@ impl Registry {
                 json!({"type": "string", "description": "Why you make this call, in one sentence."});
             json!({"name": tool.name, "description": tool.description, "inputSchema": schema})
         };
-        self.0.values().map(describe).collect()
+        self.tools.values().map(describe).collect()
     }
 }
 

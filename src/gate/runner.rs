@@ -6,11 +6,13 @@ use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, killpg};
+use serde_json::Value;
 
 use super::{ADDRESS_VARIABLE, Command, Order, TOKEN_VARIABLE, tool_result};
 
@@ -23,14 +25,26 @@ pub fn serve() -> Result<()> {
     stream.set_nodelay(true)?;
     (&stream).write_all(format!("{}\n", std::env::var(TOKEN_VARIABLE).unwrap_or_default()).as_bytes())?;
     let mut orders = BufReader::new(&stream).lines();
-    for message in io::stdin().lines() {
-        (&stream).write_all((message? + "\n").as_bytes())?;
+    // Read on the side, so that a call can be cancelled while it runs.
+    let ((sender, messages), cancelled) = (mpsc::channel(), Arc::new(Mutex::new(Vec::<Value>::new())));
+    let noted = cancelled.clone();
+    std::thread::Builder::new().spawn(move || {
+        io::stdin().lines().map_while(Result::ok).try_for_each(|line| {
+            let parsed = Some(&line)
+                .filter(|line| line.contains("notifications/cancelled"))
+                .and_then(|line| serde_json::from_str::<Value>(line).ok());
+            crate::locked(&noted).extend(parsed.map(|message| message["params"]["requestId"].clone()));
+            sender.send(line)
+        })
+    })?;
+    for message in messages {
+        (&stream).write_all((message + "\n").as_bytes())?;
         let reply = match serde_json::from_str(&orders.next().context("the launcher has gone")??)? {
             Order::Nothing => continue,
             Order::Reply(reply) => reply,
             Order::Run { id, command, reminder } => {
-                let (output, failure) =
-                    run(command).unwrap_or_else(|error| (String::new(), Some(format!("{error:#}"))));
+                let (output, failure) = run(command, || crate::locked(&cancelled).contains(&id))
+                    .unwrap_or_else(|error| (String::new(), Some(format!("{error:#}"))));
                 let is_error = failure.is_some();
                 let parts = [
                     reminder.map(|reminder| format!("Reminder: {reminder}")),
@@ -47,7 +61,7 @@ pub fn serve() -> Result<()> {
 }
 
 /// The command's output, and how it failed if it did.
-fn run(command: Command) -> Result<(String, Option<String>)> {
+fn run(command: Command, is_cancelled: impl Fn() -> bool) -> Result<(String, Option<String>)> {
     let (program, args) = command.argv.split_first().context("the command is empty")?;
     let (mut output, writer) = io::pipe()?;
     let stdin = if command.stdin.is_empty() { Stdio::null() } else { Stdio::piped() };
@@ -65,12 +79,15 @@ fn run(command: Command) -> Result<(String, Option<String>)> {
 
     let deadline = Instant::now() + Duration::from_secs(command.timeout_s.into());
     let (mut start, mut end, mut total, mut chunk) = (Vec::new(), VecDeque::new(), 0, vec![0; 64 << 10]);
-    let (mut is_open, mut pause) = (true, Duration::from_micros(20));
+    let (mut exited_at, mut is_open, mut pause) = (None, true, Duration::from_micros(20));
     let failure = loop {
-        if Instant::now() > deadline {
+        if Instant::now() > deadline || is_cancelled() {
             let _ = (killpg(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGKILL), child.wait());
             break Some(format!("Stopped after {}.", crate::text::count(command.timeout_s as usize, "second")));
         }
+        // A server that the command left running may keep the output open, and keep writing to it.
+        exited_at = exited_at.or(child.try_wait()?.map(|_| Instant::now()));
+        is_open &= exited_at.is_none_or(|at: Instant| at.elapsed() < Duration::from_millis(100));
         if is_open && poll(&mut [PollFd::new(output.as_fd(), PollFlags::POLLIN)], 100u8) == Ok(1) {
             let length = output.read(&mut chunk)?;
             let (first, rest) = chunk[..length].split_at(length.min(KEPT - start.len()));
@@ -78,7 +95,6 @@ fn run(command: Command) -> Result<(String, Option<String>)> {
             end.extend(rest);
             end.drain(..end.len().saturating_sub(KEPT));
             (total, is_open) = (total + length, length > 0);
-        // Not only at the end of the output: a server that the command left running keeps that open.
         } else if let Some(status) = child.try_wait()? {
             break (!status.success()).then(|| format!("Failed with {status}."));
         } else if !is_open {

@@ -1,5 +1,5 @@
 //! The part of JSON Schema that describes a tool's arguments. A keyword that would not be enforced is
-//! refused. A full validator's Unicode tables would cost every start of brig half a millisecond.
+//! refused. A full validator's Unicode tables would slow every start of brig.
 
 use indexmap::IndexMap;
 use regex_lite::Regex;

@@ -13,7 +13,6 @@ use super::terminal::{Relay, inherit_streams};
 use super::{Cell, Happening, Launch, Signals, fresh_folder};
 use crate::broker::Stop;
 use crate::plan::Plan;
-use crate::store::Kind;
 use crate::text::say;
 
 /// As `timeout` has it.
@@ -23,7 +22,7 @@ const TIMED_OUT: u8 = 124;
 pub fn run(mut plan: Plan) -> Result<u8> {
     let (mut stdio, user_terminal) = inherit_streams()?;
     let feed = pipe_in_place_of_file(&plan, &mut stdio)?;
-    let mut launch = Launch::start(&mut plan, stdio)?;
+    let mut launch = Launch::start(&mut plan, stdio, |_| {})?;
     if let Some((mut file, mut pipe)) = feed {
         std::thread::Builder::new().spawn(move || std::io::copy(&mut file, &mut pipe))?;
     }
@@ -49,14 +48,20 @@ pub fn run(mut plan: Plan) -> Result<u8> {
             Some(Stop::ScriptRanOut(lack)) => say(lack),
             None => {}
         }
+        failure = failure.take().or(services.save_recording().err());
         if status.is_none() {
             say("stopped at the time limit; raise `timeout`");
         }
         status.map_or(TIMED_OUT, Status::code)
     })?;
     // Claude Code's own parting advice names a conversation that the host's `claude` cannot see.
-    if plan.record.facts.kind == Kind::Run && may_ask {
-        say(format_args!("to continue this conversation: brig resume {}", plan.record.facts.id));
+    if may_ask && plan.record.has_conversation() {
+        let first =
+            if plan.config.review && plan.record.holds_changes() { "apply or discard the changes, then " } else { "" };
+        say(format_args!(
+            "to continue in the jail, not with `claude --resume`: {first}brig resume {}",
+            plan.record.facts.id
+        ));
     }
     fresh_folder(&plan).iter().for_each(|folder| say(format_args!("the work is in {}", folder.display())));
     failure.map_or(Ok(code), Err)

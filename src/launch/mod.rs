@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 
 pub use self::cell::{Cell, Happening};
 pub use self::foreground::run;
-pub use self::scaffold::remove_old_projects;
+pub use self::scaffold::{CannotMake, remove_old_projects};
 pub use self::services::Services;
 pub use self::signals::Signals;
 pub use self::trial::require_probes;
@@ -51,7 +51,8 @@ pub fn tidy_abandoned(store: &Store) {
 
 impl Launch {
     /// Returns once the walls stand. If they cannot, nothing has run and nothing is left behind.
-    pub fn start(plan: &mut Plan, stdio: Stdio) -> Result<Launch> {
+    /// `just_before` runs when the host is ready and the command has not started.
+    pub fn start(plan: &mut Plan, stdio: Stdio, just_before: impl FnOnce(&Plan)) -> Result<Launch> {
         require_probes(&plan.machine, plan.backend)?;
         anyhow::ensure!(!plan.is_for_show, "this plan was built to be shown; build it without `is_for_show` to run it");
         plan.notes.iter().for_each(say);
@@ -85,6 +86,7 @@ impl Launch {
             workspace::enter(&store, &claim.record, plan.survey.as_ref(), &plan.placeholders)?;
             let mut jail = spawn(plan)?.or(jail).context("there is no jail")?;
             let services = Services::new(plan);
+            just_before(plan);
             let doors = jail.ready()?;
             let cell = Cell::new(jail, services.audit.clone(), plan.policy.limits)?;
             services.serve(&plan.doors, doors.listeners)?;
@@ -113,12 +115,11 @@ impl Launch {
         runtime.shutdown_background();
         let code = last(&services, &claim.record);
         services.audit.summary().iter().for_each(say);
-        let recorded = services.broker.api.as_ref().map_or(Ok(()), |api| api.save_recording());
         workspace::leave(&store, &claim.record, ask)?;
         // A full disk must not turn a finished session into a failure. The next command notes its end.
         let _ = claim.end(Some(code));
         store::prune(&store);
-        recorded.map(|()| code)
+        Ok(code)
     }
 }
 

@@ -20,9 +20,19 @@ const COPY_BYTE_LIMIT: u64 = 2 << 30;
 /// A file, whatever its name.
 type Inode = (u64, u64);
 
+/// The context of an error in the scaffold, which is the config's fault more often than not.
+#[derive(Debug)]
+pub struct CannotMake(PathBuf);
+
+impl std::fmt::Display for CannotMake {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot make {}", self.0.display())
+    }
+}
+
 pub fn build(plan: &Plan) -> Result<()> {
     for step in &plan.scaffold {
-        perform(plan, step).with_context(|| format!("cannot make {}", step.path().display()))?;
+        perform(plan, step).with_context(|| CannotMake(step.path().to_owned()))?;
     }
     Ok(())
 }

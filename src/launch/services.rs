@@ -136,6 +136,11 @@ impl Services {
         Ok(())
     }
 
+    /// Writes the model script, if one was asked for.
+    pub fn save_recording(&self) -> Result<()> {
+        self.broker.api.as_ref().map_or(Ok(()), |api| api.save_recording())
+    }
+
     /// Gives what the jail sent last a moment to arrive.
     pub(super) async fn drain(&self) {
         self.egress.uploads.finish().await;

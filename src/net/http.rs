@@ -92,3 +92,18 @@ pub fn strip_hop_headers(headers: &mut HeaderMap) {
 pub fn is_tls(first_byte: u8) -> bool {
     first_byte == 0x16
 }
+
+/// The wait that a reply's headers ask for.
+pub fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name: &str| headers.get(name)?.to_str().ok();
+    let seconds = |name: &str, unit: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok();
+    let until_date = || {
+        Some(
+            httpdate::parse_http_date(header("retry-after")?)
+                .ok()?
+                .duration_since(std::time::SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
+    seconds("retry-after-ms", 0.001).or_else(|| seconds("retry-after", 1.0)).or_else(until_date)
+}

@@ -1,33 +1,23 @@
-//! Claude Code in a jail: its program, its config, its login, and the oracle's cell beside it.
+//! Claude Code in a jail: its program, its config and its login.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brig_sandbox::{Access, Backend, Grant, Listener, Policy};
+use brig_sandbox::{Access, Backend, Policy};
 use serde_json::{Value, json};
 
-use super::environment::looks_secret;
-use super::files::{grant_resolved, grant_system};
-use super::network::door_address;
-use super::paths::resolve;
+use super::files::grant_resolved;
 use super::{Door, Job, Plan, Scaffold, Task};
 use crate::agent::{command, install, managed};
 use crate::broker::{ApiSetup, Login, Model, Script, Upstream};
+use crate::config::yaml::Document;
 use crate::config::{Auth, FromProject, SystemPrompt, Transport, read_resource, without_unset, word};
 use crate::gate::{self, Gate};
 use crate::machine::Machine;
+use crate::paths::resolve;
 use crate::store::Kind;
 
-/// The second, smaller jail in which the synthetic user runs. It has no workspace.
-#[derive(Debug, Clone)]
-pub struct OracleCell {
-    /// Its one listener is the broker's, and its `argv` the program alone.
-    pub policy: Policy,
-    /// A subscription is for Claude Code's own use, so with one the oracle asks through Claude Code.
-    pub uses_claude: bool,
-}
-
-fn grant_program(policy: &mut Policy, program: &Path) {
+pub(super) fn grant_program(policy: &mut Policy, program: &Path) {
     for path in install::package(program).iter().map(PathBuf::as_path).chain([program]) {
         grant_resolved(policy, resolve(path), Access::Read);
     }
@@ -122,6 +112,12 @@ impl Plan {
         // The guard on it also pins the folders above it, so that none can become a link meanwhile.
         self.private_files.extend(record_to.clone());
         if let Some(path) = &record_to {
+            let is_script = |document: Document| document.value.get("agent").is_some() || document.value == json!({});
+            ensure!(
+                !path.is_file() || Document::read(path).is_ok_and(is_script),
+                "--record would replace {}, which is not a model script; name another file",
+                path.display()
+            );
             let is_writable = |folder: &Path| nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK).is_ok();
             ensure!(
                 !path.is_dir() && path.parent().is_some_and(is_writable),
@@ -281,15 +277,22 @@ impl Plan {
                 self.notes.push(format!("the MCP server `{name}` is left out: `type: sdk` needs a program that embeds the agent; give it a `command`"));
                 continue;
             }
-            let values = server.env.iter().chain(&server.headers).flatten();
-            self.secrets
-                .extend(values.filter(|(name, value)| looks_secret(name, value)).map(|(_, value)| value.clone()));
-            self.secrets.extend(server.url.clone().filter(|url| looks_secret("", url)));
             servers.insert(name.clone(), without_unset(server, 1));
         }
         if let Some(config) = self.config.gate.clone() {
             let (program, address) = (self.grant_own_program()?, self.open_door(Door::Gate)?);
-            self.gate = Some(Gate::load(&config, &program, self.token.clone())?);
+            let gate = Gate::load(&config, &program, &self.policy.cwd, self.token.clone())?;
+            let is_absent = |path: &&Path| {
+                self.config.sandbox.enabled
+                    && self.policy.grant_for(path).is_none_or(|grant| grant.host_path().is_none())
+            };
+            if let Some(absent) = gate.programs().find(is_absent) {
+                anyhow::bail!(
+                    "the gate runs {}, which the jail cannot read; grant its folder with `allow_read`",
+                    absent.display()
+                );
+            }
+            self.gate = Some(gate);
             let env = json!({gate::ADDRESS_VARIABLE: address.to_string(), gate::TOKEN_VARIABLE: self.token.as_deref().unwrap_or_default()});
             ensure!(!servers.contains_key("gate"), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
             servers.insert("gate".into(), json!({"type": "stdio", "command": program, "args": ["__gate"], "env": env}));
@@ -318,55 +321,5 @@ impl Plan {
             flags.push(format!("--agents={agents}"));
         }
         Ok(flags)
-    }
-
-    pub(super) fn plan_oracle(&mut self) -> Result<()> {
-        let Some(api) = self.broker.api.as_ref().filter(|_| self.record.facts.kind == Kind::Session) else {
-            return Ok(());
-        };
-        let login = api.model.upstream().map(|upstream| &upstream.login);
-        let uses_claude = login.is_some_and(Login::is_subscription);
-        let program: PathBuf =
-            if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
-        let address = door_address(self.backend, Door::Broker)?;
-        let home = if self.backend.remaps() { PathBuf::from("/tmp") } else { self.record.dir.join("oracle") };
-        let mut policy = Policy {
-            argv: vec![program.clone().into()],
-            cwd: home.clone(),
-            listeners: vec![Listener::Tcp(address)],
-            ..Policy::default()
-        };
-        policy.grants.push(Grant::new(&home, if self.backend.remaps() { Access::Scratch } else { Access::Write }));
-        grant_system(&mut policy, self.backend);
-        if uses_claude {
-            // A script needs its interpreter.
-            let is_tool = |grant: &&Grant| {
-                matches!(grant.access, Access::Read | Access::Link { .. })
-                    && grant.source.is_none()
-                    && grant.path != self.policy.cwd
-            };
-            let tools = self
-                .policy
-                .grants
-                .iter()
-                .filter(is_tool)
-                .filter(|grant| install::package(&program).is_some() && !policy.grants.contains(grant));
-            policy.grants.extend(tools.cloned().collect::<Vec<_>>());
-            policy.env.extend(command::VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        }
-        grant_program(&mut policy, &program);
-        let key = if uses_claude { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
-        let path = self.policy.env.get("PATH").cloned().unwrap_or_default();
-        let variables = [
-            (key, api.oracle_placeholder.clone()),
-            ("ANTHROPIC_BASE_URL", format!("http://{address}")),
-            ("PATH", path),
-        ];
-        let folders = ["HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"]
-            .map(|name| (name, home.display().to_string()));
-        policy.env.extend(variables.into_iter().chain(folders).map(|(name, value)| (name.to_owned(), value)));
-        self.scaffold.extend((!self.backend.remaps()).then_some(Scaffold::Folder { path: home }));
-        self.oracle = Some(OracleCell { policy, uses_claude });
-        Ok(())
     }
 }

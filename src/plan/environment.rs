@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use brig_sandbox::Backend;
 
 use super::Plan;
+use crate::config::looks_secret;
 use crate::workspace;
 
 /// These describe the user's language and terminal, and none holds a secret.
@@ -34,13 +35,6 @@ pub const BROKERED: [&str; 6] = [
     "ANTHROPIC_BASE_URL",
     "ANTHROPIC_CUSTOM_HEADERS",
 ];
-
-/// Whether a variable or header of this name and value had better not be shown.
-pub fn looks_secret(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE"].iter().any(|word| name.contains(word))
-        || value.contains("://") && value.contains('@')
-}
 
 impl Plan {
     pub(super) fn add_environment(&mut self, profile: Option<&str>) {
@@ -96,7 +90,7 @@ impl Plan {
     pub(super) fn add_given_variables(&mut self) -> Result<()> {
         let passed =
             self.config.sandbox.pass_env.iter().filter_map(|name| Some((name, self.machine.env.get(name)?, true)));
-        let given = self.config.sdk.env.iter().map(|(name, value)| (name, value, looks_secret(name, value)));
+        let given = self.config.sdk.env.iter().map(|(name, value)| (name, value, false));
         for (name, value, is_secret) in passed.chain(given) {
             let is_agent = self.broker.api.is_some();
             ensure!(

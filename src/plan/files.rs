@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, Denies, Grant, Guard, Policy};
 
-use super::paths::{Resolved, resolve};
 use super::{Plan, Scaffold};
+use crate::paths::{Resolved, resolve};
 use crate::store::Kind;
 
 const LINUX_SYSTEM: &[&str] = &[
@@ -224,6 +224,12 @@ impl Plan {
             if self.deny(&path, Denies::Writing, "deny_write")? && !is_swept {
                 self.placeholders.push(resolve(&path).real);
             }
+        }
+        // An agent could otherwise give its next self other tools or instructions.
+        let registries = self.gate.iter().flat_map(|gate| gate.registry_files());
+        for file in registries.chain(&self.config.brief).filter(|file| file.is_absolute()).cloned().collect::<Vec<_>>()
+        {
+            self.deny(&file, Denies::Writing, "brig's own config")?;
         }
         let (config, state) = (self.machine.config_dir(), self.machine.state_dir());
         if self.deny(&config, Denies::Reading, "brig's own config")? {

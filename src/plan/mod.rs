@@ -5,7 +5,7 @@ mod agent;
 mod environment;
 mod files;
 mod network;
-mod paths;
+mod oracle;
 mod project;
 mod render;
 mod shared;
@@ -21,11 +21,10 @@ use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, File, Grant, Limits, Policy};
 use serde::Serialize;
 
-pub use self::agent::OracleCell;
-pub use self::environment::looks_secret;
 pub use self::files::is_system_root;
+pub use self::oracle::OracleCell;
 pub use self::project::{Scaffold, projects_folder};
-pub use self::render::{MASK, render, render_json};
+pub use self::render::{render, render_json};
 pub use self::shared::is_service;
 pub use self::why::why;
 use crate::config::{Config, Loaded};
@@ -114,6 +113,8 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// Values in the policy that are never shown.
     pub secrets: Vec<String>,
+    /// Those that the config itself holds, found when the plan is first shown.
+    config_secrets: std::sync::OnceLock<Vec<String>>,
     /// It may hold stand-ins, so it cannot be launched.
     pub is_for_show: bool,
 }
@@ -193,7 +194,7 @@ impl Plan {
             None => project::fresh_folder(machine, kind, profile.as_ref().map_or("work", |profile| profile.label()))?,
         };
         let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(&config))?;
-        record.dir = paths::resolve(&record.dir).real;
+        record.dir = crate::paths::resolve(&record.dir).real;
         record.facts.review = config.review;
         record.facts.profile = profile.as_ref().map(|profile| profile.name.clone());
         record.facts.home = match &job.task {
@@ -258,6 +259,7 @@ impl Plan {
             oracle: None,
             notes: Vec::new(),
             secrets: Vec::new(),
+            config_secrets: Default::default(),
             is_for_show: job.is_for_show,
         };
         if backend == Backend::Unconfined {

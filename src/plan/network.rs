@@ -129,6 +129,8 @@ impl Plan {
             _ => None,
         };
         self.policy.routes = self.rules.allowed.iter().filter_map(Rule::range).filter_map(routable).collect();
+        // With 127.0.0.1 alone, the C library takes the machine to have no IPv4, and looks up nothing for it.
+        self.policy.routes.push((Ipv4Addr::new(127, 0, 0, 2), 32));
         Ok(())
     }
 

@@ -7,9 +7,9 @@ use brig_sandbox::{Access, Grant};
 use serde::Serialize;
 
 use super::Plan;
-use super::paths::resolve;
 use crate::config::Project;
 use crate::machine::Machine;
+use crate::paths::resolve;
 use crate::store::{Kind, random_hex};
 
 /// One step of readying the host.
@@ -78,10 +78,6 @@ impl Plan {
             (self.record.facts.workspace.clone(), self.agent_config_on_host().unwrap_or_default());
         let is_fresh = self.survey.is_none();
         let settings = project.settings.as_ref().map(serde_json::to_string_pretty).transpose()?;
-        let variables = project.settings.iter().filter_map(|settings| settings.get("env")?.as_object()).flatten();
-        let values =
-            variables.filter_map(|(name, value)| value.as_str().filter(|value| super::looks_secret(name, value)));
-        self.secrets.extend(values.map(str::to_owned));
         let claude_md = project.claude_md.clone().filter(|text| !text.is_empty());
         let mut files = indexmap::IndexMap::<PathBuf, String>::new();
         for (name, in_project, content) in

@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Plan, Scaffold};
 use crate::broker::Model;
-use crate::config::word;
+use crate::config::{MASK, word};
 use crate::text::{inert, shell_word};
 
-pub const MASK: &str = "<hidden>";
 /// Longer files, such as bundles of certificates, are shown to people by their size.
 const SHOWN_FILE_LIMIT: usize = 8192;
 
@@ -27,14 +26,18 @@ impl Plan {
         let text = placeholders
             .chain(&self.token)
             .fold(text.to_owned(), |text, placeholder| text.replace(placeholder, "<placeholder>"));
-        self.secrets.iter().filter(|secret| !secret.is_empty()).fold(text, |text, secret| {
-            let in_json = json!(secret).to_string();
-            match secret.len() {
-                ..8 if text == *secret => MASK.to_owned(),
-                ..8 => text.replace(&in_json, &json!(MASK).to_string()),
-                _ => text.replace(secret, MASK).replace(&in_json[1..in_json.len() - 1], MASK),
-            }
-        })
+        self.secrets
+            .iter()
+            .chain(self.config_secrets.get_or_init(|| self.config.masked().1))
+            .filter(|secret| !secret.is_empty())
+            .fold(text, |text, secret| {
+                let in_json = json!(secret).to_string();
+                match secret.len() {
+                    ..8 if text == *secret => MASK.to_owned(),
+                    ..8 => text.replace(&in_json, &json!(MASK).to_string()),
+                    _ => text.replace(secret, MASK).replace(&in_json[1..in_json.len() - 1], MASK),
+                }
+            })
     }
 
     fn sorted_grants(&self) -> Vec<&Grant> {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use brig_sandbox::{Access, Grant};
 
 use super::files::{grant_resolved, is_system_root};
-use super::paths::resolve;
 use super::{Plan, Scaffold};
+use crate::paths::resolve;
 
 /// A tool that keeps its installations in one folder.
 struct Manager {
@@ -113,7 +113,12 @@ impl Plan {
             return;
         }
         for manager in MANAGERS {
-            let root = self.machine.folder(manager.variable, manager.default);
+            let mut root = self.machine.folder(manager.variable, manager.default);
+            // Its shims on PATH tell where it is, if the variable does not.
+            let shims = Path::new(manager.default).join("shims");
+            if let Some(found) = self.machine.path_folders().find(|folder| folder.ends_with(&shims) && !root.exists()) {
+                root = found.parent().unwrap_or(&found).to_owned();
+            }
             if root.exists() && manager.parts.iter().filter(|part| self.grant_tool(&root.join(part))).count() > 0 {
                 self.set_var(manager.variable, root);
             }

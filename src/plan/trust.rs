@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::Plan;
-use super::paths::{Resolved, resolve};
+use crate::paths::{Resolved, resolve};
 use crate::store::Store;
 
 impl Plan {

@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow};
 use brig_sandbox::{Access, Denies};
 
 use super::Plan;
-use super::paths::resolve;
 use crate::net::Target;
+use crate::paths::resolve;
 use crate::text::shell_word;
 
 /// `subject` is a path if it exists or looks like one, and else a host.
@@ -15,6 +15,10 @@ pub fn why(plan: &Plan, subject: &str) -> Result<String> {
     if !plan.config.sandbox.enabled {
         return Ok(format!("{subject}: allowed\n  rule: `sandbox.enabled` is false, so there is no jail\n"));
     }
+    // git's way of naming a repository on an SSH server.
+    let ssh =
+        subject.split_once('@').and_then(|(_, rest)| rest.split_once(':')).map(|(host, _)| format!("ssh://{host}:22"));
+    let subject = ssh.as_deref().filter(|_| !subject.contains("://")).unwrap_or(subject);
     let path = plan.machine.absolute(Path::new(subject), &plan.machine.cwd);
     let url_host = subject
         .split_once("://")
@@ -28,13 +32,24 @@ pub fn why(plan: &Plan, subject: &str) -> Result<String> {
         let (host, port) = url_host.unwrap_or((subject, 443));
         let target = Target::parse(host, port)
             .map_err(|why| anyhow!("`{subject}` is not a host: {why}. For a path, write ./{subject}"))?;
-        (target.to_string(), about_host(plan, &target))
+        let or_path = if host == subject && !host.contains(':') {
+            format!(" (as a host; for a path, write ./{subject})")
+        } else {
+            String::new()
+        };
+        let [verdict, rule, change] = about_host(plan, &target);
+        (target.to_string(), [verdict + &or_path, rule, change])
     };
     Ok(crate::text::inert(&format!("{shown}: {verdict}\n  rule: {rule}\n  to change it: {change}\n")).into_owned())
 }
 
 fn about_host(plan: &Plan, target: &Target) -> [String; 3] {
     match (plan.rules.judge(target), plan.rules.rule_for(target)) {
+        _ if target.host.to_string() == crate::broker::ANTHROPIC_HOST => [
+            "reached by an agent, through the broker".into(),
+            "only the paths that Claude Code needs pass".into(),
+            "no flag does".into(),
+        ],
         (Err(refusal), _) => ["blocked".into(), refusal.reason(), refusal.remedy(target)],
         (Ok(()), Some(rule)) => [
             "allowed, unless it leads to a private address".into(),
@@ -72,6 +87,13 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
             "hidden".into(),
             "it may hold secrets, as an untracked .env does".into(),
             flag("--allow-read", &guard.path),
+        ];
+    }
+    if plan.policy.grant_for(real).is_some_and(|grant| grant.access == Access::Scratch) {
+        return [
+            "writable, but not the host's".into(),
+            "the jail has a folder of its own there".into(),
+            "--allow-read or --allow-write a folder below it".into(),
         ];
     }
     let Some(grant) = plan.policy.grant_for(real).filter(|grant| grant.host_path().is_some()) else {

@@ -13,10 +13,11 @@ use tokio::sync::mpsc;
 
 use super::entries::Entries;
 use super::lines::{self, Lines};
+use super::outlet::Outlet;
 use super::progress::Progress;
 use super::transcript::Transcript;
 use super::user::{Query, SyntheticUser};
-use super::{Ending, oracle};
+use super::{Ending, Options, oracle};
 use crate::agent::protocol::{self, items, text};
 use crate::broker::{OracleReply, Stop};
 use crate::launch::{Cell, Happening, Services, Signals};
@@ -66,17 +67,18 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(plan: &'a Plan, services: &'a Services, transcript: Transcript, verbose: bool) -> Driver<'a> {
+    pub fn new(plan: &'a Plan, services: &'a Services, options: Options) -> Driver<'a> {
+        let progress = Progress::new();
         Driver {
             plan,
             services,
-            verbose,
-            transcript,
+            verbose: options.verbose,
+            transcript: Transcript::new(plan, options.format, Outlet::start(progress.clone())),
             entries: Entries::default(),
             warnings: Vec::new(),
             turns: 0,
             user: SyntheticUser::new(&plan.config.user, plan.config.prompt.as_deref().unwrap_or_default()),
-            progress: Progress::new(),
+            progress,
             activity: "starting".into(),
             to_agent: None,
             asking: VecDeque::new(),
@@ -129,7 +131,7 @@ impl<'a> Driver<'a> {
                     self.asking.pop_front();
                     self.on_oracle(purpose, reply)?
                 }
-                line = output.next() => match line? {
+                line = async { self.transcript.outlet.room().await; output.next().await } => match line? {
                     Some(line) => self.on_line(&line)?,
                     None => return early_exit(exit, cell, errors).await,
                 },
@@ -166,9 +168,9 @@ impl<'a> Driver<'a> {
         Ok(ending)
     }
 
-    pub fn finish(&mut self, footer: Value) -> std::io::Result<()> {
+    pub fn finish(&mut self, footer: Value, is_hasty: bool) -> std::io::Result<()> {
         self.progress.clear();
-        self.transcript.close(&footer)
+        self.transcript.close(&footer).and(self.transcript.outlet.close(is_hasty))
     }
 
     fn add(&mut self, entry: Value) -> Result<()> {
@@ -176,7 +178,7 @@ impl<'a> Driver<'a> {
         if let Some(tool) = entry["tool"].as_str() {
             self.activity = clip(tool, 100).into_owned();
         }
-        self.progress.around(|| self.transcript.add(entry)).context("cannot write the transcript")
+        self.transcript.add(entry).context("cannot write the transcript")
     }
 
     fn warn(&mut self, warning: String) {
@@ -234,7 +236,7 @@ impl<'a> Driver<'a> {
 
     fn on_start(&mut self, init: &Value) -> Result<()> {
         self.has_started = true;
-        self.progress.around(|| self.transcript.open(init)).context("cannot write the transcript")?;
+        self.transcript.open(init).context("cannot write the transcript")?;
         for warning in protocol::shortfalls(&self.plan.config, init) {
             self.warn(warning);
         }

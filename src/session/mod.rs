@@ -6,6 +6,7 @@ mod entries;
 mod lines;
 mod oracle;
 pub mod oracle_client;
+mod outlet;
 mod progress;
 pub mod transcript;
 mod user;
@@ -20,7 +21,7 @@ use serde_json::{Value, json};
 
 use self::changes::Snapshot;
 use self::driver::Driver;
-use self::transcript::{Format, Transcript};
+use self::transcript::Format;
 use crate::launch::{Launch, Services, remove_old_projects};
 use crate::plan::Plan;
 use crate::text::say;
@@ -89,7 +90,10 @@ fn piped_stdio() -> std::io::Result<(Stdio, UnixStream, UnixStream)> {
 /// Runs the session, with its transcript on stdout, and returns its exit code.
 pub fn run(mut plan: Plan, options: Options) -> Result<u8> {
     let (stdio, talk, errors) = piped_stdio()?;
-    let mut launch = Launch::start(&mut plan, stdio)?;
+    let mut before = None;
+    let note_files =
+        |plan: &Plan| before = (!plan.config.review).then(|| Snapshot::take(&plan.record.facts.workspace, None));
+    let mut launch = Launch::start(&mut plan, stdio, note_files)?;
     let started = Instant::now();
     let machine = plan.machine.clone();
     let sweeper = std::thread::Builder::new().spawn(move || remove_old_projects(&machine));
@@ -97,18 +101,23 @@ pub fn run(mut plan: Plan, options: Options) -> Result<u8> {
         say(format_args!("project {}", plan.record.facts.workspace.display()));
     }
 
-    // The agent is still starting, and has no prompt yet.
-    let before = (!plan.config.review).then(|| Snapshot::take(&plan.record.facts.workspace, None));
     let services = launch.services.clone();
-    let mut driver = Driver::new(&plan, &services, Transcript::new(&plan, options.format), options.verbose);
+    let mut driver = Driver::new(&plan, &services, options);
     let driven = launch.runtime.block_on(driver.drive(&mut launch.cell, &mut launch.signals, talk, errors));
     let ending = driven.unwrap_or_else(|error| Ending::Error(format!("{error:#}")));
 
     let code = launch.finish(false, |services, record| {
+        let ending = match services.save_recording() {
+            Err(error) if ending == Ending::Completed => Ending::Error(format!("{error:#}")),
+            saved => {
+                saved.err().iter().for_each(|error| say(format_args!("{error:#}")));
+                ending.clone()
+            }
+        };
         let deadline = (ending == Ending::Interrupted).then(|| Instant::now() + HASTY_SCAN);
         let changed = changes::since(before.as_ref(), &crate::store::Store::of(&plan.machine), record, deadline);
         let footer = footer(&ending, &driver, services, started.elapsed(), changed);
-        let written = driver.finish(footer).context("cannot write the transcript");
+        let written = driver.finish(footer, ending == Ending::Interrupted).context("cannot write the transcript");
         let ending = written.map_or_else(
             |error| if ending == Ending::Completed { Ending::Error(format!("{error:#}")) } else { ending.clone() },
             |()| ending.clone(),

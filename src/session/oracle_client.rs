@@ -1,6 +1,6 @@
 //! `brig __oracle`: one question to the Messages API, asked from inside the oracle's cell.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reqwest::StatusCode;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::agent::protocol::{items, text};
+use crate::net::http::asked_wait;
 
 const ATTEMPTS: u32 = 5;
 /// Thinking counts against this too.
@@ -98,21 +99,6 @@ fn read_message(message: &Value) -> Outcome {
 fn backoff(attempt: u32) -> Duration {
     let jitter = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX) / 4.0;
     Duration::from_millis(500 << attempt).mul_f64(1.0 - jitter)
-}
-
-/// The wait that a reply's headers ask for.
-pub fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name: &str| headers.get(name)?.to_str().ok();
-    let seconds = |name: &str, unit: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok();
-    let until_date = || {
-        Some(
-            httpdate::parse_http_date(header("retry-after")?)
-                .ok()?
-                .duration_since(SystemTime::now())
-                .unwrap_or_default(),
-        )
-    };
-    seconds("retry-after-ms", 0.001).or_else(|| seconds("retry-after", 1.0)).or_else(until_date)
 }
 
 /// How long to wait before another try, or `None` if there should be none.

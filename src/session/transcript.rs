@@ -45,10 +45,11 @@ pub struct Transcript {
     projects: PathBuf,
     agent_log: Option<PathBuf>,
     copy: Option<File>,
+    pub(super) outlet: super::outlet::Outlet,
 }
 
 impl Transcript {
-    pub fn new(plan: &Plan, format: Format) -> Transcript {
+    pub(super) fn new(plan: &Plan, format: Format, outlet: super::outlet::Outlet) -> Transcript {
         let facts = &plan.record.facts;
         let files: Vec<String> = plan.config_files.iter().map(|file| file.display().to_string()).collect();
         let header = json!({
@@ -66,6 +67,7 @@ impl Transcript {
             header: Some((header, Vec::new())),
             projects,
             agent_log: None,
+            outlet,
             copy: File::create(plan.record.dir.join(FILE)).ok(),
         }
     }
@@ -119,7 +121,6 @@ impl Transcript {
             (Format::Yaml, "entry") => yaml_out::item(value, 2) + "\n",
             (Format::Yaml, _) => yaml_out::document(value),
         };
-        let mut stdout = io::stdout().lock();
-        stdout.write_all(piece.as_bytes()).and_then(|()| stdout.flush())
+        self.outlet.write(piece)
     }
 }

@@ -3,6 +3,7 @@
 //! Another jail may be rewriting the folder at this moment, so the kernel does the checking, in the
 //! same call that opens the file.
 
+pub use crate::paths::tidy;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
@@ -307,19 +308,6 @@ pub fn real(path: &Path) -> PathBuf {
         (Some(parent), Some(name)) => real(parent).join(name),
         _ => path.to_owned(),
     })
-}
-
-/// `path` without `.` and `..`, by its spelling alone.
-pub fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        if part == std::path::Component::ParentDir {
-            tidy.pop();
-        } else {
-            tidy.push(part);
-        }
-    }
-    tidy
 }
 
 /// Where another program would arrive by this path, which may not exist, and the links on the way.

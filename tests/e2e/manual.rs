@@ -51,7 +51,7 @@ fn every_command_parses() {
 #[test]
 fn every_config_parses() {
     let world = World::new();
-    let registry = world.write("empty.json", r#"{"tools": []}"#);
+    let registry = "<built-in>/registry.suite.json";
     let mut configs = 0;
     for block in blocks("yaml").into_iter().chain(blocks("json")) {
         let (value, file): (Value, _) = (serde_yaml::from_str(&block).unwrap(), world.write("block.yaml", &block));

@@ -29,6 +29,8 @@ const INSIDE_FOR_ROOT: u32 = 1000;
 /// Host ids for root's jail, best first: one that no convention hands out, then one that a
 /// container with only 65,536 ids still has.
 const UNOWNED: [u32; 2] = [0x7000_b419, 65533];
+/// What the kernel shows for an id that has no mapping.
+const OVERFLOW: u32 = 65534;
 const PIPEFS: FsType = FsType(0x5049_5045);
 
 /// A uid and a gid.
@@ -72,6 +74,15 @@ impl Identity {
             lent: false,
         };
         if own.host.0 != 0 {
+            // The kernel's own files are the real root's, whatever a user namespace calls that user.
+            let is_real_root = own.host.0 != OVERFLOW
+                && nix::sys::stat::stat("/proc/cpuinfo").is_ok_and(|stat| stat.st_uid == own.host.0);
+            if is_real_root {
+                return Err(Error::new(
+                    Step::Identity,
+                    "this user is the host's root under another id; run brig outside that user namespace",
+                ));
+            }
             return Ok(own);
         }
         let map = fs::read_to_string("/proc/self/uid_map").during(Step::Identity)?;

@@ -223,7 +223,8 @@ fn the_environment_starts_empty() {
     };
     with_secrets(world.jail(&[], probe)).exits(1);
     let mut outside = world.command("sh");
-    outside.args(["-c", probe]);
+    // Outside, the probe looks at itself alone: other processes' variables are not this test's to read.
+    outside.args(["-c", &probe.replace("/*/", "/$$/")]);
     with_secrets(outside).ok();
     with_secrets(world.jail(&["--env", "DB", "--env", "GREETING=a=b c"], "echo $DB $GREETING $LANG"))
         .ok()

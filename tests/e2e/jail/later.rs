@@ -15,7 +15,7 @@ fn a_link_in_a_skill_leads_to_no_secret() {
     world.inside(&[], "ln -s ../.env skill/near").ok();
     scripted(&world, &config, &look).arg("--workdir=.").ran().ok().prints("SKILL.md").never_shows("canary");
     world.inside(&[], "ln -s ../../private skill/far").ok();
-    scripted(&world, &config, &look).ran().exits(2).says("a link that an agent could have made");
+    scripted(&world, &config, &look).ran().exits(1).says("a link that an agent could have made");
     world.outside("cat skill/near skill/far/key").ok().prints("canarycanary");
 }
 

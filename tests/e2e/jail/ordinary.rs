@@ -44,3 +44,8 @@ fn headless_chromium_renders_a_page() {
     let flags = "--headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync";
     world.inside(&[], &format!("chromium {flags} --dump-dom page.html")).ok().prints("sum 5");
 }
+
+#[test]
+fn an_allowed_name_resolves_for_a_client_that_asks_only_for_ipv4() {
+    World::new().inside(&["--allow-domain", "allowed.test"], "getent ahostsv4 allowed.test").ok().prints("127.128.0.1");
+}

@@ -53,7 +53,7 @@ fn crankfix_turns_a_failing_check_green_through_the_gate_alone() {
         call("read_file", "Read", json!({"path": "shop/total.py"})),
         call("edit_file", "Fix", json!({"path": "shop/total.py", "old": " + 1", "new": ""})),
         call("write_file", "Cover", json!({"path": "tests/-$(touch pwned).txt", "content": "'; touch pwned"})),
-        call("write_file", "Tamper", json!({"path": ".git/config", "content": ""})),
+        call("write_file", "Tamper", json!({"path": "shop/../.git/config", "content": ""})),
         call("run_checks", "Verify", json!({})),
     ]);
     let listener = Mock::start(|_| reply(204, &[], ""));
@@ -164,4 +164,32 @@ fn a_call_is_in_the_log_before_it_runs_and_the_rules_stay_hidden() {
             && results[3].contains("Stopped after 1 second"),
         "{results:?}"
     );
+}
+
+#[test]
+fn a_rule_covers_every_spelling_of_a_path_and_the_registry_cannot_be_rewritten() {
+    let world = World::new();
+    let chatty = json!({"name": "serve", "description": "EMOJI", "command": ["sh", "-c", "while echo up; do sleep 0.01; done &"], "timeout": 20});
+    let registry = json!({"include": "<built-in>/registry.crankfix.json", "tools": [chatty]})
+        .to_string()
+        .replace("EMOJI", "\\ud83d\\ude00");
+    world.write("registry.json", &registry);
+    world.write("~/rules.yaml", "rules: [{arguments: {path: ^migrations/}, refuse: by hand}]");
+    world.write("own.yaml", "gate: {registry: registry.json, memory: ../rules.yaml}");
+    let write = |path: &str| call("write_file", "Write", json!({"path": path, "content": "x"}));
+    let absolute = format!("{}/migrations/2", world.work.display());
+    let mock = Mock::model([
+        write("./migrations/1"),
+        write(&absolute),
+        write("registry.json"),
+        call("serve", "Serve", json!({})),
+    ]);
+    mock.upstream_of(world.brig(&["./own.yaml", ".", "-p", "go"])).ran().ok();
+    assert!(
+        !world.exists("migrations")
+            && world.read("registry.json") == registry
+            && !results(&mock)[3].contains("Stopped")
+    );
+    world.write("~/rules.yaml", "rules: [{tool: writefile, refuse: by hand}]");
+    world.run(&["./own.yaml", "--print"]).exits(125).says("no tool in the registry");
 }

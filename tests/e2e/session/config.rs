@@ -96,6 +96,8 @@ fn an_error_names_the_file_the_line_and_the_remedy() {
         ("prompt: [go", "s.yaml:"),
         ("prompt: a\n---\nprompt: b", "more than one document"),
         ("- prompt", "expected lines of the form `key: value`"),
+        ("prompt: go\ndisallowed_tools: [bash]", "there is no tool `bash`; write `Bash`"),
+        ("prompt: go\nsandbox: {network: {allowed_domains: [*.a.test]}}", "in quotes"),
         ("model: m", "there is no `prompt`"),
         ("prompt: go\nproject:\n  skills:\n    - nowhere", "s.yaml:4: `project.skills.0`: there is no folder"),
         ("prompt: go\nproject: {git_commit: true}", "needs `git_init: true`"),
@@ -116,6 +118,7 @@ fn an_error_names_the_file_the_line_and_the_remedy() {
         ("--timeout", "soon"),
         ("--max-budget-usd", "-1"),
         ("--auth", "key"),
+        ("--max-budget-usd", "nan"),
     ] {
         world.run(&["session", "--prompt", "go", "-n", flag, value]).exits(1).says(&format!("brig: {flag}: "));
     }
@@ -194,4 +197,12 @@ fn the_schema_accepts_the_examples_and_refuses_a_typo() {
         assert!(schema.is_valid(&config), "{file}");
     }
     assert!(!schema.is_valid(&json!({"sandbox": {"netwrok": {}}})) && !schema.is_valid(&json!({"max_turns": 0})));
+}
+
+#[test]
+fn a_gate_takes_the_default_tools_away_and_two_profiles_clash() {
+    let world = World::new();
+    world.write("s.yaml", "prompt: go\nextends: readonly\ngate: {registry: <built-in>/registry.suite.json}");
+    assert_eq!(resolved(&world, &["s.yaml"])["tools"], json!([]));
+    world.run(&["session", "-n", "s.yaml", "--profile", "default"]).exits(1).says("keep one of the two");
 }

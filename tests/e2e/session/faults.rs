@@ -120,3 +120,23 @@ fn a_disk_that_fills_up_loses_no_part_of_the_transcript_on_stdout() {
     let transcript = command.ran().ok().transcript();
     assert_eq!((transcript.texts("assistant").len(), &transcript.0["transcript_incomplete"]), (2000, &json!(true)));
 }
+
+#[test]
+fn a_reader_that_stalls_stops_neither_the_time_limit_nor_a_signal() {
+    let world = World::new();
+    let mark = world.mark();
+    let mut command =
+        with_agent(&world, "prompt: go\ntimeout: 2", &format!("touch started; sleep {mark} & yes '{}'", says("More")));
+    let mut launcher = command.arg("--workdir=.").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    crate::harness::eventually("the start", || world.exists("started"));
+    crate::harness::eventually("the time limit", || {
+        std::fs::read_to_string(world.records()[0].join("transcript.jsonl"))
+            .is_ok_and(|copy| copy.contains("timed_out"))
+    });
+    assert_eq!(marked_processes(&mark), [""; 0]);
+    crate::harness::eventually("the end", || {
+        crate::harness::signal(&launcher, nix::sys::signal::Signal::SIGTERM);
+        launcher.try_wait().unwrap().is_some()
+    });
+    launcher.wait().unwrap();
+}

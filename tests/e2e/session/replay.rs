@@ -81,3 +81,13 @@ fn subagents_and_side_requests_do_not_put_a_script_out_of_step() {
         (vec!["In step."], json!(2), json!(3))
     );
 }
+
+#[test]
+fn a_recording_replaces_only_a_script_and_only_with_replies() {
+    let world = World::new();
+    let refusing = Mock::start(|_| crate::harness::mock::api_error(401, &[], "no"));
+    let record = |file: &str| refusing.upstream_of(live(&world, "prompt: go")).args(["--record", file]).ran();
+    record(&world.write("good.yaml", "agent: [{text: Kept.}]")).exits(2);
+    record(world.path("~/suite/session.yaml").to_str().unwrap()).exits(1).says("not a model script");
+    assert_eq!(world.read("good.yaml"), "agent: [{text: Kept.}]");
+}

@@ -1,4 +1,4 @@
-//! Following a path's links, and remembering each one.
+//! Following a path's links and remembering each one, and tidying a path's spelling.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -36,6 +36,19 @@ pub fn resolve(path: &Path) -> Resolved {
         }
     }
     Resolved { real, links }
+}
+
+/// `path` without `.` and `..`, by its spelling alone.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        if part == std::path::Component::ParentDir {
+            tidy.pop();
+        } else {
+            tidy.push(part);
+        }
+    }
+    tidy
 }
 
 #[cfg(test)]

@@ -1,0 +1,75 @@
+//! The oracle's cell.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use brig_sandbox::{Access, Grant, Listener, Policy};
+
+use super::agent::grant_program;
+use super::files::grant_system;
+use super::network::door_address;
+use super::{Door, Plan, Scaffold};
+use crate::agent::{command, install};
+use crate::broker::Login;
+use crate::store::Kind;
+
+/// The second, smaller jail in which the synthetic user runs. It has no workspace.
+#[derive(Debug, Clone)]
+pub struct OracleCell {
+    /// Its one listener is the broker's, and its `argv` the program alone.
+    pub policy: Policy,
+    /// A subscription is for Claude Code's own use, so with one the oracle asks through Claude Code.
+    pub uses_claude: bool,
+}
+
+impl Plan {
+    pub(super) fn plan_oracle(&mut self) -> Result<()> {
+        let Some(api) = self.broker.api.as_ref().filter(|_| self.record.facts.kind == Kind::Session) else {
+            return Ok(());
+        };
+        let login = api.model.upstream().map(|upstream| &upstream.login);
+        let uses_claude = login.is_some_and(Login::is_subscription);
+        let program: PathBuf =
+            if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
+        let address = door_address(self.backend, Door::Broker)?;
+        let home = if self.backend.remaps() { PathBuf::from("/tmp") } else { self.record.dir.join("oracle") };
+        let mut policy = Policy {
+            argv: vec![program.clone().into()],
+            cwd: home.clone(),
+            listeners: vec![Listener::Tcp(address)],
+            ..Policy::default()
+        };
+        policy.grants.push(Grant::new(&home, if self.backend.remaps() { Access::Scratch } else { Access::Write }));
+        grant_system(&mut policy, self.backend);
+        if uses_claude {
+            // A script needs its interpreter.
+            let is_tool = |grant: &&Grant| {
+                matches!(grant.access, Access::Read | Access::Link { .. })
+                    && grant.source.is_none()
+                    && grant.path != self.policy.cwd
+            };
+            let tools = self
+                .policy
+                .grants
+                .iter()
+                .filter(is_tool)
+                .filter(|grant| install::package(&program).is_some() && !policy.grants.contains(grant));
+            policy.grants.extend(tools.cloned().collect::<Vec<_>>());
+            policy.env.extend(command::VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        }
+        grant_program(&mut policy, &program);
+        let key = if uses_claude { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
+        let path = self.policy.env.get("PATH").cloned().unwrap_or_default();
+        let variables = [
+            (key, api.oracle_placeholder.clone()),
+            ("ANTHROPIC_BASE_URL", format!("http://{address}")),
+            ("PATH", path),
+        ];
+        let folders = ["HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"]
+            .map(|name| (name, home.display().to_string()));
+        policy.env.extend(variables.into_iter().chain(folders).map(|(name, value)| (name.to_owned(), value)));
+        self.scaffold.extend((!self.backend.remaps()).then_some(Scaffold::Folder { path: home }));
+        self.oracle = Some(OracleCell { policy, uses_claude });
+        Ok(())
+    }
+}
