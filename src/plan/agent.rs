@@ -48,6 +48,11 @@ impl Plan {
             // Otherwise the request also offers a stub for tools that load later.
             self.set_var("ENABLE_TOOL_SEARCH", "false");
         }
+        let sandbox = &self.config.sandbox;
+        if sandbox.enabled && sandbox.network.allowed_domains.is_empty() && sandbox.network.host_ports.is_empty() {
+            // It can reach no server that the system's certificates would vouch for, and loading them slows its start.
+            self.set_var("CLAUDE_CODE_CERT_STORE", "bundled");
+        }
         if !self.backend.remaps() {
             self.set_var("CLAUDE_CODE_TMPDIR", self.places.tmp.clone());
         }

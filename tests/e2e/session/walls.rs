@@ -100,7 +100,10 @@ fn the_agent_cannot_read_the_persona_or_the_script_in_its_own_folder() {
     let transcript = world.read("out.yaml");
     assert!(transcript.contains("next-reply") && transcript.contains("out.yaml: Permission denied"), "{transcript}");
     assert!(!transcript.contains("./s") && !transcript.contains("\nforged"), "{transcript}");
-    world.outside(&search.replace("/run /tmp /proc/[0-9]*/cmdline /proc/[0-9]*/environ", "")).prints("./session.yaml").prints("./script.yaml");
+    world
+        .outside(&search.replace("/run /tmp /proc/[0-9]*/cmdline /proc/[0-9]*/environ", ""))
+        .prints("./session.yaml")
+        .prints("./script.yaml");
 }
 
 #[test]
