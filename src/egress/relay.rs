@@ -138,15 +138,24 @@ async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, bytes: &AtomicU64) 
 #[cfg(target_os = "linux")]
 async fn splice_burst(from: &TcpStream, to: &TcpStream, bytes: &AtomicU64) -> Result<(), Cut> {
     use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
+    use nix::sys::socket::{setsockopt, sockopt};
     use tokio::io::Interest;
 
     const PIPE_SIZE: usize = 1 << 20;
+    const LOOPBACK_BUFFER: usize = 192 << 10;
     const PAUSE: Duration = Duration::from_millis(250);
     // Once a user's pipes hold 64 MiB, the kernel makes all their new ones tiny, on the host too.
     static PIPES: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
     let Ok(_permit) = PIPES.try_acquire() else { return Ok(()) };
     let Ok((outlet, inlet)) = std::io::pipe() else { return Ok(()) };
     let _ = fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32));
+    // Over loopback, buffers that the kernel has grown only push the bytes out of the processor's cache.
+    for socket in [from, to].into_iter().filter(|socket| socket.peer_addr().is_ok_and(|peer| peer.ip().is_loopback())) {
+        let _ = (
+            setsockopt(socket, sockopt::RcvBuf, &LOOPBACK_BUFFER),
+            setsockopt(socket, sockopt::SndBuf, &LOOPBACK_BUFFER),
+        );
+    }
     let flags = SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE;
     // The pipe is emptied each time round, so only a socket can be the one that is not ready.
     loop {
