@@ -6,11 +6,12 @@ import subprocess
 import sys
 
 import commands
+import guards
 import peers
 from timing import HOME, REPO, WORK, results
 
 MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, peers.batch,
-            commands.quick, commands.terminal, commands.workspace, commands.records]
+            commands.quick, commands.terminal, commands.workspace, commands.records, guards.guards]
 
 
 def main(names: list[str]) -> None:

@@ -116,7 +116,7 @@ fn edited_paths(agent: Agent, input: &RawValue) -> Result<BTreeSet<String>> {
 }
 
 /// The files that a Codex patch leaves behind.
-fn patched_paths(patch: &str) -> Vec<&str> {
+pub fn patched_paths(patch: &str) -> Vec<&str> {
     let mut paths = Vec::new();
     for (verb, path) in patch.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(": ")) {
         if verb == "Move to" {

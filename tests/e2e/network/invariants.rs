@@ -122,3 +122,11 @@ pub fn yaml(data: &[u8]) {
         assert_eq!(serde_yaml::from_str::<Value>(&written).ok(), Some(expected), "{written}");
     }
 }
+
+/// Each file that a Codex patch is taken to leave is named on a heading line of its own.
+pub fn patch(data: &[u8]) {
+    let patch = String::from_utf8_lossy(data);
+    for path in brig::hooks::handler::patched_paths(&patch) {
+        assert!(patch.lines().any(|line| line.starts_with("*** ") && line.trim_end().ends_with(path)), "{path:?}");
+    }
+}
