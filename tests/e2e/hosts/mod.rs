@@ -21,7 +21,21 @@ fn host(world: &World, setup: &str, script: &str) -> Command {
 
 /// As [`host`], but brig is an ordinary user whoever runs the test.
 fn users_host(world: &World, setup: &str, script: &str) -> Command {
-    unshared(world, &["--map-user=1000", "--map-group=1000", "--keep-caps"], setup, script)
+    as_user(world, unshared(world, &["--map-user=1000", "--map-group=1000", "--keep-caps"], setup, script))
+}
+
+/// Runs an [`unshared`] command as a real ordinary user, with `$BRIG` a copy at `brig` in the world's root.
+fn as_user(world: &World, command: Command) -> Command {
+    let copy = world.root.join("brig");
+    // By another process: a child that this one forked meanwhile would hold the file open for writing.
+    assert!(world.command("cp").arg(brig_binary()).arg(&copy).status().unwrap().success());
+    let mut wrapped = world.command("setpriv");
+    if is_root() {
+        assert!(world.command("chown").args(["-R", "4242:4242"]).arg(&world.root).status().unwrap().success());
+        wrapped.args(["--reuid=4242", "--regid=4242", "--clear-groups"]);
+    }
+    wrapped.arg(command.get_program()).args(command.get_args()).env("BRIG", copy).env("ROOT", &world.root);
+    wrapped
 }
 
 fn unshared(world: &World, flags: &[&str], setup: &str, script: &str) -> Command {

@@ -74,8 +74,10 @@ fn apparmor_gets_the_profile_first_and_the_sysctl_last_at_every_stage() {
         mount -t tmpfs none /proc/sys/kernel; echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
     let flags = ["--map-user=1000", "--map-group=1000", "--keep-caps", "--pid", "--fork"];
     for step in ["Identity", "Mount", "Network"] {
-        let ran = unshared(&world, &flags, setup, LAUNCH_AND_DOCTOR).env("BRIG_TEST_FAIL", step).ran();
-        let fix = format!("sudo {} doctor --fix", brig_binary().canonicalize().unwrap().display());
+        let ran = super::as_user(&world, unshared(&world, &flags, setup, LAUNCH_AND_DOCTOR))
+            .env("BRIG_TEST_FAIL", step)
+            .ran();
+        let fix = format!("sudo {}/brig doctor --fix", world.root.display());
         let said = refused(&world, ran, &fix).stderr;
         assert!(said.find(&fix) < said.find("sysctl kernel.apparmor_restrict_unprivileged_userns=0"), "{said}");
     }
@@ -106,5 +108,16 @@ fn root_that_cannot_lend_its_folders_is_refused_and_a_user_needs_no_loan() {
         } else {
             ran.ok()
         };
+    }
+}
+
+#[test]
+fn root_under_another_id_gets_no_jail_and_a_user_does() {
+    let world = World::new();
+    let ran = unshared(&world, &["--map-user=1000", "--map-group=1000"], "", "$BRIG exec -- echo jailed").ran();
+    if is_root() {
+        ran.exits(125).says("the host's root under another id");
+    } else {
+        ran.ok().prints("jailed");
     }
 }
