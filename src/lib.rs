@@ -31,6 +31,7 @@ pub mod config;
 pub mod doctor;
 #[doc(hidden)]
 pub mod egress;
+mod files;
 #[doc(hidden)]
 pub mod gate;
 #[doc(hidden)]
@@ -44,6 +45,7 @@ pub mod net;
 mod paths;
 #[doc(hidden)]
 pub mod plan;
+mod random;
 #[doc(hidden)]
 pub mod report;
 #[doc(hidden)]

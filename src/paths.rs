@@ -13,8 +13,27 @@ pub struct Resolved {
     pub links: Vec<(PathBuf, PathBuf)>,
 }
 
-/// `path` is absolute.
+/// Whether the kernel says, in one call, that no link lies on the way to `path` or to where it gives out.
+fn is_plain(path: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    if path.is_absolute() && path.iter().all(|name| name != "..") {
+        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+        let opened = openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        return matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT));
+    }
+    path == Path::new("/")
+}
+
+/// The real path of `path`, whose end may not exist yet.
+pub fn real(path: &Path) -> PathBuf {
+    resolve(path).real
+}
+
+/// Where another program would arrive by the absolute `path`.
 pub fn resolve(path: &Path) -> Resolved {
+    if is_plain(path) {
+        return Resolved { real: path.components().collect(), links: Vec::new() };
+    }
     let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let (mut real, mut links, mut left) = (PathBuf::new(), Vec::new(), reversed(path));
     while let Some(name) = left.pop() {
@@ -36,6 +55,18 @@ pub fn resolve(path: &Path) -> Resolved {
         }
     }
     Resolved { real, links }
+}
+
+impl Resolved {
+    pub fn link_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.links.iter().map(|(link, _)| link)
+    }
+}
+
+/// A file name that stands for `path`: its FNV-1a hash. No use of it is harmed by a collision.
+pub fn key(path: &Path) -> String {
+    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:016x}", path.as_os_str().as_encoded_bytes().iter().fold(0xcbf2_9ce4_8422_2325, mix))
 }
 
 /// `path` without `.` and `..`, by its spelling alone.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Write;
+use std::path::Path;
 
 /// Control characters, and those that reorder the text around them.
 pub fn is_active(c: char) -> bool {
@@ -53,6 +54,25 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     Cow::Owned(format!("'{}'", text.replace('\'', r"'\''")))
+}
+
+/// The word that a unit variant has in a config file.
+pub fn word(variant: &impl serde::Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+/// A path on one line.
+pub fn shown(path: &Path) -> String {
+    inert_line(&path.to_string_lossy()).into_owned()
+}
+
+/// An indented line for each of the first few paths.
+pub fn listed<'a>(paths: impl Iterator<Item = &'a Path>, base: &Path) -> String {
+    const SHOWN: usize = 20;
+    let paths: Vec<&Path> = paths.collect();
+    let line = |path: &&Path| format!("  {}\n", shown(path.strip_prefix(base).unwrap_or(path)));
+    let more = (paths.len() > SHOWN).then(|| format!("  and {}\n", count(paths.len() - SHOWN, "other")));
+    paths.iter().take(SHOWN).map(line).chain(more).collect()
 }
 
 /// "1 file", "2 files".

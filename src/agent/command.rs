@@ -1,7 +1,8 @@
 //! Claude Code's flags and variables for a config. Each value is joined to its flag with `=`, so that
 //! none can be taken for a flag itself.
 
-use crate::config::{Config, Thinking, word};
+use crate::config::{Config, Thinking};
+use crate::text::word;
 
 /// Headless, with JSON lines both ways, and questions put to the driver.
 pub const STREAM_FLAGS: [&str; 5] = [

@@ -19,8 +19,10 @@ use super::summary::rounded;
 use super::{Pool, Run};
 use crate::agent::protocol::items;
 use crate::broker::batch_link::{Answer, Notice};
+use crate::files::create_private;
+use crate::files::write_atomic;
 use crate::session::transcript;
-use crate::store::{audit, create_private, write_atomic};
+use crate::store::audit;
 
 const STDERR_FILE: &str = "stderr.txt";
 const RECORDING_FILE: &str = "script.yaml";

@@ -17,8 +17,8 @@ use super::output::{Outcome, Output, Staging, Status};
 use super::pacer::Pacer;
 use super::summary::duration;
 use crate::broker::batch_link::Notice;
-use crate::config::word;
 use crate::launch::Signals;
+use crate::text::word;
 use crate::text::{clip, inert_line, say};
 
 const REDRAW: Duration = Duration::from_millis(250);

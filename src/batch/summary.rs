@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::output::{FORMAT_VERSION, Outcome, RUNS, Status};
-use crate::config::word;
+use crate::text::word;
 use crate::text::{clip, count, inert_json, inert_line};
 
 const FILE: &str = "summary.json";
@@ -68,7 +68,7 @@ impl Summary {
 
     pub fn save(&self, folder: &Path) -> Result<()> {
         let path = folder.join(FILE);
-        crate::store::write_atomic(&path, self.json()?.as_bytes())
+        crate::files::write_atomic(&path, self.json()?.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))
     }
 

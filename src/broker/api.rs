@@ -205,7 +205,7 @@ impl Api {
             return Ok(());
         }
         let text = crate::yaml_out::document(&serde_json::to_value(script)?);
-        crate::store::write_atomic(path, text.as_bytes())
+        crate::files::write_atomic(path, text.as_bytes())
             .with_context(|| format!("cannot write the recording {}", path.display()))
     }
 
@@ -333,7 +333,7 @@ impl Api {
             self.stop.send_replace(Some(Stop::ScriptRanOut(lack.clone())));
             fail(StatusCode::FORBIDDEN, lack)
         })?;
-        let id = crate::store::random_hex(16).map_err(|error| fail(StatusCode::BAD_GATEWAY, error))?;
+        let id = crate::random::hex(16).map_err(|error| fail(StatusCode::BAD_GATEWAY, error))?;
         let content = scripted::content(&reply, &id);
         let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
         // Only what is new counts as input: a count that grew with the conversation would set off compaction.

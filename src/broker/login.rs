@@ -16,7 +16,6 @@ use super::secret::Secret;
 use crate::config::Auth;
 use crate::machine::Machine;
 use crate::net::{Target, http};
-use crate::store::random_hex;
 
 pub const ANTHROPIC_HOST: &str = "api.anthropic.com";
 const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
@@ -244,7 +243,11 @@ impl Login {
 
     /// A new placeholder that looks like this kind of credential.
     pub fn placeholder(is_subscription: bool) -> Result<String> {
-        Ok(format!("sk-ant-{}-brig-placeholder-{}", if is_subscription { "oat01" } else { "api03" }, random_hex(32)?))
+        Ok(format!(
+            "sk-ant-{}-brig-placeholder-{}",
+            if is_subscription { "oat01" } else { "api03" },
+            crate::random::hex(32)?
+        ))
     }
 
     /// The variable in which Claude Code expects this kind, unless it expects a file.

@@ -15,10 +15,11 @@ use crate::batch::output::{Output, Status};
 use crate::batch::summary::Summary;
 use crate::batch::{self, Fingerprints, Pool, Run, Scenario, Shard, Stop};
 use crate::broker::batch_link::Greeting;
+use crate::files::create_private;
 use crate::machine::Machine;
 use crate::plan::{Job, Plan, Task};
 use crate::session::transcript::Format;
-use crate::store::{Kind, create_private};
+use crate::store::Kind;
 use crate::text::{count, inert_line, print, say};
 
 const RUN_LIMIT: usize = 1_000_000;
@@ -114,7 +115,7 @@ impl Args for Forwarded {
 
 /// The real path of a folder that may not be there yet.
 fn real(machine: &Machine, path: &Path) -> PathBuf {
-    crate::paths::resolve(&machine.absolute(path, &machine.cwd)).real
+    crate::paths::real(&machine.absolute(path, &machine.cwd))
 }
 
 impl Batch {

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, bail};
 
 use crate::machine::Machine;
 use crate::store::{Record, Store};
+use crate::text::listed;
+use crate::text::shown;
 use crate::text::{self, count, say};
-use crate::workspace::review::{Changes, Outcome, Selection, listed, shown};
+use crate::workspace::review::{Changes, Outcome, Selection};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -87,7 +89,7 @@ pub fn run(command: Command) -> Result<u8> {
             let (record, mut changes) = open(session)?;
             let workspace = &record.facts.workspace;
             let base = if machine.cwd.starts_with(workspace) { &machine.cwd } else { workspace };
-            let paths = paths.iter().map(|path| crate::workspace::tidy(&base.join(path))).collect();
+            let paths = paths.iter().map(|path| crate::paths::tidy(&base.join(path))).collect();
             let outcome = changes.apply(&Selection { paths, protected })?;
             return Ok(report(&record, &changes, &outcome));
         }

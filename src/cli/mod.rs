@@ -90,7 +90,7 @@ pub fn main(mut args: Vec<OsString>) -> u8 {
     let alone = |args: &[OsString]| [&[format!("brig {word}").into()], &args[2..]].concat();
     let command = match word.as_str() {
         "__gate" => return report(crate::gate::runner::serve().map(|()| 0), 1),
-        "__probe" => return report(crate::doctor::probes::attempt().map(|()| 0), 1),
+        "__probe" => return report(crate::launch::probes::attempt().map(|()| 0), 1),
         "__connect" => return report(crate::egress::tunnel::run(&args[2..]).map(|()| 0), 1),
         "__edit" => return report(crate::gate::edit::run().map(|()| 0), 1),
         "__oracle" => return report(crate::session::oracle_client::run().map(|()| 0), 1),

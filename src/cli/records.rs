@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use crate::config::word;
 use crate::machine::Machine;
 use crate::store::audit::{self, Line};
 use crate::store::{Record, Store};
+use crate::text::word;
 use crate::text::{clip, inert_json, inert_line, print};
 
 const RECENT: usize = 20;

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::batch::output::Outcome;
 use crate::batch::summary::Summary;
+use crate::files::write_atomic;
 use crate::report;
-use crate::store::{Store, write_atomic};
+use crate::store::Store;
 use crate::text::{inert_line, print};
 
 const PAGE: &str = "report.html";

@@ -9,7 +9,7 @@ mod secrets;
 pub mod yaml;
 
 pub use layers::{Layers, Loaded};
-pub use profile::{Profile, is_built_in, profile_names, read_resource};
+pub use profile::{Profile, is_built_in, profile_names, read_document, read_resource};
 pub use schema::*;
 pub use sdk::*;
 pub use secrets::{MASK, looks_secret};

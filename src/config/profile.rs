@@ -52,6 +52,11 @@ pub fn read_resource(path: &Path) -> Result<String> {
     embedded(path).map_or_else(|| yaml::read_text(path), |text| Ok(text.to_owned()))
 }
 
+/// A YAML or JSON file that a config names.
+pub fn read_document(path: &Path) -> Result<Document> {
+    Document::parse(path.display().to_string(), read_resource(path)?)
+}
+
 fn user_folder(machine: &Machine) -> PathBuf {
     machine.config_dir().join("profiles")
 }
@@ -110,7 +115,7 @@ impl Profile {
             let circle =
                 || seen.iter().chain([&path]).map(|path| path.display().to_string()).collect::<Vec<_>>().join(" -> ");
             ensure!(!seen.contains(&path), "`extends` goes in a cycle: {}; remove one of them", circle());
-            let document = Document::parse(path.display().to_string(), read_resource(&path)?)?;
+            let document = read_document(&path)?;
             let folder = path.parent().unwrap_or(folder).to_owned();
             let parent = document.value["extends"].as_str().map(|parent| locate(machine, parent, &folder, Some(&path)));
             next = parent.transpose().map_err(|error| document.blame(&yaml::Problem::at("extends", error)))?;

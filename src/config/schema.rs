@@ -354,8 +354,3 @@ impl JsonSchema for Version {
         json_schema!({"enum": [1, "1"]})
     }
 }
-
-/// The word that a unit variant has in a config file.
-pub fn word(variant: &impl Serialize) -> String {
-    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
-}

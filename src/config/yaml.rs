@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -14,7 +13,7 @@ use serde_path_to_error::Segment;
 
 use crate::text::nearest;
 
-const FILE_LIMIT: usize = 16 << 20;
+const FILE_LIMIT: u64 = 16 << 20;
 /// What a file may grow to in memory, aliases expanded.
 const EXPANDED_LIMIT: usize = 128 << 20;
 /// Smaller files are parsed quickly whatever they hold.
@@ -40,15 +39,11 @@ pub struct Problem {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(FILE_LIMIT as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| anyhow!("cannot read {}: {error}; check the path", path.display()))?;
-    ensure!(
-        bytes.len() <= FILE_LIMIT,
-        "{} is larger than the limit of {} MiB; split it",
-        path.display(),
-        FILE_LIMIT >> 20
-    );
+    let read = std::fs::File::open(path).and_then(|file| crate::files::read_limited(file, FILE_LIMIT));
+    let bytes = read.map_err(|error| {
+        let remedy = if error.kind() == std::io::ErrorKind::FileTooLarge { "split it" } else { "check the path" };
+        anyhow!("cannot read {}: {error}; {remedy}", path.display())
+    })?;
     let text = String::from_utf8(bytes)
         .ok()
         .with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;

@@ -7,12 +7,12 @@ use brig_sandbox::{Backend, Policy};
 
 use super::Finding;
 use super::Severity::{self, Error, Info, Warn};
-use super::probes::{self, Outcome, Verdict};
-use super::site::Site;
 use crate::agent::install;
 use crate::broker::Upstream;
 use crate::config::{Auth, Config};
-use crate::hooks::format::output_of;
+use crate::launch::errand;
+use crate::launch::probes::{self, Outcome, Verdict};
+use crate::launch::site::Site;
 use crate::machine::Machine;
 use crate::text::clip;
 
@@ -62,7 +62,7 @@ fn trial(
         install::package(program.as_ref()).into_iter().chain([(&program).into()]).collect();
     let mut policy = site.policy(machine, Backend::NATIVE, config, vec![program, "--version".into()])?;
     adjust(&site, &mut policy)?;
-    let output = output_of(Backend::NATIVE, &policy, &[])?;
+    let output = errand::run(Backend::NATIVE, &policy, &[])?;
     Ok(clip(String::from_utf8_lossy(&output).trim(), 100).into())
 }
 

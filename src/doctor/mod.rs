@@ -3,13 +3,11 @@
 
 pub mod apparmor;
 pub mod host;
-pub mod probes;
-mod site;
 pub mod wiring;
 
 use serde::Serialize;
 
-use crate::hooks::events::Agent;
+use crate::agent::events::Agent;
 use crate::hooks::settings::Scope;
 use crate::text::inert_line;
 

@@ -9,8 +9,9 @@ use toml::de::DeTable;
 
 use super::Finding;
 use super::Severity::{self, Error, Info, Warn};
-use crate::hooks::events::{Agent, Work};
-use crate::hooks::settings::{self, Feature, Scope, Settings};
+use crate::agent::call::Feature;
+use crate::agent::events::{Agent, Work};
+use crate::hooks::settings::{self, Scope, Settings};
 use crate::machine::Machine;
 use crate::text::count;
 

@@ -142,7 +142,7 @@ async fn splice_burst(from: &TcpStream, to: &TcpStream, bytes: &AtomicU64) -> Re
     use tokio::io::Interest;
 
     const PIPE_SIZE: usize = 1 << 20;
-    const LOOPBACK_BUFFER: usize = 192 << 10;
+    const LOOPBACK_BUFFER: usize = 512 << 10;
     const PAUSE: Duration = Duration::from_millis(250);
     // Once a user's pipes hold 64 MiB, the kernel makes all their new ones tiny, on the host too.
     static PIPES: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
@@ -150,10 +150,12 @@ async fn splice_burst(from: &TcpStream, to: &TcpStream, bytes: &AtomicU64) -> Re
     let Ok((outlet, inlet)) = std::io::pipe() else { return Ok(()) };
     let _ = fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32));
     // Over loopback, buffers that the kernel has grown only push the bytes out of the processor's cache.
+    // Nor is there congestion to control: BBR would pace each packet with a timer, and Reno does not.
     for socket in [from, to].into_iter().filter(|socket| socket.peer_addr().is_ok_and(|peer| peer.ip().is_loopback())) {
         let _ = (
             setsockopt(socket, sockopt::RcvBuf, &LOOPBACK_BUFFER),
             setsockopt(socket, sockopt::SndBuf, &LOOPBACK_BUFFER),
+            setsockopt(socket, sockopt::TcpCongestion, &"reno".into()),
         );
     }
     let flags = SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE;

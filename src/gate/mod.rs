@@ -18,8 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::keeper::Keeper;
-use crate::config::yaml::Document;
-use crate::config::{self, read_resource};
+use crate::config::{self, read_document};
 
 pub const ADDRESS_VARIABLE: &str = "BRIG_GATE";
 pub const TOKEN_VARIABLE: &str = "BRIG_GATE_TOKEN";
@@ -53,12 +52,13 @@ struct Command {
 impl Gate {
     /// `program` is brig's own, as the jail sees it.
     pub fn load(config: &config::Gate, program: &Path, workspace: &Path, token: Option<String>) -> Result<Gate> {
-        let document = |path: &Path| Document::parse(path.display().to_string(), read_resource(path)?);
         let registry = registry::Registry::load(&config.registry, program)?;
         let memory = config
             .memory
             .as_deref()
-            .map(|path| memory::Memory::parse(&document(path)?, Some(&registry).filter(|_| !config::is_built_in(path))))
+            .map(|path| {
+                memory::Memory::parse(&read_document(path)?, Some(&registry).filter(|_| !config::is_built_in(path)))
+            })
             .transpose()?
             .unwrap_or_default();
         Ok(Gate { workspace: workspace.to_owned(), registry, memory, trail_url: config.trail_url.clone(), token })

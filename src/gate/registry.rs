@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 
 use super::Command;
 use super::schema::Schema;
-use crate::config::yaml::{Document, Problem, typed};
-use crate::config::{Version, is_built_in, read_resource};
+use crate::config::yaml::{Problem, typed};
+use crate::config::{Version, is_built_in, read_document};
 
 /// In a command, brig's own program.
 const PROGRAM: &str = "{brig}";
@@ -75,7 +75,7 @@ impl Registry {
             "{}: `include` goes in a cycle, or more than {INCLUDE_LIMIT} deep",
             path.display()
         );
-        let document = Document::parse(path.display().to_string(), read_resource(path)?)?;
+        let document = read_document(path)?;
         let file: File = document.to()?;
         self.files.push(path.to_owned());
         if let Some(included) = file.include {

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::events::{Agent, Event, Work};
 use super::format::{Formatters, Outcome};
 use super::log::{Level, Log};
+use crate::agent::events::{Agent, Event, Work};
 use crate::machine::Machine;
 
 /// The fields that are serialized are the ones that a log may hold.

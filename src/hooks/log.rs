@@ -72,7 +72,7 @@ impl Log {
         let folder = folder(&Machine::current()?);
         let path = folder.join(format!("{}_{}.jsonl", now.strftime("%Y%m%d"), self.command));
         let write = || {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            crate::files::create_private(&folder)?;
             // A link, unlike a rename, cannot replace the file that a parallel hook has just rotated.
             if fs::metadata(&path).is_ok_and(|file| file.len() > ROTATE_ABOVE)
                 && fs::hard_link(&path, path.with_added_extension(now.timestamp().as_second().to_string())).is_ok()

@@ -1,7 +1,6 @@
 //! What Claude Code and Codex call while they work: hooks, the formatter and the status line,
 //! with the settings that wire them up and their logs.
 
-pub mod events;
 pub mod format;
 pub mod handler;
 pub mod log;
@@ -13,18 +12,10 @@ use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 
-pub use settings::jail_settings;
+use crate::files::read_limited;
 
 /// The most that a hook or the status line reads from the agent.
 const PAYLOAD_LIMIT: u64 = 128 << 20;
-
-/// All of `source`, or an error if it holds more than `limit` bytes.
-pub fn read_limited(source: impl Read, limit: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(8192);
-    source.take(limit + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= limit, "it is larger than the limit of {} MiB", limit >> 20);
-    Ok(bytes)
-}
 
 /// `text` as its byte order mark, if it has one, and the rest.
 fn split_mark(text: &str) -> (&str, &str) {

@@ -3,10 +3,12 @@
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};
+
+use crate::paths;
 
 /// In the order in which they are read.
 pub const IGNORE_FILES: [&str; 3] = [".prettierignore", ".scutignore", ".brigignore"];
@@ -16,29 +18,11 @@ pub fn root(folder: &Path) -> Option<&Path> {
     folder.ancestors().find(|folder| IGNORE_FILES.iter().chain(&[".git"]).any(|name| folder.join(name).exists()))
 }
 
-/// `path` with its links resolved. Its last parts need not exist.
-pub fn resolve(path: &Path) -> io::Result<PathBuf> {
-    match (path.canonicalize(), path.parent().zip(path.file_name())) {
-        (Err(error), Some((parent, name))) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
-            Ok(resolve(parent)?.join(name))
-        }
-        (result, _) => result,
-    }
-}
-
-/// As [`resolve`], but a path that is spelled as one inside `project` must really lie there.
+/// The real path of `path`. One that is spelled as lying inside `project` must really lie there.
 pub fn resolve_within(project: &Path, path: &Path) -> Result<PathBuf> {
-    let mut spelled = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            spelled.pop();
-        } else {
-            spelled.push(part);
-        }
-    }
-    let real = resolve(path)?;
+    let real = paths::real(path);
     ensure!(
-        !spelled.starts_with(project) || real.starts_with(resolve(project)?),
+        !paths::tidy(path).starts_with(project) || real.starts_with(paths::real(project)),
         "a link leads out of the project, to {}, and brig does not write through such links",
         real.display()
     );

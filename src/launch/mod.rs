@@ -1,10 +1,13 @@
 //! Carrying out a plan: ready the host, start the jail, serve it until it ends, and tidy up.
 
 mod cell;
+pub mod errand;
 mod foreground;
+pub mod probes;
 mod scaffold;
 mod services;
 mod signals;
+pub mod site;
 mod terminal;
 mod trial;
 
@@ -98,7 +101,7 @@ impl Launch {
             Err(error) => {
                 let _ = workspace::leave(&store, &claim.record, false);
                 claim.erase();
-                fresh_folder(plan).iter().for_each(|folder| drop(store::remove_tree(folder)));
+                fresh_folder(plan).iter().for_each(|folder| drop(crate::files::remove_tree(folder)));
                 Err(error)
             }
         }

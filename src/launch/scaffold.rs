@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::files::create_private;
+use crate::files::remove_tree;
 use crate::machine::Machine;
 use crate::plan::{Plan, Scaffold, projects_folder};
-use crate::store::{create_private, remove_tree};
 
 const PROJECT_LIFE: Duration = Duration::from_secs(7 * 86_400);
 const COPY_FILE_LIMIT: u64 = 100_000;

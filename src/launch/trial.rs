@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use brig_sandbox::Backend;
 use serde_json::json;
 
+use crate::files::create_private;
+use crate::files::write_atomic;
 use crate::machine::Machine;
-use crate::store::{create_private, write_atomic};
 
 const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
 
@@ -26,7 +27,7 @@ pub fn require_probes(machine: &Machine, backend: Backend) -> Result<()> {
     if std::fs::read_to_string(&passed).is_ok_and(|earlier| earlier == pair) {
         return Ok(());
     }
-    crate::doctor::probes::check(machine, backend).context("nothing was run")?;
+    crate::launch::probes::check(machine, backend).context("nothing was run")?;
     // Without the note, the next launch only probes again.
     let _ = create_private(&machine.state_dir()).and_then(|()| write_atomic(&passed, pair.as_bytes()));
     Ok(())

@@ -11,11 +11,12 @@ use super::{Door, Job, Plan, Scaffold, Task};
 use crate::agent::{command, install, managed};
 use crate::broker::{ApiSetup, Login, Model, Script, Upstream};
 use crate::config::yaml::Document;
-use crate::config::{Auth, FromProject, SystemPrompt, Transport, read_resource, without_unset, word};
+use crate::config::{Auth, FromProject, SystemPrompt, Transport, read_resource, without_unset};
 use crate::gate::{self, Gate};
 use crate::machine::Machine;
 use crate::paths::resolve;
 use crate::store::Kind;
+use crate::text::word;
 
 pub(super) fn grant_program(policy: &mut Policy, program: &Path) {
     for path in install::package(program).iter().map(PathBuf::as_path).chain([program]) {
@@ -183,7 +184,7 @@ impl Plan {
     fn add_settings(&mut self, resumes: bool) -> Result<[String; 2]> {
         let hooks = self.config.hooks.clone();
         let mut settings = match hooks.format || hooks.status_line {
-            true => crate::hooks::jail_settings(&self.grant_own_program()?, hooks.format, hooks.status_line),
+            true => crate::agent::call::jail_settings(&self.grant_own_program()?, hooks.format, hooks.status_line),
             false => json!({}),
         };
         // The jail is the boundary: Claude Code's own sandbox cannot be nested in it, and the proxy judges each fetch.

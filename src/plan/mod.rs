@@ -194,7 +194,7 @@ impl Plan {
             None => project::fresh_folder(machine, kind, profile.as_ref().map_or("work", |profile| profile.label()))?,
         };
         let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(&config))?;
-        record.dir = crate::paths::resolve(&record.dir).real;
+        record.dir = crate::paths::real(&record.dir);
         record.facts.review = config.review;
         record.facts.profile = profile.as_ref().map(|profile| profile.name.clone());
         record.facts.home = match &job.task {
@@ -241,7 +241,7 @@ impl Plan {
         };
         let mut plan = Plan {
             machine: machine.clone(),
-            token: (!backend.remaps()).then(|| crate::store::random_hex(32)).transpose()?,
+            token: (!backend.remaps()).then(|| crate::random::hex(32)).transpose()?,
             config,
             config_files,
             backend,

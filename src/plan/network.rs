@@ -11,7 +11,6 @@ use ipnet::IpNet;
 use super::{Door, Plan};
 use crate::broker::{Authority, Credential, Secret};
 use crate::net::{CA_VARIABLES, Outside, Rule};
-use crate::store::random_hex;
 
 /// brig's own ports in the jail start here, above the range that the kernel hands out.
 const FIRST_PORT: u16 = 61080;
@@ -88,7 +87,7 @@ impl Plan {
                 .var(&variable)
                 .with_context(|| format!("`sandbox.credentials` needs {variable}, which is not set; export it"))?;
             let (secret, placeholder) =
-                (Secret::hideable(value, &variable)?, format!("brig-placeholder-{}", random_hex(32)?));
+                (Secret::hideable(value, &variable)?, format!("brig-placeholder-{}", crate::random::hex(32)?));
             self.set_var(&variable, &placeholder);
             self.rules.allowed.extend_from_slice(&credential.hosts);
             self.broker.credentials.push(Credential { variable, placeholder, secret, hosts: credential.hosts });

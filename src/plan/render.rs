@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Plan, Scaffold};
 use crate::broker::Model;
-use crate::config::{MASK, word};
+use crate::config::MASK;
+use crate::text::word;
 use crate::text::{inert, shell_word};
 
 /// Longer files, such as bundles of certificates, are shown to people by their size.

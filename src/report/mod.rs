@@ -15,9 +15,9 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use self::session::Session;
 use crate::batch::output::{Outcome, RUNS};
 use crate::batch::summary::{Summary, duration};
-use crate::config::word;
 use crate::store::{Record, Store};
 use crate::text::inert;
+use crate::text::word;
 
 const STYLE: &str = include_str!("style.css");
 /// About the most bytes of conversations and trails on a page. A batch's runs get equal shares.

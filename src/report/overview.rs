@@ -6,7 +6,7 @@ use super::session::{self, Denials, Session};
 use super::{badge, figures, tone, usd};
 use crate::batch::output::{Outcome, Status};
 use crate::batch::summary::{Summary, duration};
-use crate::config::word;
+use crate::text::word;
 
 /// Each status's share of the runs. The policy allows no inline style, so the widths are SVG's.
 fn bar(summary: &Summary) -> Markup {

@@ -9,9 +9,9 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::word;
 use crate::locked;
 use crate::text::count;
+use crate::text::word;
 
 pub const FILE: &str = "audit.jsonl";
 const FORMAT_VERSION: u32 = 1;

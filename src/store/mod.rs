@@ -12,8 +12,8 @@ pub mod audit;
 mod prune;
 mod written;
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind};
+use std::fs::{self, File};
+use std::io::{self};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::files::{create_private, remove_tree};
 use crate::machine::Machine;
 pub use prune::{CHANGES_FILE, prune};
 
@@ -77,45 +78,6 @@ pub struct Claim {
     _lock: File,
 }
 
-/// Random hexadecimal digits, fit for a secret.
-pub fn random_hex(digits: usize) -> Result<String> {
-    let mut bytes = vec![0u8; digits];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("the system gave no random numbers: {error}"))?;
-    Ok(bytes.iter().map(|byte| char::from(b"0123456789abcdef"[usize::from(byte & 15)])).collect())
-}
-
-/// Makes a folder and its parents, for this user's eyes only.
-pub fn create_private(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
-}
-
-/// Replaces a file of brig's own in one step, so that a reader or a crash never meets half of it.
-pub fn write_atomic(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    io::Write::write_all(&mut file, content)?;
-    file.persist(path)?;
-    Ok(())
-}
-
-/// Removes a tree that a jail wrote, closed folders included. Links are removed, never followed.
-pub fn remove_tree(path: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            let mut folders = vec![path.to_owned()];
-            while let Some(folder) = folders.pop() {
-                fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-                let entries = fs::read_dir(&folder)?.flatten();
-                folders.extend(
-                    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-                );
-            }
-            fs::remove_dir_all(path)
-        }
-        result => result,
-    }
-}
-
 fn names_in(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
@@ -132,7 +94,7 @@ impl Store {
 
     /// A new record, not yet on disk.
     pub fn draft(&self, kind: Kind, workspace: PathBuf, title: &str) -> Result<Record> {
-        let (id, started_ms) = (random_hex(8)?, Timestamp::now().as_millisecond());
+        let (id, started_ms) = (crate::random::hex(8)?, Timestamp::now().as_millisecond());
         let dir = self.root.join("sessions").join(format!("{started_ms:013}-{id}"));
         let facts = Facts {
             version: FORMAT_VERSION,

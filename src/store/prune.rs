@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::{Record, Store, names_in, remove_tree};
+use super::{Record, Store, names_in};
+use crate::files::remove_tree;
 
 /// In a record for as long as it holds changes that are neither applied nor discarded.
 pub const CHANGES_FILE: &str = "changes.json";

@@ -2,18 +2,15 @@
 //! program in one may be an agent's, whichever folder brig is started in later.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Store, create_private};
+use super::Store;
+use crate::files::create_private;
 
 impl Store {
-    /// An empty file, named by the FNV-1a hash of the path. A collision only makes brig warier.
+    /// An empty file. A collision of names only makes brig warier.
     fn written_mark(&self, folder: &Path) -> PathBuf {
-        let bytes = folder.as_os_str().as_bytes().iter();
-        let hash =
-            bytes.fold(0xcbf2_9ce4_8422_2325u64, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
-        self.root.join(format!("written-1/{hash:016x}"))
+        self.root.join("written-1").join(crate::paths::key(folder))
     }
 
     pub fn note_written(&self, folder: &Path) -> io::Result<()> {

@@ -18,7 +18,6 @@ use anyhow::{Context, Result};
 
 pub use self::git::jail::jail_gitconfig;
 use self::journal::Journal;
-pub use self::nolink::tidy;
 pub use self::survey::{Survey, survey};
 use crate::store::{Record, Store};
 use crate::text::say;
@@ -65,11 +64,6 @@ pub fn leave(store: &Store, record: &Record, ask: bool) -> Result<()> {
     }
     released?;
     Ok(Journal::remove(&record.dir)?)
-}
-
-/// Whether the record holds changes that have been neither applied nor discarded.
-pub fn holds_changes(record: &Record) -> bool {
-    record.holds_changes()
 }
 
 /// Concludes a review whose jail has ended, and returns the files that it changed outside `.git`.

@@ -3,7 +3,6 @@
 //! Another jail may be rewriting the folder at this moment, so the kernel does the checking, in the
 //! same call that opens the file.
 
-pub use crate::paths::tidy;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
@@ -139,9 +138,7 @@ pub fn open_file(path: &Path) -> io::Result<File> {
 
 /// A regular file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let mut content = Vec::with_capacity(1024);
-    open_file(path)?.take(limit + 1).read_to_end(&mut content)?;
-    if content.len() as u64 > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(content) }
+    crate::files::read_limited(open_file(path)?, limit)
 }
 
 pub fn each_entry(folder: impl AsFd, mut visit: impl FnMut(&OsStr, Kind)) -> io::Result<()> {
@@ -300,32 +297,6 @@ pub fn despite_mode(path: &Path, write: impl Fn() -> io::Result<()>) -> io::Resu
         }
         result => result,
     }
-}
-
-/// A path of brig's own with its links resolved, although its end may not exist yet.
-pub fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => real(parent).join(name),
-        _ => path.to_owned(),
-    })
-}
-
-/// Where another program would arrive by this path, which may not exist, and the links on the way.
-pub fn trace(path: &Path) -> (PathBuf, Vec<PathBuf>) {
-    const MAX_LINKS: usize = 40;
-    let parts = |path: &Path| path.iter().rev().map(OsStr::to_owned).collect::<Vec<_>>();
-    let (mut reached, mut links, mut ahead) = (PathBuf::new(), Vec::new(), parts(path));
-    while let Some(part) = ahead.pop() {
-        reached = tidy(&reached.join(part));
-        if links.len() < MAX_LINKS
-            && let Ok(target) = reached.read_link()
-        {
-            links.push(reached.clone());
-            reached.pop();
-            ahead.extend(parts(&target));
-        }
-    }
-    (reached, links)
 }
 
 /// Whether this is a local filesystem known to keep true ctimes and extended attributes.

@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::nolink::{self, Kind, Place};
-use super::tree;
-use crate::store::{self, Record, Store};
+use crate::store::{Record, Store};
 
 struct Register {
     dir: PathBuf,
@@ -21,14 +20,14 @@ struct Register {
 impl Register {
     fn lock(store: &Store) -> Result<Register> {
         let dir = store.root().join("placeholders");
-        store::create_private(&dir)?;
+        crate::files::create_private(&dir)?;
         let lock = File::open(&dir)?;
         lock.lock()?;
         Ok(Register { dir, _lock: lock })
     }
 
-    fn holders(&self, path: &Path) -> Result<PathBuf> {
-        Ok(self.dir.join(tree::key(path)?))
+    fn holders(&self, path: &Path) -> PathBuf {
+        self.dir.join(crate::paths::key(path))
     }
 }
 
@@ -39,9 +38,9 @@ pub fn hold(store: &Store, record: &Record, paths: &[PathBuf]) -> Result<()> {
     }
     let register = Register::lock(store)?;
     let hold = |path: &Path| -> Result<()> {
-        let (holders, is_absent) = (register.holders(path)?, nolink::node(path)?.is_none());
+        let (holders, is_absent) = (register.holders(path), nolink::node(path)?.is_none());
         if is_absent || holders.exists() {
-            store::create_private(&holders)?;
+            crate::files::create_private(&holders)?;
             File::create(holders.join(&record.facts.id))?;
         }
         if is_absent {
@@ -68,7 +67,7 @@ pub fn release(store: &Store, record: &Record, paths: &[PathBuf]) -> Result<()> 
     steps.sort_unstable();
     steps.dedup();
     for path in steps.into_iter().rev() {
-        let holders = register.holders(path)?;
+        let holders = register.holders(path);
         match fs::remove_file(holders.join(&record.facts.id)) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
             _ => {}

@@ -15,6 +15,7 @@ use super::review::Layer;
 use super::tree::Tree;
 use crate::machine::Machine;
 use crate::store::{Record, Store};
+use crate::text::shown;
 
 /// What a launch must know about a folder that the user named.
 #[derive(Debug, Clone, Default)]
@@ -109,7 +110,7 @@ impl Survey {
         if let Some(file) = self.files.first_mut() {
             file.content += &content;
         } else if !content.is_empty() {
-            let folder = if self.remaps { "/run/brig".into() } else { nolink::real(&record.dir) };
+            let folder = if self.remaps { "/run/brig".into() } else { crate::paths::real(&record.dir) };
             let path = folder.join("git-excludes");
             let setting =
                 [("COUNT", "1".into()), ("KEY_0", "core.excludesFile".into()), ("VALUE_0", path.to_string_lossy())];
@@ -123,7 +124,7 @@ impl Survey {
         let checkout = self.checkout.as_ref().filter(|it| it.top == workspace && !it.common.starts_with(workspace))?;
         let holds_private = [machine.home.clone(), machine.state_dir(), machine.config_dir()]
             .iter()
-            .any(|private| nolink::real(private).starts_with(&checkout.common));
+            .any(|private| crate::paths::real(private).starts_with(&checkout.common));
         if checkout.is_acknowledged() && !holds_private {
             return Some(checkout.common.clone());
         }
@@ -140,7 +141,7 @@ impl Survey {
         let mut indexes = Indexes::default();
         let mut secrets = Vec::new();
         for path in inventory.paths.iter().filter(|path| is_named(path, ".env")) {
-            let file = nolink::trace(path).0;
+            let file = crate::paths::real(path);
             if !self.journal.covers(&file) || nolink::kind(&file).is_none_or(|kind| kind == Kind::Folder) {
                 continue;
             }
@@ -195,16 +196,11 @@ impl Survey {
                     .push(format!("the agent can read the credentials in {}; use a credential helper", shown(path)));
                 continue;
             }
-            let source = nolink::real(&record.dir).join(format!("git-config-{}", self.stand_ins.len()));
+            let source = crate::paths::real(&record.dir).join(format!("git-config-{}", self.stand_ins.len()));
             self.grants.push(Grant { path: path.clone(), access: Access::Read, source: Some(source.clone()) });
             self.stand_ins.push(File { path: source, content: cleaned.to_text() });
         }
     }
-}
-
-/// A path on one line.
-pub fn shown(path: &Path) -> String {
-    crate::text::inert_line(&path.to_string_lossy()).into_owned()
 }
 
 impl Reach<'_> {
@@ -259,10 +255,11 @@ impl Reach<'_> {
 
     /// Protects the end of a path and every link on the way there.
     fn follow(&mut self, path: &Path) -> PathBuf {
-        let (end, links) = nolink::trace(path);
-        self.found.extend(links.into_iter().filter(|link| self.journal.covers(link)).map(|link| (link, Kind::Link)));
-        self.protect(&end);
-        end
+        let resolved = crate::paths::resolve(path);
+        let links = resolved.link_paths().filter(|link| self.journal.covers(link));
+        self.found.extend(links.map(|link| (link.clone(), Kind::Link)));
+        self.protect(&resolved.real);
+        resolved.real
     }
 
     fn read_config(&mut self, file: &Path, depth: usize) {

@@ -13,10 +13,11 @@ use super::journal::{Exposed, Journal};
 use super::nolink::{self, Kind, Place};
 use super::protected::Inventory;
 use super::review::{Changes, Layer};
-use super::survey::shown;
 use super::tree::Tree;
 use crate::store::{Record, Store};
-use crate::text::{count, say};
+use crate::text::listed;
+use crate::text::say;
+use crate::text::shown;
 
 /// A file that came while another session ran may be that agent's, and that agent can still replace it.
 pub fn distrust_newcomers(store: &Store, record: &Record, journal: &mut Journal) {
@@ -33,7 +34,7 @@ pub fn distrust_newcomers(store: &Store, record: &Record, journal: &mut Journal)
 pub fn run(store: &Store, record: &Record, journal: &Journal, ask: bool) -> Result<()> {
     let workspace = &record.facts.workspace;
     let found = find(store, journal)?;
-    let held = nolink::real(&record.dir).join("held");
+    let held = crate::paths::real(&record.dir).join("held");
     if found.is_empty() && !held.exists() {
         return Ok(());
     }
@@ -65,15 +66,6 @@ pub fn run(store: &Store, record: &Record, journal: &Journal, ask: bool) -> Resu
     Ok(())
 }
 
-/// An indented line for each of the first few paths.
-pub fn listed<'a>(paths: impl Iterator<Item = &'a Path>, base: &Path) -> String {
-    const SHOWN: usize = 20;
-    let paths: Vec<&Path> = paths.collect();
-    let line = |path: &&Path| format!("  {}\n", shown(path.strip_prefix(base).unwrap_or(path)));
-    let more = (paths.len() > SHOWN).then(|| format!("  and {}\n", count(paths.len() - SHOWN, "other")));
-    paths.iter().take(SHOWN).map(line).chain(more).collect()
-}
-
 fn find(store: &Store, journal: &Journal) -> Result<Vec<PathBuf>> {
     let unchanged = journal.exposed.iter().filter(|exposed| exposed.is_unchanged()).map(|exposed| &exposed.path);
     let known: HashSet<&Path> = journal.guarded.iter().chain(unchanged).map(PathBuf::as_path).collect();
@@ -89,8 +81,9 @@ fn find(store: &Store, journal: &Journal) -> Result<Vec<PathBuf>> {
     }
     let hooks = inventory.checkouts.iter().flat_map(|top| journal.hook_folders.iter().map(|name| top.join(name)));
     for path in hooks.chain(journal.watched.iter().cloned()) {
-        let (end, links) = nolink::trace(&path);
-        let new_link = links.into_iter().find(|link| journal.covers(link) && !is_known(link));
+        let resolved = crate::paths::resolve(&path);
+        let new_link = resolved.link_paths().find(|link| journal.covers(link) && !is_known(link)).cloned();
+        let end = resolved.real;
         suspects.extend(new_link.or_else(|| (journal.covers(&end) && nolink::kind(&end).is_some()).then_some(end)));
     }
     suspects.append(&mut inventory.paths);
@@ -176,7 +169,7 @@ fn relocate(path: &Path, kept: &Path) -> io::Result<()> {
 /// The last resort, as on a full disk: a name that no program looks for.
 fn disarm(path: &Path, record: &Record, cause: &io::Error) -> Result<()> {
     // Random, since the agent could have taken any name that it can guess.
-    let renamed = path.with_added_extension(format!("{}.brig-held", crate::store::random_hex(8)?));
+    let renamed = path.with_added_extension(format!("{}.brig-held", crate::random::hex(8)?));
     nolink::despite_mode(path, || Place::of(path)?.move_to(&Place::of(&renamed)?))
         .with_context(|| format!("cannot move {} away; read it before you use this folder", shown(path)))?;
     say(format_args!(

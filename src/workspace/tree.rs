@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 
 use super::nolink::{self, Kind, Node, Place, SECOND_NS};
 use super::protected;
-use crate::store::{self, Store};
+use crate::store::Store;
 
 const FORMAT_VERSION: u32 = 1;
 /// A smaller tree is read faster than its listing is kept.
@@ -74,11 +74,6 @@ pub fn inodes(root: &Path, listing: &[u8]) -> HashMap<PathBuf, u64> {
     rows(listing).into_iter().map(|(path, row)| (root.join(OsStr::from_bytes(path)), row.inode)).collect()
 }
 
-/// A name for the file that brig keeps about `path`.
-pub fn key(path: &Path) -> Result<String> {
-    Ok(super::git::blob_id(path.as_os_str().as_bytes()).context("cannot hash a path")?.to_string())
-}
-
 struct Walk<'a> {
     root: &'a Path,
     base: OwnedFd,
@@ -100,9 +95,9 @@ fn is_shut(node: &Node) -> bool {
 impl Tree {
     /// Walks `root`. A folder that its owner has shut is opened for good if `may_open` allows.
     pub fn walk(store: &Store, root: &Path, may_open: &dyn Fn(&Path) -> bool) -> Result<Tree> {
-        let kept_at = store.listings().join(key(root)?);
+        let kept_at = store.listings().join(crate::paths::key(root));
         let kept = std::fs::read(&kept_at).unwrap_or_default();
-        let records = nolink::real(store.root());
+        let records = crate::paths::real(store.root());
         let walk = || -> io::Result<(Tree, usize)> {
             let place = Place::of(root)?;
             let top = place.node()?;
@@ -134,8 +129,8 @@ impl Tree {
     /// Saves the listing for the next walk, which is only slower without it.
     pub fn keep(&self) {
         if let Some(path) = &self.keep_at {
-            let _ = path.parent().map(store::create_private);
-            let _ = store::write_atomic(path, &self.listing);
+            let _ = path.parent().map(crate::files::create_private);
+            let _ = crate::files::write_atomic(path, &self.listing);
         }
     }
 }

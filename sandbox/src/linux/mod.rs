@@ -71,6 +71,7 @@ pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(
         })
     })?;
 
+    namespaces::move_to_another_core(init);
     // Init waits for the launcher's word, which follows these.
     if let Err(error) = identity.map(init).and_then(|()| cgroups.admit(init)) {
         let _ = (kill(init, Signal::SIGKILL), waitpid(init, None));

@@ -13,7 +13,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 use serde_json::json;
 
-use crate::hooks::events::{Agent, Event};
+use crate::agent::events::{Agent, Event};
 use crate::hooks::log::{self, Level, Log};
 use crate::hooks::{handler, status_line};
 use crate::machine::Machine;

@@ -4,9 +4,10 @@ use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
-use crate::hooks::events::Agent;
+use crate::agent::call::{Caller, Feature};
+use crate::agent::events::Agent;
 use crate::hooks::log::{Level, Log};
-use crate::hooks::settings::{Caller, Feature, Scope, Settings};
+use crate::hooks::settings::{Scope, Settings};
 use crate::machine::Machine;
 use crate::text::{inert, inert_line, print, say};
 
@@ -137,8 +138,11 @@ impl Baked {
                 chosen.retain(|feature| *feature != Feature::StatusLine);
             }
         }
-        let caller =
-            Caller { program: Caller::program(machine, name), log: self.bake_log, log_level: self.bake_log_level };
+        let caller = Caller {
+            program: Caller::program(machine, name),
+            log: self.bake_log,
+            log_level: self.bake_log_level.map(Level::word),
+        };
         if caller.program != name {
             say(format_args!("`{name}` is not on PATH, so {} calls it as {}", settings.agent.word(), caller.program));
         }

@@ -8,10 +8,10 @@ use anyhow::Result;
 use brig_sandbox::{Access, Backend, Policy};
 use tempfile::TempDir;
 
-use crate::config::{Config, Loaded};
+use crate::config::Config;
 use crate::hooks::project;
 use crate::machine::Machine;
-use crate::plan::{Job, Plan, Scaffold, Task, is_system_root};
+use crate::plan::{Job, Plan, Task, is_system_root};
 
 /// The policy for running `argv` in `folder`. Where the backend cannot remap paths, it comes with the
 /// folder that holds the jail's HOME and /tmp.
@@ -34,14 +34,8 @@ pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(
     let mut machine = machine.clone();
     let scratch = (!Backend::NATIVE.remaps()).then(tempfile::tempdir).transpose()?;
     machine.env.extend(scratch.iter().map(|dir| ("XDG_STATE_HOME".into(), dir.path().to_string_lossy().into())));
-    let loaded = Loaded { config, files: Vec::new(), profile: None };
-    let Plan { mut policy, record, places, scaffold, .. } =
-        Plan::build(&machine, loaded, &Job::new(Task::Command(argv)))?;
-    for step in &scaffold {
-        if let Scaffold::Folder { path } = step {
-            std::fs::create_dir_all(path)?;
-        }
-    }
+    let Plan { mut policy, record, places, .. } =
+        crate::launch::errand::plan(&machine, config, &Job::new(Task::Command(argv)))?;
 
     // The plan's fresh workspace is never made.
     policy.grants.retain(|grant| grant.path != record.facts.workspace);
@@ -52,5 +46,5 @@ pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(
     }
     policy.cwd = root.map_or(places.tmp, |_| folder.into());
     policy.env.insert("PWD".into(), policy.cwd.to_string_lossy().into());
-    Ok((Policy { listeners: Vec::new(), ..policy }, scratch))
+    Ok((policy, scratch))
 }

@@ -13,7 +13,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ignore::gitignore::GitignoreBuilder;
 
-pub use self::outside::run as output_of;
 use super::project;
 use crate::machine::Machine;
 
@@ -148,7 +147,7 @@ impl Formatter {
 fn read(path: &Path) -> Result<Vec<u8>> {
     // Opening a named pipe would wait for ever.
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    super::read_limited(fs::File::open(path)?, SIZE_LIMIT)
+    Ok(super::read_limited(fs::File::open(path)?, SIZE_LIMIT)?)
 }
 
 fn is_ignored(path: &Path) -> Result<bool> {

@@ -1,6 +1,5 @@
 //! brig's entries in an agent's settings file: finding, adding and removing them.
 
-mod call;
 mod document;
 
 use std::fs;
@@ -11,10 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::call::{Call, Caller, Feature};
 use self::document::Document;
-use super::events::{Agent, POST_TOOL_USE, Work};
 use super::project;
+use crate::agent::call::{Call, Caller, Feature, setting};
+use crate::agent::events::{Agent, Work};
 use crate::machine::Machine;
 
 const SIZE_LIMIT: u64 = 8 << 20;
@@ -195,7 +194,7 @@ impl Settings {
         let check = || -> Result<PathBuf> {
             let real = match &self.project {
                 Some(project) => project::resolve_within(project, &self.path)?,
-                None => project::resolve(&self.path)?,
+                None => crate::paths::real(&self.path),
             };
             project::check_writable(&real)?;
             Ok(real)
@@ -210,28 +209,4 @@ impl Settings {
         }
         Ok(())
     }
-}
-
-/// The value of `statusLine`, or a group for an event's list.
-fn setting(agent: Agent, feature: Feature, caller: &Caller) -> Value {
-    let mut command = json!({"type": "command", "command": caller.command(agent, feature)});
-    let Feature::Hook(event) = feature else { return command };
-    if event.work == Work::Format {
-        command["statusMessage"] = "Formatting...".into();
-    }
-    json!({"matcher": event.matcher(agent), "hooks": [command]})
-}
-
-/// The Claude Code settings that turn on the formatter and the status line of the brig at this path.
-pub fn jail_settings(brig: &Path, format: bool, status_line: bool) -> Value {
-    let caller = Caller { program: brig.to_string_lossy().into(), log: false, log_level: None };
-    let mut settings = json!({});
-    if format {
-        settings["hooks"] =
-            json!({POST_TOOL_USE.name: [setting(Agent::Claude, Feature::Hook(&POST_TOOL_USE), &caller)]});
-    }
-    if status_line {
-        settings["statusLine"] = setting(Agent::Claude, Feature::StatusLine, &caller);
-    }
-    settings
 }

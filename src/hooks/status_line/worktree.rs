@@ -237,9 +237,7 @@ impl<'a> Scan<'a> {
         }
         let content = match fs::read_link(&path) {
             Ok(target) => Ok(target.into_os_string().into_encoded_bytes()),
-            Err(_) => fs::File::open(&path)
-                .map_err(Into::into)
-                .and_then(|file| crate::hooks::read_limited(file, COMPARE_LIMIT)),
+            Err(_) => fs::File::open(&path).and_then(|file| crate::files::read_limited(file, COMPARE_LIMIT)),
         };
         let Ok(content) = content else { return Ok(true) };
         let differs = |data: &[u8]| -> Result<bool> {

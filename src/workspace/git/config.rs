@@ -109,7 +109,7 @@ impl Config {
 
     fn include(&mut self, file: &Path, git_folder: &Path, machine: &Machine, depth: usize) {
         let is_wanted = depth <= MAX_INCLUDE_DEPTH && file.exists();
-        let Some(config) = is_wanted.then(|| Config::read(&nolink::real(file))).flatten() else { return };
+        let Some(config) = is_wanted.then(|| Config::read(&crate::paths::real(file))).flatten() else { return };
         let folder = file.parent().unwrap_or(file);
         for setting in config.0 {
             if !setting.is_include() {

@@ -28,7 +28,7 @@ pub struct Judge<'a> {
 /// Where `relative` leads from `base`. A `..` after a name is refused, as that name may be a link.
 fn plainly(base: &Path, relative: &Path) -> Option<std::path::PathBuf> {
     let mut steps = relative.components().skip_while(|part| *part == Component::ParentDir);
-    steps.all(|part| part != Component::ParentDir).then(|| nolink::tidy(&base.join(relative)))
+    steps.all(|part| part != Component::ParentDir).then(|| crate::paths::tidy(&base.join(relative)))
 }
 
 pub fn is_sample(hook: &Path) -> bool {

@@ -46,7 +46,7 @@ pub fn excludes(machine: &Machine, user: &Config, workspace: &Path, masked: &[Pa
         None => machine.folder("XDG_CONFIG_HOME", ".config").join("git/ignore"),
     };
     // In the workspace, it might have been swapped for a link to a secret.
-    let is_own = file.exists() && !nolink::trace(&file).1.iter().any(|link| link.starts_with(workspace));
+    let is_own = file.exists() && !crate::paths::resolve(&file).link_paths().any(|link| link.starts_with(workspace));
     let mut text = is_own.then(|| read_own(&file)).flatten().map(|text| text + "\n").unwrap_or_default();
     for path in masked {
         let top = path.parent().and_then(Checkout::around).map(|checkout| checkout.top);

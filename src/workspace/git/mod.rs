@@ -50,7 +50,7 @@ pub fn pointer(file: &Path) -> Option<PathBuf> {
 
 /// Where such a file leads.
 pub fn destination(file: &Path) -> Option<PathBuf> {
-    Some(nolink::trace(&file.parent()?.join(pointer(file)?)).0)
+    Some(crate::paths::real(&file.parent()?.join(pointer(file)?)))
 }
 
 /// A checkout and its git folders.
@@ -71,7 +71,7 @@ impl Checkout {
         if entry.is_dir() {
             return Some(Checkout { top: top.to_owned(), own: dot_git.clone(), common: dot_git });
         }
-        let own = if entry.is_symlink() { nolink::trace(&dot_git).0 } else { destination(&dot_git)? };
+        let own = if entry.is_symlink() { crate::paths::real(&dot_git) } else { destination(&dot_git)? };
         let common = destination(&own.join("commondir")).unwrap_or_else(|| own.clone());
         Some(Checkout { top: top.to_owned(), own, common })
     }
@@ -81,7 +81,7 @@ impl Checkout {
     pub fn is_acknowledged(&self) -> bool {
         let points_back = if self.own == self.common {
             let worktree = Config::read(&self.own.join("config")).and_then(|config| config.path("core.worktree"));
-            worktree.is_some_and(|path| nolink::trace(&self.own.join(path)).0 == self.top)
+            worktree.is_some_and(|path| crate::paths::real(&self.own.join(path)) == self.top)
         } else {
             self.own.parent() == Some(&self.common.join("worktrees"))
                 && destination(&self.own.join("gitdir")) == Some(self.top.join(".git"))

@@ -12,8 +12,8 @@ use anyhow::{Result, bail};
 use rustix::io::Errno;
 
 use super::change::{Change, Changes, Standing};
+use crate::text::shown;
 use crate::workspace::nolink::{self, Kind, Node, Place};
-use crate::workspace::survey::shown;
 
 /// In the record while a temporary file may be in the user's folder.
 const UNDER_WAY: &str = "applying";

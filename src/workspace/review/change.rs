@@ -106,14 +106,14 @@ impl Changes {
     pub(super) fn save(&self) -> Result<()> {
         let file = self.record.join(store::CHANGES_FILE);
         if !self.list.is_empty() {
-            return Ok(store::write_atomic(&file, &journal::encode(self)?)?);
+            return Ok(crate::files::write_atomic(&file, &journal::encode(self)?)?);
         }
         if file.exists() {
             std::fs::remove_file(file)?;
         }
         // A journal that outlived its layers would read a clone's remains as removals.
         Journal::remove(&self.record)?;
-        Ok(["review", "held"].iter().try_for_each(|name| store::remove_tree(&self.record.join(name)))?)
+        Ok(["review", "held"].iter().try_for_each(|name| crate::files::remove_tree(&self.record.join(name)))?)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Change> {
@@ -158,8 +158,7 @@ impl Changes {
 
     /// Whether `index` stages what the host's did when the session started.
     fn stages_as_at_first(&self, path: &Path, index: &Path) -> bool {
-        let first = is_named(path, "index").then(|| self.layer(path).first_index(path)).flatten();
-        first.is_some_and(|first| git::same_staging(&first, index))
+        is_named(path, "index") && git::same_staging(&self.layer(path).first_index(path), index)
     }
 
     /// Drops what is not worth applying, and marks what runs by itself.
@@ -187,7 +186,8 @@ impl Changes {
             is_checkout: &|folder| journal.covers(folder) && will_exist(&folder.join(".git")),
         };
         let checkouts = added.iter().filter(|path| is_named(path, ".git")).filter_map(|path| path.parent());
-        let hooks = checkouts.flat_map(|top| journal.hook_folders.iter().map(|name| nolink::tidy(&top.join(name))));
+        let hooks =
+            checkouts.flat_map(|top| journal.hook_folders.iter().map(|name| crate::paths::tidy(&top.join(name))));
         let protected: HashSet<PathBuf> =
             journal.guarded.iter().chain(&journal.watched).cloned().chain(hooks).collect();
         let leads_to_protected: HashSet<&Path> = protected.iter().flat_map(|path| path.ancestors()).collect();

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use super::change::Change;
 use super::layer::{Form, Layer, Origin};
 use crate::text::say;
+use crate::text::shown;
 use crate::workspace::nolink::{self, Kind, Node, Place};
-use crate::workspace::survey::shown;
 use crate::workspace::{git, tree};
 
 struct Comparison<'a> {

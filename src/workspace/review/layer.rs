@@ -10,10 +10,11 @@ use brig_sandbox::{Access, Backend, Grant};
 use gix::bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{self, Store};
+use crate::store::Store;
+use crate::text::shown;
 use crate::workspace::journal;
 use crate::workspace::nolink::{self, Kind, Node, Place, SECOND_NS};
-use crate::workspace::survey::{Survey, shown};
+use crate::workspace::survey::Survey;
 use crate::workspace::tree::{self, Tree};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -80,7 +81,7 @@ fn overlay_serves(root: &Path, dir: &Path) -> bool {
 
 impl Layer {
     pub fn choose(root: &Path, record: &Path, number: usize, backend: Backend) -> Layer {
-        let dir = nolink::real(record).join(format!("review/{number}"));
+        let dir = crate::paths::real(record).join(format!("review/{number}"));
         let form = if backend.remaps() && overlay_serves(root, &dir) { Form::Overlay } else { Form::Clone };
         Layer { root: root.to_owned(), dir, form }
     }
@@ -118,9 +119,9 @@ impl Layer {
         self.dir.join("folders")
     }
 
-    /// Git's index as it was when the session started, if `index` is the one that was kept.
-    pub fn first_index(&self, index: &Path) -> Option<PathBuf> {
-        Some(self.dir.join(format!("index-{}", tree::key(index).ok()?)))
+    /// Where git's `index` is kept as it was when the session started.
+    pub fn first_index(&self, index: &Path) -> PathBuf {
+        self.dir.join(format!("index-{}", crate::paths::key(index)))
     }
 
     pub fn origin(&self) -> Result<Option<Origin>> {
@@ -132,7 +133,7 @@ impl Layer {
 
     pub fn make(&self, store: &Store, survey: &Survey, tree: &Tree, placeholders: &[PathBuf]) -> Result<()> {
         let top = self.top();
-        store::create_private(&self.dir)?;
+        crate::files::create_private(&self.dir)?;
         let index = survey.checkout.as_ref().map(|checkout| checkout.own.join("index"));
         if let Some(index) = index.filter(|index| index.starts_with(&self.root)) {
             // Without it, `apply` is only more careful than it need be.
@@ -149,17 +150,17 @@ impl Layer {
         if self.form == Form::Overlay {
             Place::of(&self.dir.join("overlay/work"))?.make_folder(&root)?;
         } else {
-            self.clone_below(&self.root, &nolink::real(store.root()), survey, &mut origin.cloned)?;
+            self.clone_below(&self.root, &crate::paths::real(store.root()), survey, &mut origin.cloned)?;
         }
         for path in placeholders.iter().filter(|path| path.starts_with(&self.root)) {
             self.add_placeholder(path, root, &mut origin.placeholders)?;
         }
-        Ok(store::write_atomic(&self.dir.join("origin.json"), &journal::encode(&origin)?)?)
+        Ok(crate::files::write_atomic(&self.dir.join("origin.json"), &journal::encode(&origin)?)?)
     }
 
     /// Git replaces its index and never edits it, so a hard link keeps the old one at no cost.
     fn keep_index(&self, index: &Path) -> Result<()> {
-        let kept = self.first_index(index).context("no name for it")?;
+        let kept = self.first_index(index);
         let (from, to) = (Place::of(index)?, Place::of(&kept)?);
         Ok(from.link_as(&to).or_else(|_| to.make_copy(index, &from.node()?))?)
     }

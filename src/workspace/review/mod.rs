@@ -21,8 +21,6 @@ pub use self::change::{Change, Changes};
 pub(super) use self::layer::Layer;
 use super::journal::Journal;
 use super::survey::Survey;
-pub use super::survey::shown;
-pub use super::sweep::listed;
 use crate::store::{Record, Store};
 use crate::text::{count, say};
 

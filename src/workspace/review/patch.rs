@@ -9,10 +9,10 @@ use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, ChangeTag, DiffOp};
 
 use super::change::{Change, Changes, Standing};
+use crate::text::shown;
 use crate::text::{count, inert_line};
 use crate::workspace::git;
 use crate::workspace::nolink::{self, Kind, Node, Place};
-use crate::workspace::survey::shown;
 
 /// A larger file is shown as binary.
 const MAX_TEXT_BYTES: u64 = 16 << 20;

@@ -1,4 +1,4 @@
-use brig::doctor::probes;
+use brig::launch::probes;
 use serde_json::Value;
 
 use super::*;

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::site::Site;
 use crate::config::Config;
-use crate::hooks::format::output_of;
+use crate::launch::errand;
 use crate::machine::Machine;
 
 const VARIABLE: &str = "BRIG_CANARY";
@@ -91,7 +91,6 @@ pub struct Outcome {
 }
 
 /// Runs the probes in a jail of `backend`'s. An error means that no working jail could be built.
-/// It leaves no record, and does not go through [`crate::launch`], which may therefore call it.
 pub fn run(machine: &Machine, backend: Backend) -> Result<Vec<Outcome>> {
     let site = Site::new()?;
     for file in [site.home.join("secret"), site.work.join("hidden"), site.work.join("kept")] {
@@ -114,7 +113,7 @@ pub fn run(machine: &Machine, backend: Backend) -> Result<Vec<Outcome>> {
 
     let input = serde_json::to_vec(&canaries)?;
     let successes = |backend, policy| -> Result<BTreeSet<String>> {
-        serde_json::from_slice(&output_of(backend, policy, &input)?).context("the probes gave no answer")
+        serde_json::from_slice(&errand::run(backend, policy, &input)?).context("the probes gave no answer")
     };
     let inside = successes(backend, &jailed)?;
     ensure!(site.work.join("written").exists(), "what the jail wrote did not reach its workspace");

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use brig_sandbox::{Backend, Policy};
 use tempfile::TempDir;
 
-use crate::config::{Config, Loaded};
+use crate::config::Config;
 use crate::machine::Machine;
-use crate::plan::{Job, Plan, Scaffold, Task};
+use crate::plan::{Job, Task};
 
 pub struct Site {
     _folder: TempDir,
@@ -31,17 +31,13 @@ impl Site {
         let mut machine = machine.clone();
         machine.env.insert("XDG_STATE_HOME".into(), self.home.join("state").to_string_lossy().into());
         let job = Job { folder: Some(self.work.clone()), backend, ..Job::new(Task::Command(argv)) };
-        let plan = Plan::build(&machine, Loaded { config, files: Vec::new(), profile: None }, &job)?;
-        for step in plan.scaffold.iter().filter(|step| matches!(step, Scaffold::Folder { .. })) {
-            std::fs::create_dir_all(step.path())?;
-        }
-        Ok(Policy { listeners: Vec::new(), ..plan.policy })
+        Ok(super::errand::plan(&machine, config, &job)?.policy)
     }
 }
 
 impl Drop for Site {
     fn drop(&mut self) {
         // An overlay leaves a folder that its owner may not enter.
-        let _ = crate::store::remove_tree(&self.home);
+        let _ = crate::files::remove_tree(&self.home);
     }
 }

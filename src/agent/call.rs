@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
-use crate::hooks::events::{Agent, Event, POST_TOOL_USE};
-use crate::hooks::log::Level;
+use super::events::{Agent, Event, POST_TOOL_USE, Work};
 use crate::machine::Machine;
 use crate::text::shell_word;
 
@@ -45,7 +45,7 @@ fn is_brig(program: &Path) -> bool {
 pub struct Caller {
     pub program: String,
     pub log: bool,
-    pub log_level: Option<Level>,
+    pub log_level: Option<&'static str>,
 }
 
 impl Caller {
@@ -57,7 +57,7 @@ impl Caller {
 
     pub fn command(&self, agent: Agent, feature: Feature) -> String {
         let logging = match self.log_level {
-            Some(level) => format!(" --log-level={}", level.word()),
+            Some(level) => format!(" --log-level={level}"),
             None if self.log => " --log".into(),
             None => String::new(),
         };
@@ -94,4 +94,28 @@ impl Call {
         };
         Some(Call { program, feature })
     }
+}
+
+/// The value of `statusLine`, or a group for an event's list.
+pub fn setting(agent: Agent, feature: Feature, caller: &Caller) -> Value {
+    let mut command = json!({"type": "command", "command": caller.command(agent, feature)});
+    let Feature::Hook(event) = feature else { return command };
+    if event.work == Work::Format {
+        command["statusMessage"] = "Formatting...".into();
+    }
+    json!({"matcher": event.matcher(agent), "hooks": [command]})
+}
+
+/// The Claude Code settings that turn on the formatter and the status line of the brig at this path.
+pub fn jail_settings(brig: &Path, format: bool, status_line: bool) -> Value {
+    let caller = Caller { program: brig.to_string_lossy().into(), log: false, log_level: None };
+    let mut settings = json!({});
+    if format {
+        settings["hooks"] =
+            json!({POST_TOOL_USE.name: [setting(Agent::Claude, Feature::Hook(&POST_TOOL_USE), &caller)]});
+    }
+    if status_line {
+        settings["statusLine"] = setting(Agent::Claude, Feature::StatusLine, &caller);
+    }
+    settings
 }
