@@ -25,11 +25,6 @@ pub const VARIABLES: [(&str, &str); 6] = [
 
 const WEB_SEARCH: &str = "WebSearch";
 
-/// The built-in tools to offer, or `None` for Claude Code's usual ones.
-pub fn tools(config: &Config) -> Option<&[String]> {
-    config.tools.as_deref()
-}
-
 /// A search leaves by the API and not by the allow-list, so it must be asked for by name.
 pub fn allows_web_search(config: &Config) -> bool {
     let names = |list: &[String]| list.iter().any(|tool| tool == WEB_SEARCH);
@@ -44,11 +39,11 @@ pub fn flags(config: &Config, is_headless: bool) -> Vec<String> {
     add("model", config.model.clone());
     add("effort", config.effort.as_ref().map(word));
     add("max-turns", config.max_turns.filter(|_| is_headless).map(|turns| turns.to_string()));
-    add("tools", tools(config).map(|tools| tools.join(",")));
+    add("tools", config.tools.as_ref().map(|tools| tools.join(",")));
     // Naming a tool here adds it to the usual ones.
-    let additional = config.additional_tools.iter().map(String::as_str).filter(|_| tools(config).is_none());
+    let additional = config.additional_tools.iter().map(String::as_str).filter(|_| config.tools.is_none());
     add("allowedTools", joined(additional.chain(config.gate.as_ref().map(|_| "mcp__gate")).collect()));
-    let ungranted = (tools(config).is_none() && !allows_web_search(config)).then_some(WEB_SEARCH);
+    let ungranted = (config.tools.is_none() && !allows_web_search(config)).then_some(WEB_SEARCH);
     add("disallowedTools", joined(config.disallowed_tools.iter().map(String::as_str).chain(ungranted).collect()));
     match config.sdk.thinking {
         Some(Thinking::Enabled { budget_tokens: Some(tokens) }) => add("max-thinking-tokens", Some(tokens.to_string())),

@@ -105,7 +105,9 @@ impl<'a> Child<'a> {
     fn export_recording(&self, path: &Path) -> Result<()> {
         let export = || {
             create_private(path.parent().unwrap_or(path))?;
-            write_atomic(path, &fs::read(self.staged.join(RECORDING_FILE))?)
+            // A run that ended before the first reply has recorded nothing.
+            let recording = Some(self.staged.join(RECORDING_FILE)).filter(|file| file.exists());
+            write_atomic(path, &recording.map_or(Ok(b"agent: []\n".into()), fs::read)?)
         };
         export().with_context(|| format!("cannot write the recording {}", path.display()))
     }

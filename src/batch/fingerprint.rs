@@ -34,11 +34,11 @@ impl<'a> Fingerprints<'a> {
 
     /// Covers the resolved config, the files and folders that it names, and the work folder's path.
     pub fn of_config(&mut self, config: &Config, workdir: Option<&Path>) -> String {
-        let gate = config.gate.iter().flat_map(|gate| [&gate.registry].into_iter().chain(&gate.memory));
+        let gate = Vec::from_iter(config.gate.iter().flat_map(crate::gate::files));
         let project = config.project.iter();
         let project =
             project.flat_map(|project| project.skills.iter().chain(&project.plugins).chain(&project.claude_dir));
-        let named = config.brief.iter().chain(gate).chain(project).chain(config.sdk.plugins.iter().map(|it| &it.path));
+        let named = config.brief.iter().chain(&gate).chain(project).chain(config.sdk.plugins.iter().map(|it| &it.path));
         let contents = String::from_iter(named.map(|path| self.of_contents(path)));
         let settings = format!("{} {workdir:?}", without_unset(config, 4)).replace(&self.folder, "\"");
         of_text(&(settings + &contents))

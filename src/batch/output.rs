@@ -8,6 +8,7 @@
 //! ```
 
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -150,8 +151,15 @@ impl Output {
     pub fn stage(&self, shard: Shard) -> Result<Staging> {
         let name = format!(".shard-{}-of-{}", shard.index, shard.count);
         let (folder, shown) = (self.folder.join(&name), self.folder.display());
-        let lock =
-            create_private(&self.folder.join(RUNS)).and_then(|()| File::create(self.folder.join(name + ".lock")));
+        // An agent may once have worked around this folder.
+        let own = [RUNS, "replaced"].map(|name| self.folder.join(name));
+        let mut entries =
+            own.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()).chain(own.clone());
+        if let Some(link) = entries.find(|path| path.is_symlink()) {
+            bail!("{} is a link, and brig writes through none; remove it, or give another --out", link.display());
+        }
+        let open = |path| File::options().create(true).append(true).custom_flags(nix::libc::O_NOFOLLOW).open(path);
+        let lock = create_private(&own[0]).and_then(|()| open(self.folder.join(name + ".lock")));
         let lock = lock.with_context(|| format!("cannot write in {shown}; give another --out"))?;
         // Some cluster file systems have no locks. There the scheduler runs each shard once.
         ensure!(

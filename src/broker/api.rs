@@ -288,7 +288,7 @@ impl Api {
             }
             if is_message && self.is_over_budget() {
                 self.stop.send_replace(Some(Stop::Budget));
-                return Err(fail(StatusCode::FORBIDDEN, "the budget is spent; raise `max_budget_usd`"));
+                return Err(fail(StatusCode::FORBIDDEN, super::BUDGET_SPENT));
             }
             exchange.message = is_message.then(|| (self.speaker(caller, &head.headers, &summary), summary));
         }

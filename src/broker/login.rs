@@ -1,25 +1,22 @@
 //! The host's login to the model's API, and the placeholder of the same kind that the jail gets.
 
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use hyper::StatusCode;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::keychain::StoredLogin;
+use super::renewer::Renewer;
 use super::secret::Secret;
 use crate::config::Auth;
 use crate::machine::Machine;
-use crate::net::{Target, http};
+use crate::net::Target;
 
 pub const ANTHROPIC_HOST: &str = "api.anthropic.com";
 const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
-const RENEWAL_TIMEOUT: Duration = Duration::from_secs(45);
 /// After a renewal has failed, as it does while the machine is offline, the next waits this long.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
 
@@ -47,13 +44,6 @@ pub struct Upstream {
     /// The broker answers under Anthropic's own name, since Claude Code does less with any other base URL.
     pub answers_by_name: bool,
     pub renewer: Option<Renewer>,
-}
-
-/// The host's own Claude Code, which alone may spend the refresh token.
-#[derive(Clone)]
-pub struct Renewer {
-    program: PathBuf,
-    env: Vec<(String, String)>,
 }
 
 #[derive(Deserialize)]
@@ -113,14 +103,6 @@ impl Upstream {
         }??;
         let headers = extra_headers(machine, &login)?;
         Ok(Upstream { answers_by_name: is_anthropic(&url), url, target, login, headers, renewer: None })
-    }
-
-    /// Lets `program` run on the host to renew the login. It must be one that no jail can change.
-    pub fn renew_with(&mut self, program: &Path, machine: &Machine) {
-        // Another credential would be used in place of the one to be renewed.
-        let is_kept = |name: &str| !name.starts_with("ANTHROPIC_") && !name.ends_with("OAUTH_TOKEN");
-        let env = machine.env.clone().into_iter().filter(|(name, _)| is_kept(name)).collect();
-        self.renewer = Some(Renewer { program: program.to_owned(), env });
     }
 
     /// The secret to send now.
@@ -183,48 +165,6 @@ fn extra_headers(machine: &Machine, login: &Login) -> Result<HeaderMap> {
 
 fn is_anthropic(url: &Url) -> bool {
     url.as_str() == format!("https://{ANTHROPIC_HOST}/")
-}
-
-impl Renewer {
-    /// Claude Code renews its login before its first request. That request comes to a listener of
-    /// ours, which refuses it, so nothing is spent.
-    async fn run(&self) -> Result<()> {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-        let no_proxy =
-            self.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("no_proxy")).map_or("", |(_, value)| value);
-        let no_proxy = format!("127.0.0.1,{no_proxy}");
-        let mut child = tokio::process::Command::new(&self.program)
-            .args(["-p", ".", "--setting-sources=", "--strict-mcp-config", "--tools=", "--no-session-persistence"])
-            .env_clear()
-            .envs(self.env.iter().cloned())
-            .env("ANTHROPIC_BASE_URL", format!("http://{}", listener.local_addr()?))
-            .envs([("NO_PROXY", &no_proxy), ("no_proxy", &no_proxy)])
-            .envs([
-                ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-                ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
-                ("CLAUDE_CODE_MAX_RETRIES", "0"),
-            ])
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            // Never killed: between spending the old token and storing the new, that would log the host out.
-            .process_group(0)
-            .spawn()?;
-        let refuse = http::accept(listener, |stream| {
-            http::serve(stream, |_| async { http::explain(StatusCode::FORBIDDEN, "renewing only") })
-        });
-        tokio::select! {
-            _ = tokio::time::timeout(RENEWAL_TIMEOUT, child.wait()) => Ok(()),
-            () = refuse => Ok(()),
-        }
-    }
-}
-
-impl std::fmt::Debug for Renewer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.program.fmt(f)
-    }
 }
 
 impl Login {

@@ -10,6 +10,7 @@ mod ledger;
 mod live;
 mod login;
 mod prices;
+mod renewer;
 pub mod reply;
 pub mod request;
 mod script;
@@ -28,12 +29,15 @@ pub use self::api::{Api, ApiSetup, Caller, Model, Stop};
 pub use self::authority::Authority;
 pub use self::ledger::Spend;
 pub use self::login::{ANTHROPIC_HOST, Login, Upstream};
+pub use self::renewer::Renewer;
 pub use self::script::{OracleReply, Script};
 pub use self::secret::Secret;
 pub use self::service::Credential;
 use crate::net::http::{self, Body, PATIENCE, Response, explain};
 use crate::net::{Host, Outside, Target};
 use crate::store::audit::Audit;
+
+pub const BUDGET_SPENT: &str = "the budget is spent; raise `max_budget_usd`";
 
 /// The broker's part of a plan.
 #[derive(Debug, Default)]

@@ -17,6 +17,7 @@ use crate::batch::{self, Fingerprints, Pool, Run, Scenario, Shard, Stop};
 use crate::broker::batch_link::Greeting;
 use crate::files::create_private;
 use crate::machine::Machine;
+use crate::plan::Trust;
 use crate::plan::{Job, Plan, Task};
 use crate::session::transcript::Format;
 use crate::store::Kind;
@@ -183,7 +184,9 @@ impl Batch {
         let model = &self.session.model;
         let mut hidden = Vec::from_iter(scenarios.iter().map(|scenario| real(machine, &scenario.file)));
         for (flag, path) in [("--out", Some(&self.out)), ("--record", model.record.as_ref())] {
-            let Some(folder) = path.map(|path| real(machine, path)) else { continue };
+            let Some(folder) = path.map(|path| Trust::of(machine).follow(path)).transpose().context(flag)? else {
+                continue;
+            };
             ensure!(
                 !hidden[..scenarios.len()].iter().chain([&machine.cwd]).any(|path| path.starts_with(&folder)),
                 "{flag}: {} holds scenarios or the current folder; name a folder of its own",

@@ -157,8 +157,14 @@ impl Layers {
     /// Fills in the defaults for this kind of launch, and validates the result.
     pub fn finish(mut self, kind: Kind) -> Result<Loaded> {
         for section in SECTIONS {
-            if let Some(Value::Object(map)) = self.merged.pointer_mut(section) {
-                map.retain(|_, value| !value.is_null());
+            match self.merged.pointer_mut(section) {
+                Some(Value::Object(map)) => map.retain(|_, value| !value.is_null()),
+                // serde would take a list for the keys in their order, and nothing could be added to those.
+                Some(Value::Array(_)) => {
+                    let key = section[1..].replace('/', ".");
+                    return Err(self.blame(&Problem::at(&key, "expected keys with values, but found a list")));
+                }
+                _ => {}
             }
         }
         let mut value = defaults(kind);

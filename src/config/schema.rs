@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -352,5 +353,10 @@ impl JsonSchema for Version {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"enum": [1, "1"]})
+    }
+}
+impl Config {
+    pub fn time_limit(&self) -> Duration {
+        self.timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.get().into()))
     }
 }

@@ -15,6 +15,11 @@ pub fn looks_secret(name: &str, value: &str) -> bool {
         || ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE"].iter().any(|word| name.contains(word))
 }
 
+/// As in `--token=...` or `?api_key=...`.
+fn assigns_secret(text: &str) -> bool {
+    text.split(['?', '&']).filter_map(|part| part.split_once('=')).any(|(name, value)| looks_secret(name, value))
+}
+
 /// Masks what looks secret in every `env`, `headers` and URL below `value`, and collects it.
 fn mask(value: &mut Value, key: &str, parent: &str, found: &mut Vec<String>) {
     match value {
@@ -22,7 +27,7 @@ fn mask(value: &mut Value, key: &str, parent: &str, found: &mut Vec<String>) {
         Value::Array(items) => items.iter_mut().for_each(|item| mask(item, key, parent, found)),
         Value::String(text)
             if (matches!(parent, "env" | "headers") || key.ends_with("url") || key == "args")
-                && looks_secret(key, text) =>
+                && (looks_secret(key, text) || assigns_secret(text)) =>
         {
             found.push(std::mem::replace(text, MASK.into()));
         }

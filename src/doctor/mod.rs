@@ -46,7 +46,7 @@ impl Finding {
 }
 
 pub fn json(findings: &[Finding]) -> String {
-    format!("{}\n", serde_json::json!({"findings": findings}))
+    crate::text::inert_json(&format!("{}\n", serde_json::json!({"findings": findings}))).into_owned()
 }
 
 pub fn text(findings: &[Finding]) -> String {

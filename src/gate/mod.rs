@@ -78,6 +78,13 @@ impl Gate {
     }
 }
 
+/// The files that a gate is made of, as far as they can be read.
+pub fn files(config: &config::Gate) -> Vec<std::path::PathBuf> {
+    let registry = registry::Registry::load(&config.registry, Path::new("brig"));
+    let files = registry.map_or_else(|_| vec![config.registry.clone()], |registry| registry.files);
+    files.into_iter().chain(config.memory.clone()).collect()
+}
+
 fn result(id: &Value, result: Value) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "result": result})
 }

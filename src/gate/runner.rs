@@ -81,9 +81,11 @@ fn run(command: Command, is_cancelled: impl Fn() -> bool) -> Result<(String, Opt
     let (mut start, mut end, mut total, mut chunk) = (Vec::new(), VecDeque::new(), 0, vec![0; 64 << 10]);
     let (mut exited_at, mut is_open, mut pause) = (None, true, Duration::from_micros(20));
     let failure = loop {
-        if Instant::now() > deadline || is_cancelled() {
+        let is_late = Instant::now() > deadline;
+        if is_late || is_cancelled() {
             let _ = (killpg(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGKILL), child.wait());
-            break Some(format!("Stopped after {}.", crate::text::count(command.timeout_s as usize, "second")));
+            let limit = crate::text::count(command.timeout_s as usize, "second");
+            break Some(if is_late { format!("Stopped after {limit}.") } else { "Cancelled.".into() });
         }
         // A server that the command left running may keep the output open, and keep writing to it.
         exited_at = exited_at.or(child.try_wait()?.map(|_| Instant::now()));

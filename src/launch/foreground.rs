@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 
 use super::terminal::{Relay, inherit_streams};
 use super::{Cell, Happening, Launch, Signals, fresh_folder};
-use crate::broker::Stop;
+use crate::broker::{BUDGET_SPENT, Stop};
 use crate::plan::Plan;
 use crate::text::say;
 
@@ -30,7 +30,7 @@ pub fn run(mut plan: Plan) -> Result<u8> {
         let mut relay =
             user_terminal.zip(launch.terminal.take()).map(|(user, master)| Relay::start(user, master)).transpose()?;
         [Signal::SIGCONT, Signal::SIGTSTP].into_iter().try_for_each(|signal| launch.signals.also(signal))?;
-        let limit = plan.config.timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.get().into()));
+        let limit = plan.config.time_limit();
         let status = tokio::time::timeout(limit, watch(&plan, &mut launch.cell, &mut launch.signals, &mut relay)).await;
         anyhow::Ok((status.ok().transpose()?, relay))
     });
@@ -44,7 +44,7 @@ pub fn run(mut plan: Plan) -> Result<u8> {
         });
         relay.into_iter().for_each(|relay| relay.finish(!matches!(status, Some(Status::Exited(_)))));
         match services.broker.api.as_ref().and_then(|api| api.stop.borrow().clone()) {
-            Some(Stop::Budget) => say("the budget is spent; raise `max_budget_usd`"),
+            Some(Stop::Budget) => say(BUDGET_SPENT),
             Some(Stop::ScriptRanOut(lack)) => say(lack),
             None => {}
         }

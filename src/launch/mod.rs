@@ -4,6 +4,7 @@ mod cell;
 pub mod errand;
 mod foreground;
 pub mod probes;
+mod projects;
 mod scaffold;
 mod services;
 mod signals;
@@ -21,7 +22,8 @@ use tokio::runtime::Runtime;
 
 pub use self::cell::{Cell, Happening};
 pub use self::foreground::run;
-pub use self::scaffold::{CannotMake, remove_old_projects};
+pub use self::projects::remove_old_projects;
+pub use self::scaffold::CannotMake;
 pub use self::services::Services;
 pub use self::signals::Signals;
 pub use self::trial::require_probes;
@@ -86,6 +88,11 @@ impl Launch {
             } else {
                 workspace.parent().unwrap_or(workspace)
             })?;
+            let granted =
+                plan.writable_folders().filter(|folder| *folder != workspace && !folder.starts_with(&plan.places.run));
+            granted
+                .filter(|folder| !folder.starts_with(&plan.record.dir))
+                .try_for_each(|folder| store.note_written(folder))?;
             workspace::enter(&store, &claim.record, plan.survey.as_ref(), &plan.placeholders)?;
             let mut jail = spawn(plan)?.or(jail).context("there is no jail")?;
             let services = Services::new(plan);
@@ -100,7 +107,12 @@ impl Launch {
             Ok((cell, services, terminal)) => Ok(Launch { cell, services, signals, terminal, runtime, store, claim }),
             Err(error) => {
                 let _ = workspace::leave(&store, &claim.record, false);
-                claim.erase();
+                // The sweep may have taken a file that the user made just now.
+                if claim.record.holds_changes() {
+                    drop(claim.end(None))
+                } else {
+                    claim.erase()
+                }
                 fresh_folder(plan).iter().for_each(|folder| drop(crate::files::remove_tree(folder)));
                 Err(error)
             }

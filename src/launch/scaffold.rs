@@ -1,20 +1,16 @@
-//! Making what a plan needs on the host, and removing old project folders.
+//! Making what a plan needs on the host.
 
 use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::files::create_private;
-use crate::files::remove_tree;
-use crate::machine::Machine;
-use crate::plan::{Plan, Scaffold, projects_folder};
+use crate::plan::{Plan, Scaffold};
 
-const PROJECT_LIFE: Duration = Duration::from_secs(7 * 86_400);
 const COPY_FILE_LIMIT: u64 = 100_000;
 const COPY_BYTE_LIMIT: u64 = 2 << 30;
 
@@ -39,7 +35,7 @@ pub fn build(plan: &Plan) -> Result<()> {
 }
 
 /// /tmp is shared, so another user may have taken the name first.
-fn is_own_folder(path: &Path) -> bool {
+pub fn is_own_folder(path: &Path) -> bool {
     path.symlink_metadata()
         .is_ok_and(|meta| meta.is_dir() && meta.uid() == nix::unistd::geteuid().as_raw() && meta.mode() & 0o022 == 0)
 }
@@ -66,7 +62,7 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
                 .collect();
             fs::create_dir_all(parent)?;
             // What is hidden stays out, unless the config names a folder in it outright.
-            let source = plan.follow(from)?;
+            let source = plan.trust().follow(from)?;
             let hidden = plan.hidden_paths().into_iter().filter(|hidden| !source.starts_with(hidden)).collect();
             Copier { plan, hidden, private, ancestors: Vec::new(), files: 0, bytes: 0 }
                 .copy(&source, path)
@@ -96,7 +92,7 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
 /// Only ever on a repository that brig has just made, and with none of the host's settings.
 fn git(plan: &Plan, folder: &Path, args: &[&str]) -> Result<()> {
     let mut programs = plan.machine.path_folders().map(|folder| folder.join("git"));
-    let program = programs.find(|program| program.is_file() && plan.is_trusted_program(program));
+    let program = programs.find(|program| program.is_file() && plan.trust().may_run(program));
     let output = Command::new(program.context("`project.git_init` needs git; install it")?)
         .args(["-c", "user.name=brig", "-c", "user.email=brig@example.com", "-c", "maintenance.auto=false"])
         .args(args)
@@ -147,8 +143,11 @@ impl Copier<'_> {
                 let entry = entry?;
                 let name = entry.file_name();
                 if name != ".git" && name != ".credentials.json" {
-                    let real =
-                        if entry.file_type()?.is_symlink() { self.plan.follow(&entry.path())? } else { entry.path() };
+                    let real = if entry.file_type()?.is_symlink() {
+                        self.plan.trust().follow(&entry.path())?
+                    } else {
+                        entry.path()
+                    };
                     self.copy(&real, &to.join(&name))?;
                 }
             }
@@ -156,23 +155,4 @@ impl Copier<'_> {
         }
         Ok(())
     }
-}
-
-/// Removes brig's project folders that have not changed for a week, and returns how many.
-pub fn remove_old_projects(machine: &Machine) -> usize {
-    let folder = projects_folder(machine);
-    let is_old = |entry: &fs::DirEntry| {
-        let is_ours = entry
-            .file_name()
-            .to_str()
-            .and_then(|name| name.strip_prefix("project-"))
-            .is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        is_ours
-            && entry.metadata().is_ok_and(|meta| {
-                meta.is_dir() && meta.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > PROJECT_LIFE))
-            })
-    };
-    let entries = fs::read_dir(&folder).into_iter().filter(|_| is_own_folder(&folder)).flatten().flatten();
-    let old: Vec<PathBuf> = entries.filter(is_old).map(|entry| entry.path()).collect();
-    old.iter().filter(|path| remove_tree(path).is_ok()).count()
 }

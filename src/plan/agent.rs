@@ -1,4 +1,4 @@
-//! Claude Code in a jail: its program, its config and its login.
+//! Claude Code in a jail: its program and its config.
 
 use std::path::{Path, PathBuf};
 
@@ -9,11 +9,8 @@ use serde_json::{Value, json};
 use super::files::grant_resolved;
 use super::{Door, Job, Plan, Scaffold, Task};
 use crate::agent::{command, install, managed};
-use crate::broker::{ApiSetup, Login, Model, Script, Upstream};
-use crate::config::yaml::Document;
-use crate::config::{Auth, FromProject, SystemPrompt, Transport, read_resource, without_unset};
+use crate::config::{FromProject, SystemPrompt, Transport, read_resource, without_unset};
 use crate::gate::{self, Gate};
-use crate::machine::Machine;
 use crate::paths::resolve;
 use crate::store::Kind;
 use crate::text::word;
@@ -36,7 +33,7 @@ impl Plan {
             "there is no `prompt`; add one to a session file, or give --prompt"
         );
         let program = self.or_for_show(install::find(&self.machine), |_| Ok("/usr/bin/claude".into()))?;
-        self.follow(&program).context("cannot use this Claude Code; set BRIG_CLAUDE")?;
+        self.trust().follow(&program).context("cannot use this Claude Code; set BRIG_CLAUDE")?;
         grant_program(&mut self.policy, &program);
         let project = self.config.project.clone().unwrap_or_default();
         self.add_project(&project, resumes)?;
@@ -45,7 +42,7 @@ impl Plan {
         command::VARIABLES.iter().for_each(|(name, value)| self.set_var(name, value));
         self.set_var("CLAUDE_CONFIG_DIR", self.places.home.join(".claude"));
         self.set_var("CLAUDE_CODE_PROJECT_DIR_NAME", command::project_folder_name(&self.record.facts.workspace));
-        if command::tools(&self.config).is_some() {
+        if self.config.tools.is_some() {
             // Otherwise the request also offers a stub for tools that load later.
             self.set_var("ENABLE_TOOL_SEARCH", "false");
         }
@@ -79,96 +76,6 @@ impl Plan {
         let first_message = prompt.or(self.config.prompt.as_deref().filter(|_| !is_session && !resumes));
         argv.extend(first_message.into_iter().flat_map(|message| ["--".to_owned(), message.to_owned()]));
         self.policy.argv = argv.into_iter().map(Into::into).collect();
-        Ok(())
-    }
-
-    /// What was `found`; or, for a plan that is only shown, a stand-in and a note.
-    fn or_for_show<T>(&mut self, found: Result<T>, stand_in: impl FnOnce(&Machine) -> Result<T>) -> Result<T> {
-        match found {
-            Err(error) if self.is_for_show => {
-                self.notes.push(format!("this would not start: {error:#}"));
-                stand_in(&self.machine)
-            }
-            found => found,
-        }
-    }
-
-    fn add_login(&mut self, job: &Job, program: &Path) -> Result<()> {
-        let model = match &job.script {
-            Some(script) => Model::Scripted(Script::read(script)?),
-            None => {
-                let with_any_key = |machine: &Machine| {
-                    let env = [("ANTHROPIC_API_KEY".to_owned(), "none".to_owned())].into();
-                    Upstream::find(&Machine { env, ..machine.clone() }, Auth::ApiKey)
-                };
-                let mut upstream = self.or_for_show(Upstream::find(&self.machine, self.config.auth), with_any_key)?;
-                if self.is_trusted_program(program) {
-                    upstream.renew_with(program, &self.machine);
-                }
-                // Without a jail there is no proxy through which the broker could answer under Anthropic's name.
-                upstream.answers_by_name &= self.backend != Backend::Unconfined;
-                Model::Live(Box::new(upstream))
-            }
-        };
-        let record_to = job
-            .record_to
-            .as_ref()
-            .map(|path| self.follow(&self.machine.absolute(path, &self.machine.cwd)))
-            .transpose()?;
-        // The guard on it also pins the folders above it, so that none can become a link meanwhile.
-        self.private_files.extend(record_to.clone());
-        if let Some(path) = &record_to {
-            let is_script = |document: Document| document.value.get("agent").is_some() || document.value == json!({});
-            ensure!(
-                !path.is_file() || Document::read(path).is_ok_and(is_script),
-                "--record would replace {}, which is not a model script; name another file",
-                path.display()
-            );
-            let is_writable = |folder: &Path| nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK).is_ok();
-            ensure!(
-                !path.is_dir() && path.parent().is_some_and(is_writable),
-                "cannot record to {}; name a file in a folder that you can write",
-                path.display()
-            );
-        }
-
-        let login = model.upstream().map(|upstream| &upstream.login);
-        let new_placeholder = || Login::placeholder(login.is_some_and(Login::is_subscription));
-        let (placeholder, oracle_placeholder) = (new_placeholder()?, new_placeholder()?);
-        let config_dir = self.places.home.join(".claude");
-        if let Some(variable) = login.map_or(Some("ANTHROPIC_API_KEY"), Login::variable) {
-            self.set_var(variable, &placeholder);
-        }
-        if let Some(content) = login.map(|login| login.placeholder_file(&placeholder)).transpose()?.flatten() {
-            self.add_file(config_dir.join(".credentials.json"), content);
-        }
-        // The answers to every dialog that would come before the prompt. It knows a key by its last 20 characters.
-        let state = json!({
-            "hasCompletedOnboarding": true,
-            "projects": {self.policy.cwd.to_string_lossy(): {"hasTrustDialogAccepted": true}},
-            "customApiKeyResponses": {"approved": [placeholder[placeholder.len() - 20..]]},
-        });
-        self.add_file(config_dir.join(".claude.json"), state.to_string());
-        if !model.is_anthropic() {
-            let address = self.open_door(Door::Broker)?;
-            self.set_var("ANTHROPIC_BASE_URL", format!("http://{address}"));
-        }
-        if job.script.is_some() || record_to.is_some() {
-            // It asks for these as if they were the agent's own turn, which would put a script out of step.
-            self.set_var("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false");
-        }
-        self.broker.api = Some(ApiSetup {
-            model,
-            placeholder,
-            oracle_placeholder,
-            budget_usd: self.config.max_budget_usd,
-            allows_web_search: command::allows_web_search(&self.config),
-            agent_has_tools: command::tools(&self.config)
-                .is_none_or(|tools| tools.iter().any(|tool| !self.config.disallowed_tools.contains(tool))),
-            record_to,
-            workspace: self.policy.cwd.display().to_string(),
-            batch: None,
-        });
         Ok(())
     }
 
@@ -214,7 +121,7 @@ impl Plan {
                 .iter()
                 .filter_map(|project| Some(project.claude_dir.as_ref()?.join("settings.json")))
                 .find(|file| file.is_file());
-            let given = given.map(|file| read_resource(&self.follow(&file)?)).transpose()?;
+            let given = given.map(|file| read_resource(&self.trust().follow(&file)?)).transpose()?;
             self.add_file(own_settings, given.unwrap_or_else(|| "{}".into()));
         }
         Ok([

@@ -137,10 +137,11 @@ impl Plan {
 
     fn rule_path(&self, written: &Path, key: &str) -> Result<PathBuf> {
         let path = self.machine.absolute(written, &self.record.facts.workspace);
-        let is_pattern = written.to_string_lossy().contains(['*', '?', '[']) && path.symlink_metadata().is_err();
+        let for_shell = written.to_string_lossy().contains(['*', '?', '[', '{', '$'])
+            || written.iter().next().is_some_and(|first| first != "~" && first.as_encoded_bytes().starts_with(b"~"));
         ensure!(
-            !is_pattern,
-            "{key}: `{}` is a pattern, which cannot be enforced; name each path, or a folder above them",
+            !for_shell || path.symlink_metadata().is_ok(),
+            "{key}: `{}` is a pattern that only a shell expands, so it cannot be enforced; name each path, or a folder above them",
             written.display()
         );
         Ok(path)
@@ -172,7 +173,7 @@ impl Plan {
         {
             return Ok(());
         }
-        self.follow(&path).with_context(|| key.to_owned())?;
+        self.trust().follow(&path).with_context(|| key.to_owned())?;
         let kind = real
             .metadata()
             .with_context(|| format!("{key}: cannot grant {shown}; create it, or remove the rule"))?
@@ -194,9 +195,14 @@ impl Plan {
         };
         ensure!(fits, "{key}: cannot grant {shown}: {instead}");
         match access {
-            Access::Socket => self.notes.push(format!("the jail can do all that the server behind {shown} allows")),
+            Access::Socket => {
+                let is_stranger = nix::unistd::geteuid().is_root() && self.backend.remaps();
+                let caveat =
+                    if is_stranger { ". Root's jail is another user, so an SSH agent will refuse it" } else { "" };
+                self.notes.push(format!("the jail can do all that the server behind {shown} allows{caveat}"));
+            }
             // Naming the very file is how to show a `.env` that would be hidden.
-            Access::Read | Access::Write if self.untrusted_link(&resolved).is_none() => self
+            Access::Read | Access::Write if !self.trust().doubts(resolved.link_paths()) => self
                 .policy
                 .guards
                 .iter_mut()
@@ -229,6 +235,7 @@ impl Plan {
         let registries = self.gate.iter().flat_map(|gate| gate.registry_files());
         for file in registries.chain(&self.config.brief).filter(|file| file.is_absolute()).cloned().collect::<Vec<_>>()
         {
+            self.check_handed(&file)?;
             self.deny(&file, Denies::Writing, "brig's own config")?;
         }
         let (config, state) = (self.machine.config_dir(), self.machine.state_dir());
@@ -258,6 +265,7 @@ impl Plan {
             if !hidden.is_empty() {
                 survey.keep_from_git(&self.machine, &self.record, &hidden);
             }
+            self.policy.grants.extend(survey.stand_in_grants(&self.record));
             self.policy.files.extend_from_slice(&survey.files);
             self.policy.env.extend(survey.env.clone());
         }
@@ -285,6 +293,7 @@ impl Plan {
             "{rule}: the jail has a {} of its own, not the host's, so the rule would do nothing; remove it",
             real.display()
         );
+        self.survey.iter_mut().for_each(|survey| survey.deny(&real, denies));
         // A package store that is lent appears at another path.
         let lent =
             self.policy.grants.iter().filter(|grant| grant.access == Access::Borrowed && denies == Denies::Reading);

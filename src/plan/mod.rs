@@ -4,6 +4,7 @@
 mod agent;
 mod environment;
 mod files;
+mod login;
 mod network;
 mod oracle;
 mod project;
@@ -26,6 +27,7 @@ pub use self::oracle::OracleCell;
 pub use self::project::{Scaffold, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;
+pub use self::trust::Trust;
 pub use self::why::why;
 use crate::config::{Config, Loaded};
 use crate::gate::Gate;
@@ -156,7 +158,7 @@ impl Task {
 
 /// The real path of a folder that the user named as the workspace.
 fn named_workspace(machine: &Machine, folder: &Path) -> Result<PathBuf> {
-    let real = machine.absolute(folder, &machine.cwd).canonicalize().ok().filter(|real| real.is_dir());
+    let real = Some(Trust::of(machine).follow(folder)?).filter(|real| real.is_dir());
     let real = real.with_context(|| format!("there is no folder {}; create it, or name another", folder.display()))?;
     ensure!(
         !machine.home.starts_with(&real),
@@ -211,10 +213,11 @@ impl Plan {
 
         let mut private_files = config_files.clone();
         private_files.extend(profile.iter().flat_map(|profile| profile.files()).map(Path::to_owned));
-        private_files.extend(config.gate.iter().filter_map(|gate| gate.memory.clone()));
-        private_files.extend(
-            [&job.script, &job.record_to].into_iter().flatten().map(|path| machine.absolute(path, &machine.cwd)),
-        );
+        private_files
+            .extend(config.gate.iter().filter_map(|gate| gate.memory.clone()).filter(|file| file.is_absolute()));
+        let scripts =
+            [&job.script, &job.record_to].into_iter().flatten().map(|path| machine.absolute(path, &machine.cwd));
+        private_files.extend(scripts.clone());
         private_files.push(machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json"));
         if kind == Kind::Session {
             // The transcript itself, if stdout is a file.
@@ -222,8 +225,6 @@ impl Plan {
         }
         if kind == Kind::Run {
             let rules = &config.sandbox.filesystem;
-            let scripts =
-                [&job.script, &job.record_to].into_iter().flatten().map(|path| machine.absolute(path, &machine.cwd));
             record.facts.deny_read = rules.deny_read.iter().cloned().chain(scripts).collect();
             record.facts.deny_write.clone_from(&rules.deny_write);
         }

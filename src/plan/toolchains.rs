@@ -7,10 +7,11 @@ use brig_sandbox::{Access, Grant};
 
 use super::files::{grant_resolved, is_system_root};
 use super::{Plan, Scaffold};
+use crate::config::yaml::read_text;
 use crate::paths::resolve;
 
 /// A tool that keeps its installations in one folder.
-struct Manager {
+struct Installer {
     /// The variable that moves the folder. It is set in the jail, since HOME is another there.
     variable: &'static str,
     /// Below HOME.
@@ -19,20 +20,20 @@ struct Manager {
 }
 
 const SHIMMED: &[&str] = &["versions", "version", "shims", "bin", "libexec", "plugins", "pyenv.d", "rbenv.d"];
-const MANAGERS: &[Manager] = &[
-    Manager { variable: "RUSTUP_HOME", default: ".rustup", parts: &["toolchains", "settings.toml", "update-hashes"] },
-    Manager { variable: "PYENV_ROOT", default: ".pyenv", parts: SHIMMED },
-    Manager { variable: "RBENV_ROOT", default: ".rbenv", parts: SHIMMED },
-    Manager { variable: "NVM_DIR", default: ".nvm", parts: &["versions", "alias", "nvm.sh", "nvm-exec"] },
-    Manager { variable: "VOLTA_HOME", default: ".volta", parts: &["bin", "tools"] },
-    Manager { variable: "FNM_DIR", default: ".local/share/fnm", parts: &["node-versions", "aliases"] },
-    Manager { variable: "MISE_DATA_DIR", default: ".local/share/mise", parts: &["installs", "shims", "plugins"] },
-    Manager { variable: "ASDF_DATA_DIR", default: ".asdf", parts: &["installs", "shims", "plugins", "bin", "lib"] },
-    Manager { variable: "SDKMAN_DIR", default: ".sdkman", parts: &["candidates"] },
-    Manager { variable: "UV_PYTHON_INSTALL_DIR", default: ".local/share/uv/python", parts: &[""] },
-    Manager { variable: "UV_TOOL_DIR", default: ".local/share/uv/tools", parts: &[""] },
-    Manager { variable: "PIPX_HOME", default: ".local/share/pipx", parts: &["venvs", "shared"] },
-    Manager { variable: "PYTHONUSERBASE", default: ".local", parts: &["lib"] },
+const INSTALLERS: &[Installer] = &[
+    Installer { variable: "RUSTUP_HOME", default: ".rustup", parts: &["toolchains", "settings.toml", "update-hashes"] },
+    Installer { variable: "PYENV_ROOT", default: ".pyenv", parts: SHIMMED },
+    Installer { variable: "RBENV_ROOT", default: ".rbenv", parts: SHIMMED },
+    Installer { variable: "NVM_DIR", default: ".nvm", parts: &["versions", "alias", "nvm.sh", "nvm-exec"] },
+    Installer { variable: "VOLTA_HOME", default: ".volta", parts: &["bin", "tools"] },
+    Installer { variable: "FNM_DIR", default: ".local/share/fnm", parts: &["node-versions", "aliases"] },
+    Installer { variable: "MISE_DATA_DIR", default: ".local/share/mise", parts: &["installs", "shims", "plugins"] },
+    Installer { variable: "ASDF_DATA_DIR", default: ".asdf", parts: &["installs", "shims", "plugins", "bin", "lib"] },
+    Installer { variable: "SDKMAN_DIR", default: ".sdkman", parts: &["candidates"] },
+    Installer { variable: "UV_PYTHON_INSTALL_DIR", default: ".local/share/uv/python", parts: &[""] },
+    Installer { variable: "UV_TOOL_DIR", default: ".local/share/uv/tools", parts: &[""] },
+    Installer { variable: "PIPX_HOME", default: ".local/share/pipx", parts: &["venvs", "shared"] },
+    Installer { variable: "PYTHONUSERBASE", default: ".local", parts: &["lib"] },
 ];
 
 /// What shows that the folder above a `bin` is one installation: Rust, conda, a virtual environment,
@@ -85,7 +86,7 @@ impl Plan {
         let is_unfit = self.machine.home.starts_with(real)
             || is_system_root(real)
             || real.starts_with("/mnt/c")
-            || self.untrusted_link(&resolved).is_some();
+            || self.trust().doubts(resolved.link_paths());
         if is_there || !is_unfit {
             let access = self.read_access(real);
             grant_resolved(&mut self.policy, resolved, access);
@@ -112,15 +113,15 @@ impl Plan {
         if !self.config.sandbox.enabled {
             return;
         }
-        for manager in MANAGERS {
-            let mut root = self.machine.folder(manager.variable, manager.default);
+        for installer in INSTALLERS {
+            let mut root = self.machine.folder(installer.variable, installer.default);
             // Its shims on PATH tell where it is, if the variable does not.
-            let shims = Path::new(manager.default).join("shims");
+            let shims = Path::new(installer.default).join("shims");
             if let Some(found) = self.machine.path_folders().find(|folder| folder.ends_with(&shims) && !root.exists()) {
                 root = found.parent().unwrap_or(&found).to_owned();
             }
-            if root.exists() && manager.parts.iter().filter(|part| self.grant_tool(&root.join(part))).count() > 0 {
-                self.set_var(manager.variable, root);
+            if root.exists() && installer.parts.iter().filter(|part| self.grant_tool(&root.join(part))).count() > 0 {
+                self.set_var(installer.variable, root);
             }
         }
         let mut path = indexmap::IndexSet::<PathBuf>::new();
@@ -133,7 +134,28 @@ impl Plan {
             }
         }
         self.set_var("PATH", std::env::join_paths(path).unwrap_or_default());
+        self.add_default_versions();
         self.add_caches();
+    }
+
+    /// Shims ask these files which version to run. mise's also holds variables, so only its `[tools]` come along.
+    fn add_default_versions(&mut self) {
+        let text = |path: PathBuf| read_text(&self.trust().follow(&path).ok()?).ok();
+        let is_lent = |variable: &str| self.policy.env.contains_key(variable);
+        let tools = |config: String| {
+            let mut lines = config.lines().skip_while(|line| !line.trim_start().starts_with("[tools]"));
+            let table = lines.next().into_iter().chain(lines.take_while(|line| !line.trim_start().starts_with('[')));
+            String::from_iter(table.flat_map(|line| [line, "\n"]))
+        };
+        let mise = Some(self.machine.folder("XDG_CONFIG_HOME", ".config").join("mise/config.toml"));
+        let asdf = Some(self.machine.home.join(".tool-versions"));
+        let files = [
+            (".config/mise/config.toml", mise.filter(|_| is_lent("MISE_DATA_DIR")).and_then(text).map(tools)),
+            (".tool-versions", asdf.filter(|_| is_lent("ASDF_DATA_DIR") || is_lent("MISE_DATA_DIR")).and_then(text)),
+        ];
+        for (name, content) in files {
+            content.map(|content| self.add_file(self.places.home.join(name), content));
+        }
     }
 
     fn add_caches(&mut self) {
@@ -148,7 +170,9 @@ impl Plan {
                 continue;
             }
             for part in parts {
-                let source = resolve(&self.machine.folder(variable, default).join(part)).real;
+                let Ok(source) = self.trust().follow(&self.machine.folder(variable, default).join(part)) else {
+                    continue;
+                };
                 if source.is_dir() && self.policy.grant_for(&source).is_none_or(|grant| grant.host_path().is_none()) {
                     self.policy.grants.push(Grant {
                         path: self.places.home.join(default).join(part),

@@ -2,50 +2,91 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::Plan;
-use crate::paths::{Resolved, resolve};
+use crate::machine::Machine;
+use crate::paths::{real, resolve};
 use crate::store::Store;
 
-impl Plan {
-    /// The folder around the real path `path` that this jail can write, or that an earlier one could.
-    fn agents_folder(&self, path: &Path) -> Option<PathBuf> {
-        let grants =
-            self.policy.grants.iter().filter(|grant| grant.access.is_writable() && grant.host_path().is_some());
-        let granted = grants.map(|grant| grant.path.as_path()).find(|folder| path.starts_with(folder));
-        granted.or_else(|| Store::of(&self.machine).written_around(path)).map(Path::to_owned)
+/// Knows the folders that agents can write, or once could.
+pub struct Trust<'a> {
+    machine: &'a Machine,
+    /// Those of the jail that is being planned.
+    writable: Vec<&'a Path>,
+}
+
+impl<'a> Trust<'a> {
+    /// Goes by earlier jails alone.
+    pub fn of(machine: &'a Machine) -> Trust<'a> {
+        Trust { machine, writable: Vec::new() }
     }
 
-    /// The first link on the way that an agent could have made.
-    pub(super) fn untrusted_link<'a>(&self, resolved: &'a Resolved) -> Option<&'a Path> {
-        resolved.links.iter().map(|(link, _)| link.as_path()).find(|link| self.agents_folder(link).is_some())
+    /// The agents' folder around the real path `path`.
+    fn agents_folder<'p>(&'p self, path: &'p Path) -> Option<&'p Path> {
+        let granted = self.writable.iter().copied().find(|folder| path.starts_with(folder));
+        granted.or_else(|| Store::of(self.machine).written_around(path))
+    }
+
+    /// Whether an agent could have made any of these links.
+    pub fn doubts<'p>(&self, mut links: impl Iterator<Item = &'p PathBuf>) -> bool {
+        links.any(|link| self.agents_folder(link).is_some())
     }
 
     /// The real path of `path`, unless an agent's link leads it out of the folder that the agent had.
     pub fn follow(&self, path: &Path) -> Result<PathBuf> {
-        let Resolved { real, links } = resolve(path);
-        let leads_out = |link: &&PathBuf| self.agents_folder(link).is_some_and(|folder| !real.starts_with(folder));
-        if let Some(link) = links.iter().map(|(link, _)| link).find(leads_out) {
+        let resolved = resolve(&self.machine.absolute(path, &self.machine.cwd));
+        let leads_out =
+            |link: &&PathBuf| self.agents_folder(link).is_some_and(|folder| !resolved.real.starts_with(folder));
+        if let Some(link) = resolved.link_paths().find(leads_out) {
             bail!(
                 "{} is a link that an agent could have made; if you mean its target, name {}",
                 link.display(),
-                real.display()
+                resolved.real.display()
             );
         }
-        Ok(real)
+        Ok(resolved.real)
     }
 
     /// Whether brig may run this program outside a jail.
-    pub fn is_trusted_program(&self, program: &Path) -> bool {
+    pub fn may_run(&self, program: &Path) -> bool {
         let resolved = resolve(program);
-        self.agents_folder(&resolved.real).is_none() && self.untrusted_link(&resolved).is_none()
+        self.agents_folder(&resolved.real).is_none() && !self.doubts(resolved.link_paths())
+    }
+
+    /// The folders on PATH in which no agent could have left a program.
+    pub fn path_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.machine.path_folders().filter(|folder| self.may_run(&folder.join("program")))
+    }
+}
+
+impl Plan {
+    pub fn trust(&self) -> Trust<'_> {
+        Trust { machine: &self.machine, writable: self.writable_folders().collect() }
+    }
+
+    /// The host's folders and files that the jail can write, by the paths that it knows them under.
+    pub fn writable_folders(&self) -> impl Iterator<Item = &Path> {
+        let grants = self.policy.grants.iter();
+        grants.filter(|grant| grant.access.is_writable() && grant.host_path().is_some()).map(|grant| &*grant.path)
+    }
+
+    /// Fails if an agent's link would make brig hand over, as `file`, what the jail cannot read.
+    pub(super) fn check_handed(&self, file: &Path) -> Result<()> {
+        let target = self.trust().follow(file)?;
+        ensure!(
+            target == file || !self.hidden_paths().iter().any(|hidden| target.starts_with(hidden)),
+            "{} is a link to {}, which is hidden; name the file itself",
+            file.display(),
+            target.display()
+        );
+        Ok(())
     }
 
     /// The host's paths that the jail must not read.
     pub fn hidden_paths(&self) -> Vec<PathBuf> {
         let listed = self.config.sandbox.filesystem.deny_read.iter();
-        let listed = listed.map(|path| resolve(&self.machine.absolute(path, &self.record.facts.workspace)).real);
+        let listed = listed.map(|path| real(&self.machine.absolute(path, &self.record.facts.workspace)));
         let guarded = self.policy.guards.iter().filter(|guard| guard.denies == brig_sandbox::Denies::Reading);
         listed.chain(guarded.map(|guard| guard.path.clone())).collect()
     }

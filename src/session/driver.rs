@@ -22,7 +22,7 @@ use crate::agent::protocol::{self, items, text};
 use crate::broker::{OracleReply, Stop};
 use crate::launch::{Cell, Happening, Services, Signals};
 use crate::plan::Plan;
-use crate::text::{clip, say};
+use crate::text::{clip, inert_line, say};
 
 /// How long the agent has to leave by itself, running its SessionEnd hooks.
 const FAREWELL: Duration = Duration::from_secs(10);
@@ -110,7 +110,7 @@ impl<'a> Driver<'a> {
         self.to_agent = Some(sender);
         self.say_to_agent(self.plan.config.prompt.as_deref().unwrap_or_default())?;
 
-        let limit = self.plan.config.timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.get().into()));
+        let limit = self.plan.config.time_limit();
         let (mut output, mut time_limit, mut stop) =
             (Lines::new(output), std::pin::pin!(tokio::time::sleep(limit)), api.stop.subscribe());
         let (mut tick, mut exit) = (tokio::time::interval(Duration::from_millis(100)), None);
@@ -183,7 +183,7 @@ impl<'a> Driver<'a> {
 
     fn warn(&mut self, warning: String) {
         if self.warnings.len() < WARNING_LIMIT && !self.warnings.contains(&warning) {
-            self.progress.around(|| say(&warning));
+            self.progress.around(|| say(inert_line(&warning)));
             self.warnings.push(warning);
         }
     }

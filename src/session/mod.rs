@@ -63,7 +63,7 @@ impl Ending {
         match self {
             Ending::Completed | Ending::Interrupted => None,
             Ending::Error(message) => Some(message),
-            Ending::Budget => Some("the budget is spent; raise `max_budget_usd`"),
+            Ending::Budget => Some(crate::broker::BUDGET_SPENT),
             Ending::Timeout => Some("the session timed out; raise `timeout`"),
             Ending::MaxTurns => Some("the agent used all its turns; raise `max_turns`"),
         }
@@ -122,7 +122,7 @@ pub fn run(mut plan: Plan, options: Options) -> Result<u8> {
             |error| if ending == Ending::Completed { Ending::Error(format!("{error:#}")) } else { ending.clone() },
             |()| ending.clone(),
         );
-        ending.message().iter().for_each(say);
+        ending.message().map(crate::text::inert_line).iter().for_each(say);
         ending.status().1
     })?;
     if let (Ok(sweeper), false) = (sweeper, ending == Ending::Interrupted) {

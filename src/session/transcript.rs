@@ -97,6 +97,11 @@ impl Transcript {
     }
 
     pub fn close(&mut self, footer: &Value) -> io::Result<()> {
+        // Whoever reads the header opens this path, and must not be led elsewhere by the agent.
+        let link = self.agent_log.as_ref().and_then(|log| crate::paths::resolve(log).link_paths().next().cloned());
+        let is_agents =
+            |link: &&PathBuf| self.projects.ancestors().nth(2).is_some_and(|config| link.starts_with(config));
+        link.iter().filter(is_agents).for_each(|link| drop(std::fs::remove_file(link)));
         // The record's copy gets its footer even when stdout has gone.
         self.open(&Value::Null).and(self.write("footer", footer))
     }

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::locked;
 use crate::text::count;
+use crate::text::inert_line;
 use crate::text::word;
 
 pub const FILE: &str = "audit.jsonl";
@@ -124,6 +125,8 @@ struct State {
     /// Made when there is something to say.
     file: Option<File>,
     size: usize,
+    /// It has reached its limit, and says so.
+    is_closed: bool,
     denials: IndexMap<Denial, usize>,
     notices: Vec<String>,
 }
@@ -136,9 +139,19 @@ impl Audit {
     /// The entry is in the file when this returns.
     pub fn try_log(&self, entry: Entry) -> io::Result<()> {
         let mut state = locked(&self.state);
-        if state.size > SIZE_LIMIT && !matches!(entry, Entry::Gate { .. }) {
-            return Ok(());
-        }
+        let entry = match (state.size > SIZE_LIMIT, state.is_closed) {
+            (false, _) => entry,
+            (true, true) => return Err(io::Error::other("the audit log is full")),
+            (true, false) => {
+                let message = format!(
+                    "the audit log reached its limit of {} MiB, and lacks all that came later",
+                    SIZE_LIMIT >> 20
+                );
+                state.notices.push(message.clone());
+                state.is_closed = true;
+                Entry::Notice { message }
+            }
+        };
         let mut line = serde_json::to_vec(&Line {
             version: FORMAT_VERSION,
             time: format!("{:.3}", jiff::Timestamp::now()),
@@ -150,7 +163,8 @@ impl Audit {
             Some(file) => file,
             None => File::options().create(true).append(true).open(&self.path)?,
         };
-        state.file.insert(file).write_all(&line)
+        state.file.insert(file).write_all(&line)?;
+        if state.is_closed { Err(io::Error::other("the audit log is full")) } else { Ok(()) }
     }
 
     /// For what has happened already, where a full disk changes nothing.
@@ -193,7 +207,8 @@ impl Audit {
                 .map(|flag| format!(" To allow {}: {flag}", if *times == 1 { "it" } else { "them" }));
             format!("{what}: {}.{}", denial.reason.trim_end_matches('.'), advice.unwrap_or_default())
         };
-        let mut lines: Vec<String> = denials.iter().take(SHOWN).map(line).collect();
+        let mut lines: Vec<String> =
+            denials.iter().take(SHOWN).map(|denial| inert_line(&line(denial)).into_owned()).collect();
         if denials.len() > SHOWN {
             lines.push("more was blocked; `brig log` shows all of it".into());
         }

@@ -14,7 +14,7 @@ mod written;
 
 use std::fs::{self, File};
 use std::io::{self};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::git::stand_in::StandIn;
 use super::nolink::{self, Kind};
 use super::review::Layer;
 
@@ -33,6 +34,8 @@ pub struct Journal {
     pub hook_folders: Vec<PathBuf>,
     #[serde(with = "paths")]
     pub placeholders: Vec<PathBuf>,
+    #[serde(default)]
+    pub stand_ins: Vec<StandIn>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -42,9 +42,7 @@ pub fn enter(store: &Store, record: &Record, survey: Option<&Survey>, placeholde
     let Some(survey) = survey else { return Ok(()) };
     survey.notes.iter().for_each(say);
     survey.trees.iter().for_each(tree::Tree::keep);
-    for file in &survey.stand_ins {
-        std::fs::write(&file.path, &file.content)?;
-    }
+    journal.stand_ins.iter().try_for_each(|stand_in| stand_in.write(&record.dir))?;
     if !journal.layers.is_empty() {
         review::prepare(store, survey, &layered)
             .with_context(|| format!("cannot set up --review in {}", record.dir.display()))?;

@@ -299,6 +299,11 @@ pub fn despite_mode(path: &Path, write: impl Fn() -> io::Result<()>) -> io::Resu
     }
 }
 
+/// Whether a path that may not exist yet lies on a filesystem that [`is_dependable`].
+pub fn lies_dependably(path: &Path) -> bool {
+    path.ancestors().find_map(|folder| open_folder(folder).ok()).is_some_and(is_dependable)
+}
+
 /// Whether this is a local filesystem known to keep true ctimes and extended attributes.
 pub fn is_dependable(folder: impl AsFd) -> bool {
     sys::fstatfs(folder).is_ok_and(|filesystem| {

@@ -1,12 +1,14 @@
 //! Looking over a folder before a launch: what to grant, what to guard and what to hide.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brig_sandbox::{Access, Backend, Denies, File, Grant, Guard};
 
-use super::git::config::{Config, MAX_INCLUDE_DEPTH};
+use super::git::config::{Config, MAX_BYTES, MAX_INCLUDE_DEPTH};
+use super::git::stand_in::{self, StandIn};
 use super::git::{self, Checkout, Indexes, Tracking};
 use super::journal::{Exposed, Journal};
 use super::nolink::{self, Kind};
@@ -33,8 +35,6 @@ pub struct Survey {
     /// One for each root.
     pub(super) trees: Vec<Tree>,
     pub(super) checkout: Option<Checkout>,
-    /// Git configs without their credentials, to be written into the record.
-    pub(super) stand_ins: Vec<File>,
     pub(super) notes: Vec<String>,
     pub(super) remaps: bool,
 }
@@ -78,7 +78,7 @@ pub fn survey(machine: &Machine, record: &Record, backend: Backend) -> Result<Su
     } else {
         survey.grants = survey.journal.roots.iter().map(|root| Grant::new(root, Access::Write)).collect();
     }
-    survey.withhold_credentials(record, &configs, &masked);
+    survey.choose_stand_ins(record, &configs, &inventory, &masked);
     survey.cwd = survey.in_jail(workspace);
     survey.guards = survey.guards.iter().map(|guard| Guard { path: survey.in_jail(&guard.path), ..*guard }).collect();
     survey.keep_from_git(machine, record, &masked);
@@ -187,19 +187,60 @@ impl Survey {
         self.guards = needed.map(|(path, denies)| Guard { path: path.to_path_buf(), denies: *denies }).collect();
     }
 
-    fn withhold_credentials(&mut self, record: &Record, configs: &BTreeMap<PathBuf, Config>, masked: &[PathBuf]) {
-        let is_visible = |path: &Path| self.journal.covers(path) && !masked.iter().any(|mask| path.starts_with(mask));
-        for (path, config) in configs.iter().filter(|(path, _)| is_visible(path)) {
-            let Some(cleaned) = config.without_credentials() else { continue };
-            if !self.remaps {
-                self.notes
-                    .push(format!("the agent can read the credentials in {}; use a credential helper", shown(path)));
+    /// A config with credentials is shown without them. Any other repository's becomes a copy that git can change.
+    fn choose_stand_ins(
+        &mut self,
+        record: &Record,
+        configs: &BTreeMap<PathBuf, Config>,
+        inventory: &Inventory,
+        masked: &[PathBuf],
+    ) {
+        let may_copy =
+            self.remaps && !record.facts.review && !configs.is_empty() && nolink::lies_dependably(&record.dir);
+        let is_guarded_alone = |path: &Path| self.guards.binary_search_by_key(&path, |guard| &guard.path).is_ok();
+        let is_own = |path: &Path| {
+            is_named(path, "config") && path.parent().is_some_and(|folder| inventory.repositories.contains(folder))
+        };
+        for (path, config) in configs {
+            // Left uncovered, a file with hard links meets the guard's check for them.
+            if !self.journal.covers(path)
+                || masked.iter().any(|mask| path.starts_with(mask))
+                || !record.facts.review && path.metadata().is_ok_and(|file| file.nlink() > 1) && is_guarded_alone(path)
+            {
                 continue;
             }
-            let source = crate::paths::real(&record.dir).join(format!("git-config-{}", self.stand_ins.len()));
-            self.grants.push(Grant { path: path.clone(), access: Access::Read, source: Some(source.clone()) });
-            self.stand_ins.push(File { path: source, content: cleaned.to_text() });
+            let (content, is_editable) = match config.without_credentials() {
+                Some(_) if !self.remaps => {
+                    self.notes.push(format!(
+                        "the agent can read the credentials in {}; use a credential helper",
+                        shown(path)
+                    ));
+                    continue;
+                }
+                Some(cleaned) => (Some(cleaned.to_text()), false),
+                None if may_copy && is_own(path) && is_guarded_alone(path) => {
+                    (nolink::read(path, MAX_BYTES).ok().and_then(|bytes| String::from_utf8(bytes).ok()), true)
+                }
+                None => continue,
+            };
+            let number = self.journal.stand_ins.len();
+            self.journal.stand_ins.extend(content.map(|content| StandIn {
+                path: path.clone(),
+                number,
+                content,
+                is_editable,
+            }));
         }
+    }
+
+    /// Drops the stand-ins that would get round a rule on the real path `path`.
+    pub fn deny(&mut self, path: &Path, denies: Denies) {
+        self.journal.stand_ins.retain(|it| !it.path.starts_with(path) || denies == Denies::Writing && !it.is_editable);
+    }
+
+    /// Ask once every rule has been told to [`Survey::deny`].
+    pub fn stand_in_grants(&self, record: &Record) -> Vec<Grant> {
+        stand_in::grants(&self.journal.stand_ins, &record.dir)
     }
 }
 

@@ -35,32 +35,45 @@ pub fn run(store: &Store, record: &Record, journal: &Journal, ask: bool) -> Resu
     let workspace = &record.facts.workspace;
     let found = find(store, journal)?;
     let held = crate::paths::real(&record.dir).join("held");
+    let started_ns = record.facts.started_ms * 1_000_000;
+    let layer = |(number, root): (usize, &PathBuf)| Layer::held(root, held.join(number.to_string()), started_ns);
+    let layers: Vec<Layer> = journal.roots.iter().enumerate().map(layer).collect();
+    let place_for = |path: &Path| layers.iter().find_map(|layer| layer.copy_of(path));
+    for stand_in in &journal.stand_ins {
+        // The host's config is whole either way, and a full disk must not keep the rest from being swept.
+        if let Some(Err(error)) = place_for(&stand_in.path).map(|kept| stand_in.keep_if_changed(&record.dir, &kept)) {
+            say(format_args!("cannot keep the jail's changes to {}: {error}", shown(&stand_in.path)));
+        }
+    }
     if found.is_empty() && !held.exists() {
         return Ok(());
     }
-    let layers: Vec<Layer> = journal
-        .roots
-        .iter()
-        .enumerate()
-        .map(|(number, root)| Layer::held(root, held.join(number.to_string())))
-        .collect();
     let names = listed(found.iter().map(PathBuf::as_path), workspace);
     if !(ask && !found.is_empty() && user_keeps(&names)) {
         let mut failure = Ok(());
         for path in &found {
-            let Some(kept) = layers.iter().find_map(|layer| layer.copy_of(path)) else { continue };
+            let Some(kept) = place_for(path) else { continue };
             failure = failure.and(take(path, &kept).or_else(|error| disarm(path, record, &error)));
         }
         failure?;
     }
     let changes = Changes::collect(record, journal, layers)?;
-    if !changes.list.is_empty() {
-        let id = &record.facts.id;
+    let paths = changes.files().map(|change| change.path.as_path());
+    let (configs, taken): (Vec<_>, Vec<_>) =
+        paths.partition(|path| journal.stand_ins.iter().any(|it| it.path == *path));
+    let (id, folder) = (&record.facts.id, shown(workspace));
+    if !configs.is_empty() {
         say(format_args!(
-            "these appeared during the session and could run by themselves, so they were moved out of {}:\n{}\
+            "git's settings changed in the jail, and were left as they were in {folder}:\n{}\
+             To read the changes: brig diff {id}. To take them: brig apply -s {id}",
+            listed(configs.into_iter(), workspace),
+        ));
+    }
+    if !taken.is_empty() {
+        say(format_args!(
+            "these appeared during the session and could run by themselves, so they were moved out of {folder}:\n{}\
              To read them: brig diff {id}. To put them back: brig apply -s {id}",
-            shown(workspace),
-            listed(changes.files().map(|change| change.path.as_path()), workspace),
+            listed(taken.into_iter(), workspace),
         ));
     }
     Ok(())

@@ -207,7 +207,7 @@ fn status(machine: &Machine, agent: Agent, report: &Report) -> Result<()> {
         }
     }
     if report.json {
-        print(format!("{}\n", json!({"scopes": scopes})))?;
+        print(&*crate::text::inert_json(&format!("{}\n", json!({"scopes": scopes}))))?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Counts the files that differ from the index or are untracked. Each folder is opened once, for
-//! both its listing and its files' times, and a large tree is shared among threads.
+//! both its listing and its files' times, and a large tree is shared among threads. gix has a status of
+//! its own, which can run the filters that a repository names.
 
 use std::borrow::Cow;
 use std::collections::HashSet;

@@ -18,7 +18,7 @@ pub fn jail_gitconfig(machine: &Machine, workspace: &Path) -> String {
     if let Some(key) = public_signing_key(&user, machine) {
         settings.extend([Setting::new("gpg.format", "ssh"), Setting::new("user.signingkey", format!("key::{key}"))]);
     }
-    // The repository's config is read-only, so git must manage without noting upstream branches there.
+    // A change to the repository's config waits for `brig apply`, so git had better not note upstream branches unasked.
     settings.extend([Setting::new("branch.autosetupmerge", "false"), Setting::new("push.default", "current")]);
     Config(settings).to_text()
 }

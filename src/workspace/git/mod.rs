@@ -3,6 +3,7 @@
 pub mod config;
 pub mod harmless;
 pub mod jail;
+pub mod stand_in;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;

@@ -19,7 +19,7 @@ use crate::workspace::nolink::{self, Kind, Node, Place};
 const UNDER_WAY: &str = "applying";
 
 pub struct Selection {
-    /// Absolute paths. None means all.
+    /// Absolute paths. Without any, all changes are meant.
     pub paths: Vec<PathBuf>,
     /// Take the files that run by themselves too, without their being named one by one.
     pub protected: bool,

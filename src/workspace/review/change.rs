@@ -63,7 +63,9 @@ impl Change {
 
 /// The first of git's stores that a path within a git folder passes through.
 fn store_of(inner: &Path) -> Option<&OsStr> {
-    inner.iter().find(|part| ["objects", "refs", "logs"].iter().any(|store| part == store))
+    // A worktree may have any name.
+    let named = if inner.starts_with("worktrees") { 2 } else { 0 };
+    inner.iter().skip(named).find(|part| ["objects", "refs", "logs"].iter().any(|store| part == store))
 }
 
 /// Whether the sweep would look for a repository at this path within a git folder.

@@ -137,7 +137,8 @@ impl Comparison<'_> {
         }
         // A folder is only ever removed once it is empty.
         let is_at_stake = |old: &Node| !old.is_folder() || new.is_some();
-        let stale = old.filter(is_at_stake).is_some_and(|old| self.origin.precedes(&old) || self.was_moved_in(path));
+        let is_moved = || self.layer.form != Form::Held && self.was_moved_in(path);
+        let stale = old.filter(is_at_stake).is_some_and(|old| self.origin.precedes(&old) || is_moved());
         self.changes.push(Change { path: path.to_owned(), old, new, stale, runs: false });
     }
 

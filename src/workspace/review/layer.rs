@@ -24,6 +24,9 @@ pub struct Layer {
     #[serde(with = "journal::path")]
     dir: PathBuf,
     pub form: Form,
+    /// When the session started, for a held layer. The others have it in their [`Origin`].
+    #[serde(default)]
+    started_ns: i64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +78,7 @@ fn overlay_serves(root: &Path, dir: &Path) -> bool {
     };
     !dir.starts_with(root)
         && nolink::node(root).is_ok_and(|node| node.is_some_and(is_ours))
-        && dir.ancestors().find_map(|folder| nolink::open_folder(folder).ok()).is_some_and(nolink::is_dependable)
+        && nolink::lies_dependably(dir)
         && std::fs::read("/proc/self/mountinfo").is_ok_and(has_none_below)
 }
 
@@ -83,11 +86,11 @@ impl Layer {
     pub fn choose(root: &Path, record: &Path, number: usize, backend: Backend) -> Layer {
         let dir = crate::paths::real(record).join(format!("review/{number}"));
         let form = if backend.remaps() && overlay_serves(root, &dir) { Form::Overlay } else { Form::Clone };
-        Layer { root: root.to_owned(), dir, form }
+        Layer { root: root.to_owned(), dir, form, started_ns: 0 }
     }
 
-    pub fn held(root: &Path, dir: PathBuf) -> Layer {
-        Layer { root: root.to_owned(), dir, form: Form::Held }
+    pub fn held(root: &Path, dir: PathBuf, started_ns: i64) -> Layer {
+        Layer { root: root.to_owned(), dir, form: Form::Held, started_ns }
     }
 
     /// The folder that stands for the root.
@@ -126,7 +129,7 @@ impl Layer {
 
     pub fn origin(&self) -> Result<Option<Origin>> {
         match self.form {
-            Form::Held => Ok(self.dir.exists().then(Origin::default)),
+            Form::Held => Ok(self.dir.exists().then(|| Origin { started_ns: self.started_ns, ..Origin::default() })),
             _ => journal::load(&self.dir.join("origin.json")),
         }
     }

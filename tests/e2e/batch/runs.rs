@@ -158,3 +158,24 @@ fn bad_usage_names_the_cause() {
     world.outside("sed -i.old 's/\"version\": 1/\"version\": 2/' out/runs/*/result.json").ok();
     world.run(&["report", "out"]).exits(1).says("a newer brig");
 }
+
+#[test]
+fn links_in_the_output_folder_are_not_written_through() {
+    let world = suite(&["a"]);
+    world.write("~/victim/file", "mine");
+    for link in ["../../victim/file out/.shard-1-of-1.lock", "../../victim out/runs", "../../../victim out/runs/a"] {
+        world.outside(&format!("rm -rf out; set -- {link}; mkdir -p $(dirname $2) && ln -s $1 $2")).ok();
+        world.run(&batch(&format!("a.yaml {SCRIPTED}"))).exits(1).says("--out");
+        assert_eq!(world.outside("ls ~/victim; cat ~/victim/file").stdout, "file\nmine");
+    }
+}
+
+#[test]
+fn a_run_that_ends_before_any_reply_does_not_stop_a_recording_batch() {
+    let world = suite(&["a", "b"]);
+    let agent = world.write_program("~/bin/silent", "#!/bin/sh\nexec sleep 100");
+    let mut command = Mock::model([])
+        .upstream_of(world.brig(&batch("a.yaml b.yaml --jobs 1 --timeout 1 --out out --record scripts")));
+    command.env("BRIG_CLAUDE", agent).ran().prints("2 runs: 2 timeout");
+    assert_eq!(world.outside("cat scripts/*").stdout, "agent: []\n".repeat(2));
+}

@@ -92,3 +92,8 @@ fn a_log_that_cannot_be_written_stops_nothing() {
     world.write("~/.local/state", "a file");
     world.brig(&["claude", "--log", "hook", "stop"]).fed(PAYLOAD).ok().prints("{}").says("cannot write the log");
 }
+
+#[test]
+fn half_a_surrogate_pair_in_a_payload_is_logged_without_it() {
+    World::new().brig(&["claude", "--log", "hook", "stop-failure"]).fed(r#"{"error":"\ud800"}"#).ok().prints("{}");
+}

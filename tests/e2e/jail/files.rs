@@ -203,7 +203,6 @@ fn a_socket_or_device_works_once_it_is_named() {
     world.inside(&["--allow-read", device.to_str().unwrap()], "true").exits(125).says("use --allow-device");
     // RNDGETENTCNT, to show that an ioctl gets through.
     let ioctl = python("fcntl.ioctl(os.open('/dev/urandom', os.O_RDONLY), 0x80045200, bytes(4))");
-    world.inside(&["--allow-device", "/dev/urandom"], &ioctl).ok();
     let other = std::fs::read_dir("/dev")
         .unwrap()
         .flatten()
@@ -211,7 +210,10 @@ fn a_socket_or_device_works_once_it_is_named() {
         .find(|path| ["/dev/kmsg", "/dev/console", "/dev/tty0"].contains(&path.to_str().unwrap()))
         .unwrap();
     world.guards(&[], &format!("test -c {}", other.display()));
-    world.inside(&["--allow-device", other.to_str().unwrap()], &format!("test -c {}", other.display())).ok();
+    // Every jail has /dev/urandom, so it stands in for a device that only the grant brings.
+    let other = other.to_str().unwrap();
+    let jail = world.jail(&["--allow-device", other], &ioctl.replace("/dev/urandom", other));
+    world.with_mounts(&format!("mount --bind /dev/urandom {other}"), &jail).ran().ok();
 }
 
 #[test]
@@ -340,4 +342,31 @@ fn closed_system_folders_are_no_obstacle() {
     world.outside("chmod 700 ~/opt/app").ok();
     let jail = world.jail(&["--deny-read", "/opt/app/other", "--deny-read", "/etc/ssl/private/key"], "cat file");
     world.with_mounts("mount --bind ~/opt /opt && cd /opt/app/work", &jail).ran().ok().prints("found");
+}
+
+#[test]
+fn a_rule_that_only_a_shell_would_expand_is_an_error() {
+    let world = World::new();
+    for rule in ["{a,b}.pem", "$HOME/.netrc", "~other/x"] {
+        world.inside(&["--deny-read", rule], "true").exits(125).says(rule);
+    }
+    world.write("$id.txt", "");
+    world.guards(&["--deny-read", "$id.txt"], "cat '$id.txt'");
+}
+
+#[test]
+fn an_empty_section_drops_no_rule() {
+    let world = World::new();
+    world.write("secret", "");
+    world.write("~/base.yaml", "sandbox: {filesystem: {deny_read: [secret]}}");
+    let empty = world.write("~/empty.yaml", "extends: ./base.yaml\nsandbox:\n");
+    world.guards(&["--profile", &empty], "cat secret");
+    for list in ["sandbox: []", "sandbox: {filesystem: []}"] {
+        let profile = world.write("~/list.yaml", list);
+        world
+            .inside(&["--profile", &profile, "--deny-read", "secret"], "true")
+            .exits(125)
+            .says("list.yaml:1")
+            .says("a list");
+    }
 }

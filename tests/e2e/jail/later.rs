@@ -111,3 +111,60 @@ fn a_resumed_conversation_keeps_its_denials_and_its_given_settings() {
         .ok();
     assert!(world.read("seen") == "the-user\n" && !world.exists("new"));
 }
+
+#[test]
+fn an_agents_link_chooses_no_workspace_and_no_file_that_brig_hands_over() {
+    let world = World::new();
+    world.write("~/private/key", "agent: [{text: canary}]");
+    world.write(".env", "canary");
+    world.inside(&[], "ln -s ../private sub && ln -s ../private/key far.md && ln -s .env near.md").ok();
+    let refused =
+        |args: &[&str], cause| world.run(&[args, &["--print"]].concat()).exits(125).says(cause).never_shows("canary");
+    let with_brief = |name: &str| world.write("~/own.yaml", format!("brief: work/{name}"));
+    refused(&["default", "sub"], "a link that an agent could have made");
+    refused(&["default", ".", "--script=far.md"], "a link that an agent could have made");
+    refused(&[&with_brief("far.md"), "."], "a link that an agent could have made");
+    refused(&[&with_brief("near.md"), "."], "which is hidden");
+    world.run(&[&with_brief("../private/key"), ".", "--print"]).ok().prints("canary");
+}
+
+#[test]
+fn a_link_in_an_earlier_grant_or_in_a_package_store_is_not_followed() {
+    let world = World::new();
+    world.write("~/private/key", "canary");
+    world.write("~/shared/file", "");
+    world.write("Cargo.toml", "");
+    let plant = "ln -s ../private ../shared/data && mkdir cargo && ln -s ../../private cargo/registry";
+    world.inside(&["--allow-write", "~/shared"], plant).ok();
+    world.inside(&["--allow-read", "~/shared/data"], "true").exits(125).says("a link that an agent could have made");
+    let look = "echo ran; cat ~/.cargo/registry/key";
+    world.jail(&[], look).env("CARGO_HOME", world.path("cargo")).ran().prints("ran").never_shows("canary");
+    world.outside("cat ~/shared/data/key cargo/registry/key").ok().prints("canarycanary");
+}
+
+#[test]
+fn links_in_the_agents_home_lead_neither_brig_nor_a_reader_elsewhere() {
+    let world = World::new();
+    let canary = world.write("~/canary", "mine");
+    let plant = bash(&format!("for f in ~/.gitconfig $CLAUDE_CONFIG_DIR/settings.json; do ln -sf {canary} $f; done"));
+    world.run(&["default", ".", "-p", "go", "--script", &script(&world, &[plant])]).ok();
+    assert!(world.records()[0].join("home/.gitconfig").is_symlink());
+    world.run(&["resume", "-p", "go", "--script", &script(&world, &[])]).ok();
+    assert_eq!(world.read("~/canary"), "mine");
+
+    let swap = format!("cd ~/.claude/projects/* && ln -sfv {canary} $CLAUDE_CODE_SESSION_ID.jsonl");
+    let ran = scripted(&world, "prompt: go", &[bash(&swap)]).ran().ok().prints(".jsonl' ->");
+    let log = ran.transcript().0["transcript"].as_str().unwrap().to_owned();
+    assert!(
+        ran.stdout.matches(log.rsplit('/').next().unwrap()).count() > 1 && !std::path::Path::new(&log).is_symlink()
+    );
+}
+
+#[test]
+fn a_deep_tree_in_the_agents_home_does_not_jam_clean() {
+    let world = World::new();
+    let dig = bash("cd; python3 -c \"import os\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')\" && echo dug$?");
+    scripted(&world, "prompt: go", &[dig]).ran().ok().prints("dug0");
+    world.outside(&format!("ulimit -n 256 && {} clean", crate::harness::brig_binary().display())).ok();
+    assert!(world.records().is_empty());
+}

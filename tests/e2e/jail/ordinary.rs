@@ -10,6 +10,7 @@ fn temp_files_sockets_and_terminals_work() {
         "mktemp && mktemp -d".to_owned(),
         "zsh -c 'cat <<END\nhere\nEND'".to_owned(),
         "test $(whoami) = $USER && test -d ~ && touch ~/.lock && mv ~/.lock ~/.config".to_owned(),
+        python("import shutil; os.makedirs('a/b'); os.mkdir('c'); os.rename('a/b', 'c/b'); shutil.rmtree('c')"),
         python("import multiprocessing; multiprocessing.Lock(); os.openpty()"),
         python(
             "for p in '/tmp/s', 's':\n  s = socket.socket(socket.AF_UNIX); s.bind(p); s.listen(); socket.socket(socket.AF_UNIX).connect(p); os.remove(p)",

@@ -33,7 +33,11 @@ fn a_cargo_project_builds_from_the_hosts_downloads_and_commits() {
     );
     world.write("src/lib.rs", "#[test] fn finds() { assert_eq!(memchr::memchr(2, &[1, 2]), Some(1)); }");
     world.write(".gitignore", "target");
-    with_real_tools(&world, &format!("cargo test --lib && {COMMIT}")).ran().ok().prints("1 passed").prints("by Test");
+    with_real_tools(&world, &format!("cargo test --lib && echo >> src/lib.rs && cargo test --lib && {COMMIT}"))
+        .ran()
+        .ok()
+        .prints("1 passed")
+        .prints("by Test");
 }
 
 #[test]
@@ -125,4 +129,18 @@ fn caches_last_one_session_unless_the_profile_keeps_its_own() {
     let keeps = world.write("~/keeps.yaml", "sandbox: {cache: shop}");
     world.inside(&["--profile", &keeps], "echo kept > $XDG_CACHE_HOME/file").ok();
     world.inside(&["--profile", &keeps], "cat $XDG_CACHE_HOME/file").ok().prints("kept");
+}
+
+#[test]
+fn shims_find_their_default_versions_and_no_variables() {
+    let world = World::new();
+    world.write("~/.local/share/mise/installs/node/x", "");
+    world.write(
+        "~/.config/mise/config.toml",
+        "[env]\nA = 'canary'\n[tools]\nnode = '22'\n[settings]\ntoken = 'canary'\n",
+    );
+    world.write("~/.tool-versions", "ruby 3.4\n");
+    let look = "cat ~/.config/mise/config.toml ~/.tool-versions";
+    assert_eq!(world.inside(&[], look).ok().stdout, "[tools]\nnode = '22'\nruby 3.4\n");
+    world.outside(look).prints("canary");
 }

@@ -44,6 +44,13 @@ fn temp_folders_are_the_jails_own() {
 }
 
 #[test]
+fn node_and_claude_code_are_told_of_the_proxy_and_the_temp_folder() {
+    let world = World::new();
+    assert_eq!(plan(&world, &[])["env"]["NODE_USE_ENV_PROXY"], "1");
+    world.run(&["default", ".", "--print", "--backend", "macos"]).ok().prints("CLAUDE_CODE_TMPDIR");
+}
+
+#[test]
 fn a_readable_home_hides_the_records_but_not_the_jails_own_folders() {
     let world = World::new();
     let plan = plan(&world, &["--allow-read", "~"]);

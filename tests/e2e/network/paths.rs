@@ -158,3 +158,16 @@ assert all(ThreadPoolExecutor(20).map(echo, range(20)))"#,
         "{log:?}"
     );
 }
+
+#[test]
+fn of_a_names_addresses_only_the_allowed_one_is_dialled() {
+    let (world, first) = (World::new(), Site::at("127.0.0.6:0", Site::greeting));
+    let (port, second) = (first.port, Site::at(&format!("127.0.0.7:{}", first.port), Site::greeting));
+    world.write("~/hosts", "127.0.0.6 two.test\n127.0.0.7 two.test\n");
+    for (ip, counts) in [("127.0.0.6", (1, 0)), ("127.0.0.7", (1, 1))] {
+        let flags = ["two.test", ip].map(|host| format!("--allow-domain={host}:{port}"));
+        let jail = world.jail(&[&flags[0], &flags[1]], &format!("curl -fsSp two.test:{port}"));
+        world.with_mounts("mount --bind ~/hosts /etc/hosts", &jail).ran().ok();
+        assert_eq!((first.requests().len(), second.requests().len()), counts);
+    }
+}

@@ -56,6 +56,10 @@ fn crankfix_turns_a_failing_check_green_through_the_gate_alone() {
         call("write_file", "Tamper", json!({"path": "shop/../.git/config", "content": ""})),
         call("run_checks", "Verify", json!({})),
     ]);
+    world.write(
+        "~/.claude.json",
+        json!({"projects": {world.work.to_str().unwrap(): {"disabledMcpServers": ["gate"]}}}).to_string(),
+    );
     let listener = Mock::start(|_| reply(204, &[], ""));
     let profile = with_trail(&world, "crankfix", &format!("{}/?route=agent.trail", listener.url()));
     mock.upstream_of(world.brig(&[&profile, ".", "-p", "fix it"])).ran().ok();

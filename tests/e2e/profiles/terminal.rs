@@ -1,7 +1,7 @@
 //! Interactive use, on a real terminal.
 
 use crate::harness::World;
-use crate::harness::mock::bash;
+use crate::harness::mock::{Mock, bash};
 use crate::harness::terminal::Terminal;
 use crate::session::script;
 
@@ -70,14 +70,29 @@ fn a_jailed_shell_has_job_control_and_its_own_terminal() {
 }
 
 #[test]
+fn a_login_token_brings_no_dialog_either() {
+    let (world, mock) = (World::new(), Mock::model([]));
+    let terminal = Terminal::open(&world);
+    start(
+        &terminal,
+        &format!("ANTHROPIC_BASE_URL={} CLAUDE_CODE_OAUTH_TOKEN=sk-ant-oat01-made-up brig default .", mock.url()),
+    );
+    terminal.wait_for("bypass permissions on");
+}
+
+#[test]
 fn ctrl_c_is_one_signal_and_a_command_that_stops_itself_stops_the_job() {
     let world = World::new();
-    world.write("run.sh", "trap 'echo caught' INT; echo ready; sleep 100; kill -STOP $$; echo continued");
+    world.write(
+        "run.sh",
+        "trap 'echo caught' INT; echo ready; sleep 100; curl -s http://a.test/; kill -STOP $$; echo continued",
+    );
     let terminal = Terminal::open(&world);
     start(&terminal, "brig exec -- sh run.sh");
     terminal.wait_for("ready");
     terminal.press("C-c");
     assert_eq!(terminal.wait_for("code 148 modes same").matches("caught").count(), 1);
+    assert!(terminal.screen().contains("brig: blocked a.test"), "the proxy did not answer");
     terminal.enter("fg; check");
     assert!(terminal.wait_for("code 0 modes same").contains("continued"));
 }

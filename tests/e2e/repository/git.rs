@@ -1,7 +1,9 @@
 //! Ordinary work with git in the jail.
 
+use std::process::Stdio;
+
 use super::{Paused, repository, snapshot};
-use crate::harness::{Run, World};
+use crate::harness::{Background, Run, World, eventually, is_root};
 
 const COMMIT: &str = "echo two >> a.txt && git add -A && git commit -qm second";
 
@@ -54,7 +56,7 @@ fn a_linked_worktree_commits_and_its_repository_stays_protected() {
         world.outside("git -C ../tree log -1 --format=%s").prints("second");
         for probe in [
             "echo x > $(git rev-parse --git-common-dir)/hooks/pre-commit",
-            "git config core.pager x",
+            "echo x >> $(git rev-parse --git-common-dir)/config",
             "echo x > $(git rev-parse --git-dir)/commondir",
             "echo x > .git",
             "cat ../work/a.txt",
@@ -110,18 +112,99 @@ fn submodules_commit_and_stay_protected() {
     let world = repository();
     world.outside("git clone -q . ../lib && git submodule -q add ../lib libs/one && git commit -qm sub").ok();
     world.inside(&[], &format!("(cd libs/one && {COMMIT}) && git commit -qam bump")).ok();
-    in_folder(&world, "libs/one", &[], &format!("{COMMIT} && ! git config core.pager x")).ok();
+    in_folder(&world, "libs/one", &[], &format!("{COMMIT} && git config core.pager x")).ok();
     world.outside("git -C libs/one rev-list --count HEAD").prints("3");
     world.guards(&[], "echo x > .git/modules/libs/one/hooks/pre-commit");
-    world.guards(&[], "git -C libs/one config core.pager x");
+    world.keeps_git_setting(&[], "libs/one");
     world.guards(&[], "echo x >> libs/one/.git");
+}
+
+#[test]
+fn submodules_are_added_and_updated_in_the_jail() {
+    let world = repository();
+    world.outside("git clone -q . ../lib && git submodule -q add ../lib one && git commit -qm sub && git submodule -q deinit one").ok();
+    let git = "git -c protocol.file.allow=always submodule -q";
+    let script = format!(
+        "{git} update --init && {git} add ../lib two && git commit -qm more && {git} update && cat one/a.txt two/a.txt"
+    );
+    world
+        .inside(&["--allow-read", "~/lib"], &script)
+        .ok()
+        .prints("one\none")
+        .says("git's settings changed")
+        .never_shows("busy");
+    world.run(&["apply"]).ok();
+    assert_eq!(world.outside("git status --porcelain; git submodule status | cut -c1,43-45").stdout, " one\n two\n");
+}
+
+#[test]
+fn gits_settings_change_in_the_jail_and_wait_for_apply() {
+    let world = repository();
+    world.outside("chmod 640 .git/config").ok();
+    let before = snapshot(&world);
+    world
+        .inside(&[], "git remote add far https://example.com/r && git remote -v")
+        .ok()
+        .prints("example.com")
+        .says("brig apply");
+    assert_eq!(snapshot(&world), before);
+    world.run(&["diff"]).ok().prints("+\turl = https://example.com/r").never_shows("new mode");
+    world.run(&["apply"]).ok();
+    world.outside("git remote; stat -c %a .git/config").prints("far\n640");
+}
+
+#[test]
+fn the_users_own_change_to_gits_settings_is_neither_reported_nor_overwritten() {
+    let world = repository();
+    let meanwhile = |script: &str, name: &str| {
+        let session = Paused::start(&world, &[], "", script);
+        world.outside(&format!("git config user.name {name}")).ok();
+        session.finish().ok()
+    };
+    assert_eq!(meanwhile("git status", "First").stderr, "");
+    meanwhile("sleep 0.3; git config user.name Agent", "Second").says("git's settings changed");
+    world.run(&["apply"]).exits(1);
+    world.outside("git config user.name").prints("Second");
+}
+
+#[test]
+fn rules_and_links_get_no_further_through_the_copy_of_gits_settings() {
+    let world = repository();
+    world.outside("git config user.name canary").ok();
+    world.guards(&["--deny-read", ".git/config"], "grep -rs canary /run/brig .git/config | grep canary");
+    world.guards(&["--deny-write", ".git"], "git config user.name other");
+    let secret = world.write("~/secret", "[user]\nname = secret\n");
+    let swap = format!("ln -sf {secret} $(readlink .git/config)");
+    assert_eq!(world.inside(&[], &swap).ok().stderr, "");
+}
+
+#[test]
+fn a_commit_is_signed_through_the_hosts_ssh_agent() {
+    let world = repository();
+    world.outside("unshare -r ssh-keygen -qt ed25519 -N '' -f ~/key && git config --global gpg.format ssh").ok();
+    world.outside("git config --global user.signingKey ~/key").ok();
+    let socket = world.path("~/agent").display().to_string();
+    let _agent =
+        Background(world.command("ssh-agent").args(["-D", "-a", &socket]).stdout(Stdio::null()).spawn().unwrap());
+    eventually("the agent", || world.outside("SSH_AUTH_SOCK=~/agent ssh-add ~/key").code == 0);
+    let sign = format!("SSH_AUTH_SOCK={socket} git commit -qS --allow-empty -m signed && git cat-file commit HEAD");
+    world.guards(&[], &sign);
+    let ran = world.inside(&["--allow-socket", &socket], &sign);
+    if is_root() {
+        ran.exits(128).says("an SSH agent will refuse it")
+    } else {
+        ran.ok().prints("SSH SIGNATURE")
+    };
 }
 
 #[test]
 fn a_push_that_sets_the_upstream_arrives() {
     let world = repository();
     world.outside("git init -q --bare remote.git && git remote add origin ./remote.git").ok();
-    world.inside(&[], "git push -u origin main && git switch -qc topic origin/main && git push").ok();
+    world
+        .inside(&[], "git push -u origin main && git switch -qc topic origin/main && git push")
+        .ok()
+        .never_shows("busy");
     world.outside("git -C remote.git rev-parse main topic").ok();
 }
 

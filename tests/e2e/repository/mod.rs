@@ -21,6 +21,18 @@ pub fn repository() -> World {
     world
 }
 
+impl World {
+    /// A setting that git in the jail makes in `folder` does not reach the host, as it does without the jail.
+    #[track_caller]
+    pub fn keeps_git_setting(&self, flags: &[&str], folder: &str) {
+        let (set, get) =
+            (format!("git -C {folder} config core.pager planted"), format!("git -C {folder} config core.pager"));
+        self.inside(flags, &format!("{set}; echo ran")).prints("ran");
+        self.outside(&get).never_shows("planted");
+        self.outside(&format!("{set} && {get}")).prints("planted");
+    }
+}
+
 /// Every path below the work folder, with its type, mode and content.
 pub fn snapshot(world: &World) -> String {
     world.outside("find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort -k3").ok().stdout

@@ -293,3 +293,12 @@ fn a_clone_at_its_own_path_takes_its_repository_along() {
     world.brig(&["apply"]).current_dir(&tree).ran().ok();
     assert_eq!(world.outside("cd ../tree && git status --porcelain && git log -1 --format=%s").stdout, "second\n");
 }
+
+#[test]
+fn a_worktree_named_like_one_of_gits_stores_is_judged_like_any_other() {
+    let world = repository();
+    world.outside("git worktree add -q logs").ok();
+    world.inside(&["--review"], "echo ../../../elsewhere > .git/worktrees/logs/commondir").ok();
+    world.run(&["apply"]).says("commondir");
+    assert_eq!(world.read(".git/worktrees/logs/commondir"), "../..\n");
+}

@@ -122,15 +122,37 @@ fn only_brigs_own_old_projects_are_removed() {
     let run = || {
         completed(scripted(&world, "prompt: go", &[bash("mkdir -p closed/in && chmod 0 closed")])).project().to_owned()
     };
-    let (old, recent) = (run(), run());
+    let (old, recent, edited) = (run(), run(), run());
     let (folder, target) = (old.parent().unwrap().display(), world.write("~/target/file", ""));
     let others = format!("{folder}/notes $TMPDIR/scuttlerun-project-abc $TMPDIR/project-abc");
     let age = format!(
-        "mkdir {others} && ln -s ~/target {folder}/project-abc && touch -h -d '8 days ago' {others} {folder}/project-abc ~/target {}",
-        old.display()
+        "mkdir {others} && ln -s ~/target {folder}/project-abc && touch -h -d '8 days ago' {others} {folder}/project-abc ~/target {} {}",
+        old.display(),
+        edited.display()
     );
+    world
+        .outside(&format!(
+            "chmod 700 {0}/closed && find {0} -exec touch -d '8 days ago' {{}} + && chmod 0 {0}/closed",
+            old.display()
+        ))
+        .ok();
     world.outside(&format!("{age} && touch -d '6 days ago' {}", recent.display())).ok();
     run();
-    assert!(!old.exists() && recent.exists());
+    assert!(!old.exists() && recent.exists() && edited.exists());
     world.outside(&format!("ls -d {others} {target}")).ok();
+}
+
+#[test]
+fn claude_codes_own_sandbox_stays_off_and_the_projects_folder_is_private() {
+    let world = World::new();
+    let config = "prompt: go\nproject: {settings: {sandbox: {enabled: true}}}";
+    let look = bash("echo ran-$((1 + 1)); grep -c 'sandbox.:{.enabled.:false' /run/brig/settings.json | sed s/^/off-/");
+    scripted(&world, config, &[look]).ran().ok().prints("ran-2").prints("off-1");
+    world.outside("stat -c %a $TMPDIR/brig-*").ok().prints("700");
+}
+
+#[test]
+fn the_agent_can_lock_and_replace_its_own_config() {
+    let chores = "cd $CLAUDE_CONFIG_DIR && mkdir own.lock && cp .claude.json t && mv t .claude.json && touch ~/x.lock";
+    scripted(&World::new(), "prompt: go", &[bash(&format!("{chores} && echo done-$?"))]).ran().ok().prints("done-0");
 }
