@@ -1,10 +1,25 @@
-//! Loading a shared library costs a tenth of a short command's time. So the few kilobytes that Rust
-//! needs of libgcc_s are linked into the program instead.
+//! Linking for a quick start. Loading is most of a short command's time, and hooks run on every tool call.
 
-fn main() {
-    let target = |key: &str| std::env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
-    if target("OS") == "linux" && target("ENV") == "gnu" && !target("FEATURE").contains("crt-static") {
-        println!("cargo::rustc-link-arg-bins=-Wl,--push-state,--whole-archive,-lgcc_eh,--pop-state");
+use std::env::var;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=src/hot-functions.txt");
+    // These arguments are for the default linkers, and a user may have chosen another.
+    let flags = var("CARGO_ENCODED_RUSTFLAGS")?;
+    let is_default = var("RUSTC_LINKER").is_err() && !flags.contains("link") && !flags.contains("crt-static");
+    if !is_default || !var("TARGET")?.ends_with("-linux-gnu") || var("PROFILE")? != "release" {
+        return Ok(());
     }
-    println!("cargo::rerun-if-changed=build.rs");
+
+    // The little that Rust needs of libgcc_s comes along, which spares loading that library.
+    println!("cargo::rustc-link-arg-bins=-Wl,--push-state,--whole-archive,-lgcc_eh,--pop-state");
+
+    // Functions that run at every start lie together, so fewer pages are mapped. A stale name does no harm.
+    let hot = std::fs::read_to_string("src/hot-functions.txt")?;
+    let names = hot.lines().filter(|line| !line.starts_with('#'));
+    let sections = String::from_iter(names.map(|name| format!("*(.text.{name} .text.unlikely.{name})\n")));
+    let script = format!("{}/hot.ld", var("OUT_DIR")?);
+    std::fs::write(&script, format!("SECTIONS {{ .text.hot : {{\n{sections}}} }} INSERT BEFORE .text;\n"))?;
+    println!("cargo::rustc-link-arg-bins=-T{script}");
+    Ok(())
 }

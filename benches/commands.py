@@ -61,9 +61,23 @@ def workspace() -> None:
             return elapsed
 
         report(f"Ten changes held, {files:,} files", "ms", interleaved({command: partial(review, command) for command in ("diff", "apply")}, 5))
-    work = ["sh", "-c", "tar cf - part0 part1 part2 part3 | wc -c; grep -r needle --include='*.txt' . || true; cp -r part0 copy; rm -r copy"]
-    report("File-heavy work", "ms", interleaved({"outside": timer(work), "in the jail": timer([BRIG, "exec", "--", *work])}, 9))
     os.chdir(WORK)
+
+
+def file_work() -> None:
+    def compare(title: str, folder: Path, script: str) -> None:
+        os.chdir(folder)
+        work = ["sh", "-ec", script]
+        report(title, "ms", interleaved({"outside": timer(work), "in the jail": timer([BRIG, "exec", "--", *work])}, 15, pause=0.05))
+        os.chdir(WORK)
+
+    shutil.copytree("/usr/include", HOME / "sources/include", symlinks=True)
+    git = " ".join(GIT)
+    compare("File-heavy work on C headers", HOME / "sources",
+            f"cp -r include new; cd new; git init -q; git add -A; {git} commit -qm All; cd ..; git clone -q new clone;"
+            "grep -r needle clone || true; tar cf - clone | wc -c; rm -rf new clone")
+    compare("File-heavy work on 100,000 files of one line", tree("tree100000", 100_000),
+            "tar cf - part0 part1 part2 part3 | wc -c; grep -r needle --include='*.txt' . || true; cp -r part0 copy; rm -r copy")
 
 
 def records() -> None:

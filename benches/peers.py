@@ -16,6 +16,7 @@ from servers import DATA_PORT, MODEL_PORT
 from timing import BRIG, HOME, REPO, WORK, interleaved, report, seconds, spawn, timer, write
 
 PEERS = REPO / "target/peers"
+HOMES = REPO / "target/bench-homes"
 CLAUDE = os.environ["BRIG_TEST_CLAUDE"]
 CLIENT = ["/usr/bin/python3", "-B", str(WORK / "client.py")]
 MODEL_ENV = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{MODEL_PORT}", "ANTHROPIC_API_KEY": "sk-ant-api03-made-up-for-a-benchmark"}
@@ -121,18 +122,21 @@ def gate() -> None:
     report("A tool that runs `true`", "ms", interleaved(trials, 9))
 
 
-def unjailed(argv: list[str], stdin: str = os.devnull) -> float:
-    """One session with a fresh HOME, as brig gives each of its own."""
-    home = tempfile.mkdtemp()
+def unjailed(argv: list[str], stdin: str = os.devnull, homes: Path | None = HOMES) -> float:
+    """One session with a fresh HOME, as brig gives each of its own.
+
+    Claude Code does less for each shell call when that HOME lies in a temporary folder, as it does if `homes` is None.
+    """
+    home = tempfile.mkdtemp(dir=homes)
     quiet = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", "ENABLE_TOOL_SEARCH": "false"}
     return seconds(argv, stdin, os.environ | MODEL_ENV | quiet | {"HOME": home, "CLAUDE_CONFIG_DIR": home, "IS_SANDBOX": "1"})
 
 
-def bare_claude() -> Callable[[], float]:
+def bare_claude(homes: Path | None = HOMES) -> Callable[[], float]:
     prompt = write(HOME / "prompt.jsonl", json.dumps({"type": "user", "message": {"role": "user", "content": "go"}}) + "\n")
     flags = ["--output-format=stream-json", "--input-format=stream-json", "--verbose", "--permission-mode=bypassPermissions",
              "--model=claude-haiku-4-5", "--tools=Bash", "--setting-sources=", "--strict-mcp-config"]
-    return partial(unjailed, [CLAUDE, *flags], prompt)
+    return partial(unjailed, [CLAUDE, *flags], prompt, homes)
 
 
 def session() -> None:
@@ -141,8 +145,9 @@ def session() -> None:
         "bare Claude Code": bare_claude(),
         "brig": partial(seconds, [BRIG, "session", write(HOME / "session.yaml", SESSION)], env=os.environ | MODEL_ENV),
         "Agent SDK with its sandbox": partial(unjailed, sdk),
+        "bare Claude Code, HOME in TMPDIR": bare_claude(None),
     }
-    report("Session of ten shell calls", "s", interleaved(trials, 21, pause=0.05))
+    report("Session of ten shell calls", "s", interleaved(trials, 41, pause=0.05))
 
 
 def batch() -> None:

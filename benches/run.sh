@@ -21,5 +21,8 @@ export BRIG_TEST_CLAUDE
 [ -x "$peers/bin/nono" ] || CARGO_PROFILE_RELEASE_OPT_LEVEL=3 CARGO_PROFILE_RELEASE_LTO=off \
   cargo install nono-cli --version '^0.81' --root "$peers"
 
+rm -rf target/bench-homes
+mkdir -m 700 target/bench-homes
+[ "$(id -u)" != 0 ] || [ "${BRIG_TEST_USERS:-}" = root ] || chown 4242 target/bench-homes
 BRIG_TEST_USERS=${BRIG_TEST_USERS:-user} tests/isolate.sh python3 -B benches/measure.py "$@" >target/bench.json
 [ $# -gt 0 ] || python3 -B benches/chart.py <target/bench.json >docs/speed.svg

@@ -45,6 +45,7 @@ pub mod net;
 mod paths;
 #[doc(hidden)]
 pub mod plan;
+mod progress;
 mod random;
 #[doc(hidden)]
 pub mod report;

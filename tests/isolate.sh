@@ -38,7 +38,8 @@ fi
 if [ "${1:-}" != --inside ]; then
   rootless=()
   [ "$(id -u)" = 0 ] || rootless=(--user --map-current-user --keep-caps)
-  exec unshare "${rootless[@]}" --net --mount "$0" --inside "$@"
+  # Under nohup or `&`, signals that the tests send would be ignored.
+  exec env --default-signal unshare "${rootless[@]}" --net --mount "$0" --inside "$@"
 fi
 shift
 

@@ -17,27 +17,16 @@ const SEARCH: OFlag = OFlag::O_RDONLY;
 /// Opens the folder `path` below `root`, making what is missing.
 pub(crate) fn make_folder(root: BorrowedFd<'_>, path: &Path) -> io::Result<OwnedFd> {
     let flags = SEARCH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    // Most often it is there already, and one call finds it.
-    #[cfg(target_os = "linux")]
-    {
-        let how = nix::fcntl::OpenHow::new()
-            .flags(flags)
-            .resolve(nix::fcntl::ResolveFlag::RESOLVE_NO_SYMLINKS | nix::fcntl::ResolveFlag::RESOLVE_IN_ROOT);
-        if let Ok(folder) = nix::fcntl::openat2(root, path, how) {
-            return Ok(folder);
-        }
-    }
     let mut folder: Option<OwnedFd> = None;
     for component in path.components() {
         let Component::Normal(name) = component else { continue };
         let parent = folder.as_ref().map_or(root, AsFd::as_fd);
-        folder = Some(match openat(parent, name, flags, Mode::empty()) {
-            Err(nix::Error::ENOENT) => {
-                mkdirat(parent, name, Mode::from_bits_truncate(0o755))?;
-                openat(parent, name, flags, Mode::empty())?
-            }
-            opened => opened?,
-        });
+        let made = mkdirat(parent, name, Mode::from_bits_truncate(0o755));
+        // It may be there already, on a mount that cannot be written.
+        folder = Some(
+            openat(parent, name, flags, Mode::empty())
+                .map_err(|errno| made.err().filter(|_| errno == nix::Error::ENOENT).unwrap_or(errno))?,
+        );
     }
     folder.map_or_else(|| root.try_clone_to_owned(), Ok)
 }
@@ -47,6 +36,16 @@ pub(crate) fn make_parent<'a>(root: BorrowedFd<'_>, path: &'a Path) -> io::Resul
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
+    // Most often it is there already, and one call finds it.
+    #[cfg(target_os = "linux")]
+    {
+        use nix::fcntl::{OpenHow, ResolveFlag, openat2};
+        let how = OpenHow::new().flags(SEARCH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
+        let how = how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS | ResolveFlag::RESOLVE_IN_ROOT);
+        if let Ok(folder) = openat2(root, parent, how) {
+            return Ok((folder, name));
+        }
+    }
     Ok((make_folder(root, parent)?, name))
 }
 

@@ -54,11 +54,10 @@ impl<'a> Fingerprints<'a> {
             return known.clone();
         }
         let (root, mut digest) = (path.canonicalize().unwrap_or_default(), Context::new(&SHA256));
-        let mut walk = ignore::WalkBuilder::new(&root);
-        walk.standard_filters(false).follow_links(true).sort_by_file_name(Ord::cmp);
+        let walk = walkdir::WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter();
         let is_hidden =
             |path: &Path| path.ancestors().take_while(|above| *above != root).any(|above| self.hidden.contains(above));
-        for entry in walk.filter_entry(|entry| entry.file_name() != ".git").build().flatten() {
+        for entry in walk.filter_entry(|entry| entry.file_name() != ".git").flatten() {
             let file = Some(entry.path()).filter(|path| path.is_file() && !is_hidden(path));
             let Some(Ok(mut file)) = file.map(std::fs::File::open) else { continue };
             digest.update(format!("\0{:?}\0", entry.path().strip_prefix(&root)).as_bytes());

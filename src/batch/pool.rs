@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::signal::Signal;
 use tokio::sync::mpsc;
 
@@ -18,6 +17,7 @@ use super::pacer::Pacer;
 use super::summary::duration;
 use crate::broker::batch_link::Notice;
 use crate::launch::Signals;
+use crate::progress::{Progress, bar};
 use crate::text::word;
 use crate::text::{clip, inert_line, say};
 
@@ -52,7 +52,8 @@ struct State<'a> {
     pool: &'a Pool,
     pacer: Pacer,
     children: BTreeMap<usize, Child<'a>>,
-    bar: ProgressBar,
+    progress: Progress,
+    all: usize,
     statuses: Vec<Status>,
     stop: Option<Stop>,
 }
@@ -60,13 +61,13 @@ struct State<'a> {
 impl Pool {
     /// Does the runs, each given with its fingerprint. Returns the status of each that was started.
     pub fn run(&self, runs: Vec<(Run, String)>) -> Result<(Vec<Status>, Option<Stop>)> {
-        let style = ProgressStyle::with_template("{bar:24} {pos}/{len} · {elapsed} · {wide_msg}")?;
-        let bar = ProgressBar::new(runs.len() as u64).with_style(style);
+        let (progress, all) = (Progress::new(), runs.len());
         let (children, statuses, stop) = Default::default();
-        let mut state = State { pool: self, pacer: Pacer::new(self.budget_usd), children, bar, statuses, stop };
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(state.drive(runs))?;
-        state.bar.finish_and_clear();
-        Ok((state.statuses, state.stop))
+        let mut state =
+            State { pool: self, pacer: Pacer::new(self.budget_usd), children, progress, all, statuses, stop };
+        let driven = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(state.drive(runs));
+        state.progress.clear();
+        driven.map(|()| (state.statuses, state.stop))
     }
 }
 
@@ -95,8 +96,8 @@ impl<'a> State<'a> {
                 }
                 return Ok(());
             }
-            self.bar.set_message(self.describe());
-            let redraw = (!self.bar.is_hidden()).then(|| Instant::now() + REDRAW);
+            self.progress.show(&format!("{} · {}", bar(self.statuses.len(), self.all), self.describe()));
+            let redraw = self.progress.is_shown().then(|| Instant::now() + REDRAW);
             let wake = self.pacer.paused_until().into_iter().chain(redraw).min();
             tokio::select! {
                 biased;
@@ -133,7 +134,7 @@ impl<'a> State<'a> {
             Event::Told(Notice::Limited { asked_wait }) => {
                 if let Some(wait) = self.pacer.limit(number, asked_wait, Instant::now()) {
                     let wait = duration(wait.as_secs_f64());
-                    self.bar.suspend(|| say(format_args!("the API asks to slow down; all runs wait {wait}")));
+                    self.progress.around(|| say(format_args!("the API asks to slow down; all runs wait {wait}")));
                 }
             }
             Event::Exited(exit) => {
@@ -154,13 +155,12 @@ impl<'a> State<'a> {
             self.pacer.learn(outcome.cost_usd);
         }
         self.statuses.push(outcome.status);
-        self.bar.inc(1);
         // A log has no bar, so there each run gets a line.
-        if self.bar.is_hidden() || outcome.status == Status::Error {
+        if !self.progress.is_shown() || outcome.status == Status::Error {
             let why = outcome.error.as_ref().map(|error| format!(": {}", clip(error, 300))).unwrap_or_default();
             let line = format!("{}, run {}: {}{why}", outcome.scenario, outcome.repeat, word(&outcome.status));
-            let (done, all) = (self.statuses.len(), self.bar.length().unwrap_or(0));
-            self.bar.suspend(|| say(format_args!("[{done}/{all}] {}", inert_line(&line))));
+            let (done, all) = (self.statuses.len(), self.all);
+            self.progress.around(|| say(format_args!("[{done}/{all}] {}", inert_line(&line))));
         }
     }
 }

@@ -4,8 +4,6 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use unicode_normalization::UnicodeNormalization;
-
 use crate::machine::Machine;
 
 const SECURITY: &str = "/usr/bin/security";
@@ -26,7 +24,7 @@ struct Item {
 /// Any CLAUDE_CONFIG_DIR, even the default folder, gets an item of its own, by its exact spelling.
 fn item_name(config_dir: Option<&str>) -> String {
     let suffix = config_dir.filter(|folder| !folder.is_empty()).map(|folder| {
-        let digest = ring::digest::digest(&ring::digest::SHA256, folder.nfc().collect::<String>().as_bytes());
+        let digest = ring::digest::digest(&ring::digest::SHA256, gix::utils::str::precompose(folder.into()).as_bytes());
         digest.as_ref()[..4].iter().fold("-".to_owned(), |hex, byte| format!("{hex}{byte:02x}"))
     });
     format!("Claude Code-credentials{}", suffix.unwrap_or_default())

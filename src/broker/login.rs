@@ -130,8 +130,8 @@ impl Upstream {
 /// Someone who has chosen another cloud must not find that their code went to Anthropic's API.
 fn refuse_other_clouds(machine: &Machine) -> Result<()> {
     let file = machine.folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
-    let text = crate::config::yaml::read_text(&file).unwrap_or_default();
-    let settings: Value = serde_json::from_str(&text).unwrap_or_default();
+    let text = crate::config::yaml::read_text(&file).ok();
+    let settings: Value = text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     let is_on =
         |value: &str| !matches!(&*value.trim_matches('"').to_lowercase(), "" | "0" | "false" | "no" | "off" | "null");
     for name in OTHER_CLOUDS {

@@ -24,33 +24,25 @@ pub struct Memory {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Rule {
-    /// Matches the whole name.
-    tool: Option<Pattern>,
+    tool: Option<Pattern<true>>,
     intent: Option<Pattern>,
     arguments: IndexMap<String, Pattern>,
     refuse: Option<String>,
     remind: Option<String>,
 }
 
-/// A regular expression that ignores case.
+/// A regular expression that ignores case, and matches anywhere unless it must match the `WHOLE` text.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-struct Pattern {
-    anywhere: Regex,
-    whole: Regex,
-}
+struct Pattern<const WHOLE: bool = false>(Regex);
 
-impl TryFrom<String> for Pattern {
+impl<const WHOLE: bool> TryFrom<String> for Pattern<WHOLE> {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Pattern, String> {
-        let compile = |pattern: &str| {
-            RegexBuilder::new(pattern)
-                .case_insensitive(true)
-                .build()
-                .map_err(|error| format!("`{text}` is not a regular expression: {error}"))
-        };
-        Ok(Pattern { anywhere: compile(&text)?, whole: compile(&format!("^(?:{text})$"))? })
+    fn try_from(text: String) -> Result<Self, String> {
+        let pattern = if WHOLE { &format!("^(?:{text})$") } else { &text };
+        let compiled = RegexBuilder::new(pattern).case_insensitive(true).build();
+        compiled.map(Pattern).map_err(|error| format!("`{text}` is not a regular expression: {error}"))
     }
 }
 
@@ -60,11 +52,11 @@ impl Pattern {
         match value {
             Value::String(text) => {
                 let path = crate::paths::tidy(&workspace.join(text));
-                self.anywhere.is_match(text)
-                    || path.strip_prefix(workspace).is_ok_and(|path| self.anywhere.is_match(&path.to_string_lossy()))
+                self.0.is_match(text)
+                    || path.strip_prefix(workspace).is_ok_and(|path| self.0.is_match(&path.to_string_lossy()))
             }
             Value::Array(items) => items.iter().any(|item| self.is_in(item, workspace)),
-            other => self.anywhere.is_match(&other.to_string()),
+            other => self.0.is_match(&other.to_string()),
         }
     }
 }
@@ -75,7 +67,7 @@ impl Memory {
         let memory: Memory = document.to()?;
         for (index, rule) in memory.rules.iter().flatten().enumerate() {
             let fits = |tool: &Tool| {
-                rule.tool.as_ref().is_none_or(|pattern| pattern.whole.is_match(&tool.name))
+                rule.tool.as_ref().is_none_or(|pattern| pattern.0.is_match(&tool.name))
                     && rule.arguments.keys().all(|name| tool.schema.properties.contains_key(name))
             };
             let complaint = match registry {
@@ -101,8 +93,8 @@ impl Memory {
         workspace: &Path,
     ) -> Result<Option<String>, String> {
         let applies = |rule: &&Rule| {
-            rule.tool.as_ref().is_none_or(|pattern| pattern.whole.is_match(tool))
-                && rule.intent.as_ref().is_none_or(|pattern| pattern.anywhere.is_match(intent))
+            rule.tool.as_ref().is_none_or(|pattern| pattern.0.is_match(tool))
+                && rule.intent.as_ref().is_none_or(|pattern| pattern.0.is_match(intent))
                 && rule
                     .arguments
                     .iter()

@@ -22,8 +22,7 @@ pub fn remove_old_projects(machine: &Machine) -> usize {
             .is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
         let is_stale =
             |meta: fs::Metadata| meta.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > PROJECT_LIFE));
-        let below =
-            || ignore::WalkBuilder::new(entry.path()).standard_filters(false).max_depth(Some(32)).build().flatten();
+        let below = || walkdir::WalkDir::new(entry.path()).into_iter().flatten();
         is_ours
             && entry.metadata().is_ok_and(|meta| meta.is_dir() && is_stale(meta))
             && below().all(|part| part.metadata().is_ok_and(is_stale))

@@ -26,6 +26,7 @@ impl Plan {
             .chain(self.broker.credentials.iter().map(|credential| &credential.placeholder));
         let text = placeholders
             .chain(&self.token)
+            .filter(|placeholder| text.contains(*placeholder))
             .fold(text.to_owned(), |text, placeholder| text.replace(placeholder, "<placeholder>"));
         self.secrets
             .iter()

@@ -17,11 +17,8 @@ impl Snapshot {
     /// Follows no link, and leaves out git's own folders.
     pub fn take(workspace: &Path, deadline: Option<Instant>) -> Snapshot {
         let mut files = BTreeMap::new();
-        for entry in ignore::WalkBuilder::new(workspace)
-            .standard_filters(false)
-            .filter_entry(|entry| entry.file_name() != ".git")
-            .build()
-            .flatten()
+        for entry in
+            walkdir::WalkDir::new(workspace).into_iter().filter_entry(|entry| entry.file_name() != ".git").flatten()
         {
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 return Snapshot(None);

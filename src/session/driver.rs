@@ -14,7 +14,6 @@ use tokio::sync::mpsc;
 use super::entries::Entries;
 use super::lines::{self, Lines};
 use super::outlet::Outlet;
-use super::progress::Progress;
 use super::transcript::Transcript;
 use super::user::{Query, SyntheticUser};
 use super::{Ending, Options, oracle};
@@ -22,6 +21,7 @@ use crate::agent::protocol::{self, items, text};
 use crate::broker::{OracleReply, Stop};
 use crate::launch::{Cell, Happening, Services, Signals};
 use crate::plan::Plan;
+use crate::progress::Progress;
 use crate::text::{clip, inert_line, say};
 
 /// How long the agent has to leave by itself, running its SessionEnd hooks.
@@ -120,7 +120,7 @@ impl<'a> Driver<'a> {
                 () = &mut time_limit => return Ok(Ending::Timeout),
                 () = interrupted(signals) => return Ok(Ending::Interrupted),
                 _ = tick.tick(), if self.progress.is_shown() => {
-                    self.progress.show(self.messages_sent, &self.activity, api.cost_usd());
+                    self.progress.show(&format!("turn {} · {} · ${:.4}", self.messages_sent, clip(&self.activity, 30), api.cost_usd()));
                     None
                 }
                 happened = ended(cell), if exit.is_none() => {

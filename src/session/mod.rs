@@ -7,7 +7,6 @@ mod lines;
 mod oracle;
 pub mod oracle_client;
 mod outlet;
-mod progress;
 pub mod transcript;
 mod user;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::progress::Progress;
+use crate::progress::Progress;
 
 /// Past this much unwritten, the agent's output is left waiting.
 const BACKLOG_LIMIT: usize = 1 << 20;

@@ -97,11 +97,15 @@ impl Walls for LinuxWalls<'_> {
         self.rules.allow(opened, stdio)
     }
 
+    fn forked(&self, child: Pid) {
+        namespaces::move_to_another_core(child);
+    }
+
     /// Init itself stays outside seccomp and Landlock, and keeps its capabilities, since it must be able
     /// to mount a guard again. That also puts it beyond the command's reach: Landlock lets no one
     /// inspect a process outside its domain.
     fn prepare(&mut self, listen: impl FnOnce() -> Result<()>) -> Result<Option<OwnedFd>> {
-        namespaces::unshare_network()?;
+        namespaces::unshare_the_rest()?;
         self.identity.assume()?;
         nix::unistd::sethostname("brig").during(Step::Namespaces)?;
         let network = loopback::raise(&self.policy.routes)?;

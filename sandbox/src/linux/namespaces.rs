@@ -13,16 +13,14 @@ use crate::error::{During, Result, Step};
 use crate::process;
 use crate::switches::checkpoint;
 
-const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
-    .union(CloneFlags::CLONE_NEWNS)
-    .union(CloneFlags::CLONE_NEWPID)
-    .union(CloneFlags::CLONE_NEWIPC)
-    .union(CloneFlags::CLONE_NEWUTS)
-    .union(CloneFlags::CLONE_NEWCGROUP);
+const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWNS).union(CloneFlags::CLONE_NEWPID);
 
-/// The slowest to make, so the command's process makes it while init mounts. Init joins it afterwards.
-pub fn unshare_network() -> Result<()> {
-    nix::sched::unshare(CloneFlags::CLONE_NEWNET).during(Step::Namespaces)
+/// The namespaces that mounting does not need, which the command's process makes while init mounts.
+/// Init joins the network afterwards, and has no use for the others.
+pub fn unshare_the_rest() -> Result<()> {
+    let flags =
+        CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWCGROUP;
+    nix::sched::unshare(flags).during(Step::Namespaces)
 }
 
 /// The kernel often queues a new process behind its parent, although another core is idle. This moves

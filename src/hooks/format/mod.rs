@@ -11,7 +11,6 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ignore::gitignore::GitignoreBuilder;
 
 use super::project;
 use crate::machine::Machine;
@@ -152,14 +151,17 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 
 fn is_ignored(path: &Path) -> Result<bool> {
     let Some(root) = path.parent().and_then(project::root) else { return Ok(false) };
-    let mut rules = GitignoreBuilder::new(root);
+    let mut rules = gix::ignore::Search::default();
     for file in project::IGNORE_FILES.map(|name| root.join(name)).iter().filter(|file| file.exists()) {
         let text = read(file).and_then(|bytes| Ok(String::from_utf8(bytes)?));
         let text = text.with_context(|| format!("cannot read {}", file.display()))?;
-        for line in super::split_mark(&text).1.lines() {
-            // As in git, a malformed pattern matches nothing.
-            let _ = rules.add_line(None, line);
-        }
+        rules.add_patterns_buffer(super::split_mark(&text).1.as_bytes(), file, None, Default::default())?;
     }
-    Ok(rules.build()?.matched_path_or_any_parents(path.strip_prefix(root)?, false).is_ignore())
+    // The file's own verdict counts, or else that of the nearest folder that has one.
+    let verdict = |(depth, path): (usize, &Path)| {
+        let path = Some(path.as_os_str().as_encoded_bytes()).filter(|path| !path.is_empty())?;
+        let found = rules.pattern_matching_relative_path(path.into(), Some(depth > 0), Default::default())?;
+        Some(!found.pattern.is_negative())
+    };
+    Ok(path.strip_prefix(root)?.ancestors().enumerate().find_map(verdict) == Some(true))
 }

@@ -188,7 +188,7 @@ fn a_commit_is_signed_through_the_hosts_ssh_agent() {
         Background(world.command("ssh-agent").args(["-D", "-a", &socket]).stdout(Stdio::null()).spawn().unwrap());
     eventually("the agent", || world.outside("SSH_AUTH_SOCK=~/agent ssh-add ~/key").code == 0);
     let sign = format!("SSH_AUTH_SOCK={socket} git commit -qS --allow-empty -m signed && git cat-file commit HEAD");
-    world.guards(&[], &sign);
+    world.inside(&[], &sign).exits(128);
     let ran = world.inside(&["--allow-socket", &socket], &sign);
     if is_root() {
         ran.exits(128).says("an SSH agent will refuse it")
