@@ -14,10 +14,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // The little that Rust needs of libgcc_s comes along, which spares loading that library.
     println!("cargo::rustc-link-arg-bins=-Wl,--push-state,--whole-archive,-lgcc_eh,--pop-state");
 
-    // Functions that run at every start lie together, so fewer pages are mapped. A stale name does no harm.
+    // Functions that run at every start lie together, so fewer pages are mapped. A name ends in a hash, which other
+    // versions of the compiler or a crate change. Without it, it fits every instance of a generic, so that comes second.
     let hot = std::fs::read_to_string("src/hot-functions.txt")?;
-    let names = hot.lines().filter(|line| !line.starts_with('#'));
-    let sections = String::from_iter(names.map(|name| format!("*(.text.{name} .text.unlikely.{name})\n")));
+    let exact = hot.lines().filter(|line| !line.starts_with('#')).map(str::to_owned);
+    let loose = hot.lines().filter_map(|name| Some(format!("{}17h*", name.rsplit_once("17h")?.0)));
+    let sections = String::from_iter(exact.chain(loose).map(|name| format!("*(.text.{name} .text.unlikely.{name})\n")));
     let script = format!("{}/hot.ld", var("OUT_DIR")?);
     std::fs::write(&script, format!("SECTIONS {{ .text.hot : {{\n{sections}}} }} INSERT BEFORE .text;\n"))?;
     println!("cargo::rustc-link-arg-bins=-T{script}");

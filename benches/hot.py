@@ -25,18 +25,13 @@ def functions(args: str, stdin: str) -> list[str]:
     return sorted(set(re.findall(r" (_[ZR]\S+)", script)))
 
 
-def pattern(symbol: str) -> str:
-    """The name without its hashes, which differ from build to build."""
-    return re.sub(r"17h[0-9a-f]{16}E.*", "17h*", symbol) if symbol.startswith("_ZN") else re.sub(r"Cs[0-9a-zA-Z]+_", "Cs*_", symbol)
-
-
 def main() -> None:
     os.environ.update(HOME=str(HOME), PATH="/usr/bin:/bin", BRIG_CLAUDE="/bin/true")
     write(HOME / ".gitconfig", "[user]\nname = bench\n")
     os.chdir(tree("project", 100))
     commands = ["claude hook pre-tool-use", "list", "exec --print true", "crankfix --print", "exec --allow-domain a.test true", "claude status-line"]
     payload = write(HOME / "payload.json", json.dumps({"cwd": str(Path.cwd()), "model": {"id": "claude-haiku-4-5"}}))
-    found = dict.fromkeys(pattern(symbol) for command in commands for symbol in functions(command, payload))
+    found = dict.fromkeys(symbol for command in commands for symbol in functions(command, payload))
     print("# Written by benches/hot.py, and read by build.rs.", *found, sep="\n")
 
 

@@ -38,9 +38,10 @@ impl Plan {
                     Upstream::find(&Machine { env, ..machine.clone() }, Auth::ApiKey)
                 };
                 let mut upstream = self.or_for_show(Upstream::find(&self.machine, self.config.auth), with_any_key)?;
-                let trust = self.trust();
-                upstream.renewer =
-                    trust.may_run(program).then(|| Renewer::new(program, &self.machine, trust.path_folders()));
+                let (trust, may_expire) = (self.trust(), matches!(upstream.login, Login::Subscription(_)));
+                if may_expire && !self.is_for_show && trust.may_run(program) {
+                    upstream.renewer = Some(Renewer::new(program, &self.machine, trust.path_folders()));
+                }
                 // Without a jail there is no proxy through which the broker could answer under Anthropic's name.
                 upstream.answers_by_name &= self.backend != Backend::Unconfined;
                 Model::Live(Box::new(upstream))
