@@ -1,8 +1,7 @@
 //! A launch that failed, named by the step that failed.
 
-use std::fmt;
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 

@@ -19,8 +19,7 @@ use super::summary::rounded;
 use super::{Pool, Run};
 use crate::agent::protocol::items;
 use crate::broker::batch_link::{Answer, Notice};
-use crate::files::create_private;
-use crate::files::write_atomic;
+use crate::files::{create_private, write_atomic};
 use crate::session::transcript;
 use crate::store::audit;
 

@@ -15,8 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Run, Shard};
-use crate::files::create_private;
-use crate::files::remove_tree;
+use crate::files::{create_private, remove_tree};
 
 pub const FORMAT_VERSION: u32 = 1;
 pub const RUNS: &str = "runs";

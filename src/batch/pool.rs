@@ -18,8 +18,7 @@ use super::summary::duration;
 use crate::broker::batch_link::Notice;
 use crate::launch::Signals;
 use crate::progress::{Progress, bar};
-use crate::text::word;
-use crate::text::{clip, inert_line, say};
+use crate::text::{clip, inert_line, say, word};
 
 const REDRAW: Duration = Duration::from_millis(250);
 

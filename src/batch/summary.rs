@@ -7,8 +7,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::output::{FORMAT_VERSION, Outcome, RUNS, Status};
-use crate::text::word;
-use crate::text::{clip, count, inert_json, inert_line};
+use crate::text::{clip, count, inert_json, inert_line, word};
 
 const FILE: &str = "summary.json";
 

@@ -1,9 +1,8 @@
 //! A value that cannot be printed, and keeping it out of what goes back to the jail.
 
-use std::fmt;
-use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::{fmt, io};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;

@@ -4,13 +4,11 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::machine::Machine;
 use crate::store::{Record, Store};
-use crate::text::listed;
-use crate::text::shown;
-use crate::text::{self, count, say};
+use crate::text::{self, count, listed, say, shown};
 use crate::workspace::review::{Changes, Outcome, Selection};
 
 #[derive(clap::Subcommand)]
@@ -18,8 +16,8 @@ pub enum Command {
     /// Show the changes that a session holds, as a patch
     #[command(after_help = "Examples:\n  brig diff --stat\n  brig diff > changes.patch")]
     Diff {
-        /// The session [default: the latest in this folder that holds changes]
-        id: Option<String>,
+        #[command(flatten)]
+        session: Session,
         /// Show one line for each file
         #[arg(long)]
         stat: bool,
@@ -39,17 +37,32 @@ pub enum Command {
     },
     /// Drop a session's changes
     #[command(after_help = "Examples:\n  brig diff --stat\n  brig discard")]
-    Discard {
-        /// The session [default: the latest in this folder that holds changes]
-        id: Option<String>,
-    },
+    Discard(Session),
     /// Remove the records of sessions that have ended
     #[command(after_help = "Examples:\n  brig clean\n  brig clean --discard")]
     Clean {
-        /// Also remove those that hold unapplied changes
+        /// Also remove those that hold unapplied changes, in every folder
         #[arg(long)]
         discard: bool,
+        /// Instead, forget that a jail could write this folder, so that brig trusts its links and programs again
+        #[arg(long, value_name = "DIR", conflicts_with = "discard")]
+        forget: Option<PathBuf>,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Session {
+    /// The session [default: the latest in this folder that holds changes]
+    id: Option<String>,
+    /// The same, as `apply` takes it.
+    #[arg(short, long, hide = true, conflicts_with = "id")]
+    session: Option<String>,
+}
+
+impl Session {
+    fn id(self) -> Option<String> {
+        self.id.or(self.session)
+    }
 }
 
 pub fn run(command: Command) -> Result<u8> {
@@ -67,11 +80,11 @@ pub fn run(command: Command) -> Result<u8> {
         Changes::open(&store, &record).map(|changes| (record, changes))
     };
     match command {
-        Command::Diff { id, stat: true } => text::print(open(id)?.1.unlocked().stat())?,
-        Command::Diff { id, stat: false } => {
+        Command::Diff { session, stat: true } => text::print(open(session.id())?.1.unlocked().stat())?,
+        Command::Diff { session, stat: false } => {
             // A pipe gets the exact bytes, which `git apply` needs.
             let is_terminal = std::io::stdout().is_terminal();
-            for part in open(id)?.1.unlocked().patch() {
+            for part in open(session.id())?.1.unlocked().patch() {
                 text::print(if is_terminal {
                     text::inert(&String::from_utf8_lossy(&part)).as_bytes().into()
                 } else {
@@ -93,15 +106,22 @@ pub fn run(command: Command) -> Result<u8> {
             let outcome = changes.apply(&Selection { paths, protected })?;
             return Ok(report(&record, &changes, &outcome));
         }
-        Command::Discard { id } => {
-            let (record, changes) = open(id)?;
-            let summary = changes.summary();
-            changes.discard()?;
-            say(format_args!("discarded {summary} of session {}", record.facts.id));
+        Command::Discard(session) => open(session.id()).and_then(|(record, changes)| drop_changes(&record, changes))?,
+        Command::Clean { discard, forget: None } => clean(&store, discard)?,
+        Command::Clean { forget: Some(folder), .. } => {
+            let folder = crate::paths::real(&machine.absolute(&folder, &machine.cwd));
+            ensure!(store.forget_written(&folder)?, "no jail is known to have had {}; check the path", shown(&folder));
+            say(format_args!("forgot that a jail could write {}", shown(&folder)));
         }
-        Command::Clean { discard } => clean(&store, discard)?,
     }
     Ok(0)
+}
+
+fn drop_changes(record: &Record, changes: Changes) -> Result<()> {
+    let summary = changes.summary();
+    changes.discard()?;
+    say(format_args!("discarded {summary} of session {} in {}", record.facts.id, shown(&record.facts.workspace)));
+    Ok(())
 }
 
 fn find(store: &Store, id: Option<&str>, folder: &Path) -> Result<Record> {
@@ -111,7 +131,11 @@ fn find(store: &Store, id: Option<&str>, folder: &Path) -> Result<Record> {
     }
     let running = |_| store.find(None, folder, |record| record.facts.review && store.is_running(record));
     found.or_else(running).ok().with_context(|| {
-        format!("no session holds changes for {}; start one with --review, or give an id", shown(folder))
+        let remedy = match store.records().take(100).find(Record::holds_changes).map(|other| other.facts) {
+            Some(other) => format!("session {} holds some for {}", other.id, shown(&other.workspace)),
+            None => "start one with --review, or give an id".to_owned(),
+        };
+        format!("no session holds changes for {}; {remedy}", shown(folder))
     })
 }
 
@@ -135,9 +159,14 @@ fn report(record: &Record, changes: &Changes, outcome: &Outcome) -> u8 {
             shown(&changes.source(workspace))
         ));
     }
-    if outcome.git_conflict {
-        let line = |(name, value): (&Path, Option<String>)| {
-            Some(format!("\n  {}  {}", shown(name), text::inert_line(&value?)))
+    if !outcome.conflicts.is_empty() && outcome.applied.iter().any(|change| changes.is_ref(change)) {
+        say("the agent's commits have landed. Work its versions into yours, or your next commit will undo them");
+    }
+    if outcome.lacks_objects {
+        say("left git's refs and index, because some of the agent's objects did not land");
+    } else if outcome.git_conflict {
+        let line = |(name, value): (PathBuf, Option<String>)| {
+            Some(format!("\n  {}  {}", shown(&name), text::inert_line(&value?)))
         };
         say(format_args!(
             "left git's refs and index, because yours have changed since the session started. The files are in place: commit them, or stash them before a merge. \
@@ -156,7 +185,7 @@ fn report(record: &Record, changes: &Changes, outcome: &Outcome) -> u8 {
 
 fn clean(store: &Store, discard: bool) -> Result<()> {
     for record in store.records().filter(|record| discard && record.holds_changes() && !store.is_running(record)) {
-        Changes::open(store, &record)?.discard()?;
+        drop_changes(&record, Changes::open(store, &record)?)?;
     }
     let cleaned = store.clean(Duration::ZERO, None)?;
     say(format_args!("removed {}", count(cleaned.removed, "session record")));

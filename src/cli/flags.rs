@@ -11,7 +11,7 @@ use crate::config::Layers;
 use crate::machine::Machine;
 use crate::net::Rule;
 use crate::plan::{Job, Plan, Task, is_service, render, render_json};
-use crate::text::{inert_json, print};
+use crate::text::{inert_json, print, shown};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Rules (each adds to the config's list, and may be repeated)")]
@@ -154,12 +154,19 @@ impl Launching {
             Some(System::Macos) => Backend::Macos,
             None => job.backend,
         };
-        let plan = Plan::build(machine, layers.finish(job.task.kind())?, &job)?;
+        let mut plan = Plan::build(machine, layers.finish(job.task.kind())?, &job)?;
+        // A profile's rule may well be for another project, but one that was just typed may have a slip in it.
+        let folders = [&machine.cwd, &plan.record.facts.workspace];
+        let is_absent = |path: &&PathBuf| folders.iter().all(|folder| !machine.absolute(path, folder).exists());
+        let absent = self.rules.deny_read.iter().filter(|_| job.folder.is_some()).filter(is_absent);
+        plan.notes.extend(absent.map(|path| format!("--deny-read: there is no {} to hide yet", shown(path))));
         match (self.print, self.json) {
             (false, _) => return Ok(Some(plan)),
             (true, false) => print(render(&plan))?,
             (true, true) => print(&*inert_json(&format!("{:#}\n", render_json(&plan)?)))?,
         }
+        // The process ends now, and sooner than the plan is freed.
+        std::mem::forget(plan);
         Ok(None)
     }
 }

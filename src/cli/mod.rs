@@ -94,7 +94,10 @@ pub fn main(mut args: Vec<OsString>) -> u8 {
         "__connect" => return report(crate::egress::tunnel::run(&args[2..]).map(|()| 0), 1),
         "__edit" => return report(crate::gate::edit::run().map(|()| 0), 1),
         "__oracle" => return report(crate::session::oracle_client::run().map(|()| 0), 1),
-        "exec" => parse(alone(&args), FAILED).map(Command::Exec),
+        "exec" => parse::<run::Exec>(alone(&args), FAILED).and_then(|exec| match exec.check_order(&args) {
+            Ok(()) => Ok(Command::Exec(exec)),
+            Err(error) => Err(report(Err(error), FAILED)),
+        }),
         "session" => parse(alone(&args), 1).map(Command::Session),
         "run" => parse(alone(&args), FAILED).map(Command::Run),
         "resume" => parse(alone(&args), FAILED).map(Command::Resume),

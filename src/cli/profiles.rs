@@ -41,12 +41,18 @@ pub struct Why {
 pub fn list(machine: &Machine) -> String {
     let names = profile_names(machine);
     let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    let describe = |profile: Profile| {
+        let description = profile.description().unwrap_or_default().trim().to_owned();
+        if profile.path.is_some() {
+            Layers::of(machine, Some(profile), &[])?.finish(Kind::Run)?;
+        }
+        Ok(description)
+    };
     let line = |name: &String| {
         let about = match Profile::find(machine, name) {
             _ if super::is_command(name) => "(has a command's name; rename it)".to_owned(),
             Ok(profile) if profile.is_gate_memory() => return String::new(),
-            Ok(profile) => profile.description().unwrap_or_default().trim().to_owned(),
-            Err(error) => format!("(broken: {error:#})"),
+            found => found.and_then(describe).unwrap_or_else(|error| format!("(broken: {error:#})")),
         };
         format!("{}\n", inert_line(format!("{name:width$}  {about}").trim_end()))
     };

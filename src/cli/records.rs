@@ -1,10 +1,10 @@
 //! `brig ps` and `brig log`.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, IsTerminal, Write};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
@@ -12,8 +12,7 @@ use serde_json::json;
 use crate::machine::Machine;
 use crate::store::audit::{self, Line};
 use crate::store::{Record, Store};
-use crate::text::word;
-use crate::text::{clip, inert_json, inert_line, print};
+use crate::text::{clip, inert_json, inert_line, print, say, word};
 
 const RECENT: usize = 20;
 
@@ -50,6 +49,9 @@ pub fn run(command: Command) -> Result<u8> {
         Command::Ps { all, json } => print(ps(&store, all, json))?,
         Command::Log { id, follow, json } => {
             let record = find(&store, &machine, id.as_deref())?;
+            if id.is_none() && std::io::stderr().is_terminal() {
+                say(format_args!("session {}: {}", record.facts.id, inert_line(&clip(&record.facts.title, 60))));
+            }
             match log(&store, &record, follow, json) {
                 Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {}
                 shown => shown?,
@@ -59,10 +61,15 @@ pub fn run(command: Command) -> Result<u8> {
     Ok(0)
 }
 
-/// Without an id, the latest in this folder or else anywhere: a session in a fresh folder is in none of the user's.
+/// Without an id, the latest that worked or was started in this folder, or else the latest of all.
 pub fn find(store: &Store, machine: &Machine, id: Option<&str>) -> Result<Record> {
-    let found = store.find(id, &machine.cwd, |_| true);
-    found.or_else(|error| store.records().next().filter(|_| id.is_none()).ok_or(error))
+    if let Some(id) = id {
+        return store.by_id(id);
+    }
+    let is_here = |Record { facts, .. }: &Record| {
+        machine.cwd.starts_with(&facts.workspace) || facts.started_in.as_ref() == Some(&machine.cwd)
+    };
+    store.records().find(is_here).or_else(|| store.records().next()).context("no session has run yet; start one first")
 }
 
 fn ps(store: &Store, all: bool, as_json: bool) -> String {

@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use crate::batch::output::Outcome;
 use crate::batch::summary::Summary;
 use crate::files::write_atomic;
+use crate::machine::Machine;
+use crate::plan::Trust;
 use crate::report;
 use crate::store::Store;
 use crate::text::{inert_line, print};
@@ -15,7 +17,7 @@ const PAGE: &str = "report.html";
 
 #[derive(clap::Args)]
 pub struct Report {
-    /// A batch's output folder, one run's folder in it, or a session's id [default: the latest session]
+    /// A batch's output folder, one run's folder in it, or a session's id [default: the latest in this folder]
     #[arg(value_name = "DIR|SESSION")]
     subject: Option<PathBuf>,
     /// Where to write the page, or - for stdout [default: DIR/report.html, or brig-SESSION.html]
@@ -28,27 +30,30 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<u8> {
+        let machine = super::tidied_machine()?;
+        let trust = Trust::of(&machine);
         let (page, place) = match self.subject.as_deref().filter(|subject| subject.is_dir()) {
             Some(folder) => match Outcome::read(folder)?.filter(|_| !self.json) {
                 Some(run) => (report::of_run(folder, &run), folder.join(PAGE)),
                 None => {
                     let summary = Summary::of(folder)?;
                     // Shards may have been copied in since. A folder that is read-only can still be reported on.
-                    let _ = summary.save(folder);
+                    let _ = trust.follow(folder).and_then(|folder| summary.save(&folder));
                     if self.json {
                         return Ok(print(summary.json()?).map(|()| 0)?);
                     }
                     (report::of_batch(&folder.canonicalize()?, &summary), folder.join(PAGE))
                 }
             },
-            None => self.of_session()?,
+            None => self.of_session(&machine)?,
         };
         match self.out.unwrap_or(place) {
             path if path == Path::new("-") => print(page)?,
             path => {
                 let is_special = path.metadata().is_ok_and(|meta| !meta.is_file());
                 ensure!(!is_special, "{} is not a plain file; name one, or - for stdout", path.display());
-                write_atomic(&std::path::absolute(&path)?, page.as_bytes())
+                let folder = trust.follow(path.parent().unwrap_or(&path))?;
+                write_atomic(&folder.join(path.file_name().unwrap_or_default()), page.as_bytes())
                     .with_context(|| format!("cannot write {}; name another place with --out", path.display()))?;
                 print(format!("{}\n", inert_line(&path.to_string_lossy())))?;
             }
@@ -56,11 +61,10 @@ impl Report {
         Ok(0)
     }
 
-    fn of_session(&self) -> Result<(String, PathBuf)> {
+    fn of_session(&self, machine: &Machine) -> Result<(String, PathBuf)> {
         ensure!(!self.json, "--json needs a batch's output folder; for a session, use `brig log --json`");
-        let machine = super::tidied_machine()?;
-        let (store, id) = (Store::of(&machine), self.subject.as_ref().map(|id| id.to_string_lossy()));
-        let record = super::records::find(&store, &machine, id.as_deref());
+        let (store, id) = (Store::of(machine), self.subject.as_ref().map(|id| id.to_string_lossy()));
+        let record = super::records::find(&store, machine, id.as_deref());
         let record = match id {
             Some(id) => record.with_context(|| format!("there is no folder {id}"))?,
             None => record?,

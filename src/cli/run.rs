@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use anyhow::{Context, Result, bail, ensure};
+use clap::{CommandFactory, Parser};
 
 use super::flags::{Launching, Model};
 use crate::config::{Layers, Profile};
@@ -15,6 +15,7 @@ use crate::store::{Kind, Record, Store};
 /// Run Claude Code in a jail, under a profile
 #[derive(Parser)]
 #[command(
+    override_usage = "brig [run] <PROFILE> [DIR] [OPTIONS] [-- <AGENT ARGS>...]",
     after_help = "Examples:\n  brig default .\n  brig crankfix ~/fix1 -p 'fix bug X'\n  brig default . -- --model opus"
 )]
 pub struct Run {
@@ -126,6 +127,20 @@ impl Resume {
 }
 
 impl Exec {
+    /// Refuses one of brig's flags after a command that no `--` sets apart: a `--review` there would protect nothing.
+    pub fn check_order(&self, args: &[OsString]) -> Result<()> {
+        let is_apart = args.iter().rev().nth(self.command.len()).is_some_and(|word| word == "--");
+        let words = self.command.iter().filter(|_| !is_apart).filter_map(|word| word.to_str()?.strip_prefix("--"));
+        let mut names = words.filter_map(|word| word.split('=').next()).peekable();
+        let Some(own) = names.peek().map(|_| Exec::command()) else { return Ok(()) };
+        match names.find(|name| own.get_arguments().any(|flag| flag.get_long() == Some(name))) {
+            Some(name) => bail!(
+                "`--{name}` could be brig's or the command's. Put brig's flags first, then `--`, then the command"
+            ),
+            None => Ok(()),
+        }
+    }
+
     pub fn run(self) -> Result<u8> {
         let machine = self.launching.machine()?;
         let profile = self.profile.map(|name| Profile::find(&machine, &name)).transpose()?;

@@ -64,7 +64,7 @@ pub struct Session {
 #[derive(clap::Args)]
 struct Keys {
     /// The first message
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
     /// The agent's model
     #[arg(long = "model", value_name = "MODEL")]

@@ -94,7 +94,11 @@ async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut 
                 Happening::NotStarted(error) => {
                     relay.iter_mut().for_each(Relay::hand_back);
                     let program = plan.policy.argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
-                    let advice = if error.kind() == std::io::ErrorKind::NotFound { "; if the host has it, grant its folder with --allow-read" } else { "" };
+                    let advice = match error.kind() {
+                        std::io::ErrorKind::NotFound if program.contains(' ') => "; for a shell's command line, put `sh -c` before it",
+                        std::io::ErrorKind::NotFound => "; if the host has it, grant its folder with --allow-read",
+                        _ => "",
+                    };
                     say(format_args!("cannot run `{program}` in the jail: {error}{advice}"));
                 }
                 Happening::Stopped if relay.is_some() || was_told_to_stop => suspend(relay, std::mem::take(&mut was_told_to_stop), cell).await,

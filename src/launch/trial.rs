@@ -7,8 +7,7 @@ use anyhow::{Context, Result};
 use brig_sandbox::Backend;
 use serde_json::json;
 
-use crate::files::create_private;
-use crate::files::write_atomic;
+use crate::files::{create_private, write_atomic};
 use crate::machine::Machine;
 
 const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::files::grant_resolved;
 use super::{Door, Job, Plan, Scaffold, Task};
 use crate::agent::{command, install, managed};
-use crate::config::{FromProject, SystemPrompt, Transport, read_resource, without_unset};
+use crate::config::{FromProject, SystemPrompt, Transport, is_built_in, read_resource, without_unset};
 use crate::gate::{self, Gate};
 use crate::paths::resolve;
 use crate::store::Kind;
@@ -194,18 +194,10 @@ impl Plan {
         }
         if let Some(config) = self.config.gate.clone() {
             let (program, address) = (self.grant_own_program()?, self.open_door(Door::Gate)?);
-            let gate = Gate::load(&config, &program, &self.policy.cwd, self.token.clone())?;
-            let is_absent = |path: &&Path| {
-                self.config.sandbox.enabled
-                    && self.policy.grant_for(path).is_none_or(|grant| grant.host_path().is_none())
-            };
-            if let Some(absent) = gate.programs().find(is_absent) {
-                anyhow::bail!(
-                    "the gate runs {}, which the jail cannot read; grant its folder with `allow_read`",
-                    absent.display()
-                );
+            // Its files are not shown, and those that are built in have no mistakes to find.
+            if !(self.is_for_show && config.memory.iter().chain([&config.registry]).all(|file| is_built_in(file))) {
+                self.load_gate(&config, &program)?;
             }
-            self.gate = Some(gate);
             let env = json!({gate::ADDRESS_VARIABLE: address.to_string(), gate::TOKEN_VARIABLE: self.token.as_deref().unwrap_or_default()});
             ensure!(!servers.contains_key("gate"), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
             servers.insert("gate".into(), json!({"type": "stdio", "command": program, "args": ["__gate"], "env": env}));
@@ -214,6 +206,21 @@ impl Plan {
             "--strict-mcp-config".into(),
             self.flag_with_file("mcp-config", "mcp.json", json!({"mcpServers": servers})),
         ])
+    }
+
+    fn load_gate(&mut self, config: &crate::config::Gate, program: &Path) -> Result<()> {
+        let gate = Gate::load(config, program, &self.policy.cwd, self.token.clone())?;
+        let is_absent = |path: &&Path| {
+            self.config.sandbox.enabled && self.policy.grant_for(path).is_none_or(|grant| grant.host_path().is_none())
+        };
+        if let Some(absent) = gate.programs().find(is_absent) {
+            anyhow::bail!(
+                "the gate runs {}, which the jail cannot read; grant its folder with `allow_read`",
+                absent.display()
+            );
+        }
+        self.gate = Some(gate);
+        Ok(())
     }
 
     fn add_prompts(&mut self) -> Result<Vec<String>> {

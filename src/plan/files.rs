@@ -137,11 +137,19 @@ impl Plan {
 
     fn rule_path(&self, written: &Path, key: &str) -> Result<PathBuf> {
         let path = self.machine.absolute(written, &self.record.facts.workspace);
-        let for_shell = written.to_string_lossy().contains(['*', '?', '[', '{', '$'])
-            || written.iter().next().is_some_and(|first| first != "~" && first.as_encoded_bytes().starts_with(b"~"));
+        // What exists is meant as it is written, whatever is in its name.
+        let absent = path.ancestors().take_while(|step| step.symlink_metadata().is_err()).filter_map(Path::file_name);
+        let absent = String::from_iter(absent.map(|name| name.to_string_lossy()));
+        let is_others_home =
+            written.iter().next().is_some_and(|first| first != "~" && first.as_encoded_bytes().starts_with(b"~"));
         ensure!(
-            !for_shell || path.symlink_metadata().is_ok(),
+            absent.is_empty() || !(is_others_home || absent.contains(['*', '?', '[', '{', '$'])),
             "{key}: `{}` is a pattern that only a shell expands, so it cannot be enforced; name each path, or a folder above them",
+            written.display()
+        );
+        ensure!(
+            !absent.contains(','),
+            "{key}: there is no `{}`; if that is a list, give each path on its own",
             written.display()
         );
         Ok(path)
@@ -265,7 +273,8 @@ impl Plan {
             if !hidden.is_empty() {
                 survey.keep_from_git(&self.machine, &self.record, &hidden);
             }
-            self.policy.grants.extend(survey.stand_in_grants(&self.record));
+            self.notes.extend(survey.note_on_repository(&self.machine, &self.policy));
+            self.policy.grants.extend(survey.stand_in_grants(&self.record, &self.policy));
             self.policy.files.extend_from_slice(&survey.files);
             self.policy.env.extend(survey.env.clone());
         }

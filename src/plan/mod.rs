@@ -198,6 +198,8 @@ impl Plan {
         let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(&config))?;
         record.dir = crate::paths::real(&record.dir);
         record.facts.review = config.review;
+        record.facts.started_in =
+            Some(machine.cwd.clone()).filter(|cwd| job.folder.is_none() && cwd.to_str().is_some());
         record.facts.profile = profile.as_ref().map(|profile| profile.name.clone());
         record.facts.home = match &job.task {
             Task::Command(_) if backend.remaps() => None,

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use super::{Plan, Scaffold};
 use crate::broker::Model;
 use crate::config::MASK;
-use crate::text::word;
-use crate::text::{inert, shell_word};
+use crate::text::{inert, shell_word, word};
 
 /// Longer files, such as bundles of certificates, are shown to people by their size.
 const SHOWN_FILE_LIMIT: usize = 8192;

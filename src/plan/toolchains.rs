@@ -4,11 +4,15 @@
 use std::path::{Path, PathBuf};
 
 use brig_sandbox::{Access, Grant};
+use serde_json::json;
+use toml::de::{DeTable, DeValue};
 
 use super::files::{grant_resolved, is_system_root};
 use super::{Plan, Scaffold};
+use crate::config::looks_secret;
 use crate::config::yaml::read_text;
 use crate::paths::resolve;
+use crate::text::shown;
 
 /// A tool that keeps its installations in one folder.
 struct Installer {
@@ -73,6 +77,23 @@ const PACKAGE_STORES: [(&str, &str, &str, &[&str]); 2] =
 const CACHE_VARIABLES: [(&str, &str); 4] =
     [("XDG_CACHE_HOME", ""), ("CARGO_HOME", "cargo"), ("npm_config_cache", "npm"), ("GOMODCACHE", "go-mod")];
 
+/// mise's config also holds variables and logins, so only its tools' names and versions come along.
+fn mise_versions(config: &str) -> Option<String> {
+    let config = DeValue::Table(DeTable::parse(config).ok()?.into_inner());
+    let version = |value: &DeValue| Some(value.get("version").map_or(value, |it| it.get_ref()).as_str()?.to_owned());
+    let line = |(name, value): (&str, &DeValue)| {
+        let versions: Vec<String> = match value.as_array() {
+            Some(values) => values.iter().filter_map(|value| version(value.get_ref())).collect(),
+            None => version(value).into_iter().collect(),
+        };
+        // A JSON string is a TOML string too.
+        Some(format!("{} = {}\n", json!(name), json!(versions))).filter(|line| !looks_secret("", line))
+    };
+    let tools =
+        config.get("tools")?.get_ref().as_table()?.iter().map(|(name, value)| (&**name.get_ref(), value.get_ref()));
+    Some(format!("[tools]\n{}", String::from_iter(tools.filter_map(line))))
+}
+
 impl Plan {
     /// Grants a toolchain's folder or file for reading, and says whether the jail then has it.
     fn grant_tool(&mut self, path: &Path) -> bool {
@@ -126,11 +147,18 @@ impl Plan {
         }
         let mut path = indexmap::IndexSet::<PathBuf>::new();
         for folder in self.machine.path_folders().collect::<Vec<_>>() {
-            if !path.contains(&folder) && self.grant_tool(&folder) {
+            if path.contains(&folder) {
+                continue;
+            }
+            if self.grant_tool(&folder) {
                 if self.policy.grant_for(&folder).is_none_or(|grant| grant.access != Access::System) {
                     self.grant_prefix(&folder);
                 }
                 path.insert(folder);
+            } else if let Some(why) =
+                folder.exists().then(|| self.trust().explain(resolve(&folder).link_paths())).flatten()
+            {
+                self.notes.push(format!("left {} off PATH, because {why}", shown(&folder)));
             }
         }
         self.set_var("PATH", std::env::join_paths(path).unwrap_or_default());
@@ -138,19 +166,18 @@ impl Plan {
         self.add_caches();
     }
 
-    /// Shims ask these files which version to run. mise's also holds variables, so only its `[tools]` come along.
+    /// Shims ask these files which version to run.
     fn add_default_versions(&mut self) {
-        let text = |path: PathBuf| read_text(&self.trust().follow(&path).ok()?).ok();
+        let is_shown = |path: &PathBuf| !self.hidden_paths().iter().any(|hidden| path.starts_with(hidden));
+        let text = |path: PathBuf| read_text(&self.trust().follow(&path).ok().filter(is_shown)?).ok();
         let is_lent = |variable: &str| self.policy.env.contains_key(variable);
-        let tools = |config: String| {
-            let mut lines = config.lines().skip_while(|line| !line.trim_start().starts_with("[tools]"));
-            let table = lines.next().into_iter().chain(lines.take_while(|line| !line.trim_start().starts_with('[')));
-            String::from_iter(table.flat_map(|line| [line, "\n"]))
-        };
         let mise = Some(self.machine.folder("XDG_CONFIG_HOME", ".config").join("mise/config.toml"));
         let asdf = Some(self.machine.home.join(".tool-versions"));
         let files = [
-            (".config/mise/config.toml", mise.filter(|_| is_lent("MISE_DATA_DIR")).and_then(text).map(tools)),
+            (
+                ".config/mise/config.toml",
+                mise.filter(|_| is_lent("MISE_DATA_DIR")).and_then(text).and_then(|it| mise_versions(&it)),
+            ),
             (".tool-versions", asdf.filter(|_| is_lent("ASDF_DATA_DIR") || is_lent("MISE_DATA_DIR")).and_then(text)),
         ];
         for (name, content) in files {

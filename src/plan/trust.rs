@@ -8,6 +8,7 @@ use super::Plan;
 use crate::machine::Machine;
 use crate::paths::{real, resolve};
 use crate::store::Store;
+use crate::text::{shell_word, shown};
 
 /// Knows the folders that agents can write, or once could.
 pub struct Trust<'a> {
@@ -31,6 +32,16 @@ impl<'a> Trust<'a> {
     /// Whether an agent could have made any of these links.
     pub fn doubts<'p>(&self, mut links: impl Iterator<Item = &'p PathBuf>) -> bool {
         links.any(|link| self.agents_folder(link).is_some())
+    }
+
+    /// Says why [`Trust::doubts`] these links, and how to change that, if an earlier jail is the reason.
+    pub(super) fn explain<'p>(&self, mut links: impl Iterator<Item = &'p PathBuf>) -> Option<String> {
+        let (link, folder) = links.find_map(|link| Some((link, Store::of(self.machine).written_around(link)?)))?;
+        let (link, folder) = (shown(link), shown(folder));
+        Some(format!(
+            "an agent could have made the link {link}. If it is yours: brig clean --forget {}",
+            shell_word(&folder)
+        ))
     }
 
     /// The real path of `path`, unless an agent's link leads it out of the folder that the agent had.
@@ -73,9 +84,11 @@ impl Plan {
 
     /// Fails if an agent's link would make brig hand over, as `file`, what the jail cannot read.
     pub(super) fn check_handed(&self, file: &Path) -> Result<()> {
-        let target = self.trust().follow(file)?;
+        let trust = self.trust();
+        let target = trust.follow(file)?;
+        let may_be_planted = file.is_symlink() || trust.doubts(resolve(file).link_paths());
         ensure!(
-            target == file || !self.hidden_paths().iter().any(|hidden| target.starts_with(hidden)),
+            !may_be_planted || !self.hidden_paths().iter().any(|hidden| target.starts_with(hidden)),
             "{} is a link to {}, which is hidden; name the file itself",
             file.display(),
             target.display()

@@ -103,6 +103,13 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
     if let Some(rule) = listed("deny_write", &rules.deny_write) {
         return ["read-only".into(), rule, no_flag()];
     }
+    if plan.survey.as_ref().is_some_and(|survey| survey.has_editable_copy(real)) {
+        return [
+            "git changes a copy, which is held for `brig apply`".into(),
+            "git on the host would obey it".into(),
+            flag("--deny-write", real),
+        ];
+    }
     if guard.is_some() {
         return [
             "read-only".into(),

@@ -16,8 +16,7 @@ use self::session::Session;
 use crate::batch::output::{Outcome, RUNS};
 use crate::batch::summary::{Summary, duration};
 use crate::store::{Record, Store};
-use crate::text::inert;
-use crate::text::word;
+use crate::text::{inert, word};
 
 const STYLE: &str = include_str!("style.css");
 /// About the most bytes of conversations and trails on a page. A batch's runs get equal shares.

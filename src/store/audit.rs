@@ -10,9 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::locked;
-use crate::text::count;
-use crate::text::inert_line;
-use crate::text::word;
+use crate::text::{count, inert_line, word};
 
 pub const FILE: &str = "audit.jsonl";
 const FORMAT_VERSION: u32 = 1;

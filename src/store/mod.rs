@@ -46,6 +46,9 @@ pub struct Facts {
     pub kind: Kind,
     pub started_ms: i64,
     pub workspace: PathBuf,
+    /// Where brig was started, if the workspace is a fresh folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_in: Option<PathBuf>,
     /// The command or the prompt, for people.
     pub title: String,
     pub review: bool,
@@ -102,6 +105,7 @@ impl Store {
             kind,
             started_ms,
             workspace,
+            started_in: None,
             title: crate::text::clip(title.trim(), 200).into_owned(),
             review: false,
             profile: None,
@@ -181,6 +185,7 @@ impl Store {
 
     /// The record whose id starts with `prefix`.
     pub fn by_id(&self, prefix: &str) -> Result<Record> {
+        ensure!(!prefix.is_empty(), "the session's id is empty; give one from `brig ps --all`");
         let has_id = |dir: &PathBuf| {
             dir.file_name()
                 .and_then(|name| name.to_str()?.split_once('-'))

@@ -21,6 +21,12 @@ impl Store {
         mark.parent().map_or(Ok(()), create_private).and_then(|()| std::fs::write(mark, ""))
     }
 
+    /// Says whether there was anything to forget.
+    pub fn forget_written(&self, folder: &Path) -> io::Result<bool> {
+        let mark = self.written_mark(folder);
+        if mark.exists() { std::fs::remove_file(mark).map(|()| true) } else { Ok(false) }
+    }
+
     /// The nearest folder above the real path `path` that a jail has worked in.
     pub fn written_around<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.ancestors().skip(1).find(|folder| self.written_mark(folder).exists())

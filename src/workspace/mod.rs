@@ -7,6 +7,7 @@ mod journal;
 mod nolink;
 mod placeholder;
 mod protected;
+mod reach;
 pub mod review;
 mod survey;
 mod sweep;

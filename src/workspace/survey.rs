@@ -1,18 +1,19 @@
 //! Looking over a folder before a launch: what to grant, what to guard and what to hide.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brig_sandbox::{Access, Backend, Denies, File, Grant, Guard};
+use brig_sandbox::{Access, Backend, Denies, File, Grant, Guard, Policy};
 
-use super::git::config::{Config, MAX_BYTES, MAX_INCLUDE_DEPTH};
+use super::git::config::{Config, MAX_BYTES};
 use super::git::stand_in::{self, StandIn};
 use super::git::{self, Checkout, Indexes, Tracking};
 use super::journal::{Exposed, Journal};
 use super::nolink::{self, Kind};
 use super::protected::{self, Inventory, is_named};
+use super::reach::Reach;
 use super::review::Layer;
 use super::tree::Tree;
 use crate::machine::Machine;
@@ -37,15 +38,6 @@ pub struct Survey {
     pub(super) checkout: Option<Checkout>,
     pub(super) notes: Vec<String>,
     pub(super) remaps: bool,
-}
-
-/// The protected paths, widened by all that their links and settings lead to.
-struct Reach<'a> {
-    machine: &'a Machine,
-    journal: Journal,
-    found: BTreeMap<PathBuf, Kind>,
-    /// Each git config that was read.
-    configs: BTreeMap<PathBuf, Config>,
 }
 
 /// Looks at `record.facts.workspace`, which is a real path, and changes nothing.
@@ -197,16 +189,11 @@ impl Survey {
     ) {
         let may_copy =
             self.remaps && !record.facts.review && !configs.is_empty() && nolink::lies_dependably(&record.dir);
-        let is_guarded_alone = |path: &Path| self.guards.binary_search_by_key(&path, |guard| &guard.path).is_ok();
         let is_own = |path: &Path| {
             is_named(path, "config") && path.parent().is_some_and(|folder| inventory.repositories.contains(folder))
         };
         for (path, config) in configs {
-            // Left uncovered, a file with hard links meets the guard's check for them.
-            if !self.journal.covers(path)
-                || masked.iter().any(|mask| path.starts_with(mask))
-                || !record.facts.review && path.metadata().is_ok_and(|file| file.nlink() > 1) && is_guarded_alone(path)
-            {
+            if !self.journal.covers(path) || masked.iter().any(|mask| path.starts_with(mask)) {
                 continue;
             }
             let (content, is_editable) = match config.without_credentials() {
@@ -218,7 +205,7 @@ impl Survey {
                     continue;
                 }
                 Some(cleaned) => (Some(cleaned.to_text()), false),
-                None if may_copy && is_own(path) && is_guarded_alone(path) => {
+                None if may_copy && is_own(path) && self.is_guarded_alone(path) => {
                     (nolink::read(path, MAX_BYTES).ok().and_then(|bytes| String::from_utf8(bytes).ok()), true)
                 }
                 None => continue,
@@ -238,91 +225,37 @@ impl Survey {
         self.journal.stand_ins.retain(|it| !it.path.starts_with(path) || denies == Denies::Writing && !it.is_editable);
     }
 
-    /// Ask once every rule has been told to [`Survey::deny`].
-    pub fn stand_in_grants(&self, record: &Record) -> Vec<Grant> {
+    fn is_guarded_alone(&self, path: &Path) -> bool {
+        self.guards.binary_search_by_key(&path, |guard| &guard.path).is_ok()
+    }
+
+    /// Ask once every rule has been told to [`Survey::deny`], and is in `policy`.
+    pub fn stand_in_grants(&mut self, record: &Record, policy: &Policy) -> Vec<Grant> {
+        // A file that could be written through a hard link is left to its guard, which refuses to start.
+        let is_refused = |path: &Path| {
+            policy.grant_for(path).is_some_and(|grant| grant.access == Access::Write && grant.source.is_none())
+                && self.is_guarded_alone(path)
+                && path.metadata().is_ok_and(|file| file.nlink() > 1)
+        };
+        self.journal.stand_ins = self.journal.stand_ins.iter().filter(|it| !is_refused(&it.path)).cloned().collect();
         stand_in::grants(&self.journal.stand_ins, &record.dir)
     }
-}
 
-impl Reach<'_> {
-    fn cover(&mut self, inventory: &Inventory, checkout: Option<&Checkout>) {
-        for path in &inventory.paths {
-            self.protect(path);
-        }
-        for path in &inventory.beyond_links {
-            self.follow(path);
-        }
-        // Git also obeys the repository around the workspace, and the user's own files.
-        let mut repositories: BTreeSet<&PathBuf> = inventory.repositories.iter().collect();
-        repositories.extend(checkout.iter().flat_map(|checkout| [&checkout.own, &checkout.common]));
-        let files = repositories.iter().flat_map(|folder| ["config", "config.worktree"].map(|name| folder.join(name)));
-        for file in files.chain(Config::user_files(self.machine)).filter(|file| file.symlink_metadata().is_ok()) {
-            self.read_config(&file, 0);
-        }
-        for path in inventory.paths.iter().filter(|path| is_named(path, ".git")) {
-            let target = git::pointer(path).map_or_else(|| path.clone(), |target| path.with_file_name("").join(target));
-            self.follow(&target.join("config"));
-        }
-        let tops = inventory.checkouts.iter().chain(checkout.map(|checkout| &checkout.top));
-        let hooks: Vec<_> = tops.flat_map(|top| self.journal.hook_folders.iter().map(|name| top.join(name))).collect();
-        for folder in hooks {
-            self.follow(&folder);
-        }
-        // To git in the jail, a worktree outside it looks deleted and fit for pruning.
-        for back_link in inventory.paths.iter().filter(|path| is_named(path, "gitdir")) {
-            if !git::destination(back_link).is_some_and(|dot_git| self.journal.covers(&dot_git)) {
-                self.found.extend(back_link.parent().map(|folder| (folder.to_owned(), Kind::Folder)));
-            }
-        }
+    /// Whether git can change `path` in the jail, as a copy.
+    pub fn has_editable_copy(&self, path: &Path) -> bool {
+        self.journal.stand_ins.iter().any(|it| it.is_editable && it.path == path)
     }
 
-    /// Protects a path that leads through no link.
-    fn protect(&mut self, path: &Path) {
-        let is_inside = self.journal.covers(path) && !self.journal.roots.iter().any(|root| root == path);
-        if !is_inside || self.found.contains_key(path) {
-            return;
-        }
-        let Some(kind) = nolink::kind(path) else { return self.journal.watched.push(path.to_owned()) };
-        self.found.insert(path.to_owned(), kind);
-        // Of the folders that are protected in part, only those parts are followed.
-        if kind == Kind::Link && !protected::is_protected_in_part(path) {
-            self.follow(path);
-        } else if kind == Kind::Folder {
-            for (name, _) in nolink::list(path).into_iter().flatten().filter(|(_, kind)| *kind == Kind::Link) {
-                self.follow(&path.join(name));
-            }
-        }
-    }
-
-    /// Protects the end of a path and every link on the way there.
-    fn follow(&mut self, path: &Path) -> PathBuf {
-        let resolved = crate::paths::resolve(path);
-        let links = resolved.link_paths().filter(|link| self.journal.covers(link));
-        self.found.extend(links.map(|link| (link.clone(), Kind::Link)));
-        self.protect(&resolved.real);
-        resolved.real
-    }
-
-    fn read_config(&mut self, file: &Path, depth: usize) {
-        let real = if self.found.get(file) == Some(&Kind::File) { file.to_owned() } else { self.follow(file) };
-        if depth > MAX_INCLUDE_DEPTH || self.configs.contains_key(&real) {
-            return;
-        }
-        let Some(config) = Config::read(&real) else { return };
-        self.configs.insert(real, config.clone());
-        for setting in &config.0 {
-            if setting.is_include() {
-                self.read_config(&setting.path_from(file.parent().unwrap_or(file), self.machine), depth + 1);
-            } else if setting.key == "core.hookspath" {
-                // Husky's stubs in `.husky/_` run the scripts beside that folder.
-                let folder = setting.path_from(Path::new(""), self.machine);
-                let folder = if folder.ends_with(".husky/_") { folder.with_file_name("") } else { folder };
-                if folder.is_absolute() {
-                    self.follow(&folder);
-                } else if !self.journal.hook_folders.contains(&folder) && folder.file_name().is_some() {
-                    self.journal.hook_folders.push(folder);
-                }
-            }
-        }
+    /// For a workspace below the top of a repository that the jail lacks. One that holds HOME is for dotfiles.
+    pub fn note_on_repository(&self, machine: &Machine, policy: &Policy) -> Option<String> {
+        let checkout =
+            self.checkout.as_ref().filter(|it| !self.journal.covers(&it.top) && !machine.home.starts_with(&it.top))?;
+        let is_granted = policy.grant_for(&checkout.own).is_some_and(|grant| grant.host_path().is_some());
+        (!is_granted).then(|| {
+            format!(
+                "the jail has this folder, but not its repository; to use git, start brig in {}",
+                shown(&checkout.top)
+            )
+        })
     }
 }

@@ -15,9 +15,7 @@ use super::protected::Inventory;
 use super::review::{Changes, Layer};
 use super::tree::Tree;
 use crate::store::{Record, Store};
-use crate::text::listed;
-use crate::text::say;
-use crate::text::shown;
+use crate::text::{listed, say, shell_word, shown};
 
 /// A file that came while another session ran may be that agent's, and that agent can still replace it.
 pub fn distrust_newcomers(store: &Store, record: &Record, journal: &mut Journal) {
@@ -65,8 +63,9 @@ pub fn run(store: &Store, record: &Record, journal: &Journal, ask: bool) -> Resu
     if !configs.is_empty() {
         say(format_args!(
             "git's settings changed in the jail, and were left as they were in {folder}:\n{}\
-             To read the changes: brig diff {id}. To take them: brig apply -s {id}",
-            listed(configs.into_iter(), workspace),
+             To read the changes: brig diff {id}. To take them: brig apply -s {id} {}",
+            listed(configs.iter().copied(), workspace),
+            Vec::from_iter(configs.iter().map(|path| shell_word(&shown(path)).into_owned())).join(" "),
         ));
     }
     if !taken.is_empty() {

@@ -1,9 +1,8 @@
 //! Memory and CPU limits, through whichever cgroup hierarchy has the controller.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::{fs, io};
 
 use nix::unistd::Pid;
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use rustix::io::Errno;
 
-use super::change::{Change, Changes, Standing};
+use super::change::{Change, Changes, Standing, store_of};
 use crate::text::shown;
 use crate::workspace::nolink::{self, Kind, Node, Place};
 
@@ -32,6 +32,8 @@ pub struct Outcome {
     pub conflicts: Vec<PathBuf>,
     /// Git's history was left as a whole, because the user's has moved too.
     pub git_conflict: bool,
+    /// Some of git's objects did not land, so no ref did.
+    pub lacks_objects: bool,
     /// Left because they run by themselves.
     pub withheld: Vec<PathBuf>,
     pub failures: Vec<(PathBuf, io::Error)>,
@@ -60,17 +62,17 @@ impl Changes {
         self.clear_temporaries();
         std::fs::write(self.record.join(UNDER_WAY), "")?;
 
-        let mut written = Vec::new();
+        let (mut written, mut in_use) = (Vec::new(), HashSet::new());
         for Ready { waits, index, seen, .. } in ready {
             let change = &self.list[index];
-            let lacks_objects = || outcome.failures.iter().any(|(path, _)| self.is_object(path));
-            if waits && lacks_objects() {
+            if waits && outcome.lacks_objects {
                 continue;
             }
-            match nolink::despite_mode(&change.path, || self.land(change, seen)) {
+            let landed = nolink::despite_mode(&change.path, || self.land(change, seen));
+            outcome.lacks_objects |= landed.is_err() && change.new.is_some() && self.is_object(&change.path);
+            match landed {
                 Ok(()) => written.push(index),
-                // It still holds something that was left, and that is reported.
-                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {}
+                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => drop(in_use.insert(change.path.clone())),
                 Err(error) if nolink::is_absent(&error) || error.kind() == ErrorKind::AlreadyExists => {
                     outcome.conflicts.push(change.path.clone());
                 }
@@ -94,6 +96,7 @@ impl Changes {
         for (index, change) in list {
             if done.contains(&index) { outcome.applied.push(change) } else { self.list.push(change) }
         }
+        self.spare_folders(in_use);
         std::fs::remove_file(self.record.join(UNDER_WAY))?;
         self.save()?;
         Ok(outcome)
@@ -105,8 +108,26 @@ impl Changes {
         self.save()
     }
 
+    /// Gives up removing those of these folders that hold only the user's own files.
+    fn spare_folders(&mut self, mut in_use: HashSet<PathBuf>) {
+        let is_removal =
+            |change: &Change, in_use: &HashSet<PathBuf>| change.new.is_none() && in_use.contains(&change.path);
+        let others = self.list.iter().filter(|change| !in_use.is_empty() && !is_removal(change, &in_use));
+        for folder in Vec::from_iter(others.flat_map(|change| change.path.ancestors())) {
+            in_use.remove(folder);
+        }
+        self.list.retain(|change| !is_removal(change, &in_use));
+    }
+
     /// The changes to make, in order, and those already made.
     fn plan(&self, selection: &Selection, outcome: &mut Outcome) -> Result<(Vec<Ready>, HashSet<usize>)> {
+        if let Some(layer) = self.layers.iter().find(|layer| nolink::kind(&layer.root) != Some(Kind::Folder)) {
+            bail!(
+                "{} is gone; move it back, or copy the agent's files from {}",
+                shown(&layer.root),
+                shown(&layer.top())
+            );
+        }
         if let Some(path) = selection.paths.iter().find(|path| !self.list.iter().any(|it| it.path.starts_with(path))) {
             bail!("the session changed nothing at {}; `brig diff --stat` lists what it did change", shown(path));
         }
@@ -126,13 +147,12 @@ impl Changes {
         for (index, change) in self.list.iter().enumerate().filter(|(_, change)| is_chosen(change)) {
             let seen = nolink::node(&change.path).ok().flatten();
             let repository = self.repository_state(change);
+            let is_put_back = self.were_swept() && change.old.is_none();
             match (self.standing(change), repository) {
                 (Standing::Done, _) => drop(done.insert(index)),
                 (Standing::Conflict, Some(repository)) => drop(diverged.insert(repository)),
                 (Standing::Conflict, None) => outcome.conflicts.push(change.path.clone()),
-                _ if change.runs
-                    && !(selection.protected || self.were_swept() || selection.paths.contains(&change.path)) =>
-                {
+                _ if change.runs && !(selection.protected || is_put_back || selection.paths.contains(&change.path)) => {
                     outcome.withheld.extend((!change.is_folder()).then(|| change.path.clone()));
                 }
                 _ => {
@@ -184,8 +204,24 @@ impl Changes {
         }
     }
 
+    /// The place for something new. The folders above it are made again if they have gone since the session
+    /// ended, as those that git empties do. A repository that has gone stays gone.
+    fn place_for_new<'a>(&self, path: &'a Path) -> io::Result<Place<'a>> {
+        let may_make = |folder: &&Path| match self.in_git(folder) {
+            Some((_, inner)) => inner.parent().and_then(store_of).is_some(),
+            None => *folder != self.layer(path).root,
+        };
+        match (Place::of(path), path.parent().filter(may_make)) {
+            (Err(error), Some(folder)) if error.kind() == ErrorKind::NotFound => {
+                self.place_for_new(folder)?.make_folder(&Place::of(&self.source(folder))?.node()?)?;
+                Place::of(path)
+            }
+            (place, _) => place,
+        }
+    }
+
     fn land(&self, change: &Change, seen: Option<Node>) -> io::Result<()> {
-        let place = Place::of(&change.path)?;
+        let place = if change.old.is_none() { self.place_for_new(&change.path)? } else { Place::of(&change.path)? };
         // Not by ctime, which moves when another hard link to the file is replaced.
         let look = |node: Node| (node.inode, node.size, node.modified_ns);
         let seen = seen.filter(|seen| seen.is_folder() == change.is_folder());

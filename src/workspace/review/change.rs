@@ -62,7 +62,7 @@ impl Change {
 }
 
 /// The first of git's stores that a path within a git folder passes through.
-fn store_of(inner: &Path) -> Option<&OsStr> {
+pub(super) fn store_of(inner: &Path) -> Option<&OsStr> {
     // A worktree may have any name.
     let named = if inner.starts_with("worktrees") { 2 } else { 0 };
     inner.iter().skip(named).find(|part| ["objects", "refs", "logs"].iter().any(|store| part == store))
@@ -238,6 +238,8 @@ impl Changes {
         match (&now, &change.new) {
             (None, None) => Standing::Done,
             (Some(now), Some(new)) if is_there(now, new) => Standing::Done,
+            // An object is named by its content, however it is compressed.
+            (Some(_), Some(new)) if !new.is_folder() && !change.runs && self.is_object(&change.path) => Standing::Done,
             (Some(now), Some(new)) if new.is_folder() => match change.old {
                 // An earlier `apply` made it, and has yet to give it its mode.
                 None if now.mode == new.mode | 0o700 => Standing::Ready,
@@ -250,20 +252,5 @@ impl Changes {
             _ if self.stages_as_at_first(&change.path, &change.path) => Standing::Ready,
             _ => Standing::Conflict,
         }
-    }
-
-    /// The refs that the agent moved or removed, each with what it holds now.
-    pub fn refs(&self) -> Vec<(&Path, Option<String>)> {
-        let is_ref = |inner: &Path| match store_of(inner) {
-            Some(store) => store == "refs",
-            None => inner.ends_with("HEAD") || inner.ends_with("packed-refs"),
-        };
-        let refs = self.files().filter(|change| self.in_git(&change.path).is_some_and(|(_, inner)| is_ref(inner)));
-        let value = |change: &Change| {
-            let content = change.new.map(|_| nolink::read(&self.source(&change.path), 200).unwrap_or_default())?;
-            let text = String::from_utf8_lossy(&content);
-            Some(if text.trim().lines().count() == 1 { text.trim().to_owned() } else { "rewritten".to_owned() })
-        };
-        refs.map(|change| (self.relative(&change.path), value(change))).collect()
     }
 }

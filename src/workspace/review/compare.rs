@@ -8,8 +8,7 @@ use anyhow::{Context, Result};
 
 use super::change::Change;
 use super::layer::{Form, Layer, Origin};
-use crate::text::say;
-use crate::text::shown;
+use crate::text::{say, shown};
 use crate::workspace::nolink::{self, Kind, Node, Place};
 use crate::workspace::{git, tree};
 

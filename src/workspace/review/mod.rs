@@ -11,6 +11,7 @@ mod change;
 mod compare;
 mod layer;
 mod patch;
+mod refs;
 
 use std::path::PathBuf;
 
@@ -34,7 +35,9 @@ pub(super) fn prepare(store: &Store, survey: &Survey, placeholders: &[PathBuf]) 
 
 pub(super) fn conclude(record: &Record, journal: &Journal) -> Result<()> {
     let changes = Changes::collect(record, journal, journal.layers.clone())?;
-    if !changes.list.is_empty() {
+    if changes.list.is_empty() {
+        say("nothing changed, so there is nothing to review");
+    } else {
         let id = &record.facts.id;
         say(format_args!(
             "{} held for review. To read them: brig diff {id}. Then: brig apply -s {id}, or brig discard {id}",

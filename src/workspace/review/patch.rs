@@ -9,8 +9,7 @@ use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, ChangeTag, DiffOp};
 
 use super::change::{Change, Changes, Standing};
-use crate::text::shown;
-use crate::text::{count, inert_line};
+use crate::text::{count, inert_line, shown};
 use crate::workspace::git;
 use crate::workspace::nolink::{self, Kind, Node, Place};
 
@@ -197,11 +196,10 @@ impl Changes {
             };
             lines.push(format!("{:8} {}  {what}", "folder", quoted("", self.relative(&change.path))));
         }
-        let refs = self.refs();
-        for (name, value) in &refs {
+        for (name, value) in &self.refs() {
             lines.push(format!("{:8} {}  {}", "git", shown(name), inert_line(value.as_deref().unwrap_or("deleted"))));
         }
-        let others = self.files().filter(|change| self.is_bookkeeping(change)).count().saturating_sub(refs.len());
+        let others = self.files().filter(|change| self.is_bookkeeping(change) && !self.is_ref(change)).count();
         lines.extend(
             (others > 0).then(|| format!("{:8} {} (objects, index, logs)", "git", count(others, "other file"))),
         );

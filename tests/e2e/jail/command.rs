@@ -17,7 +17,7 @@ fn the_exit_code_is_the_commands() {
     world.run(&["exec", "--", "./plain"]).exits(126);
     world.run(&["exec", "--no-such-flag", "--", "true"]).exits(125);
     world.write_program("no-first-line", "echo ran $1");
-    world.run(&["exec", "./no-first-line", "--print"]).ok().prints("ran --print");
+    world.run(&["exec", "./no-first-line", "--flag"]).ok().prints("ran --flag");
 }
 
 #[test]

@@ -347,9 +347,12 @@ fn closed_system_folders_are_no_obstacle() {
 #[test]
 fn a_rule_that_only_a_shell_would_expand_is_an_error() {
     let world = World::new();
-    for rule in ["{a,b}.pem", "$HOME/.netrc", "~other/x"] {
+    for rule in ["{a,b}.pem", "$HOME/.netrc", "~other/x", "a.pem,b.pem"] {
         world.inside(&["--deny-read", rule], "true").exits(125).says(rule);
     }
+    world.inside(&["--deny-read", "typo"], "true").ok().says("there is no typo");
+    world.write("[a, b]/file", "");
+    world.guards(&["--deny-write", "[a, b]/absent"], "touch '[a, b]/absent/x' || echo > '[a, b]/absent'");
     world.write("$id.txt", "");
     world.guards(&["--deny-read", "$id.txt"], "cat '$id.txt'");
 }

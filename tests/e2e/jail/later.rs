@@ -168,3 +168,44 @@ fn a_deep_tree_in_the_agents_home_does_not_jam_clean() {
     world.outside(&format!("ulimit -n 256 && {} clean", crate::harness::brig_binary().display())).ok();
     assert!(world.records().is_empty());
 }
+
+#[test]
+fn a_link_on_path_in_an_earlier_grant_is_explained_and_can_be_trusted_again() {
+    let world = World::new();
+    world.write_program("~/sdk/22/bin/tool", "#!/bin/sh\necho ran");
+    world.outside("ln -s 22 ../sdk/current").ok();
+    let path = format!("{}:/usr/bin:/bin", world.path("~/sdk/current/bin").display());
+    let run_tool = || world.jail(&[], "tool").env("PATH", &path).ran();
+    run_tool().ok().prints("ran");
+    world.inside(&["--allow-write", "~/sdk"], "true").ok();
+    run_tool().exits(127).says("brig clean --forget");
+    world.run(&["clean", "--forget", "../sdk"]).ok();
+    run_tool().ok().prints("ran");
+    world.run(&["clean", "--forget", "../sdk"]).exits(1).says("no jail is known");
+}
+
+#[test]
+fn a_report_is_not_written_through_an_agents_link() {
+    let world = World::new();
+    world.write("~/elsewhere/page.html", "mine");
+    world.inside(&[], "ln -s ../elsewhere out").ok();
+    world.run(&["report", "--out", "out/page.html"]).exits(1).says("a link that an agent could have made");
+    assert_eq!(world.read("~/elsewhere/page.html"), "mine");
+}
+
+#[test]
+fn the_users_own_link_to_a_hidden_folder_of_profiles_is_followed() {
+    let world = World::new();
+    world.write("~/dot/brig/profiles/mine.yaml", "brief: brief.md");
+    world.write("~/dot/brig/profiles/brief.md", "Be brief.");
+    world.outside("mkdir -p ~/.config && ln -s ../dot/brig ~/.config/brig").ok();
+    world.run(&["mine", "--deny-read", "~/dot", "--print"]).ok();
+}
+
+#[test]
+fn log_takes_the_latest_session_that_was_started_here() {
+    let world = World::new();
+    world.inside(&[], "true").ok();
+    scripted(&world, "prompt: go", &[]).ran().ok();
+    world.run(&["log"]).ok().prints("/v1/messages");
+}

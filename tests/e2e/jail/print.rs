@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::harness::{Run, World, mock::REAL_KEY};
+use crate::harness::mock::REAL_KEY;
+use crate::harness::{Run, World};
 
 #[test]
 fn print_creates_and_runs_nothing() {
@@ -104,14 +105,15 @@ fn why_names_the_rule_and_the_flag() {
     world.write("~/data/file", "");
     world.write(".env", "");
     world.outside("git init -q").ok();
-    let answers: [(&[&str], &str, &str); 10] = [
+    let answers: [(&[&str], &str, &str); _] = [
         (&["src/new.rs"], ": writable", "is the workspace"),
         (&["/usr/bin"], ": read-only", "is a system folder"),
         (&["~/data/file"], ": absent", "--allow-read"),
         (&["~/data/file", "--allow-read", "~/data"], ": read-only", "in allow_read"),
         (&["~/.ssh/id", "--allow-read", "~"], ": hidden", "`~/.ssh` in deny_read"),
         (&[".env"], ": hidden", "--allow-read"),
-        (&[".git/config"], ": read-only", "would run or obey it"),
+        (&[".git/config"], ": git changes a copy", "--deny-write"),
+        (&[".git/hooks/x"], ": read-only", "would run or obey it"),
         (&["./x", "--profile", "readonly"], ": read-only", "in deny_write"),
         (&["files.example.com:22"], ": blocked", "--allow-domain files.example.com:22"),
         (

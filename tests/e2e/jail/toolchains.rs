@@ -137,10 +137,15 @@ fn shims_find_their_default_versions_and_no_variables() {
     world.write("~/.local/share/mise/installs/node/x", "");
     world.write(
         "~/.config/mise/config.toml",
-        "[env]\nA = 'canary'\n[tools]\nnode = '22'\n[settings]\ntoken = 'canary'\n",
+        "[env]\nA = 'canary'\n[tools]\nnode = '22'\n[settings]\ntoken = 'canary'\n\
+         [tools.python]\nversion = '3.13'\nurl = 'https://me:canary@example.com'\n",
     );
     world.write("~/.tool-versions", "ruby 3.4\n");
     let look = "cat ~/.config/mise/config.toml ~/.tool-versions";
-    assert_eq!(world.inside(&[], look).ok().stdout, "[tools]\nnode = '22'\nruby 3.4\n");
+    assert_eq!(
+        world.inside(&[], look).ok().stdout,
+        "[tools]\n\"node\" = [\"22\"]\n\"python\" = [\"3.13\"]\nruby 3.4\n"
+    );
+    world.guards(&["--deny-read", "~/.config/mise"], "cat ~/.config/mise/config.toml");
     world.outside(look).prints("canary");
 }

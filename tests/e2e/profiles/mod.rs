@@ -34,6 +34,13 @@ fn list_and_show_cover_built_in_and_own_profiles() {
 }
 
 #[test]
+fn list_marks_a_profile_that_would_not_start() {
+    let world = World::new();
+    world.write("~/.config/brig/profiles/slip.yaml", "description: Mine\nmodle: x");
+    world.run(&["list"]).ok().prints("(broken: ").prints("slip.yaml:2");
+}
+
+#[test]
 fn a_bad_profile_is_refused_before_the_launch() {
     let world = World::new();
     world.run(&["crankfx"]).exits(125).says("Did you mean `crankfix`?");

@@ -133,7 +133,7 @@ fn submodules_are_added_and_updated_in_the_jail() {
         .prints("one\none")
         .says("git's settings changed")
         .never_shows("busy");
-    world.run(&["apply"]).ok();
+    world.run(&["apply", ".git/config"]).ok();
     assert_eq!(world.outside("git status --porcelain; git submodule status | cut -c1,43-45").stdout, " one\n two\n");
 }
 
@@ -149,7 +149,9 @@ fn gits_settings_change_in_the_jail_and_wait_for_apply() {
         .says("brig apply");
     assert_eq!(snapshot(&world), before);
     world.run(&["diff"]).ok().prints("+\turl = https://example.com/r").never_shows("new mode");
-    world.run(&["apply"]).ok();
+    world.run(&["apply"]).ok().says("--protected");
+    assert_eq!(snapshot(&world), before);
+    world.run(&["apply", ".git/config"]).ok();
     world.outside("git remote; stat -c %a .git/config").prints("far\n640");
 }
 
@@ -176,6 +178,24 @@ fn rules_and_links_get_no_further_through_the_copy_of_gits_settings() {
     let secret = world.write("~/secret", "[user]\nname = secret\n");
     let swap = format!("ln -sf {secret} $(readlink .git/config)");
     assert_eq!(world.inside(&[], &swap).ok().stderr, "");
+}
+
+#[test]
+fn a_hard_link_to_gits_settings_opens_nothing() {
+    let world = repository();
+    world.outside("git remote add far https://me:canary@example.com/r && ln .git/config other").ok();
+    world.inside(&[], "echo x >> other").exits(125).says("2 hard links");
+    world.outside("mv other ../other").ok();
+    world.guards(&["--deny-write", "."], "grep canary .git/config");
+}
+
+#[test]
+fn a_folder_below_the_top_is_told_why_it_has_no_git() {
+    let world = repository();
+    world.write("src/file", "");
+    world.jail(&[], "git status").current_dir(world.path("src")).ran().exits(128).says("to use git, start brig in");
+    let granted = world.jail(&["--allow-read", ".."], "git log").current_dir(world.path("src")).ran().ok();
+    assert_eq!(granted.stderr, "");
 }
 
 #[test]

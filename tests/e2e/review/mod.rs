@@ -1,5 +1,6 @@
 //! `--review`, and `brig diff`, `apply`, `discard` and `clean`.
 
+mod meanwhile;
 mod random_edits;
 
 use std::process::Stdio;
@@ -63,7 +64,7 @@ fn git_can_apply_the_patch() {
 #[test]
 fn a_session_that_only_looks_holds_nothing() {
     let world = repository();
-    assert_eq!(world.inside(&REVIEW, "touch a.txt && git status && git log").ok().stderr, "");
+    world.inside(&REVIEW, "touch a.txt && git status && git log").ok().says("nothing to review");
     world.run(&["apply"]).exits(1);
 }
 
@@ -133,6 +134,29 @@ fn new_repositories_worktrees_and_branches_land_unasked() {
     world.inside(&REVIEW, script).ok();
     world.run(&["apply"]).ok().never_shows("left");
     world.outside("git -C tree status && git -C new fsck && git rev-parse config hooks/x").ok();
+}
+
+#[test]
+fn packed_refs_are_shown_by_what_moved() {
+    let world = repository();
+    world.outside("git branch same && git branch packed && git gc -q && git branch gone && git branch loose").ok();
+    let script = format!("git switch -qc topic && {COMMIT} && git branch -qD gone packed && git gc -q");
+    let id = world.inside(&REVIEW, &format!("{script} && git rev-parse HEAD")).ok().stdout;
+    let stat = world.run(&["diff", "--stat"]).ok().stdout;
+    let refs = Vec::from_iter(stat.lines().filter_map(|line| line.strip_prefix("git      .git/refs/heads/")));
+    assert_eq!(refs, ["gone  deleted", "packed  deleted", &format!("topic  {}", id.trim())]);
+}
+
+#[test]
+fn a_flag_after_the_command_is_refused() {
+    let world = project();
+    for flag in ["--review", "--deny-write=edit", "--print"] {
+        world.run(&["exec", "sh", "-c", "rm edit", flag]).exits(125).says("Put brig's flags first");
+    }
+    assert!(world.exists("edit"));
+    world.run(&["exec", "--", "echo", "--review"]).ok().prints("--review");
+    world.run(&["exec", "echo", "--other"]).ok().prints("--other");
+    world.run(&["exec", "ls -l"]).exits(127).says("sh -c");
 }
 
 #[test]
@@ -253,7 +277,8 @@ fn clean_spares_unapplied_changes_and_running_sessions() {
     world.run(&["clean"]).ok().says("removed 1 session record").says("--discard");
     assert_eq!(records(), 2);
     world.run(&["diff"]).ok().prints("+new");
-    world.run(&["clean", "--discard"]).ok();
+    world.run(&["discard", ""]).exits(1).says("id is empty");
+    world.run(&["clean", "--discard"]).ok().says("discarded 1 changed file of session");
     assert_eq!(records(), 1);
     running.finish().ok();
     world.run(&["diff"]).ok().prints("late");
