@@ -39,7 +39,7 @@ def quick() -> None:
         "session --dry-run": timer([BRIG, "session", "--dry-run", write(HOME / "dry.yaml", "prompt: go")]),
         "exec --print, 1,000 hosts": timer([BRIG, "exec", "--profile", hosts, "--print", "--", "true"]),
     }
-    report("Commands that start no jail", "ms", interleaved(trials, 101))
+    report("Commands that start no jail", "ms", interleaved(trials, 301))
     launch = [BRIG, "exec", "--", "true"]
     trials = {"no hosts": timer(launch), "one host": timer([*launch[:2], "--allow-domain=a.test", *launch[2:]]), "1,000 hosts": timer([*launch[:2], "--profile", hosts, *launch[2:]])}
     report("Launch, by allowed hosts", "ms", interleaved(trials, 41, pause=0.05))
@@ -50,7 +50,7 @@ def workspace() -> None:
         os.chdir(tree(f"tree{files}", files))
         status = write(HOME / "status.json", json.dumps({"cwd": os.getcwd(), "model": {"id": "claude-haiku-4-5"}}))
         trials = {"git status": timer(["git", "status", "--porcelain", "-b"]), "status line": timer([BRIG, "claude", "status-line"], status)}
-        report(f"Status, {files:,} files", "ms", interleaved(trials, 21))
+        report(f"Status, {files:,} files", "ms", interleaved(trials, 301 if files < 1000 else 21))
         trials = {"find": timer(["find", "."]), "exec, with its sweep": timer([BRIG, "exec", "--", "true"]), "exec --review": timer([BRIG, "exec", "--review", "--", "true"])}
         report(f"Launch, {files:,} files", "ms", interleaved(trials, 11, pause=0.05))
 

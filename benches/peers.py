@@ -49,7 +49,7 @@ def sandboxes(host: str = "allowed.test") -> dict[str, list[str]]:
 
 
 def launch() -> None:
-    report("Launch of `true`", "ms", interleaved({name: timer([*argv, "true"]) for name, argv in sandboxes().items()}, 41, pause=0.05))
+    report("Launch of `true`", "ms", interleaved({name: timer([*argv, "true"]) for name, argv in sandboxes().items()}, 101, pause=0.05))
 
 
 def crowd() -> None:
@@ -94,7 +94,16 @@ def memory() -> None:
 
 
 def printed(argv: list[str], env: dict[str, str] | None = None) -> Callable[[], float]:
-    return lambda: float(subprocess.check_output(argv, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | (env or {})).split()[-1])
+    """A peer is tried again if it fails, as srt sometimes does. brig is not."""
+    def figure(tries: int) -> float:
+        ran = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=os.environ | (env or {}))
+        if ran.returncode == 0:
+            return float(ran.stdout.split()[-1])
+        print(f"  failed: {argv[0]}: {ran.stderr[-200:]}", file=sys.stderr)
+        assert tries > 1
+        return figure(tries - 1)
+
+    return partial(figure, 1 if argv[0] == BRIG else 3)
 
 
 def tunnel() -> None:

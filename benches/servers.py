@@ -62,7 +62,10 @@ class Data(socketserver.BaseRequestHandler):
 
 if __name__ == "__main__":
     socketserver.TCPServer.request_queue_size = 512
-    threading.Thread(target=socketserver.TCPServer(("127.0.0.1", DATA_PORT), Data).serve_forever, daemon=True).start()
+    data = socketserver.TCPServer(("127.0.0.1", DATA_PORT), Data)
+    # Where BBR is the default, its pacing would halve the direct rate, and flatter every tunnel.
+    data.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+    threading.Thread(target=data.serve_forever, daemon=True).start()
     model = ThreadingHTTPServer(("127.0.0.1", MODEL_PORT), Model)
     print("ready", flush=True)
     model.serve_forever()

@@ -1,6 +1,7 @@
 //! Following a path's links and remembering each one, and tidying a path's spelling.
 
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 /// The kernel's own limit.
@@ -11,17 +12,18 @@ pub struct Resolved {
     pub real: PathBuf,
     /// Each link on the way, by real path, with its target as written.
     pub links: Vec<(PathBuf, PathBuf)>,
+    pub exists: bool,
 }
 
-/// Whether the kernel says, in one call, that no link lies on the way to `path` or to where it gives out.
-fn is_plain(path: &Path) -> bool {
+/// Whether `path` exists, if the kernel says in one call that no link lies on the way to it or to where it gives out.
+fn exists_plainly(path: &Path) -> Option<bool> {
     #[cfg(target_os = "linux")]
     if path.is_absolute() && path.iter().all(|name| name != "..") {
         use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
         let opened = openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        return matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT));
+        return matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT)).then_some(opened.is_ok());
     }
-    path == Path::new("/")
+    (path == Path::new("/")).then_some(true)
 }
 
 /// The real path of `path`, whose end may not exist yet.
@@ -31,11 +33,12 @@ pub fn real(path: &Path) -> PathBuf {
 
 /// Where another program would arrive by the absolute `path`.
 pub fn resolve(path: &Path) -> Resolved {
-    if is_plain(path) {
-        return Resolved { real: path.components().collect(), links: Vec::new() };
+    if let Some(exists) = exists_plainly(path) {
+        return Resolved { real: path.components().collect(), links: Vec::new(), exists };
     }
     let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let (mut real, mut links, mut left) = (PathBuf::new(), Vec::new(), reversed(path));
+    let mut exists = true;
     while let Some(name) = left.pop() {
         match name.as_encoded_bytes() {
             b"." => {}
@@ -43,7 +46,12 @@ pub fn resolve(path: &Path) -> Resolved {
             b"/" => real = name.into(),
             _ => {
                 real.push(name);
-                if let (Ok(target), true) = (real.read_link(), links.len() < LINK_LIMIT) {
+                let target = real.read_link();
+                // That error is for what is there, and is no link.
+                exists &= target
+                    .as_ref()
+                    .map_or_else(|error| error.kind() == ErrorKind::InvalidInput, |_| links.len() < LINK_LIMIT);
+                if let (Ok(target), true) = (target, links.len() < LINK_LIMIT) {
                     left.extend(reversed(&target));
                     links.push((real.clone(), target));
                     real.pop();
@@ -54,7 +62,7 @@ pub fn resolve(path: &Path) -> Resolved {
             }
         }
     }
-    Resolved { real, links }
+    Resolved { real, links, exists }
 }
 
 impl Resolved {
@@ -97,5 +105,8 @@ mod tests {
         assert_eq!(resolved.real, root.join("real/absent/leaf"));
         assert_eq!(resolved.links, [(root.join("link"), "real/deep".into())]);
         assert_eq!(resolve(&root.join("loop")).links.len(), LINK_LIMIT);
+        for name in ["real", "link", "link/..", "loop", "absent", "link/absent", "absent/../real"] {
+            assert_eq!(resolve(&root.join(name)).exists, root.join(name).exists(), "{name}");
+        }
     }
 }

@@ -11,7 +11,8 @@ pub fn is_active(c: char) -> bool {
 
 fn escape_except<'a>(text: &'a str, kept: &[char]) -> Cow<'a, str> {
     let escapes = |c: char| is_active(c) && !kept.contains(&c);
-    if !text.contains(escapes) {
+    let is_plain = |byte: u8| matches!(byte, b' '..=b'~') || kept.contains(&byte.into());
+    if text.bytes().all(is_plain) || !text.contains(escapes) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::with_capacity(text.len() + 8);

@@ -59,7 +59,7 @@ fn trial(
 ) -> Result<String> {
     let (site, mut config) = (Site::new()?, Config::default());
     config.sandbox.filesystem.allow_read =
-        install::package(program.as_ref()).into_iter().chain([(&program).into()]).collect();
+        install::package(&crate::paths::real(program.as_ref())).into_iter().chain([(&program).into()]).collect();
     let mut policy = site.policy(machine, Backend::NATIVE, config, vec![program, "--version".into()])?;
     adjust(&site, &mut policy)?;
     let output = errand::run(Backend::NATIVE, &policy, &[])?;

@@ -11,13 +11,13 @@ use super::{Door, Job, Plan, Scaffold, Task};
 use crate::agent::{command, install, managed};
 use crate::config::{FromProject, SystemPrompt, Transport, is_built_in, read_resource, without_unset};
 use crate::gate::{self, Gate};
-use crate::paths::resolve;
+use crate::paths::{Resolved, resolve};
 use crate::store::Kind;
 use crate::text::word;
 
-pub(super) fn grant_program(policy: &mut Policy, program: &Path) {
-    for path in install::package(program).iter().map(PathBuf::as_path).chain([program]) {
-        grant_resolved(policy, resolve(path), Access::Read);
+pub(super) fn grant_program(policy: &mut Policy, program: Resolved) {
+    for resolved in install::package(&program.real).map(|package| resolve(&package)).into_iter().chain([program]) {
+        grant_resolved(policy, resolved, Access::Read);
     }
 }
 
@@ -33,8 +33,8 @@ impl Plan {
             "there is no `prompt`; add one to a session file, or give --prompt"
         );
         let program = self.or_for_show(install::find(&self.machine), |_| Ok("/usr/bin/claude".into()))?;
-        self.trust().follow(&program).context("cannot use this Claude Code; set BRIG_CLAUDE")?;
-        grant_program(&mut self.policy, &program);
+        let resolved = self.trust().trace(&program).context("cannot use this Claude Code; set BRIG_CLAUDE")?;
+        grant_program(&mut self.policy, resolved);
         let project = self.config.project.clone().unwrap_or_default();
         self.add_project(&project, resumes)?;
         self.add_login(job, &program)?;

@@ -51,7 +51,7 @@ pub fn is_system_root(path: &Path) -> bool {
 }
 
 /// Grants `real`, unless it is granted already, and the links that lead to it.
-pub fn grant_resolved(policy: &mut Policy, Resolved { real, links }: Resolved, access: Access) {
+pub fn grant_resolved(policy: &mut Policy, Resolved { real, links, .. }: Resolved, access: Access) {
     for (link, target) in links {
         if policy.grant_for(&link).is_none_or(|grant| grant.host_path().is_none() && grant.path != link) {
             policy.grants.push(Grant::new(link, Access::Link { target }));
@@ -82,10 +82,8 @@ pub fn grant_system(policy: &mut Policy, backend: Backend) {
         policy.grants.extend(MACOS_SYSTEM.iter().map(|folder| Grant::new(folder, Access::System)));
         return policy.grants.extend(MACOS_PRIVATE.map(|folder| Grant::new(folder, Access::Empty)));
     }
-    for folder in LINUX_SYSTEM {
-        if Path::new(folder).exists() {
-            grant_resolved(policy, resolve(Path::new(folder)), Access::System);
-        }
+    for folder in LINUX_SYSTEM.iter().map(|folder| resolve(Path::new(folder))).filter(|folder| folder.exists) {
+        grant_resolved(policy, folder, Access::System);
     }
 }
 
@@ -137,6 +135,9 @@ impl Plan {
 
     fn rule_path(&self, written: &Path, key: &str) -> Result<PathBuf> {
         let path = self.machine.absolute(written, &self.record.facts.workspace);
+        if !written.to_string_lossy().trim_start_matches("~/").contains(['*', '?', '[', '{', '$', ',', '~']) {
+            return Ok(path);
+        }
         // What exists is meant as it is written, whatever is in its name.
         let absent = path.ancestors().take_while(|step| step.symlink_metadata().is_err()).filter_map(Path::file_name);
         let absent = String::from_iter(absent.map(|name| name.to_string_lossy()));
@@ -284,7 +285,7 @@ impl Plan {
     /// Narrows the grants at or below `path`, and guards it in those above. Returns whether one of
     /// those is writable.
     fn deny(&mut self, path: &Path, denies: Denies, rule: &str) -> Result<bool> {
-        let Resolved { real, links } = resolve(path);
+        let Resolved { real, links, .. } = resolve(path);
         let (workspace, own) =
             (&self.record.facts.workspace, [Some(&self.record.dir), self.record.facts.home.as_ref()]);
         ensure!(

@@ -31,6 +31,7 @@ impl Plan {
         let uses_claude = login.is_some_and(Login::is_subscription);
         let program: PathBuf =
             if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
+        let resolved = crate::paths::resolve(&program);
         let address = door_address(self.backend, Door::Broker)?;
         let home = if self.backend.remaps() { PathBuf::from("/tmp") } else { self.record.dir.join("oracle") };
         let mut policy = Policy {
@@ -48,16 +49,13 @@ impl Plan {
                     && grant.source.is_none()
                     && grant.path != self.policy.cwd
             };
-            let tools = self
-                .policy
-                .grants
-                .iter()
-                .filter(is_tool)
-                .filter(|grant| install::package(&program).is_some() && !policy.grants.contains(grant));
+            let is_script = install::package(&resolved.real).is_some();
+            let tools =
+                self.policy.grants.iter().filter(is_tool).filter(|grant| is_script && !policy.grants.contains(grant));
             policy.grants.extend(tools.cloned().collect::<Vec<_>>());
             policy.env.extend(command::VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())));
         }
-        grant_program(&mut policy, &program);
+        grant_program(&mut policy, resolved);
         let key = if uses_claude { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
         let path = self.policy.env.get("PATH").cloned().unwrap_or_default();
         let variables = [

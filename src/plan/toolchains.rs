@@ -97,10 +97,10 @@ fn mise_versions(config: &str) -> Option<String> {
 impl Plan {
     /// Grants a toolchain's folder or file for reading, and says whether the jail then has it.
     fn grant_tool(&mut self, path: &Path) -> bool {
-        if !path.exists() {
+        let resolved = resolve(path);
+        if !resolved.exists {
             return false;
         }
-        let resolved = resolve(path);
         let real = &resolved.real;
         let is_there = self.policy.grant_for(real).is_some_and(|grant| grant.host_path().is_some());
         // WSL puts Windows' folders on PATH; their programs would run outside the jail, if at all.

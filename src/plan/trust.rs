@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Plan;
 use crate::machine::Machine;
-use crate::paths::{real, resolve};
+use crate::paths::{Resolved, real, resolve};
 use crate::store::Store;
 use crate::text::{shell_word, shown};
 
@@ -46,6 +46,11 @@ impl<'a> Trust<'a> {
 
     /// The real path of `path`, unless an agent's link leads it out of the folder that the agent had.
     pub fn follow(&self, path: &Path) -> Result<PathBuf> {
+        Ok(self.trace(path)?.real)
+    }
+
+    /// As [`Trust::follow`], with the links on the way.
+    pub(super) fn trace(&self, path: &Path) -> Result<Resolved> {
         let resolved = resolve(&self.machine.absolute(path, &self.machine.cwd));
         let leads_out =
             |link: &&PathBuf| self.agents_folder(link).is_some_and(|folder| !resolved.real.starts_with(folder));
@@ -56,7 +61,7 @@ impl<'a> Trust<'a> {
                 resolved.real.display()
             );
         }
-        Ok(resolved.real)
+        Ok(resolved)
     }
 
     /// Whether brig may run this program outside a jail.
@@ -85,8 +90,8 @@ impl Plan {
     /// Fails if an agent's link would make brig hand over, as `file`, what the jail cannot read.
     pub(super) fn check_handed(&self, file: &Path) -> Result<()> {
         let trust = self.trust();
-        let target = trust.follow(file)?;
-        let may_be_planted = file.is_symlink() || trust.doubts(resolve(file).link_paths());
+        let resolved = trust.trace(file)?;
+        let (may_be_planted, target) = (file.is_symlink() || trust.doubts(resolved.link_paths()), &resolved.real);
         ensure!(
             !may_be_planted || !self.hidden_paths().iter().any(|hidden| target.starts_with(hidden)),
             "{} is a link to {}, which is hidden; name the file itself",
