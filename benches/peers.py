@@ -178,4 +178,4 @@ def batch() -> None:
         print(f"  the batch's resident MiB: {resident[len(resident) // 10]:.1f} early, {resident[-len(resident) // 10]:.1f} late", file=sys.stderr)
         return time.perf_counter() - start
 
-    report(f"{runs} sessions, {jobs} at a time", "s", interleaved({"bare Claude Code": all_bare, "brig batch": all_jailed}, 1, warm=False))
+    report(f"{runs} sessions, {jobs} at a time", "s", interleaved({"bare Claude Code": all_bare, "brig batch": all_jailed}, 2, warm=False))
