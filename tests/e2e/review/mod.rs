@@ -148,6 +148,15 @@ fn packed_refs_are_shown_by_what_moved() {
 }
 
 #[test]
+fn a_branch_that_is_applied_alone_brings_its_commits() {
+    let world = repository();
+    world.inside(&REVIEW, &format!("git switch -qc topic && {COMMIT}")).ok();
+    world.run(&["apply", ".git/refs/heads/topic"]).ok();
+    world.outside("git fsck && git show topic").ok().prints("+two");
+    assert_eq!(world.outside("git status --porcelain && git log --format=%s").stdout, "first\n");
+}
+
+#[test]
 fn a_flag_after_the_command_is_refused() {
     let world = project();
     for flag in ["--review", "--deny-write=edit", "--print"] {
