@@ -4,7 +4,7 @@ import json
 import sys
 
 PANELS = [("Launch of `true`", "ms", "lower"), ("Session of ten shell calls", "s", "lower"), ("1 GiB through CONNECT", "MiB/s", "higher")]
-WIDTH, LABELS, BARS, ROW = 760, 240, 410, 22
+WIDTH, LABELS, BARS, ROW = 780, 260, 410, 22
 
 
 def main() -> None:
