@@ -63,7 +63,7 @@ class Data(socketserver.BaseRequestHandler):
 if __name__ == "__main__":
     socketserver.TCPServer.request_queue_size = 512
     data = socketserver.TCPServer(("127.0.0.1", DATA_PORT), Data)
-    # Where BBR is the default, its pacing would halve the direct rate, and flatter every tunnel.
+    # The host's default may be BBR, whose pacing would then be measured in place of the tunnels.
     data.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
     threading.Thread(target=data.serve_forever, daemon=True).start()
     model = ThreadingHTTPServer(("127.0.0.1", MODEL_PORT), Model)

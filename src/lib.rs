@@ -56,6 +56,7 @@ pub mod store;
 mod sudo;
 #[doc(hidden)]
 pub mod text;
+mod threads;
 #[doc(hidden)]
 pub mod workspace;
 #[doc(hidden)]

@@ -155,4 +155,9 @@ impl Policy {
             .filter(|grant| path.starts_with(&grant.path))
             .max_by_key(|grant| grant.path.as_os_str().len())
     }
+
+    /// Whether a grant of the host's files decides `path`.
+    pub fn shows_host_at(&self, path: &std::path::Path) -> bool {
+        self.grant_for(path).is_some_and(|grant| grant.host_path().is_some())
+    }
 }

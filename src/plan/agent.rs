@@ -210,9 +210,7 @@ impl Plan {
 
     fn load_gate(&mut self, config: &crate::config::Gate, program: &Path) -> Result<()> {
         let gate = Gate::load(config, program, &self.policy.cwd, self.token.clone())?;
-        let is_absent = |path: &&Path| {
-            self.config.sandbox.enabled && self.policy.grant_for(path).is_none_or(|grant| grant.host_path().is_none())
-        };
+        let is_absent = |path: &&Path| self.config.sandbox.enabled && !self.policy.shows_host_at(path);
         if let Some(absent) = gate.programs().find(is_absent) {
             anyhow::bail!(
                 "the gate runs {}, which the jail cannot read; grant its folder with `allow_read`",

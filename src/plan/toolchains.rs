@@ -102,7 +102,7 @@ impl Plan {
             return false;
         }
         let real = &resolved.real;
-        let is_there = self.policy.grant_for(real).is_some_and(|grant| grant.host_path().is_some());
+        let is_there = self.policy.shows_host_at(real);
         // WSL puts Windows' folders on PATH; their programs would run outside the jail, if at all.
         let is_unfit = self.machine.home.starts_with(real)
             || is_system_root(real)
@@ -118,10 +118,7 @@ impl Plan {
     /// Grants the rest of the installation that `bin` belongs to, if it is one.
     fn grant_prefix(&mut self, bin: &Path) {
         let real = resolve(bin).real;
-        let Some(prefix) = real
-            .parent()
-            .filter(|prefix| self.policy.grant_for(prefix).is_none_or(|grant| grant.host_path().is_none()))
-        else {
+        let Some(prefix) = real.parent().filter(|prefix| !self.policy.shows_host_at(prefix)) else {
             return;
         };
         let is_shared = self.machine.home.starts_with(prefix) || prefix == self.machine.home.join(".local");
@@ -168,8 +165,7 @@ impl Plan {
 
     /// Shims ask these files which version to run.
     fn add_default_versions(&mut self) {
-        let is_shown = |path: &PathBuf| !self.hidden_paths().iter().any(|hidden| path.starts_with(hidden));
-        let text = |path: PathBuf| read_text(&self.trust().follow(&path).ok().filter(is_shown)?).ok();
+        let text = |path: PathBuf| read_text(&self.trust().follow(&path).ok().filter(|real| !self.hides(real))?).ok();
         let is_lent = |variable: &str| self.policy.env.contains_key(variable);
         let mise = Some(self.machine.folder("XDG_CONFIG_HOME", ".config").join("mise/config.toml"));
         let asdf = Some(self.machine.home.join(".tool-versions"));
@@ -200,7 +196,7 @@ impl Plan {
                 let Ok(source) = self.trust().follow(&self.machine.folder(variable, default).join(part)) else {
                     continue;
                 };
-                if source.is_dir() && self.policy.grant_for(&source).is_none_or(|grant| grant.host_path().is_none()) {
+                if source.is_dir() && !self.policy.shows_host_at(&source) {
                     self.policy.grants.push(Grant {
                         path: self.places.home.join(default).join(part),
                         access: Access::Borrowed,

@@ -93,12 +93,16 @@ impl Plan {
         let resolved = trust.trace(file)?;
         let (may_be_planted, target) = (file.is_symlink() || trust.doubts(resolved.link_paths()), &resolved.real);
         ensure!(
-            !may_be_planted || !self.hidden_paths().iter().any(|hidden| target.starts_with(hidden)),
+            !may_be_planted || !self.hides(target),
             "{} is a link to {}, which is hidden; name the file itself",
             file.display(),
             target.display()
         );
         Ok(())
+    }
+
+    pub(super) fn hides(&self, real: &Path) -> bool {
+        self.hidden_paths().iter().any(|hidden| real.starts_with(hidden))
     }
 
     /// The host's paths that the jail must not read.

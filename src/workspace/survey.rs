@@ -250,7 +250,7 @@ impl Survey {
     pub fn note_on_repository(&self, machine: &Machine, policy: &Policy) -> Option<String> {
         let checkout =
             self.checkout.as_ref().filter(|it| !self.journal.covers(&it.top) && !machine.home.starts_with(&it.top))?;
-        let is_granted = policy.grant_for(&checkout.own).is_some_and(|grant| grant.host_path().is_some());
+        let is_granted = policy.shows_host_at(&checkout.own);
         (!is_granted).then(|| {
             format!(
                 "the jail has this folder, but not its repository; to use git, start brig in {}",

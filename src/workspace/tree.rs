@@ -103,7 +103,6 @@ fn as_path(path: &[u8]) -> &Path {
 fn unchanged<'a>(listing: &'a [u8], base: &OwnedFd, clock: Clock) -> Vec<Row<'a>> {
     let mut rows = Vec::from_iter(rows(listing));
     let worthwhile = rows.len() / FOLDERS_WORTH_A_THREAD;
-    let cores = (worthwhile > 1).then(std::thread::available_parallelism).and_then(Result::ok).map_or(1, usize::from);
     let batches = Mutex::new(rows.chunks_mut(128));
     let check = || {
         for row in std::iter::from_fn(|| crate::locked(&batches).next()).flatten() {
@@ -118,10 +117,7 @@ fn unchanged<'a>(listing: &'a [u8], base: &OwnedFd, clock: Clock) -> Vec<Row<'a>
             }
         }
     };
-    std::thread::scope(|scope| {
-        (1..cores.min(worthwhile).min(16)).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, check)));
-        check();
-    });
+    crate::threads::share(worthwhile, check);
     rows.retain(|row| row.changed_ns != 0);
     rows
 }

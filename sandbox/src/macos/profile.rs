@@ -122,7 +122,7 @@ impl Profile {
         let devices = granted(|access| *access == Access::Device).filter(|path| !is_guarded(path, Denies::Writing));
         self.rules("allow file-read* file-write-data file-ioctl", devices.map(|path| filter("subpath", path)))?;
         let handed = policy.files.iter().map(|file| file.path.as_path());
-        let is_out_of_reach = |path: &&Path| policy.grant_for(path).is_none_or(|grant| grant.host_path().is_none());
+        let is_out_of_reach = |path: &&Path| !policy.shows_host_at(path);
         let handed = handed.filter(is_out_of_reach).filter(|path| !is_guarded(path, Denies::Reading));
         self.rules("allow file-read*", handed.clone().map(|path| filter("literal", path)))?;
 

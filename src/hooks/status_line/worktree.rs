@@ -140,15 +140,7 @@ impl<'a> Scan<'a> {
             let taken = std::iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed)));
             taken.map(|(folder, start)| self.batch(*folder, *start)).collect()
         };
-        let threads = match self.index.entries().len() / BATCH {
-            0 => 1,
-            batches => std::thread::available_parallelism().map_or(1, |cores| cores.get().min(batches + 1).min(16)),
-        };
-        std::thread::scope(|scope| {
-            let others: Vec<_> =
-                (1..threads).filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
-            work().into_iter().chain(others.into_iter().flat_map(|other| other.join().unwrap_or_default())).collect()
-        })
+        crate::threads::share(self.index.entries().len() / BATCH + 1, work).into_iter().flatten().collect()
     }
 
     fn batch(&self, number: usize, start: usize) -> Found<'a> {

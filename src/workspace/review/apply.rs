@@ -132,18 +132,18 @@ impl Changes {
             bail!("the session changed nothing at {}; `brig diff --stat` lists what it did change", shown(path));
         }
         // A named file needs the folders above it, and the removal of a file that is in their way.
-        let is_named = |change: &Change| {
+        let is_selected = |change: &Change| {
             let is_needed =
                 |path: &PathBuf| path.starts_with(&change.path) && (change.new.is_none() || change.old.is_none());
             selection.paths.is_empty()
                 || selection.paths.iter().any(|path| change.path.starts_with(path) || is_needed(path))
         };
         // A named ref or index needs the objects that it leads to.
-        let states = self.list.iter().filter(|change| is_named(change));
+        let states = self.list.iter().filter(|change| is_selected(change));
         let moving: HashSet<&Path> = states.filter_map(|change| self.repository_state(change)).collect();
         let is_chosen = |change: &Change| {
             let may_be_needed = |(repository, _)| moving.contains(repository) && self.is_object(&change.path);
-            is_named(change) || (!change.runs && self.in_git(&change.path).is_some_and(may_be_needed))
+            is_selected(change) || (!change.runs && self.in_git(&change.path).is_some_and(may_be_needed))
         };
         let early = self.list.iter().filter(|change| change.new.is_some() && self.repository_state(change).is_none());
         let object_folders: HashSet<&Path> = early
