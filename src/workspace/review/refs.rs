@@ -24,7 +24,8 @@ fn read_packed(file: &Path, packed: &Path) -> Refs {
     };
     let text = String::from_utf8_lossy(&content);
     let pairs = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '));
-    let pairs = pairs.filter(|(_, name)| name.starts_with("refs/") && !name.contains(".."));
+    // Git takes no such name, and it would lead out of the repository.
+    let pairs = pairs.filter(|(_, name)| !name.starts_with('/') && !name.contains(".."));
     pairs.map(|(id, name)| (packed.with_file_name(name), id.to_owned())).collect()
 }
 

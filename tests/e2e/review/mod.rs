@@ -148,6 +148,14 @@ fn packed_refs_are_shown_by_what_moved() {
 }
 
 #[test]
+fn a_packed_ref_outside_refs_is_shown_too() {
+    let world = repository();
+    let script = "echo \"$(git rev-parse HEAD) ODD_HEAD\" > .git/packed-refs && git rev-parse --verify ODD_HEAD";
+    let id = world.inside(&REVIEW, script).ok().stdout;
+    world.run(&["diff", "--stat"]).ok().prints(&format!(".git/ODD_HEAD  {id}"));
+}
+
+#[test]
 fn a_branch_that_is_applied_alone_brings_its_commits() {
     let world = repository();
     world.inside(&REVIEW, &format!("git switch -qc topic && {COMMIT}")).ok();
