@@ -38,9 +38,19 @@ pub fn read_limited(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The space that a tree takes.
+pub fn disk_usage(path: &Path) -> u64 {
+    let files = walkdir::WalkDir::new(path).into_iter().flatten().filter_map(|entry| entry.metadata().ok());
+    files.map(|file| std::os::unix::fs::MetadataExt::blocks(&file) * 512).sum()
+}
+
 /// Removes a tree that a jail wrote, however deep, closed folders included. Links are removed, never followed.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    match remove(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?, None, 0) {
+    remove_tree_in(CWD, path)
+}
+
+pub fn remove_tree_in(folder: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
+    match remove(folder, &CString::new(path.as_os_str().as_encoded_bytes())?, None, 0) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         result => result,
     }

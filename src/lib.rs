@@ -36,6 +36,7 @@ mod files;
 pub mod gate;
 #[doc(hidden)]
 pub mod hooks;
+mod host;
 #[doc(hidden)]
 pub mod launch;
 #[doc(hidden)]

@@ -64,8 +64,7 @@ impl Machine {
 
     /// `path` with a leading `~` expanded, and made absolute against `base`.
     pub fn absolute(&self, path: &Path, base: &Path) -> PathBuf {
-        let joined = path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.home.join(rest));
-        joined.components().collect()
+        crate::paths::absolute(path, base, &self.home)
     }
 
     /// The absolute folders on PATH.

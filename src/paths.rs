@@ -77,6 +77,11 @@ pub fn key(path: &Path) -> String {
     format!("{:016x}", path.as_os_str().as_encoded_bytes().iter().fold(0xcbf2_9ce4_8422_2325, mix))
 }
 
+/// `path` with a leading `~` expanded, and made absolute against `base`.
+pub fn absolute(path: &Path, base: &Path, home: &Path) -> PathBuf {
+    path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| home.join(rest)).components().collect()
+}
+
 /// `path` without `.` and `..`, by its spelling alone.
 pub fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();

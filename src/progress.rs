@@ -1,5 +1,4 @@
-//! The live line on a terminal's stderr. indicatif would link the maths library, and loading that
-//! slows every command, hooks included.
+//! The live line on a terminal's stderr.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -9,6 +8,7 @@ use console::Term;
 use crate::text::inert_line;
 
 const REDRAW: Duration = Duration::from_millis(50);
+const PATIENCE: Duration = Duration::from_millis(400);
 const CLEAR: &str = "\r\x1b[K";
 
 /// Shows nothing unless stderr is a terminal.
@@ -63,4 +63,30 @@ pub fn bar(done: usize, all: usize) -> String {
     const CELLS: usize = 24;
     let full = (done * CELLS / all.max(1)).min(CELLS);
     format!("{}{} {done}/{all}", "█".repeat(full), "░".repeat(CELLS - full))
+}
+
+/// A bar on a terminal's stderr, which appears only once the work has taken a while and goes when it is dropped.
+pub struct Bar(indicatif::ProgressBar);
+
+impl Bar {
+    pub fn of_bytes(label: &'static str, total: u64) -> Bar {
+        let bar = indicatif::ProgressBar::hidden().with_message(label);
+        bar.set_length(total);
+        let style = indicatif::ProgressStyle::with_template("brig: {msg} {wide_bar} {bytes}/{total_bytes}");
+        style.into_iter().for_each(|style| bar.set_style(style));
+        Bar(bar)
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        if self.0.is_hidden() && self.0.elapsed() > PATIENCE && Progress::new().is_shown() {
+            self.0.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+        }
+        self.0.inc(bytes);
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
 }

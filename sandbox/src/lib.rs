@@ -8,6 +8,7 @@ mod command;
 mod error;
 mod files;
 mod jail;
+mod lease;
 #[cfg(target_os = "linux")]
 pub mod linux;
 pub mod macos;
@@ -22,6 +23,7 @@ pub use channel::{Event, Limit, Status};
 pub use error::{Error, Step};
 pub use files::write_beneath;
 pub use jail::{Doors, Jail, Stdio, Stream};
+pub use lease::has_writer;
 pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy, Shared};
 pub use process::{is_ignored, let_signals_end_us};
 

@@ -62,11 +62,6 @@ pub enum Access {
     /// Read and run what the launcher's user may.
     Read,
     Write,
-    /// Looks writable, but changes go to `upper` and the folder itself is untouched.
-    Review {
-        upper: PathBuf,
-        work: PathBuf,
-    },
     /// Looks writable, but the changes end with the jail.
     Borrowed,
     /// An empty folder that ends with the jail.
@@ -137,7 +132,7 @@ impl Grant {
 
 impl Access {
     pub fn is_writable(&self) -> bool {
-        matches!(self, Access::Write | Access::Review { .. } | Access::Scratch)
+        matches!(self, Access::Write | Access::Scratch)
     }
 }
 

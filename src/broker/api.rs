@@ -1,7 +1,7 @@
 //! The model's API as the jail sees it: a few paths, one placeholder, and a budget.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -27,6 +27,7 @@ use crate::locked;
 use crate::net::Outside;
 use crate::net::http::{Body, Response, respond};
 use crate::store::audit::{Audit, Denial, Entry, Verdict};
+use crate::workspace::Turns;
 
 /// The API's own limit.
 const BODY_LIMIT: usize = 32 << 20;
@@ -84,6 +85,8 @@ pub struct Api {
     memory: Arc<Semaphore>,
     pub(super) state: Mutex<State>,
     pub stop: watch::Sender<Option<Stop>>,
+    /// Set if the agent works in a copy of the user's folder.
+    pub turns: OnceLock<Turns>,
 }
 
 #[derive(Default)]
@@ -173,6 +176,7 @@ impl Api {
             memory: Arc::new(Semaphore::new(MEMORY_LIMIT)),
             state,
             stop,
+            turns: OnceLock::new(),
         }
     }
 
@@ -292,10 +296,16 @@ impl Api {
             }
             exchange.message = is_message.then(|| (self.speaker(caller, &head.headers, &summary), summary));
         }
-        match &self.setup.model {
-            Model::Scripted(script) => self.play(script, exchange),
-            Model::Live(upstream) => self.pass_on(upstream, head, exchange).await,
-        }
+        let turns = self.turns.get().filter(|_| is_message && caller == Caller::Agent);
+        turns.into_iter().for_each(Turns::land);
+        let response = match &self.setup.model {
+            Model::Scripted(script) => self.play(script, exchange)?,
+            Model::Live(upstream) => self.pass_on(upstream, head, exchange).await?,
+        };
+        Ok(match turns {
+            Some(turns) => super::turns::after_refresh(response, turns.clone()),
+            None => response,
+        })
     }
 
     fn judge(&self, body: &[u8]) -> Result<Summary, Refused> {

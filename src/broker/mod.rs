@@ -17,6 +17,7 @@ mod script;
 mod scripted;
 mod secret;
 mod service;
+mod turns;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

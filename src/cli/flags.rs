@@ -22,10 +22,10 @@ pub struct Rules {
     /// Let the jail read a path
     #[arg(long, value_name = "PATH")]
     allow_read: Vec<PathBuf>,
-    /// Let the jail write a path
+    /// Let the jail write a path. One in the work folder is then shared: nothing is held, and there is no undo
     #[arg(long, value_name = "PATH")]
     allow_write: Vec<PathBuf>,
-    /// Hide a path, whatever is granted
+    /// Hide a path, or all that a pattern matches, whatever is granted
     #[arg(long, value_name = "PATH")]
     deny_read: Vec<PathBuf>,
     /// Keep a path unchanged, whatever is granted
@@ -158,7 +158,12 @@ impl Launching {
         // A profile's rule may well be for another project, but one that was just typed may have a slip in it.
         let folders = [&machine.cwd, &plan.record.facts.workspace];
         let is_absent = |path: &&PathBuf| folders.iter().all(|folder| !machine.absolute(path, folder).exists());
-        let absent = self.rules.deny_read.iter().filter(|_| job.folder.is_some()).filter(is_absent);
+        let absent = self
+            .rules
+            .deny_read
+            .iter()
+            .filter(|path| job.folder.is_some() && !path.to_string_lossy().contains(['*', '?', '[']))
+            .filter(is_absent);
         plan.notes.extend(absent.map(|path| format!("--deny-read: there is no {} to hide yet", shown(path))));
         match (self.print, self.json) {
             (false, _) => return Ok(Some(plan)),

@@ -2,6 +2,7 @@
 
 mod batch;
 mod changes;
+mod clean;
 mod flags;
 mod hooks;
 mod profiles;
@@ -17,7 +18,6 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::machine::Machine;
-use crate::store::Store;
 use crate::text::say;
 
 /// brig's own failure, where the exit code is otherwise a command's.
@@ -64,6 +64,7 @@ enum Command {
     Records(records::Command),
     #[command(flatten)]
     Changes(changes::Command),
+    Clean(clean::Clean),
     #[command(flatten)]
     Hooks(hooks::Command),
 }
@@ -137,7 +138,7 @@ fn report(result: Result<u8>, failure: u8) -> u8 {
 
 /// The machine, once what killed launchers left on it has been tidied up.
 fn tidied_machine() -> Result<Machine> {
-    Machine::current().inspect(|machine| crate::launch::tidy_abandoned(&Store::of(machine)))
+    Machine::current().inspect(crate::launch::tidy_abandoned)
 }
 
 fn dispatch(command: Command) -> u8 {
@@ -150,7 +151,8 @@ fn dispatch(command: Command) -> u8 {
         Command::Report(command) => report(command.run(), 1),
         Command::Profiles(command) => report(profiles::run(command), 1),
         Command::Records(command) => report(records::run(command), 1),
-        Command::Changes(command) => report(tidied_machine().and_then(|_| changes::run(command)), 1),
+        Command::Changes(command) => report(tidied_machine().and_then(|machine| changes::run(&machine, command)), 1),
+        Command::Clean(command) => report(command.run(), 1),
         Command::Hooks(command) => report(hooks::run(command), 1),
     }
 }

@@ -117,10 +117,9 @@ impl Resume {
             .with_context(|| format!("session {id} was not started with a profile, so it cannot be resumed"))?;
         ensure!(!store.is_running(&earlier), "session {id} is still running");
         ensure!(earlier.has_conversation(), "session {id} has no conversation; `brig ps` lists the others");
-        ensure!(
-            !(facts.review && earlier.holds_changes()),
-            "session {id} holds changes that the agent would not see; `brig apply` or `brig discard` them first"
-        );
+        if earlier.holds_changes() && !self.agent.launching.print {
+            crate::launch::with_held(&machine, &earlier, |held| held.lock())?;
+        }
         self.agent.launching.review |= facts.review;
         self.agent.launch(&machine, Profile::find(&machine, profile)?, Some(facts.workspace.clone()), Some(earlier))
     }

@@ -11,7 +11,8 @@ use crate::machine::Machine;
 use crate::store::Kind;
 
 /// The lists that never lose an entry that a profile gave.
-const PROTECTING: [&str; 3] = ["sandbox.filesystem.deny_read", "sandbox.filesystem.deny_write", "disallowed_tools"];
+const PROTECTING: [&str; 4] =
+    ["sandbox.filesystem.deny_read", "sandbox.filesystem.deny_write", "sandbox.filesystem.protect", "disallowed_tools"];
 /// The keys that name files, which are found beside the config. `*` is each item of a list.
 const FILE_KEYS: [&str; 7] = [
     "brief",

@@ -211,10 +211,12 @@ impl Default for Sandbox {
 pub struct Filesystem {
     pub allow_read: Vec<PathBuf>,
     pub allow_write: Vec<PathBuf>,
-    /// Wins over every grant.
+    /// Paths and patterns. Wins over every grant.
     pub deny_read: Vec<PathBuf>,
     /// Wins over every grant.
     pub deny_write: Vec<PathBuf>,
+    /// Paths and patterns whose changes are held, like those to the files that run by themselves.
+    pub protect: Vec<PathBuf>,
     /// The host's Unix sockets that the jail may connect to.
     pub allow_sockets: Vec<PathBuf>,
     pub allow_devices: Vec<PathBuf>,
@@ -227,6 +229,7 @@ impl Default for Filesystem {
             allow_write: Vec::new(),
             deny_read: ["~/.ssh", "~/.aws", "~/.config/gcloud"].map(PathBuf::from).into(),
             deny_write: Vec::new(),
+            protect: Vec::new(),
             allow_sockets: Vec::new(),
             allow_devices: Vec::new(),
         }

@@ -84,7 +84,7 @@ mod linux {
     use super::*;
 
     /// For a host on which a jail has started, as none does without the first three.
-    pub fn layers(machine: &Machine) -> [Finding; 5] {
+    pub fn layers(machine: &Machine) -> [Finding; 4] {
         let abi = brig_sandbox::linux::landlock_abi().map(|abi| format!("ABI {abi}"));
         let with =
             |adjust: fn(&Site, &mut Policy) -> Result<()>| trial(machine, machine.brig_program()?.into(), adjust);
@@ -92,19 +92,9 @@ mod linux {
             Finding::new(Severity::Ok, "namespaces", "user, mount, pid, network, ipc, uts and cgroup"),
             found("landlock", abi.map_err(Into::into), Error),
             Finding::new(Severity::Ok, "seccomp", "the filter loads"),
-            found("overlay", with(overlay).map(|_| "a jail can mount one, for --review"), Warn),
             // Only a config that sets one of these limits needs a cgroup.
             found("cgroups", with(limits).map(|_| "memory and CPU can be limited"), Info),
         ]
-    }
-
-    fn overlay(site: &Site, policy: &mut Policy) -> Result<()> {
-        let (upper, work) = (site.home.join("overlay/upper"), site.home.join("overlay/work"));
-        [&upper, &work].into_iter().try_for_each(std::fs::create_dir_all)?;
-        for grant in policy.grants.iter_mut().filter(|grant| grant.path == site.work) {
-            grant.access = brig_sandbox::Access::Review { upper: upper.clone(), work: work.clone() };
-        }
-        Ok(())
     }
 
     fn limits(_: &Site, policy: &mut Policy) -> Result<()> {

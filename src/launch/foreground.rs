@@ -37,7 +37,7 @@ pub fn run(mut plan: Plan) -> Result<u8> {
 
     let may_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     let mut failure = None;
-    let code = launch.finish(may_ask, |services, _| {
+    let code = launch.finish(|services, _| {
         let (status, relay) = watched.unwrap_or_else(|error| {
             failure = Some(error);
             (Some(Status::Exited(125)), None)
@@ -54,14 +54,12 @@ pub fn run(mut plan: Plan) -> Result<u8> {
         }
         status.map_or(TIMED_OUT, Status::code)
     })?;
+    if may_ask && plan.record.holds_changes() {
+        super::held::offer(&plan.machine, &plan.record).unwrap_or_else(|error| say(format_args!("{error:#}")));
+    }
     // Claude Code's own parting advice names a conversation that the host's `claude` cannot see.
     if may_ask && plan.record.has_conversation() {
-        let first =
-            if plan.config.review && plan.record.holds_changes() { "apply or discard the changes, then " } else { "" };
-        say(format_args!(
-            "to continue in the jail, not with `claude --resume`: {first}brig resume {}",
-            plan.record.facts.id
-        ));
+        say(format_args!("to continue in the jail, not with `claude --resume`: brig resume {}", plan.record.facts.id));
     }
     fresh_folder(&plan).iter().for_each(|folder| say(format_args!("the work is in {}", folder.display())));
     failure.map_or(Ok(code), Err)
@@ -73,7 +71,7 @@ fn pipe_in_place_of_file(plan: &Plan, stdio: &mut Stdio) -> std::io::Result<Opti
     let Stream::Fd(stdin) = &stdio.streams[0] else { return Ok(None) };
     let file = File::from(stdin.try_clone()?);
     let is_writable = |path: PathBuf| {
-        plan.policy.grant_for(&path).is_some_and(|grant| grant.access == Access::Write)
+        plan.policy.grant_for(&path).is_some_and(|grant| grant.access == Access::Write && grant.source.is_none())
             && !plan.policy.guards.iter().any(|guard| path.starts_with(&guard.path))
     };
     if !file.metadata()?.is_file() || std::fs::read_link("/proc/self/fd/0").is_ok_and(is_writable) {

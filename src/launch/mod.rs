@@ -3,6 +3,7 @@
 mod cell;
 pub mod errand;
 mod foreground;
+mod held;
 pub mod probes;
 mod projects;
 mod scaffold;
@@ -22,15 +23,16 @@ use tokio::runtime::Runtime;
 
 pub use self::cell::{Cell, Happening};
 pub use self::foreground::run;
+pub use self::held::{tidy_abandoned, with_held};
 pub use self::projects::remove_old_projects;
 pub use self::scaffold::CannotMake;
 pub use self::services::Services;
 pub use self::signals::Signals;
 pub use self::trial::require_probes;
 use crate::plan::{Plan, Scaffold};
-use crate::store::{self, Claim, Record, Store};
+use crate::store::{self, Claim, Store};
 use crate::text::say;
-use crate::workspace;
+use crate::workspace::{Conclusion, Workspace, kept};
 
 /// A running jail, and all that the launcher keeps for it.
 pub struct Launch {
@@ -40,18 +42,9 @@ pub struct Launch {
     /// The master side of the jail's terminal, if it has one.
     pub terminal: Option<OwnedFd>,
     pub runtime: Runtime,
+    workspace: Workspace,
     store: Store,
     claim: Claim,
-}
-
-/// Finishes the work of launchers that were killed.
-pub fn tidy_abandoned(store: &Store) {
-    for claim in store.abandoned() {
-        let id = claim.record.facts.id.clone();
-        if let Err(error) = workspace::leave(store, &claim.record, false).and_then(|()| claim.end(None)) {
-            say(format_args!("cannot tidy up after session {id}: {error:#}"));
-        }
-    }
 }
 
 impl Launch {
@@ -75,67 +68,70 @@ impl Launch {
             .max_blocking_threads(16)
             .build()
             .context("cannot start")?;
-        let signals = runtime.block_on(async { Signals::catch() })?;
         let store = Store::of(&plan.machine);
         let claim = store.begin(plan.record.clone())?;
+        let mut workspace = Workspace::new(&store, &claim.record, plan.layout.clone());
 
         let started = runtime.block_on(async {
             scaffold::build(plan)?;
-            // A fresh folder lies in one that holds nothing else, and that stands for them all.
-            let workspace = &plan.record.facts.workspace;
-            store.note_written(if plan.survey.is_some() {
-                workspace
-            } else {
-                workspace.parent().unwrap_or(workspace)
-            })?;
-            let granted =
-                plan.writable_folders().filter(|folder| *folder != workspace && !folder.starts_with(&plan.places.run));
-            granted
-                .filter(|folder| !folder.starts_with(&plan.record.dir))
-                .try_for_each(|folder| store.note_written(folder))?;
-            workspace::enter(&store, &claim.record, plan.survey.as_ref(), &plan.placeholders)?;
+            note_written(plan, &store)?;
+            plan.policy.grants.extend(workspace.open(&plan.placeholders)?);
+            // Until now, Ctrl-C ends a long first copy at once.
+            let signals = Signals::catch()?;
             let mut jail = spawn(plan)?.or(jail).context("there is no jail")?;
-            let services = Services::new(plan);
+            let services = Services::new(plan, workspace.begin()?);
             just_before(plan);
             let doors = jail.ready()?;
             let cell = Cell::new(jail, services.audit.clone(), plan.policy.limits)?;
             services.serve(&plan.doors, doors.listeners)?;
             services.publish(published, &cell)?;
-            anyhow::Ok((cell, services, doors.terminal))
+            workspace.take_over();
+            anyhow::Ok((cell, services, signals, doors.terminal))
         });
         match started {
-            Ok((cell, services, terminal)) => Ok(Launch { cell, services, signals, terminal, runtime, store, claim }),
+            Ok((cell, services, signals, terminal)) => {
+                Ok(Launch { cell, services, signals, terminal, runtime, workspace, store, claim })
+            }
             Err(error) => {
-                let _ = workspace::leave(&store, &claim.record, false);
-                // The sweep may have taken a file that the user made just now.
-                if claim.record.holds_changes() {
-                    drop(claim.end(None))
-                } else {
-                    claim.erase()
-                }
+                workspace.abort();
+                claim.erase();
                 fresh_folder(plan).iter().for_each(|folder| drop(crate::files::remove_tree(folder)));
                 Err(error)
             }
         }
     }
 
-    /// Ends the jail if it has not ended, tidies up, and says what was blocked. `ask` allows a
-    /// question on the terminal. `last` runs once nothing in the jail does, and gives the exit code.
-    pub fn finish(self, ask: bool, last: impl FnOnce(&Services, &Record) -> u8) -> Result<u8> {
-        let Launch { cell, services, runtime, store, claim, .. } = self;
+    /// Ends the jail if it has not ended, lands its last changes, and says what was blocked and what is held.
+    /// `last` runs once nothing in the jail does, and gives the exit code. It is told how the landing went.
+    pub fn finish(self, last: impl FnOnce(&Services, Option<&Conclusion>) -> u8) -> Result<u8> {
+        let Launch { cell, services, runtime, workspace, store, claim, .. } = self;
         // An empty jail takes a moment to go, which need not be waited for until the end.
         let _empty = Some(cell).filter(Cell::has_ended);
         runtime.block_on(services.drain());
         // Drops the open connections, each of which then writes its line in the log.
         runtime.shutdown_background();
-        let code = last(&services, &claim.record);
+        let conclusion = workspace.finish();
+        let code = last(&services, conclusion.as_ref().ok());
         services.audit.summary().iter().for_each(say);
-        workspace::leave(&store, &claim.record, ask)?;
+        conclusion?.messages.iter().for_each(say);
         // A full disk must not turn a finished session into a failure. The next command notes its end.
         let _ = claim.end(Some(code));
-        store::prune(&store);
+        if store::prune(&store) {
+            kept::all(&store).iter().filter(|copy| copy.is_stale()).for_each(|copy| drop(copy.remove()));
+        }
         Ok(code)
     }
+}
+
+/// Remembers the folders that this jail can change.
+fn note_written(plan: &Plan, store: &Store) -> std::io::Result<()> {
+    // A fresh folder lies in one that holds nothing else, and that stands for them all.
+    let workspace = &plan.record.facts.workspace;
+    store.note_written(workspace.parent().filter(|_| plan.is_fresh).unwrap_or(workspace))?;
+    let is_own = |folder: &&std::path::Path| {
+        *folder == workspace || folder.starts_with(&plan.places.run) || folder.starts_with(&plan.record.dir)
+    };
+    plan.writable_folders().filter(|folder| !is_own(folder)).try_for_each(|folder| store.note_written(folder))
 }
 
 pub fn fresh_folder(plan: &Plan) -> Option<PathBuf> {

@@ -82,7 +82,7 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
                 .iter()
                 .filter_map(|step| step.path().strip_prefix(path).ok()?.to_str())
                 .filter(|made| !made.is_empty());
-            let made: Vec<&str> = if plan.survey.is_some() { made.collect() } else { vec!["."] };
+            let made: Vec<&str> = if plan.is_fresh { vec!["."] } else { made.collect() };
             git(plan, path, &[&["add", "--"], &made[..]].concat())?;
             git(plan, path, &["commit", "-q", "--allow-empty", "-m", "Initial commit"])
         }
@@ -91,9 +91,7 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
 
 /// Only ever on a repository that brig has just made, and with none of the host's settings.
 fn git(plan: &Plan, folder: &Path, args: &[&str]) -> Result<()> {
-    let mut programs = plan.machine.path_folders().map(|folder| folder.join("git"));
-    let program = programs.find(|program| program.is_file() && plan.trust().may_run(program));
-    let output = Command::new(program.context("`project.git_init` needs git; install it")?)
+    let output = Command::new(plan.trust().git().context("`project.git_init` needs git; install it")?)
         .args(["-c", "user.name=brig", "-c", "user.email=brig@example.com", "-c", "maintenance.auto=false"])
         .args(args)
         .env_clear()
@@ -124,6 +122,7 @@ impl Copier<'_> {
         if self.private.contains(&inode)
             || self.ancestors.contains(&inode)
             || self.hidden.iter().any(|hidden| from.starts_with(hidden))
+            || (!self.ancestors.is_empty() && self.plan.hides_by_kind(from))
         {
             return Ok(());
         }

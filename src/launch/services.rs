@@ -17,6 +17,7 @@ use crate::gate::Keeper;
 use crate::net::{Outside, Target, http};
 use crate::plan::{Door, Plan};
 use crate::store::audit::Audit;
+use crate::workspace::Turns;
 
 pub struct Services {
     pub audit: Arc<Audit>,
@@ -58,7 +59,7 @@ async fn dial_inside(wishes: &mpsc::UnboundedSender<SocketWish>, port: u16) -> O
 
 impl Services {
     /// Takes the credentials and the gate out of the plan.
-    pub(super) fn new(plan: &mut Plan) -> Arc<Services> {
+    pub(super) fn new(plan: &mut Plan, turns: Option<Turns>) -> Arc<Services> {
         // Each connection takes two descriptors. The jail has started, and keeps the user's own limit.
         if let Ok((_, ceiling)) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE) {
             let _ = nix::sys::resource::setrlimit(
@@ -69,6 +70,7 @@ impl Services {
         }
         let (audit, outside) = (Arc::new(Audit::new(&plan.record.dir)), Arc::new(Outside::of(&plan.machine)));
         let broker = Arc::new(Broker::new(std::mem::take(&mut plan.broker), &outside, &audit));
+        broker.api.iter().zip(turns).for_each(|(api, turns)| drop(api.turns.set(turns)));
         let gate = plan.gate.take().map(|gate| Keeper::start(gate, plan.record.facts.id.clone(), audit.clone()));
         let (names, uploads) = Default::default();
         let egress = Egress {

@@ -104,10 +104,10 @@ impl Plan {
         let has_project = self.config.project.is_some();
         let mut sources = match &self.config.sdk.setting_sources {
             Some(sources) => sources.iter().map(word).collect(),
-            None if has_project && self.survey.is_none() => vec!["project".to_owned()],
+            None if has_project && self.is_fresh => vec!["project".to_owned()],
             None => Vec::new(),
         };
-        let is_in_config_dir = !self.config.from_project.is_empty() || has_project && self.survey.is_some();
+        let is_in_config_dir = !self.config.from_project.is_empty() || has_project && !self.is_fresh;
         sources.extend((is_in_config_dir && !sources.iter().any(|source| source == "user")).then(|| "user".to_owned()));
         if !resumes && !sources.iter().any(|source| source == "project") {
             self.link_from_project();

@@ -1,14 +1,13 @@
-//! The jail's files: system folders, its own folders, what the config grants, and what it denies.
+//! The jail's files: system folders, its own folders, and what the config grants.
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brig_sandbox::{Access, Backend, Denies, Grant, Guard, Policy};
+use brig_sandbox::{Access, Backend, Grant, Policy};
 
 use super::{Plan, Scaffold};
 use crate::paths::{Resolved, resolve};
-use crate::store::Kind;
 
 const LINUX_SYSTEM: &[&str] = &[
     "/usr",
@@ -133,7 +132,7 @@ impl Plan {
         }
     }
 
-    fn rule_path(&self, written: &Path, key: &str) -> Result<PathBuf> {
+    pub(super) fn rule_path(&self, written: &Path, key: &str) -> Result<PathBuf> {
         let path = self.machine.absolute(written, &self.record.facts.workspace);
         if !written.to_string_lossy().trim_start_matches("~/").contains(['*', '?', '[', '{', '$', ',', '~']) {
             return Ok(path);
@@ -177,7 +176,7 @@ impl Plan {
         let resolved = resolve(&path);
         let (real, shown) = (&resolved.real, path.display());
         // Session files grant /tmp out of habit, and the jail has one. A fresh workspace has nothing to grant yet.
-        if self.survey.is_none() && real.starts_with(&self.record.facts.workspace)
+        if self.is_fresh && real.starts_with(&self.record.facts.workspace)
             || ["/tmp", "/private/tmp", "/dev/null"].iter().any(|own| real == Path::new(own))
         {
             return Ok(());
@@ -203,154 +202,19 @@ impl Plan {
             ),
         };
         ensure!(fits, "{key}: cannot grant {shown}: {instead}");
-        match access {
-            Access::Socket => {
-                let is_stranger = nix::unistd::geteuid().is_root() && self.backend.remaps();
-                let caveat =
-                    if is_stranger { ". Root's jail is another user, so an SSH agent will refuse it" } else { "" };
-                self.notes.push(format!("the jail can do all that the server behind {shown} allows{caveat}"));
-            }
-            // Naming the very file is how to show a `.env` that would be hidden.
-            Access::Read | Access::Write if !self.trust().doubts(resolved.link_paths()) => self
-                .policy
-                .guards
-                .iter_mut()
-                .filter(|guard| guard.path == *real)
-                .for_each(|guard| guard.denies = Denies::Writing),
-            _ => {}
+        if access == Access::Socket {
+            let is_stranger = nix::unistd::geteuid().is_root() && self.backend.remaps();
+            let caveat = if is_stranger { ". Root's jail is another user, so an SSH agent will refuse it" } else { "" };
+            self.notes.push(format!("the jail can do all that the server behind {shown} allows{caveat}"));
+        }
+        if self.is_in_copy(real) {
+            let is_named_plainly = !self.trust().doubts(resolved.link_paths());
+            return self.grant_in_copy(real, access, is_named_plainly).with_context(|| key.to_owned());
         }
         let access = if access == Access::Read { self.read_access(real) } else { access };
         // HOME's empty stand-in gives way to a grant that holds HOME.
         self.policy.grants.retain(|grant| grant.access != Access::Empty || !grant.path.starts_with(real));
         grant_resolved(&mut self.policy, resolved, access);
         Ok(())
-    }
-
-    pub(super) fn add_denials(&mut self, of_batch: &[PathBuf]) -> Result<()> {
-        let rules = self.config.sandbox.filesystem.clone();
-        for written in &rules.deny_read {
-            self.deny(&self.rule_path(written, "deny_read")?, Denies::Reading, "deny_read")?;
-        }
-        for written in &rules.deny_write {
-            // In a folder of the user's, the sweep sees to the default `.env`, with no placeholder.
-            let is_swept =
-                self.survey.is_some() && self.record.facts.kind == Kind::Session && written == Path::new(".env");
-            let path = self.rule_path(written, "deny_write")?;
-            if self.deny(&path, Denies::Writing, "deny_write")? && !is_swept {
-                self.placeholders.push(resolve(&path).real);
-            }
-        }
-        // An agent could otherwise give its next self other tools or instructions.
-        let registries = self.gate.iter().flat_map(|gate| gate.registry_files());
-        for file in registries.chain(&self.config.brief).filter(|file| file.is_absolute()).cloned().collect::<Vec<_>>()
-        {
-            self.check_handed(&file)?;
-            self.deny(&file, Denies::Writing, "brig's own config")?;
-        }
-        let (config, state) = (self.machine.config_dir(), self.machine.state_dir());
-        if self.deny(&config, Denies::Reading, "brig's own config")? {
-            self.placeholders.push(resolve(&config).real);
-        }
-        self.deny(&state, Denies::Reading, "brig's own records")?;
-        for file in self.private_files.clone().iter().filter(|file| file.is_file() || !file.exists()) {
-            self.deny(file, Denies::Reading, "brig's own config")?;
-        }
-        let granted = self.policy.grants.iter().filter_map(Grant::host_path).chain([&self.record.facts.workspace]);
-        let granted = Vec::from_iter(granted.cloned());
-        let is_near = |path: &&PathBuf| granted.iter().any(|grant| path.starts_with(grant) || grant.starts_with(path));
-        for path in of_batch.iter().filter(is_near).filter(|path| path.exists()) {
-            self.deny(path, Denies::Reading, "the batch's own files")?;
-        }
-        self.private_files.extend_from_slice(of_batch);
-        self.policy.guards.sort();
-        self.policy.guards.dedup();
-        if let Some(survey) = &mut self.survey {
-            let hidden = self
-                .policy
-                .guards
-                .iter()
-                .filter(|guard| guard.denies == Denies::Reading && !survey.guards.contains(guard));
-            let hidden: Vec<PathBuf> = hidden.map(|guard| guard.path.clone()).collect();
-            if !hidden.is_empty() {
-                survey.keep_from_git(&self.machine, &self.record, &hidden);
-            }
-            self.notes.extend(survey.note_on_repository(&self.machine, &self.policy));
-            self.policy.grants.extend(survey.stand_in_grants(&self.record, &self.policy));
-            self.policy.files.extend_from_slice(&survey.files);
-            self.policy.env.extend(survey.env.clone());
-        }
-        Ok(())
-    }
-
-    /// Narrows the grants at or below `path`, and guards it in those above. Returns whether one of
-    /// those is writable.
-    fn deny(&mut self, path: &Path, denies: Denies, rule: &str) -> Result<bool> {
-        let Resolved { real, links, .. } = resolve(path);
-        let (workspace, own) =
-            (&self.record.facts.workspace, [Some(&self.record.dir), self.record.facts.home.as_ref()]);
-        ensure!(
-            denies == Denies::Writing || !workspace.starts_with(&real),
-            "the workspace lies in {}, which is hidden ({rule}); work in another folder",
-            real.display()
-        );
-        let is_scratch = |grant: &Grant| grant.access == Access::Scratch && grant.path == real;
-        ensure!(
-            !if denies == Denies::Reading {
-                real.starts_with("/proc")
-            } else {
-                self.policy.grants.iter().any(is_scratch)
-            },
-            "{rule}: the jail has a {} of its own, not the host's, so the rule would do nothing; remove it",
-            real.display()
-        );
-        self.survey.iter_mut().for_each(|survey| survey.deny(&real, denies));
-        // A package store that is lent appears at another path.
-        let lent =
-            self.policy.grants.iter().filter(|grant| grant.access == Access::Borrowed && denies == Denies::Reading);
-        let inside = lent.filter_map(|grant| Some(grant.path.join(real.strip_prefix(grant.source.as_ref()?).ok()?)));
-        let inside = inside.filter(|path| self.policy.grants.iter().all(|grant| grant.path != *path));
-        self.policy.guards.extend(inside.map(|path| Guard { path, denies }).collect::<Vec<_>>());
-        // What lies in the session's record is there for the jail. A review clone stands for the workspace.
-        let is_below = |grant: &Grant| match grant.host_path() {
-            Some(_) if grant.path == self.policy.cwd => workspace.starts_with(&real),
-            Some(host) => host.starts_with(&real) && !own.iter().flatten().any(|folder| host.starts_with(folder)),
-            None => false,
-        };
-        let (below, mut kept): (Vec<Grant>, Vec<Grant>) =
-            std::mem::take(&mut self.policy.grants).into_iter().partition(is_below);
-        for grant in below {
-            match (denies, &grant.access) {
-                (Denies::Reading, _) => {
-                    self.notes.push(format!("{} stays hidden, though it is granted: {rule} wins", grant.path.display()))
-                }
-                (Denies::Writing, Access::Write | Access::Review { .. }) => {
-                    kept.push(Grant { access: Access::Read, ..grant })
-                }
-                (Denies::Writing, _) => kept.push(grant),
-            }
-        }
-        self.policy.grants = kept;
-
-        let mut is_in_writable = false;
-        // A link on the way is pinned, so that the rule cannot be pointed elsewhere for the next session.
-        for (host, denies) in links.into_iter().map(|(link, _)| (link, Denies::Writing)).chain([(real, denies)]) {
-            let path = self.survey.as_ref().map_or_else(|| host.clone(), |survey| survey.in_jail(&host));
-            let access =
-                self.policy.grant_for(&path).filter(|grant| grant.host_path().is_some()).map(|grant| &grant.access);
-            is_in_writable = access.is_some_and(Access::is_writable);
-            if is_in_writable || access.is_some() && denies == Denies::Reading {
-                self.guard(path, denies);
-            }
-        }
-        Ok(is_in_writable)
-    }
-
-    /// Where paths are not remapped, the jail's own folders lie in its record, and a guard above
-    /// them would close them too. A narrower grant does not.
-    fn guard(&mut self, path: PathBuf, denies: Denies) {
-        if self.backend.remaps() || !self.record.dir.starts_with(&path) {
-            return self.policy.guards.push(Guard { path, denies });
-        }
-        self.policy.grants.push(Grant::new(path, if denies == Denies::Reading { Access::Empty } else { Access::Read }));
     }
 }

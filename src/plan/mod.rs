@@ -2,24 +2,27 @@
 //! at the host, and changes nothing on it.
 
 mod agent;
+mod denials;
 mod environment;
 mod files;
 mod login;
 mod network;
 mod oracle;
+mod private;
 mod project;
 mod render;
 mod shared;
 mod toolchains;
 mod trust;
 mod why;
+mod workspace;
 
 use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use brig_sandbox::{Access, Backend, File, Grant, Limits, Policy};
+use anyhow::{Result, ensure};
+use brig_sandbox::{Backend, File, Grant, Limits, Policy};
 use serde::Serialize;
 
 pub use self::files::is_system_root;
@@ -34,7 +37,7 @@ use crate::gate::Gate;
 use crate::machine::Machine;
 use crate::net::Rules;
 use crate::store::{Kind, Record, Store};
-use crate::workspace::{self, Survey};
+use crate::workspace::Layout;
 
 /// What to run.
 #[derive(Debug, Clone)]
@@ -97,9 +100,11 @@ pub struct Plan {
     pub record: Record,
     /// What the host must be given before the jail starts, in order.
     pub scaffold: Vec<Scaffold>,
-    /// Absent for a folder that brig makes.
-    pub survey: Option<Survey>,
-    /// Absent `deny_write` paths, which need a mount point.
+    /// brig makes the work folder for this session.
+    pub is_fresh: bool,
+    /// The private copy. A folder that is fresh or shared has none.
+    pub layout: Option<Layout>,
+    /// The `deny_write` paths in shared folders, which need a mount point if they are absent.
     pub placeholders: Vec<PathBuf>,
     /// One for each of the policy's listeners.
     pub doors: Vec<Door>,
@@ -156,23 +161,6 @@ impl Task {
     }
 }
 
-/// The real path of a folder that the user named as the workspace.
-fn named_workspace(machine: &Machine, folder: &Path) -> Result<PathBuf> {
-    let real = Some(Trust::of(machine).follow(folder)?).filter(|real| real.is_dir());
-    let real = real.with_context(|| format!("there is no folder {}; create it, or name another", folder.display()))?;
-    ensure!(
-        !machine.home.starts_with(&real),
-        "{} holds your home folder, so it cannot be the workspace; work in a folder below it",
-        real.display()
-    );
-    ensure!(
-        !files::is_system_root(&real),
-        "{} is a system folder, so it cannot be the workspace; work in a folder of your own",
-        real.display()
-    );
-    Ok(real)
-}
-
 impl Plan {
     pub fn build(machine: &Machine, loaded: Loaded, job: &Job) -> Result<Plan> {
         let Loaded { mut config, files: config_files, profile } = loaded;
@@ -192,7 +180,7 @@ impl Plan {
         );
         let kind = job.task.kind();
         let workspace = match &job.folder {
-            Some(folder) => named_workspace(machine, folder)?,
+            Some(folder) => workspace::named_workspace(machine, folder)?,
             None => project::fresh_folder(machine, kind, profile.as_ref().map_or("work", |profile| profile.label()))?,
         };
         let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(&config))?;
@@ -253,7 +241,8 @@ impl Plan {
             record,
             private_files,
             scaffold: Vec::new(),
-            survey: None,
+            is_fresh: job.folder.is_none(),
+            layout: None,
             placeholders: Vec::new(),
             doors: Vec::new(),
             rules: Rules::default(),
@@ -284,28 +273,10 @@ impl Plan {
         plan.add_shared()?;
         plan.add_given_variables()?;
         plan.add_denials(&job.hidden)?;
+        plan.finish_workspace();
         plan.plan_oracle()?;
         plan.seatbelt_profile()?;
         Ok(plan)
-    }
-
-    fn add_workspace(&mut self, job: &Job) -> Result<()> {
-        if job.folder.is_none() {
-            ensure!(
-                !self.config.review,
-                "review holds the changes to a folder of yours; name one, or leave review off"
-            );
-            let workspace = &self.record.facts.workspace;
-            self.scaffold.push(Scaffold::FreshFolder { path: workspace.clone() });
-            self.policy.grants.push(Grant::new(workspace, Access::Write));
-            return Ok(());
-        }
-        let survey = workspace::survey(&self.machine, &self.record, self.backend)?;
-        self.policy.cwd.clone_from(&survey.cwd);
-        self.policy.grants.extend_from_slice(&survey.grants);
-        self.policy.guards.extend_from_slice(&survey.guards);
-        self.survey = Some(survey);
-        Ok(())
     }
 
     fn add_file(&mut self, path: PathBuf, content: impl Into<String>) -> String {
@@ -323,7 +294,7 @@ impl Plan {
         let dir = &self.record.dir;
         let is_made = |path: &PathBuf| path.starts_with(dir) || dir.starts_with(path);
         let mut paths = self.policy.grants.iter().filter_map(Grant::host_path);
-        self.config.review || !self.scaffold.is_empty() || !self.placeholders.is_empty() || paths.any(is_made)
+        self.layout.is_some() || !self.scaffold.is_empty() || !self.placeholders.is_empty() || paths.any(is_made)
     }
 
     /// The ports of the jail's loopback that appear on the host's.

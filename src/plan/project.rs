@@ -76,7 +76,7 @@ impl Plan {
     pub(super) fn add_project(&mut self, project: &Project, is_resumed: bool) -> Result<()> {
         let (workspace, config_dir) =
             (self.record.facts.workspace.clone(), self.agent_config_on_host().unwrap_or_default());
-        let is_fresh = self.survey.is_none();
+        let is_fresh = self.is_fresh;
         let settings = project.settings.as_ref().map(serde_json::to_string_pretty).transpose()?;
         let claude_md = project.claude_md.clone().filter(|text| !text.is_empty());
         let mut files = indexmap::IndexMap::<PathBuf, String>::new();

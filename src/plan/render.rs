@@ -10,6 +10,7 @@ use super::{Plan, Scaffold};
 use crate::broker::Model;
 use crate::config::MASK;
 use crate::text::{inert, shell_word, word};
+use crate::workspace::Layout;
 
 /// Longer files, such as bundles of certificates, are shown to people by their size.
 const SHOWN_FILE_LIMIT: usize = 8192;
@@ -61,7 +62,6 @@ fn describe(access: &Access) -> &'static str {
     match access {
         Access::System | Access::Read => "read",
         Access::Write => "write",
-        Access::Review { .. } => "review",
         Access::Borrowed => "borrowed",
         Access::Scratch => "scratch",
         Access::Empty => "empty",
@@ -102,6 +102,7 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
         "scaffold": scaffold,
         "files": policy.files.iter().map(file).collect::<serde_json::Result<Vec<Value>>>()?,
         "mounts": serde_json::to_value(plan.sorted_grants())?,
+        "copy": plan.layout.as_ref().map(copy_lines),
         "guards": serde_json::to_value(&policy.guards)?,
         "network": {
             "allowed_domains": plan.rules.allowed, "host_ports": plan.rules.host_ports, "publish": plan.config.sandbox.network.publish,
@@ -161,6 +162,7 @@ pub fn render(plan: &Plan) -> String {
                 quoted(&guard.path)
             )
         });
+        section("The private copy", plan.layout.iter().flat_map(copy_lines).collect());
         section("Mounts", plan.sorted_grants().into_iter().map(mount).chain(guards).collect());
         section("Network", network_lines(plan));
         section("Seatbelt profile", plan.seatbelt_profile().into_iter().flatten().collect());
@@ -179,6 +181,25 @@ pub fn render(plan: &Plan) -> String {
         policy.argv.iter().map(|word| shell_word(&plan.mask(&word.to_string_lossy())).into_owned()).collect();
     let _ = writeln!(out, "  {}", words.join(" "));
     inert(&out).into_owned()
+}
+
+fn copy_lines(layout: &Layout) -> Vec<String> {
+    let scope = &layout.scope;
+    let landing =
+        if layout.lands { "ordinary changes land, and protected ones are held" } else { "all changes are held" };
+    let mut lines = vec![landing.to_owned(), "files that hold secrets are hidden".to_owned()];
+    let rules = [
+        ("hidden", &scope.hidden),
+        ("denied", &scope.denied),
+        ("protected", &scope.protected),
+        ("shared", &scope.shared),
+    ];
+    let named = rules
+        .into_iter()
+        .flat_map(|(what, rules)| rules.paths.iter().chain(&rules.patterns).map(move |path| (what, path)));
+    let named = named.chain(scope.revealed.iter().map(|path| ("handed in", path)));
+    lines.extend(named.map(|(what, path)| format!("{what:9} {}", shell_word(&path.text()))));
+    lines
 }
 
 fn network_lines(plan: &Plan) -> Vec<String> {

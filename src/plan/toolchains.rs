@@ -37,7 +37,7 @@ const INSTALLERS: &[Installer] = &[
     Installer { variable: "UV_PYTHON_INSTALL_DIR", default: ".local/share/uv/python", parts: &[""] },
     Installer { variable: "UV_TOOL_DIR", default: ".local/share/uv/tools", parts: &[""] },
     Installer { variable: "PIPX_HOME", default: ".local/share/pipx", parts: &["venvs", "shared"] },
-    Installer { variable: "PYTHONUSERBASE", default: ".local", parts: &["lib"] },
+    Installer { variable: "PYTHONUSERBASE", default: ".local", parts: &["lib/python*", "lib/node_modules"] },
 ];
 
 /// What shows that the folder above a `bin` is one installation: Rust, conda, a virtual environment,
@@ -102,6 +102,9 @@ impl Plan {
             return false;
         }
         let real = &resolved.real;
+        if self.is_in_copy(real) && !self.backend.remaps() {
+            return true;
+        }
         let is_there = self.policy.shows_host_at(real);
         // WSL puts Windows' folders on PATH; their programs would run outside the jail, if at all.
         let is_unfit = self.machine.home.starts_with(real)
@@ -115,16 +118,19 @@ impl Plan {
         is_there || !is_unfit
     }
 
-    /// Grants the rest of the installation that `bin` belongs to, if it is one.
-    fn grant_prefix(&mut self, bin: &Path) {
+    /// Grants the rest of the installation that `bin` belongs to, and says whether it is one.
+    fn grant_prefix(&mut self, bin: &Path) -> bool {
         let real = resolve(bin).real;
         let Some(prefix) = real.parent().filter(|prefix| !self.policy.shows_host_at(prefix)) else {
-            return;
+            return true;
         };
         let is_shared = self.machine.home.starts_with(prefix) || prefix == self.machine.home.join(".local");
-        if !is_shared && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()) {
+        let is_installation = !is_shared && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists());
+        if is_installation {
             PREFIX_PARTS.iter().for_each(|part| _ = self.grant_tool(&prefix.join(part)));
+            self.hide_in_installation(prefix);
         }
+        is_installation
     }
 
     pub(super) fn add_toolchains(&mut self) {
@@ -138,7 +144,10 @@ impl Plan {
             if let Some(found) = self.machine.path_folders().find(|folder| folder.ends_with(&shims) && !root.exists()) {
                 root = found.parent().unwrap_or(&found).to_owned();
             }
-            if root.exists() && installer.parts.iter().filter(|part| self.grant_tool(&root.join(part))).count() > 0 {
+            let parts =
+                installer.parts.iter().filter(|_| root.exists()).flat_map(|part| super::private::expand(&root, part));
+            if Vec::from_iter(parts).iter().filter(|part| self.grant_tool(part)).count() > 0 {
+                self.hide_in_installation(&root);
                 self.set_var(installer.variable, root);
             }
         }
@@ -147,11 +156,14 @@ impl Plan {
             if path.contains(&folder) {
                 continue;
             }
+            let real = resolve(&folder).real;
+            let is_new = !self.policy.shows_host_at(&real) && !self.is_in_copy(&real);
             if self.grant_tool(&folder) {
-                if self.policy.grant_for(&folder).is_none_or(|grant| grant.access != Access::System) {
-                    self.grant_prefix(&folder);
+                let is_system = self.policy.grant_for(&folder).is_some_and(|grant| grant.access == Access::System);
+                if !is_system && !self.is_in_copy(&real) && !self.grant_prefix(&folder) && is_new {
+                    self.hide_all_but_programs(&real);
                 }
-                path.insert(folder);
+                path.insert(self.in_jail(&folder));
             } else if let Some(why) =
                 folder.exists().then(|| self.trust().explain(resolve(&folder).link_paths())).flatten()
             {

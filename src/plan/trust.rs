@@ -9,6 +9,7 @@ use crate::machine::Machine;
 use crate::paths::{Resolved, real, resolve};
 use crate::store::Store;
 use crate::text::{shell_word, shown};
+use crate::workspace::Rules;
 
 /// Knows the folders that agents can write, or once could.
 pub struct Trust<'a> {
@@ -70,6 +71,13 @@ impl<'a> Trust<'a> {
         self.agents_folder(&resolved.real).is_none() && !self.doubts(resolved.link_paths())
     }
 
+    /// The git that brig itself may run. A shim would need the user's variables, which it is not given.
+    pub fn git(&self) -> Option<PathBuf> {
+        let folders =
+            self.machine.path_folders().filter(|folder| !folder.ends_with("shims")).chain(["/usr/bin".into()]);
+        folders.map(|folder| folder.join("git")).find(|program| program.is_file() && self.may_run(program))
+    }
+
     /// The folders on PATH in which no agent could have left a program.
     pub fn path_folders(&self) -> impl Iterator<Item = PathBuf> {
         self.machine.path_folders().filter(|folder| self.may_run(&folder.join("program")))
@@ -81,10 +89,14 @@ impl Plan {
         Trust { machine: &self.machine, writable: self.writable_folders().collect() }
     }
 
-    /// The host's folders and files that the jail can write, by the paths that it knows them under.
+    /// The host's folders and files that the jail can write, directly or through its copy.
     pub fn writable_folders(&self) -> impl Iterator<Item = &Path> {
         let grants = self.policy.grants.iter();
-        grants.filter(|grant| grant.access.is_writable() && grant.host_path().is_some()).map(|grant| &*grant.path)
+        let granted =
+            grants.filter(|grant| grant.access.is_writable() && grant.host_path().is_some()).map(|grant| &*grant.path);
+        let place = self.layout.as_ref().map(|layout| &layout.place);
+        let copied = self.layout.iter().flat_map(|layout| &layout.scope.roots).map(|root| &**root);
+        granted.filter(move |folder| place.is_none_or(|place| !folder.starts_with(place))).chain(copied)
     }
 
     /// Fails if an agent's link would make brig hand over, as `file`, what the jail cannot read.
@@ -101,15 +113,24 @@ impl Plan {
         Ok(())
     }
 
-    pub(super) fn hides(&self, real: &Path) -> bool {
-        self.hidden_paths().iter().any(|hidden| real.starts_with(hidden))
+    /// Whether the jail must not read the host's file at the real path `real`.
+    pub fn hides(&self, real: &Path) -> bool {
+        self.hidden_paths().iter().any(|hidden| real.starts_with(hidden)) || self.hides_by_kind(real)
     }
 
-    /// The host's paths that the jail must not read.
+    /// As [`Plan::hides`], by a pattern or as a secret in the workspace.
+    pub fn hides_by_kind(&self, real: &Path) -> bool {
+        let patterns = self.config.sandbox.filesystem.deny_read.iter().filter_map(|written| self.pattern(written));
+        let rules = Rules { patterns: patterns.map(|pattern| pattern.glob).collect(), ..Rules::default() };
+        rules.cover(real) || self.layout.as_ref().is_some_and(|layout| layout.hides_secret(real))
+    }
+
+    /// The host's paths that a rule keeps from the jail.
     pub fn hidden_paths(&self) -> Vec<PathBuf> {
         let listed = self.config.sandbox.filesystem.deny_read.iter();
         let listed = listed.map(|path| real(&self.machine.absolute(path, &self.record.facts.workspace)));
         let guarded = self.policy.guards.iter().filter(|guard| guard.denies == brig_sandbox::Denies::Reading);
-        listed.chain(guarded.map(|guard| guard.path.clone())).collect()
+        let uncopied = self.layout.iter().flat_map(|layout| &layout.scope.hidden.paths).map(|path| path.to_path_buf());
+        listed.chain(guarded.map(|guard| guard.path.clone())).chain(uncopied).collect()
     }
 }

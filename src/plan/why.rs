@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use brig_sandbox::{Access, Denies};
+use brig_sandbox::Access;
 
 use super::Plan;
 use crate::net::Target;
 use crate::paths::resolve;
 use crate::text::shell_word;
+use crate::workspace::Rules;
 
 /// `subject` is a path if it exists or looks like one, and else a host.
 pub fn why(plan: &Plan, subject: &str) -> Result<String> {
@@ -64,8 +65,10 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
     let flag = |flag: &str, path: &Path| format!("{flag} {}", shell_word(&path.to_string_lossy()));
     let (rules, workspace) = (&plan.config.sandbox.filesystem, &plan.record.facts.workspace);
     let listed = |key: &str, list: &[std::path::PathBuf]| {
-        let entry =
-            list.iter().find(|entry| real.starts_with(resolve(&plan.machine.absolute(entry, workspace)).real))?;
+        let entry = list.iter().find(|entry| match plan.pattern(entry) {
+            Some(pattern) => Rules { patterns: [pattern.glob].into(), ..Rules::default() }.cover(real),
+            None => real.starts_with(resolve(&plan.machine.absolute(entry, workspace)).real),
+        })?;
         Some(format!("`{}` in {key}", entry.display()))
     };
     let no_flag = || "remove that entry from the profile; it wins over every flag".to_owned();
@@ -80,14 +83,13 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
             "nothing does".into(),
         ];
     }
-    let guard =
-        plan.policy.guards.iter().filter(|guard| real.starts_with(&guard.path)).max_by_key(|guard| guard.denies);
-    if let Some(guard) = guard.filter(|guard| guard.denies == Denies::Reading) {
-        return [
-            "hidden".into(),
-            "it may hold secrets, as an untracked .env does".into(),
-            flag("--allow-read", &guard.path),
-        ];
+    if plan.hides(real) {
+        let rule = if plan.is_in_copy(real) {
+            "it is of a kind that holds secrets, and git does not have it"
+        } else {
+            "it lies beside programs, and is none"
+        };
+        return ["hidden".into(), rule.into(), flag("--allow-read", real)];
     }
     if plan.policy.grant_for(real).is_some_and(|grant| grant.access == Access::Scratch) {
         return [
@@ -96,26 +98,29 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
             "--allow-read or --allow-write a folder below it".into(),
         ];
     }
-    let Some(grant) = plan.policy.grant_for(real).filter(|grant| grant.host_path().is_some()) else {
+    let Some(grant) = plan.policy.grant_for(&plan.in_jail(real)).filter(|grant| grant.host_path().is_some()) else {
         let rule = "the jail has only system folders, toolchains, the workspace and what is granted; its HOME and /tmp are its own";
         return ["absent".into(), rule.into(), format!("{}, or --allow-write", flag("--allow-read", real))];
     };
     if let Some(rule) = listed("deny_write", &rules.deny_write) {
         return ["read-only".into(), rule, no_flag()];
     }
-    if plan.survey.as_ref().is_some_and(|survey| survey.has_editable_copy(real)) {
-        return [
-            "git changes a copy, which is held for `brig apply`".into(),
-            "git on the host would obey it".into(),
-            flag("--deny-write", real),
-        ];
-    }
-    if guard.is_some() {
-        return [
-            "read-only".into(),
-            "git, an editor or an agent on the host would run or obey it".into(),
-            "no flag does; edit it on the host".into(),
-        ];
+    if let Some(layout) = plan.layout.as_ref().filter(|_| plan.is_in_copy(real) && grant.access.is_writable()) {
+        let or_deny = format!("{}, or --deny-read", flag("--deny-write", real));
+        return match listed("protect", &rules.protect) {
+            _ if !layout.lands => ["writable, with changes held for review".into(), "`review` is on".into(), or_deny],
+            Some(rule) => ["writable, with changes held for `brig apply`".into(), rule, "remove that entry".into()],
+            None if layout.protects(real) => [
+                "writable, with changes held for `brig apply`".into(),
+                "git, an editor, a shell or an agent on the host would run or obey it".into(),
+                format!("{} shares it", flag("--allow-write", real)),
+            ],
+            None => [
+                "writable, with changes landing as they are made".into(),
+                format!("{} is the workspace", workspace.display()),
+                or_deny,
+            ],
+        };
     }
     let lists = [
         ("allow_write", &rules.allow_write),
@@ -137,11 +142,6 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
         Access::System | Access::Read => {
             ["read-only".into(), rule, format!("{}, or --deny-read", flag("--allow-write", real))]
         }
-        Access::Review { .. } => [
-            "writable, with changes held for review".into(),
-            rule,
-            format!("{}, or --deny-read", flag("--deny-write", real)),
-        ],
         Access::Socket | Access::Device => ["usable".into(), rule, flag("--deny-read", real)],
         _ => ["writable".into(), rule, format!("{}, or --deny-read", flag("--deny-write", real))],
     }

@@ -87,12 +87,16 @@ pub fn of_run(folder: &Path, run: &Outcome) -> String {
     page(&run.scenario, &format!("run {}", run.repeat), html! { (figures) (session.show(run.error.as_deref())) })
 }
 
-pub fn of_record(store: &Store, record: &Record) -> Result<String> {
+/// `held` gives the files that the session holds.
+pub fn of_record(
+    store: &Store,
+    record: &Record,
+    held: impl FnOnce() -> Result<Vec<std::path::PathBuf>>,
+) -> Result<String> {
     let (facts, is_running) = (&record.facts, store.is_running(record));
     let mut session = Session::read(&record.dir, PAGE_LIMIT);
     if session.footer.is_null() && record.holds_changes() && !is_running {
-        let held = crate::workspace::changed_paths(store, record)?;
-        session.changed = held.iter().map(|path| path.display().to_string()).collect();
+        session.changed = held()?.iter().map(|path| path.display().to_string()).collect();
     }
     let status = match (session.footer["status"].as_str(), facts.exit_code) {
         (Some(status), _) => status.to_owned(),

@@ -1,11 +1,9 @@
-//! Which files a session changed, as found on disk.
+//! Which files a session changed in a folder that it wrote directly, and the footer's list of them.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
-
-use crate::store::{Record, Store};
 
 /// The most paths that a footer lists.
 const LISTED_LIMIT: usize = 10_000;
@@ -31,33 +29,21 @@ impl Snapshot {
         }
         Snapshot(Some(files))
     }
+
+    /// The paths that have been added, changed or removed.
+    pub fn changed_since(&self, workspace: &Path, deadline: Option<Instant>) -> Option<Vec<PathBuf>> {
+        let (before, after) = (self.0.as_ref()?, Snapshot::take(workspace, deadline).0?);
+        let removed = before.keys().filter(|path| !after.contains_key(*path));
+        let changed = after.iter().filter(|(path, state)| before.get(*path) != Some(state)).map(|(path, _)| path);
+        Some(changed.chain(removed).cloned().collect())
+    }
 }
 
-/// The paths that were added, changed or removed. Without a snapshot, they are the changes held for review.
-pub fn since(
-    before: Option<&Snapshot>,
-    store: &Store,
-    record: &Record,
-    deadline: Option<Instant>,
-) -> Option<Vec<String>> {
-    let mut paths: Vec<PathBuf> = match before {
-        None => crate::workspace::changed_paths(store, record).ok()?,
-        Some(Snapshot(before)) => {
-            let (before, after) = (before.as_ref()?, Snapshot::take(&record.facts.workspace, deadline).0?);
-            let removed = before.keys().filter(|path| !after.contains_key(*path));
-            after
-                .iter()
-                .filter(|(path, state)| before.get(*path) != Some(state))
-                .map(|(path, _)| path)
-                .chain(removed)
-                .cloned()
-                .collect()
-        }
-    };
+pub fn listed(mut paths: Vec<PathBuf>) -> Vec<String> {
     // Of too many, those nearest the top tell the most: the rest are likely a build's.
     paths.sort_by_key(|path| path.components().count());
     let more = paths.len().checked_sub(LISTED_LIMIT).filter(|more| *more > 0).map(|more| format!("[and {more} more]"));
     paths.truncate(LISTED_LIMIT);
     paths.sort();
-    Some(paths.iter().map(|path| path.display().to_string()).chain(more).collect())
+    paths.iter().map(|path| path.display().to_string()).chain(more).collect()
 }

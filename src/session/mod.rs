@@ -91,7 +91,7 @@ pub fn run(mut plan: Plan, options: Options) -> Result<u8> {
     let (stdio, talk, errors) = piped_stdio()?;
     let mut before = None;
     let note_files =
-        |plan: &Plan| before = (!plan.config.review).then(|| Snapshot::take(&plan.record.facts.workspace, None));
+        |plan: &Plan| before = plan.layout.is_none().then(|| Snapshot::take(&plan.record.facts.workspace, None));
     let mut launch = Launch::start(&mut plan, stdio, note_files)?;
     let started = Instant::now();
     let machine = plan.machine.clone();
@@ -105,7 +105,7 @@ pub fn run(mut plan: Plan, options: Options) -> Result<u8> {
     let driven = launch.runtime.block_on(driver.drive(&mut launch.cell, &mut launch.signals, talk, errors));
     let ending = driven.unwrap_or_else(|error| Ending::Error(format!("{error:#}")));
 
-    let code = launch.finish(false, |services, record| {
+    let code = launch.finish(|services, conclusion| {
         let ending = match services.save_recording() {
             Err(error) if ending == Ending::Completed => Ending::Error(format!("{error:#}")),
             saved => {
@@ -114,7 +114,11 @@ pub fn run(mut plan: Plan, options: Options) -> Result<u8> {
             }
         };
         let deadline = (ending == Ending::Interrupted).then(|| Instant::now() + HASTY_SCAN);
-        let changed = changes::since(before.as_ref(), &crate::store::Store::of(&plan.machine), record, deadline);
+        let changed = match &before {
+            Some(before) => before.changed_since(&plan.record.facts.workspace, deadline),
+            None => conclusion.map(|conclusion| conclusion.changed.clone()),
+        };
+        let changed = changed.map(changes::listed);
         let footer = footer(&ending, &driver, services, started.elapsed(), changed);
         let written = driver.finish(footer, ending == Ending::Interrupted).context("cannot write the transcript");
         let ending = written.map_or_else(

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::{create_private, remove_tree};
 use crate::machine::Machine;
-pub use prune::{CHANGES_FILE, prune};
+pub use prune::{CHANGES_FILE, COPY_IN_USE, UNDO_FILE, UNDO_FOLDER, prune};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -45,6 +45,7 @@ pub struct Facts {
     pub id: String,
     pub kind: Kind,
     pub started_ms: i64,
+    #[serde(with = "crate::host::name::path")]
     pub workspace: PathBuf,
     /// Where brig was started, if the workspace is a fresh folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -183,15 +184,22 @@ impl Store {
         self.dirs_newest_first().filter_map(|dir| Record::load(dir).ok())
     }
 
-    /// The record whose id starts with `prefix`.
-    pub fn by_id(&self, prefix: &str) -> Result<Record> {
-        ensure!(!prefix.is_empty(), "the session's id is empty; give one from `brig ps --all`");
-        let has_id = |dir: &PathBuf| {
+    fn dirs_with_id(&self, prefix: &str) -> impl Iterator<Item = PathBuf> {
+        self.dirs_newest_first().filter(move |dir| {
             dir.file_name()
                 .and_then(|name| name.to_str()?.split_once('-'))
                 .is_some_and(|(_, id)| id.starts_with(prefix))
-        };
-        let mut matches: Vec<PathBuf> = self.dirs_newest_first().filter(has_id).collect();
+        })
+    }
+
+    pub fn has_id(&self, prefix: &str) -> bool {
+        self.dirs_with_id(prefix).next().is_some()
+    }
+
+    /// The record whose id starts with `prefix`.
+    pub fn by_id(&self, prefix: &str) -> Result<Record> {
+        ensure!(!prefix.is_empty(), "the session's id is empty; give one from `brig ps --all`");
+        let mut matches: Vec<PathBuf> = self.dirs_with_id(prefix).collect();
         ensure!(
             matches.len() < 2,
             "{} sessions start with `{prefix}`; give more of the id (`brig ps --all` lists them)",

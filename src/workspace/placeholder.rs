@@ -1,4 +1,4 @@
-//! Mount points for absent `deny_write` paths: empty folders, which git does not see.
+//! Mount points for absent `deny_write` paths in a shared folder: empty folders, which git does not see.
 //!
 //! Removing one would lift the guard of every jail that uses it. So each has a folder in the store
 //! with a file for every session that holds it, and the last session to leave removes it.
@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::nolink::{self, Kind, Place};
+use crate::host::node::Node;
+use crate::host::tree::HOST;
 use crate::store::{Record, Store};
 
 struct Register {
@@ -38,14 +39,14 @@ pub fn hold(store: &Store, record: &Record, paths: &[PathBuf]) -> Result<()> {
     }
     let register = Register::lock(store)?;
     let hold = |path: &Path| -> Result<()> {
-        let (holders, is_absent) = (register.holders(path), nolink::node(path)?.is_none());
+        let (holders, is_absent) = (register.holders(path), HOST.node(path)?.is_none());
         if is_absent || holders.exists() {
             crate::files::create_private(&holders)?;
             File::create(holders.join(&record.facts.id))?;
         }
         if is_absent {
-            let parent = nolink::node(path.parent().unwrap_or(path))?.filter(nolink::Node::is_folder);
-            Place::of(path)?.make_folder(&parent.context("what lies above it is not a folder")?)?;
+            let parent = HOST.node(path.parent().unwrap_or(path))?.filter(Node::is_folder);
+            HOST.place(path)?.make_folder(Some(parent.context("what lies above it is not a folder")?.mode))?;
         }
         Ok(())
     };
@@ -74,7 +75,7 @@ pub fn release(store: &Store, record: &Record, paths: &[PathBuf]) -> Result<()> 
         }
         if fs::read_dir(&holders).is_ok_and(|mut others| others.next().is_none()) {
             // It stays if someone has put something in it.
-            let _ = nolink::despite_mode(path, || Place::of(path)?.remove(Kind::Folder));
+            let _ = HOST.despite_mode(path, || HOST.place(path)?.remove_empty_folder());
             fs::remove_dir(&holders)?;
         }
     }

@@ -21,18 +21,6 @@ use crate::{Access, Denies, Guard, Policy};
 /// An empty folder that nobody may enter: the mask for folders, and the cover of the second views.
 pub const CLOSED: &str = "/run/brig/.closed";
 
-/// The host's files that are shown with other contents, each with the path of a spare mount of those.
-pub fn stand_ins(policy: &Policy) -> impl Iterator<Item = (&Path, PathBuf)> {
-    let covers_host = |path: &Path| {
-        path.parent().and_then(|parent| policy.grant_for(parent)).is_some_and(|grant| grant.host_path().is_some())
-    };
-    let grants = policy
-        .grants
-        .iter()
-        .filter(move |grant| grant.access == Access::Read && grant.source.is_some() && covers_host(&grant.path));
-    grants.enumerate().map(|(index, grant)| (grant.path.as_path(), format!("/run/brig/.spare/{index}").into()))
-}
-
 pub struct Guards<'a> {
     policy: &'a Policy,
     /// The second view of each writable grant that has pins.
@@ -73,7 +61,7 @@ impl<'a> Guards<'a> {
         Ok(())
     }
 
-    /// Has urgent data when a mount comes or goes.
+    /// Polls as `POLLPRI` when a mount comes or goes.
     pub fn mount_table(&self) -> Option<&OwnedFd> {
         self.mount_table.as_ref()
     }
@@ -83,14 +71,6 @@ impl<'a> Guards<'a> {
     pub fn mend(&mut self) -> Result<Vec<PathBuf>> {
         let mut mended = Vec::new();
         let policy = self.policy;
-        for (path, spare) in stand_ins(policy) {
-            let restore = || -> io::Result<bool> {
-                let Some(place) = find(CWD, path)? else { return Ok(false) };
-                let is_bare = !mount::inspect(place.as_fd())?.is_mount;
-                Ok(is_bare && unless_gone(mount::attach(mount::clone_path(&spare)?.as_fd(), place.as_fd()))?)
-            };
-            mended.extend(restore().at(Step::Guard, path)?.then(|| path.to_owned()));
-        }
         for denies in [Denies::Reading, Denies::Writing] {
             for guard in policy.guards.iter().filter(|guard| guard.denies == denies) {
                 if self.cover(guard, false).at(Step::Guard, &guard.path)? {

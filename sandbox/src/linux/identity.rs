@@ -16,7 +16,7 @@ use nix::sys::statfs::{FsType, fstatfs};
 use nix::sys::wait::waitpid;
 use nix::unistd::{self, Gid, Pid, Uid};
 
-use super::{mount, tree};
+use super::mount;
 use crate::channel::retry;
 use crate::error::{During, Error, Result, Step};
 use crate::jail::Stdio;
@@ -134,7 +134,7 @@ impl Identity {
         }
         let mut namespaces: BTreeMap<Ids, OwnedFd> = BTreeMap::new();
         for grant in policy.grants.iter().filter(|grant| grant.access != Access::System) {
-            for path in tree::host_paths(grant) {
+            if let Some(path) = grant.host_path() {
                 let tree = mount::clone_path(path).at(Step::Mount, path)?;
                 let idmapped = self.idmap(&tree, &mut namespaces)?;
                 // Without the map the jail gets what any user would, which is never more.

@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use caps::{CapSet, Capability};
-use libc::{EACCES, EBUSY, EINVAL, ENODEV, ENOSPC, ENOSYS, EOPNOTSUPP, EPERM};
+use libc::{EACCES, EBUSY, EINVAL, ENOSPC, ENOSYS, EOPNOTSUPP, EPERM};
 
 use crate::error::{Error, Step};
 
@@ -64,7 +64,6 @@ pub fn remedy(error: &Error) -> Option<String> {
         (Step::IdmappedMount, _) => {
             "Root's jail needs a filesystem with idmapped mounts, such as ext4, XFS or Btrfs. Move the folder to one, or run brig as an ordinary user, with or without sudo.".into()
         }
-        (Step::Overlay, Some(ENODEV)) => "This kernel has no overlayfs loaded. As root: modprobe overlay".into(),
         (Step::Landlock, errno) => {
             format!("{} brig does not run on namespaces and seccomp alone.", landlock(errno))
         }

@@ -33,13 +33,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 /// Detached mounts of all that the jail takes from the host, by host path.
 pub struct Sources(BTreeMap<PathBuf, OwnedFd>);
 
-/// The host folders and files that a grant is made from.
-pub fn host_paths(grant: &Grant) -> impl Iterator<Item = &Path> {
-    // An overlay needs its upper and work folders on one mount.
-    let held = if let Access::Review { upper, .. } = &grant.access { upper.parent() } else { None };
-    grant.host_path().map(PathBuf::as_path).into_iter().chain(held)
-}
-
 impl Sources {
     /// Runs while init still has the launcher's own way through the host's folders.
     pub fn open(policy: &Policy, mut trees: BTreeMap<PathBuf, OwnedFd>) -> Result<Sources> {
@@ -47,7 +40,9 @@ impl Sources {
         let root = mount::locate(CWD, Path::new("/")).during(Step::Mount)?;
         // No mount of ours may show on the host, and `pivot_root` refuses a shared root.
         mount::restrict(root.as_fd(), Attributes::empty()).during(Step::Mount)?;
-        for path in policy.grants.iter().flat_map(host_paths).chain(DEVICES.map(Path::new)) {
+        for path in
+            policy.grants.iter().filter_map(Grant::host_path).map(PathBuf::as_path).chain(DEVICES.map(Path::new))
+        {
             if !trees.contains_key(path) {
                 trees.insert(path.to_owned(), mount::clone_path(path).at(Step::Mount, path)?);
             }
@@ -82,13 +77,7 @@ pub fn build(policy: &Policy, sources: Sources) -> Result<Vec<(OwnedFd, Rights)>
     let mut grants: Vec<&Grant> = policy.grants.iter().collect();
     grants.sort_by_key(|grant| &grant.path);
     for grant in grants {
-        let step = if matches!(grant.access, Access::Review { .. }) { Step::Overlay } else { Step::Mount };
-        checkpoint(step)?;
-        tree.add(grant).at(step, &grant.path)?;
-    }
-    for (path, spare) in guards::stand_ins(policy) {
-        let mounted = mount::locate(tree.root.as_fd(), path.strip_prefix("/").unwrap_or(path));
-        mounted.and_then(|mounted| tree.place(mount::clone(mounted.as_fd())?.as_fd(), &spare)).at(Step::Guard, path)?;
+        tree.add(grant).at(Step::Mount, &grant.path)?;
     }
     checkpoint(Step::Files)?;
     for file in &policy.files {
@@ -170,18 +159,8 @@ impl Builder {
             Access::Write => self.add_host(source, path, mount::INERT, Rights::Write),
             Access::Device => self.add_host(source, path, mount::DEVICE, Rights::Device),
             Access::Socket => self.add_host(source, path, mount::READ_ONLY, Rights::Socket),
-            Access::Review { upper, work } => {
-                let (Some(held), Some(upper), Some(work)) = (upper.parent(), upper.file_name(), work.file_name())
-                else {
-                    return Err(io::ErrorKind::InvalidInput.into());
-                };
-                let (lower, held) =
-                    (self.put_on_stage(source, mount::READ_ONLY)?, self.put_on_stage(held, mount::INERT)?);
-                self.add_overlay(path, &lower, &held.join(upper), &held.join(work))
-            }
             Access::Borrowed => {
-                let (lower, upper, work) =
-                    (self.put_on_stage(source, mount::READ_ONLY)?, self.fresh_name(), self.fresh_name());
+                let (lower, upper, work) = (self.put_on_stage(source)?, self.fresh_name(), self.fresh_name());
                 [&upper, &work].into_iter().try_for_each(|name| make_folder(self.stage.as_fd(), name).map(drop))?;
                 // Where no overlay can be had, the jail starts without the loan, which is never less safe.
                 self.add_overlay(path, &lower, &upper, &work).or(Ok(()))
@@ -207,9 +186,9 @@ impl Builder {
         }
     }
 
-    fn put_on_stage(&mut self, source: &Path, attributes: Attributes) -> io::Result<PathBuf> {
+    fn put_on_stage(&mut self, source: &Path) -> io::Result<PathBuf> {
         let (name, tree) = (self.fresh_name(), self.sources.take(source)?);
-        mount::restrict(tree.as_fd(), attributes)?;
+        mount::restrict(tree.as_fd(), mount::READ_ONLY)?;
         mount::attach(tree.as_fd(), make_folder(self.stage.as_fd(), &name)?.as_fd())?;
         Ok(name)
     }

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use gix::bstr::{BString, ByteSlice};
 
+use crate::host::tree::{HOST, Tree};
 use crate::machine::Machine;
-use crate::workspace::nolink;
+use crate::workspace::scope::glob_matches;
+use crate::workspace::secrets::without_logins;
 
 pub const MAX_BYTES: u64 = 4 << 20;
 /// Git's own limit.
@@ -38,8 +40,8 @@ impl Setting {
     }
 
     /// The path that this names, for a setting whose relative paths start from `base`.
-    pub fn path_from(&self, base: &Path, machine: &Machine) -> PathBuf {
-        machine.absolute(self.path(), base)
+    pub fn path_from(&self, base: &Path, home: &Path) -> PathBuf {
+        crate::paths::absolute(self.path(), base, home)
     }
 
     /// Whether an include holds for the repository at `git_folder`. Only `gitdir` conditions are judged.
@@ -51,7 +53,7 @@ impl Setting {
         if pattern.ends_with(b"/") {
             full.push("**");
         }
-        super::glob_matches(full.as_os_str().as_bytes(), git_folder.as_os_str().as_bytes(), test == b"gitdir/i")
+        glob_matches(full.as_os_str().as_bytes(), git_folder.as_os_str().as_bytes(), test == b"gitdir/i")
     }
 }
 
@@ -84,8 +86,8 @@ impl Config {
         Some(Config(settings))
     }
 
-    pub fn read(path: &Path) -> Option<Config> {
-        Config::parse(&nolink::read(path, MAX_BYTES).ok()?)
+    pub fn read(tree: &Tree, path: &Path) -> Option<Config> {
+        Config::parse(&tree.read(path, MAX_BYTES).ok()?)
     }
 
     /// The files of the user's own settings, the weakest first.
@@ -109,13 +111,13 @@ impl Config {
 
     fn include(&mut self, file: &Path, git_folder: &Path, machine: &Machine, depth: usize) {
         let is_wanted = depth <= MAX_INCLUDE_DEPTH && file.exists();
-        let Some(config) = is_wanted.then(|| Config::read(&crate::paths::real(file))).flatten() else { return };
+        let Some(config) = is_wanted.then(|| Config::read(&HOST, &crate::paths::real(file))).flatten() else { return };
         let folder = file.parent().unwrap_or(file);
         for setting in config.0 {
             if !setting.is_include() {
                 self.0.push(setting);
             } else if setting.includes_for(git_folder, folder, machine) {
-                self.include(&setting.path_from(folder, machine), git_folder, machine, depth + 1);
+                self.include(&setting.path_from(folder, &machine.home), git_folder, machine, depth + 1);
             }
         }
     }
@@ -124,49 +126,45 @@ impl Config {
         self.0.iter().rfind(|setting| setting.key == key && setting.subsection.is_none())
     }
 
-    pub fn path(&self, key: &str) -> Option<PathBuf> {
-        Some(self.get(key)?.path().to_owned())
-    }
-
-    /// These settings without passwords and tokens, if they have any.
-    pub fn without_credentials(&self) -> Option<Config> {
+    /// These settings without passwords and tokens.
+    pub fn without_credentials(&self) -> Config {
         let is_secret = |setting: &&Setting| {
-            ["extraheader", "token", "password", "pass", "secret", "apikey"]
-                .iter()
-                .any(|end| setting.key.ends_with(end))
+            let ends = ["extraheader", "token", "password", "pass", "secret", "apikey", "key"];
+            (ends.iter().any(|end| setting.key.ends_with(end)) && setting.key != "user.signingkey")
                 || (setting.key == "credential.helper" && setting.value.starts_with(b"!"))
         };
-        let clean = |setting: &Setting| Setting {
-            key: setting.key.clone(),
-            subsection: setting.subsection.as_ref().map(without_login),
-            value: without_login(&setting.value),
+        let clean = |setting: &Setting| {
+            // A proxy is often written without a scheme.
+            let login = setting
+                .value
+                .rfind_byte(b'@')
+                .filter(|_| setting.key.ends_with("proxy") && !setting.value.contains_str("://"));
+            Setting {
+                key: setting.key.clone(),
+                subsection: setting.subsection.as_ref().map(|name| without_logins(name).into()),
+                value: without_logins(&setting.value[login.map_or(0, |at| at + 1)..]).into(),
+            }
         };
-        let cleaned = Config(self.0.iter().filter(|setting| !is_secret(setting)).map(clean).collect());
-        (cleaned != *self).then_some(cleaned)
+        Config(self.0.iter().filter(|setting| !is_secret(setting)).map(clean).collect())
     }
 
-    pub fn to_text(&self) -> String {
+    pub fn to_bytes(&self) -> Vec<u8> {
         let quoted = |text: &BString| {
-            format!("\"{}\"", text.to_str_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+            [b"\"", &text.replace("\\", r"\\").replace("\"", "\\\"").replace("\n", r"\n")[..], b"\""].concat()
         };
-        let line = |setting: &Setting| {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/:._-+*@~".contains(byte);
+        let (mut bytes, mut open) = (Vec::new(), None);
+        for setting in &self.0 {
             let (section, name) = setting.key.rsplit_once('.').unwrap_or_default();
-            let subsection = setting.subsection.as_ref().map(|name| format!(" {}", quoted(name))).unwrap_or_default();
-            format!("[{section}{subsection}]\n\t{name} = {}\n", quoted(&setting.value))
-        };
-        self.0.iter().map(line).collect()
-    }
-}
-
-/// A URL without its user and password. Over HTTP, the user alone is often a token.
-fn without_login(text: &BString) -> BString {
-    let Some((scheme, rest)) = text.split_once_str("://") else { return text.clone() };
-    let authority = &rest[..rest.find_byte(b'/').unwrap_or(rest.len())];
-    match authority.rfind_byte(b'@') {
-        Some(at) if scheme.to_ascii_lowercase().contains_str("http") || authority[..at].contains(&b':') => {
-            [scheme, b"://", &rest[at + 1..]].concat().into()
+            if open.replace((section, &setting.subsection)) != open {
+                let subsection = setting.subsection.as_ref().map(|name| [b" ", &quoted(name)[..]].concat());
+                bytes.extend([b"[", section.as_bytes(), &subsection.unwrap_or_default(), b"]\n"].concat());
+            }
+            let value =
+                if setting.value.iter().all(is_plain) { setting.value.to_vec() } else { quoted(&setting.value) };
+            bytes.extend([b"\t", name.as_bytes(), b" = ", &value, b"\n"].concat());
         }
-        _ => text.clone(),
+        bytes
     }
 }
 
@@ -179,11 +177,11 @@ mod tests {
         let text = "\u{feff}[core]\r\n\tbare\r\n[remote \"a b\"]\n url = https://tok@example.com/x@y\n fetch = one\n \
                     fetch = \"t\\\"wo\"\n pushurl = ssh://git@example.com/x\n[http]\n extraHeader = Bearer tok\n\
                     [url \"https://me:tok@example.com/\"]\n insteadOf = e:\n";
-        let cleaned = Config::parse(text.as_bytes()).unwrap().without_credentials().unwrap();
+        let cleaned = Config::parse(text.as_bytes()).unwrap().without_credentials();
         let values: Vec<String> = cleaned.0.iter().map(|setting| setting.value.to_string()).collect();
         assert_eq!(values, ["true", "https://example.com/x@y", "one", "t\"wo", "ssh://git@example.com/x", "e:"]);
-        assert!(!cleaned.to_text().contains("tok"));
-        assert_eq!(Config::parse(cleaned.to_text().as_bytes()).unwrap(), cleaned);
-        assert_eq!(cleaned.without_credentials(), None);
+        assert!(!cleaned.to_bytes().contains_str("tok"));
+        assert_eq!(Config::parse(&cleaned.to_bytes()).unwrap(), cleaned);
+        assert_eq!(cleaned.without_credentials(), cleaned);
     }
 }

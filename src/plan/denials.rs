@@ -1,0 +1,225 @@
+//! What the jail must not read or write, whatever is granted.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use brig_sandbox::{Access, Denies, Grant, Guard};
+
+use super::Plan;
+use crate::host::name::Name;
+use crate::paths::{Resolved, resolve};
+use crate::store::Kind;
+use crate::workspace::{Rules, glob_escaped};
+
+/// A rule with wildcards.
+pub(super) struct Pattern {
+    pub glob: Name,
+    /// The real folder in which all its matches lie, and how deep.
+    top: PathBuf,
+    depth: usize,
+}
+
+impl Plan {
+    /// What a rule matches, if it has wildcards. As in `.gitignore`, one without a slash holds at any depth.
+    pub(super) fn pattern(&self, written: &Path) -> Option<Pattern> {
+        let has_wildcard = |path: &Path| path.as_os_str().as_bytes().iter().any(|byte| b"*?[".contains(byte));
+        let path =
+            Some(self.machine.absolute(written, &self.record.facts.workspace)).filter(|_| has_wildcard(written))?;
+        // What exists is meant as it is written, whatever is in its name.
+        let top = path.ancestors().find(|above| above.symlink_metadata().is_ok())?;
+        let rest = path
+            .strip_prefix(top)
+            .ok()
+            .filter(|rest| has_wildcard(rest) && !rest.to_string_lossy().contains(['{', '$', ',']))?;
+        let rest = if written.iter().count() == 1 { Path::new("**").join(rest) } else { rest.to_owned() };
+        let (top, depth) =
+            (resolve(top).real, if rest.iter().any(|part| part == "**") { usize::MAX } else { rest.iter().count() });
+        Some(Pattern { glob: Name::from_bytes(glob_escaped(&top)).child(rest), top, depth })
+    }
+
+    /// The files that a pattern matches now, among those of the host's that the jail has outside its copy.
+    fn matches(&self, pattern: &Pattern) -> Vec<PathBuf> {
+        let rules = Rules { patterns: [pattern.glob.clone()].into(), ..Rules::default() };
+        let grants = self.policy.grants.iter().filter(|grant| grant.source.is_none() && grant.host_path().is_some());
+        let start = |grant: &Grant| {
+            Some(if grant.path.starts_with(&pattern.top) { &grant.path } else { &pattern.top }.clone())
+                .filter(|start| start.starts_with(&grant.path))
+        };
+        let mut found = Vec::new();
+        for start in grants.filter_map(start) {
+            let mut walk = walkdir::WalkDir::new(start).into_iter();
+            while let Some(entry) = walk.next() {
+                let Ok(entry) = entry else { continue };
+                let is_match = !self.is_in_copy(entry.path()) && rules.cover(entry.path());
+                let is_deep = entry.path().iter().count() - pattern.top.iter().count() >= pattern.depth;
+                if entry.file_type().is_dir() && (is_match || is_deep || self.is_in_copy(entry.path())) {
+                    walk.skip_current_dir();
+                }
+                found.extend(is_match.then(|| entry.into_path()));
+            }
+        }
+        found
+    }
+
+    pub(super) fn add_denials(&mut self, of_batch: &[PathBuf]) -> Result<()> {
+        let rules = self.config.sandbox.filesystem.clone();
+        for written in &rules.deny_read {
+            let paths = match self.pattern(written) {
+                Some(pattern) => {
+                    self.layout
+                        .iter_mut()
+                        .for_each(|layout| _ = layout.scope.hidden.patterns.insert(pattern.glob.clone()));
+                    self.matches(&pattern)
+                }
+                None => vec![self.rule_path(written, "deny_read")?],
+            };
+            paths.iter().try_for_each(|path| self.deny(path, Denies::Reading, "deny_read").map(drop))?;
+        }
+        for written in &rules.deny_write {
+            let path = self.rule_path(written, "deny_write")?;
+            self.deny(&path, Denies::Writing, "deny_write")?;
+            // A session's default `.env` is held if it appears, and tools would trip over a folder of that name.
+            if !(self.layout.is_some() && self.record.facts.kind == Kind::Session && written == Path::new(".env")) {
+                self.add_placeholder(&path);
+            }
+        }
+        // An agent could otherwise give its next self other tools or instructions.
+        let registries = self.gate.iter().flat_map(|gate| gate.registry_files());
+        for file in Vec::from_iter(registries.chain(&self.config.brief).filter(|file| file.is_absolute()).cloned()) {
+            self.check_handed(&file)?;
+            self.deny(&file, Denies::Writing, "brig's own config")?;
+        }
+        self.hide_own_files(of_batch)?;
+        self.policy.guards.sort();
+        self.policy.guards.dedup();
+        Ok(())
+    }
+
+    fn hide_own_files(&mut self, of_batch: &[PathBuf]) -> Result<()> {
+        let config = self.machine.config_dir();
+        let mut own = vec![(config.clone(), "brig's own config"), (self.machine.state_dir(), "brig's own records")];
+        own.extend(
+            self.private_files
+                .iter()
+                .filter(|file| file.is_file() || !file.exists())
+                .map(|file| (file.clone(), "brig's own config")),
+        );
+        let granted = Vec::from_iter(
+            self.policy.grants.iter().filter_map(Grant::host_path).chain([&self.record.facts.workspace]),
+        );
+        let is_near = |path: &&PathBuf| granted.iter().any(|grant| path.starts_with(grant) || grant.starts_with(path));
+        own.extend(
+            of_batch
+                .iter()
+                .filter(is_near)
+                .filter(|path| path.exists())
+                .map(|path| (path.clone(), "the batch's own files")),
+        );
+        for (path, rule) in own {
+            let real = self.deny(&path, Denies::Reading, rule)?;
+            if let Some(layout) = self.layout.as_mut().filter(|layout| layout.scope.covers(&real)) {
+                layout.scope.denied.paths.insert(real.into());
+            }
+        }
+        if !self.is_in_copy(&resolve(&config).real) {
+            self.add_placeholder(&config);
+        }
+        self.private_files.extend_from_slice(of_batch);
+        Ok(())
+    }
+
+    /// A guard is a mount, so an absent path in a writable folder needs something to be mounted on.
+    fn add_placeholder(&mut self, path: &Path) {
+        let real = resolve(path).real;
+        let is_writable = self
+            .policy
+            .grant_for(&self.in_jail(&real))
+            .is_some_and(|grant| grant.host_path().is_some() && grant.access.is_writable());
+        match self.layout.as_mut().filter(|layout| layout.scope.covers(&real)) {
+            Some(layout) => layout.scope.placeholders.extend(is_writable.then(|| real.into())),
+            None => self.placeholders.extend(is_writable.then_some(real)),
+        }
+    }
+
+    /// Enforces one rule, and returns the real path that it is about.
+    fn deny(&mut self, path: &Path, denies: Denies, rule: &str) -> Result<PathBuf> {
+        let Resolved { real, links, .. } = resolve(path);
+        self.check_denial(&real, denies, rule)?;
+        self.narrow_grants(&real, denies, rule);
+        // A link on the way is pinned, so that the rule cannot be pointed elsewhere for the next session.
+        links.iter().for_each(|(link, _)| self.guard(link, Denies::Writing));
+        self.guard(&real, denies);
+        Ok(real)
+    }
+
+    fn check_denial(&self, real: &Path, denies: Denies, rule: &str) -> Result<()> {
+        let shown = real.display();
+        let is_own = match denies {
+            Denies::Reading => real.starts_with("/proc"),
+            Denies::Writing => {
+                self.policy.grants.iter().any(|grant| grant.access == Access::Scratch && grant.path == real)
+            }
+        };
+        ensure!(
+            denies == Denies::Writing || !self.record.facts.workspace.starts_with(real),
+            "the workspace lies in {shown}, which is hidden ({rule}); work in another folder"
+        );
+        ensure!(
+            !is_own,
+            "{rule}: the jail has a {shown} of its own, not the host's, so the rule would do nothing; remove it"
+        );
+        Ok(())
+    }
+
+    /// Drops the grants at or below `real`, or makes them read-only.
+    fn narrow_grants(&mut self, real: &Path, denies: Denies, rule: &str) {
+        let facts = &self.record.facts;
+        // What lies in the session's record is there for the jail, and the copy stands for the workspace.
+        let own = [Some(&self.record.dir), facts.home.as_ref(), self.layout.as_ref().map(|layout| &layout.place)];
+        let is_below = |grant: &Grant| match grant.host_path() {
+            Some(_) if grant.path == self.policy.cwd => facts.workspace.starts_with(real),
+            Some(host) => host.starts_with(real) && !own.iter().flatten().any(|folder| host.starts_with(folder)),
+            None => false,
+        };
+        let (below, mut kept): (Vec<Grant>, Vec<Grant>) =
+            std::mem::take(&mut self.policy.grants).into_iter().partition(is_below);
+        for grant in below {
+            match (denies, &grant.access) {
+                (Denies::Reading, _) => {
+                    self.notes.push(format!("{} stays hidden, though it is granted: {rule} wins", grant.path.display()))
+                }
+                (Denies::Writing, Access::Write) => kept.push(Grant { access: Access::Read, ..grant }),
+                (Denies::Writing, _) => kept.push(grant),
+            }
+        }
+        self.policy.grants = kept;
+    }
+
+    /// Enforces a rule on `real` wherever a grant above it shows it.
+    fn guard(&mut self, real: &Path, denies: Denies) {
+        if let Some(scope) = self.layout.as_mut().map(|layout| &mut layout.scope) {
+            let is_near = scope.roots.iter().any(|root| root.starts_with(real) || real.starts_with(root));
+            let rules = if denies == Denies::Reading { &mut scope.hidden } else { &mut scope.denied };
+            rules.paths.extend(is_near.then(|| Name::of(real)));
+        }
+        if denies == Denies::Reading {
+            // A package store that is lent appears at another path.
+            let lent = self.policy.grants.iter().filter(|grant| grant.access == Access::Borrowed);
+            let inside =
+                lent.filter_map(|grant| Some(grant.path.join(real.strip_prefix(grant.source.as_ref()?).ok()?)));
+            self.policy.guards.extend(inside.map(|path| Guard { path, denies }));
+        }
+        let path = self.in_jail(real);
+        let Some(grant) = self.policy.grant_for(&path).filter(|grant| grant.host_path().is_some()) else { return };
+        let is_needed = if denies == Denies::Reading { !self.is_in_copy(real) } else { grant.access.is_writable() };
+        if is_needed && (self.backend.remaps() || !self.record.dir.starts_with(&path)) {
+            self.policy.guards.push(Guard { path, denies });
+        } else if is_needed {
+            // Without remapping, the jail's own folders lie below it, and a guard would close them too.
+            self.policy
+                .grants
+                .push(Grant::new(path, if denies == Denies::Reading { Access::Empty } else { Access::Read }));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The work folder in the plan: a fresh one, a private copy of the user's, or the user's own, shared.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use brig_sandbox::{Access, Backend, Denies, Grant, Guard};
+
+use super::{Job, Plan, Scaffold, Task, Trust, files};
+use crate::host::name::Name;
+use crate::machine::Machine;
+use crate::paths::resolve;
+use crate::text::shown;
+use crate::workspace::{self, Checkout, Layout};
+
+/// The real path of a folder that the user named as the workspace.
+pub fn named_workspace(machine: &Machine, folder: &Path) -> Result<PathBuf> {
+    let real = Some(Trust::of(machine).follow(folder)?).filter(|real| real.is_dir());
+    let real = real.with_context(|| format!("there is no folder {}; create it, or name another", folder.display()))?;
+    ensure!(
+        !machine.home.starts_with(&real),
+        "{} holds your home folder, so it cannot be the workspace; work in a folder below it",
+        real.display()
+    );
+    ensure!(
+        !files::is_system_root(&real),
+        "{} is a system folder, so it cannot be the workspace; work in a folder of your own",
+        real.display()
+    );
+    Ok(real)
+}
+
+impl Plan {
+    pub(super) fn add_workspace(&mut self, job: &Job) -> Result<()> {
+        let workspace = self.record.facts.workspace.clone();
+        if self.is_fresh {
+            ensure!(
+                !self.config.review,
+                "review holds the changes to a folder of yours; name one, or leave review off"
+            );
+            self.scaffold.push(Scaffold::FreshFolder { path: workspace.clone() });
+            self.policy.grants.push(Grant::new(workspace, Access::Write));
+            return Ok(());
+        }
+        let outer = workspace::outer_repository(&self.machine, &workspace).unwrap_or_else(|note| {
+            self.notes.push(note);
+            None
+        });
+        let is_the_workspace = |written: &PathBuf| {
+            let resolved = resolve(&self.machine.absolute(written, &workspace));
+            resolved.real == workspace
+                && !resolved.link_paths().any(|link| link.starts_with(&workspace))
+                && !self.trust().doubts(resolved.link_paths())
+        };
+        let is_shared = self.config.sandbox.filesystem.allow_write.iter().any(is_the_workspace);
+        if !self.config.review && (is_shared || self.backend == Backend::Unconfined) {
+            self.share_workspace(outer, is_shared);
+            return Ok(());
+        }
+        if is_shared {
+            self.notes.push("the folder is not shared, though `allow_write` names it: review wins".into());
+        }
+
+        let mut layout = Layout::new(&self.machine, &self.record, self.backend, outer.as_ref());
+        if let Task::Agent { resumes: Some(earlier), .. } = &job.task {
+            layout.continues = Some((**earlier).clone()).filter(|earlier| earlier.holds_changes());
+        }
+        for written in &self.config.sandbox.filesystem.protect {
+            match self.pattern(written) {
+                Some(pattern) => layout.scope.protected.patterns.insert(pattern.glob),
+                None => layout.scope.protected.paths.insert(resolve(&self.rule_path(written, "protect")?).real.into()),
+            };
+        }
+        self.policy.cwd = layout.scope.in_jail(&workspace);
+        self.policy.grants.extend(layout.grants());
+        if let Some(excludes) = self.policy.grants.last().map(|grant| grant.path.clone()) {
+            self.set_var("GIT_CONFIG_COUNT", "1");
+            self.set_var("GIT_CONFIG_KEY_0", "core.excludesFile");
+            self.set_var("GIT_CONFIG_VALUE_0", excludes);
+        }
+        self.layout = Some(layout);
+        Ok(())
+    }
+
+    fn share_workspace(&mut self, outer: Option<Checkout>, is_asked_for: bool) {
+        let workspace = &self.record.facts.workspace;
+        self.notes.extend(is_asked_for.then(|| sharing_note(workspace)));
+        self.policy.grants.push(Grant::new(workspace, Access::Write));
+        if let Some(checkout) = outer {
+            self.policy.grants.push(Grant::new(&checkout.common, Access::Write));
+            self.policy
+                .guards
+                .extend(checkout.other_worktrees().into_iter().map(|path| Guard { path, denies: Denies::Reading }));
+        }
+    }
+
+    /// Whether the jail has the real path `real` as a part of its copy.
+    pub(super) fn is_in_copy(&self, real: &Path) -> bool {
+        self.layout.as_ref().is_some_and(|layout| layout.scope.covers(real))
+    }
+
+    /// Where the jail finds the real path `real`.
+    pub(super) fn in_jail(&self, real: &Path) -> PathBuf {
+        self.layout.as_ref().map_or_else(|| real.to_owned(), |layout| layout.scope.in_jail(real))
+    }
+
+    /// Grants a path that lies in the copy. Reading it hands in the real file, and any other use shares it.
+    pub(super) fn grant_in_copy(&mut self, real: &Path, access: Access, is_named_plainly: bool) -> Result<()> {
+        let Some(scope) = self.layout.as_mut().map(|layout| &mut layout.scope) else { return Ok(()) };
+        match access {
+            Access::Read => scope
+                .revealed
+                .extend((is_named_plainly && !scope.roots.iter().any(|root| **root == *real)).then(|| Name::of(real))),
+            _ if scope.roots.iter().any(|root| root.starts_with(real)) => {}
+            access => {
+                ensure!(
+                    is_named_plainly,
+                    "{} is reached through a link that an agent could have made; name it itself",
+                    shown(real)
+                );
+                scope.shared.paths.insert(Name::of(real));
+                self.notes.extend((access == Access::Write).then(|| sharing_note(real)));
+                self.policy.grants.push(Grant::new(real, access));
+            }
+        }
+        Ok(())
+    }
+
+    /// What depends on all the other grants.
+    pub(super) fn finish_workspace(&mut self) {
+        let git = self.trust().git();
+        let roots = self
+            .layout
+            .iter()
+            .filter(|layout| layout.scope.jail_prefix.is_some())
+            .flat_map(|layout| &layout.scope.roots);
+        // Where the copy is not mounted over it, a grant above the user's folder would show it.
+        let exposed = Vec::from_iter(
+            roots.filter(|root| self.policy.shows_host_at(root)).map(|root| Grant::new(&**root, Access::Empty)),
+        );
+        self.policy.grants.extend(exposed);
+        self.layout.iter_mut().for_each(|layout| layout.scope.git = git.clone().map(Name::from));
+
+        // A repository that holds HOME is for dotfiles.
+        let workspace = &self.record.facts.workspace;
+        let around = (!self.is_fresh).then(|| Checkout::around(workspace)).flatten();
+        let is_lacking = |it: &Checkout| {
+            it.top != *workspace && !self.machine.home.starts_with(&it.top) && !self.policy.shows_host_at(&it.own)
+        };
+        let note = |it: Checkout| {
+            format!("the jail has this folder, but not its repository; to use git, start brig in {}", shown(&it.top))
+        };
+        self.notes.extend(around.filter(is_lacking).map(note));
+    }
+}
+
+fn sharing_note(path: &Path) -> String {
+    format!(
+        "{} is shared with the jail: no secret in it is hidden, no change is held, and there is no undo",
+        shown(path)
+    )
+}

@@ -1,0 +1,246 @@
+//! The agent's changes that have not landed, staged in the session's record where no jail can alter them.
+//!
+//! ```text
+//! changes.json    the list, written when the session ends
+//! staged/N        the agent's version of each file
+//! bases           the version that each began from
+//! git/KEY/        each repository's quarantine
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::blobs::{Blob, Blobs};
+use super::git::quarantine::Quarantine;
+use super::git::snapshot::{Edits, HashKind, Item};
+use super::merge::{Bases, Extent};
+use super::scope::Scope;
+use crate::host::name::{Name, pairs};
+use crate::host::node::Node;
+use crate::host::place::Place;
+use crate::store::CHANGES_FILE;
+
+pub const FORMAT_VERSION: u32 = 2;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    /// What the host had when both sides last agreed.
+    pub old: Option<Node>,
+    /// What the copy has.
+    pub new: Option<Node>,
+    pub staged: Option<Blob>,
+    /// What the agent was shown, for a text file.
+    pub base: Option<Extent>,
+    /// The staged bytes among the copy's bases, for once they have landed.
+    #[serde(skip)]
+    pub next_base: Option<Extent>,
+    /// The [`Node::identity`] of what the copy had here, by which a rename is told.
+    pub identity: Option<(u64, i64)>,
+    /// The agent could not see the host's file.
+    pub is_hidden: bool,
+    pub is_stand_in: bool,
+    pub is_database: bool,
+    /// `brig diff` has shown this very version.
+    pub is_seen: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RepositoryChange {
+    pub hash: HashKind,
+    #[serde(with = "pairs")]
+    pub edits: Edits,
+    /// The top folder of each of the jail's checkouts.
+    #[serde(with = "pairs")]
+    pub tops: BTreeMap<Name, Name>,
+    /// The commits of the local branches when the session started.
+    pub start_tips: Vec<String>,
+    /// The agent removed the repository and made another in its place.
+    pub is_replaced: bool,
+    pub is_seen: bool,
+}
+
+/// One thing that lands or is held.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    File(Name),
+    Git(Name, Item),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Changes {
+    pub scope: Scope,
+    #[serde(with = "pairs")]
+    pub files: BTreeMap<Name, Change>,
+    /// By git folder.
+    #[serde(with = "pairs")]
+    pub repositories: BTreeMap<Name, RepositoryChange>,
+    /// The repositories whose objects the jail borrowed.
+    pub lenders: Vec<Name>,
+    /// The user's files that the agent could not see.
+    pub hidden: BTreeSet<Name>,
+    /// `brig diff` has run, so a protected change that it did not show must not land.
+    pub was_shown: bool,
+    /// The first release moved these out of the folder, and they may be the user's own.
+    pub were_swept: bool,
+    #[serde(skip)]
+    pub record: PathBuf,
+    #[serde(skip)]
+    pub staged: Blobs,
+    #[serde(skip)]
+    pub bases: Option<Bases>,
+}
+
+/// A stored file of any version.
+#[derive(Serialize, Deserialize)]
+pub struct Versioned<T> {
+    pub version: u32,
+    pub content: T,
+}
+
+/// The version and the content of a stored file, if it exists.
+pub fn read_versioned(path: &Path) -> Result<Option<(u32, String)>> {
+    let read = || -> Result<Option<(u32, String)>> {
+        let Some(bytes) = crate::host::tree::if_present(std::fs::read(path))? else { return Ok(None) };
+        let file: Versioned<&serde_json::value::RawValue> = serde_json::from_slice(&bytes).context("it is damaged")?;
+        ensure!(file.version <= FORMAT_VERSION, "a newer brig wrote it; upgrade to read it");
+        Ok(Some((file.version, file.content.get().to_owned())))
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+impl Subject {
+    /// The path by which the user names it.
+    pub fn path(&self) -> Name {
+        match self {
+            Subject::File(path) => path.clone(),
+            Subject::Git(folder, item) => folder.child(item.file()),
+        }
+    }
+}
+
+impl Change {
+    pub fn is_folder(&self) -> bool {
+        self.old.iter().chain(&self.new).all(Node::is_folder)
+    }
+}
+
+/// The database that a file of this name would be a journal of.
+pub fn database_of(path: &Name) -> Option<Name> {
+    JOURNALS.iter().find_map(|end| path.bytes().strip_suffix(end.as_bytes())).map(Name::from_bytes)
+}
+
+const JOURNALS: [&str; 3] = ["-wal", "-shm", "-journal"];
+
+/// The database that `path` is or belongs to, and the names of its journals.
+pub fn database_files(path: &Name) -> Vec<Name> {
+    let main = database_of(path).unwrap_or_else(|| path.clone());
+    [""].iter().chain(&JOURNALS).map(|end| Name::from_bytes([main.bytes(), end.as_bytes()].concat())).collect()
+}
+
+impl Changes {
+    pub fn new(record: &Path, scope: Scope, bases: Option<Bases>) -> Changes {
+        Changes {
+            scope,
+            bases,
+            record: record.to_owned(),
+            staged: Blobs::at(record.join("staged")),
+            ..Changes::default()
+        }
+    }
+
+    /// From the content of `changes.json`.
+    pub fn parse(record: &Path, content: &str) -> Result<Changes> {
+        let stored: Changes = serde_json::from_str(content)
+            .with_context(|| format!("{} is damaged", record.join(CHANGES_FILE).display()))?;
+        let bases = Some(record.join("bases")).filter(|file| file.exists()).and_then(|file| Bases::open(&file).ok());
+        let mut changes =
+            Changes { record: record.to_owned(), staged: Blobs::at(record.join("staged")), bases, ..stored };
+        // An `apply` that was killed has moved some into place already.
+        let staged = &changes.staged;
+        changes.files.retain(|_, change| change.staged.is_none_or(|blob| staged.path(blob).symlink_metadata().is_ok()));
+        Ok(changes)
+    }
+
+    pub fn session_id(&self) -> String {
+        self.record.file_name().unwrap_or_default().to_string_lossy().rsplit('-').next().unwrap_or_default().to_owned()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.repositories.is_empty()
+    }
+
+    pub fn subjects(&self) -> impl Iterator<Item = Subject> {
+        let edits = self
+            .repositories
+            .iter()
+            .flat_map(|(folder, it)| it.edits.keys().map(|item| Subject::Git(folder.clone(), item.clone())));
+        self.files.keys().cloned().map(Subject::File).chain(edits)
+    }
+
+    /// Where the agent's version of a file is.
+    pub fn source(&self, change: &Change) -> io::Result<Place> {
+        self.staged.place(change.staged.ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    pub fn content(&self, change: &Change, limit: u64) -> Option<Vec<u8>> {
+        self.source(change).ok()?.content(change.new?.kind, limit).ok()
+    }
+
+    pub fn base(&self, change: &Change) -> Option<Vec<u8>> {
+        self.bases.as_ref()?.get(change.base)
+    }
+
+    pub fn quarantine<'a>(&'a self, repository: &'a Name) -> Quarantine<'a> {
+        Quarantine::new(
+            &self.scope,
+            self.record.join("git").join(crate::paths::key(repository)),
+            repository,
+            &self.lenders,
+        )
+    }
+
+    /// Each path that the agent renamed something to, with the path that it came from.
+    pub fn renames(&self) -> BTreeMap<&Name, &Name> {
+        let sources: std::collections::HashMap<_, _> =
+            self.files.iter().filter_map(|(path, change)| Some((change.identity?, path))).collect();
+        let moved = self.files.iter().filter_map(|(path, change)| Some((path, *sources.get(&change.new?.identity())?)));
+        moved.filter(|(to, from)| to != from).collect()
+    }
+
+    /// Moves the bases that these changes need out of the copy, which the next session will have.
+    pub fn keep_bases(&mut self) -> io::Result<()> {
+        let shared = self.bases.take();
+        for change in self.files.values_mut() {
+            change.base = match shared.as_ref().and_then(|bases| bases.get(change.base)) {
+                Some(content) if self.bases.is_some() => self.bases.as_ref().and_then(|own| own.add(&content)),
+                Some(content) => self.bases.insert(Bases::open(&self.record.join("bases"))?).add(&content),
+                None => None,
+            };
+        }
+        Ok(())
+    }
+
+    /// Writes the list. Once no change is left, all that was staged goes.
+    pub fn save(&mut self) -> Result<()> {
+        if self.is_empty() {
+            self.staged.clear()?;
+            return Ok(remove_all(&self.record)?);
+        }
+        let bytes = serde_json::to_vec(&Versioned { version: FORMAT_VERSION, content: &*self })?;
+        let file = self.record.join(CHANGES_FILE);
+        crate::files::write_atomic(&file, &bytes)
+            .with_context(|| format!("cannot write {}; make room there", file.display()))
+    }
+}
+
+/// Drops every change that a record holds, however damaged. It needs no free space.
+pub fn remove_all(record: &Path) -> io::Result<()> {
+    [CHANGES_FILE, "staged", "bases", "git"].iter().try_for_each(|name| crate::files::remove_tree(&record.join(name)))
+}

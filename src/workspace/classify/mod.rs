@@ -1,0 +1,124 @@
+//! The classifier: whether a change may land unasked. Landing, `diff` and `apply` all ask it.
+//!
+//! It is pure. [`Facts`] says how the host would be once the changes had landed, and `workspace::facts`
+//! finds that out.
+
+mod files;
+mod git;
+pub mod list;
+mod units;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+pub use self::git::Evidence;
+use self::list::fold;
+pub use self::units::{Unit, spread, units};
+use super::changes::{Changes, Subject};
+use crate::host::name::Name;
+
+/// Why a change is held. Where several reasons hold, the later one here is given.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Protected,
+    RemovesRepository,
+    ReplacesHidden,
+    /// `apply` did not name it.
+    Unchosen,
+    Unseen,
+    Open,
+    Busy,
+    InOperation,
+    Failed(String),
+    Clash,
+    CheckedOutElsewhere,
+    Incomplete,
+    StandIn,
+    CommitsHidden,
+    BadPath,
+    Denied,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Hold {
+    pub reason: Reason,
+    /// The path that the reason is about, if that is another's.
+    pub cause: Option<Name>,
+}
+
+pub type Holds = BTreeMap<Subject, Hold>;
+
+/// How the host would be after landing. Paths are absolute, and folded unless it says otherwise.
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    /// Protected with all that is in them, beyond the list: what listed files and git's settings lead to,
+    /// and programs on PATH that would shadow another.
+    pub protected: BTreeSet<Name>,
+    /// The folders above those, and PATH's. A link at one would lead elsewhere.
+    pub on_the_way: BTreeSet<Name>,
+    /// The values of `core.hooksPath` that hold in whichever checkout git runs.
+    pub hook_folders: BTreeSet<Name>,
+    pub environments: Vec<Name>,
+    /// Folders that git takes for a repository, as they are spelled.
+    pub git_folders: BTreeSet<Name>,
+    /// Folders that have a `.git` on the host, as they are spelled.
+    pub checkouts: BTreeSet<Name>,
+    /// Folders that would pass for a repository through plain files alone, as they are spelled.
+    pub forged: BTreeSet<Name>,
+    /// New git folders and checkouts in which the host has files that git would then obey, as they are spelled.
+    pub occupied: BTreeSet<Name>,
+    /// What each staged `.git`, `gitdir` and `commondir` file names, as they are spelled.
+    pub pointers: BTreeMap<Name, Name>,
+    /// The top of the checkout that each git folder belongs to, as they are spelled.
+    pub tops: BTreeMap<Name, Name>,
+    /// Protected files that a checkout gives the content of a trusted branch, as they are spelled.
+    pub checked_out: BTreeSet<Name>,
+    /// By git folder.
+    pub repositories: BTreeMap<Name, Evidence>,
+}
+
+impl Reason {
+    /// Whether `apply --protected` lands it.
+    pub fn is_users_call(&self) -> bool {
+        *self <= Reason::ReplacesHidden
+    }
+
+    /// Whether it may pass by itself.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self, Reason::Open | Reason::Busy)
+    }
+}
+
+impl From<Reason> for Hold {
+    fn from(reason: Reason) -> Hold {
+        Hold { reason, cause: None }
+    }
+}
+
+impl Facts {
+    pub fn protect(&mut self, path: &Path) {
+        self.lead_to(path);
+        self.protected.insert(fold(path));
+    }
+
+    pub fn lead_to(&mut self, path: &Path) {
+        self.on_the_way.extend(fold(path).ancestors().map(Name::of));
+    }
+}
+
+/// The changes that must not land unasked, each for a reason of its own.
+pub fn classify(changes: &Changes, facts: &Facts) -> Holds {
+    let mut holds = Holds::new();
+    for (path, change) in &changes.files {
+        holds
+            .extend(facts.judge_file(changes, path, change).map(|reason| (Subject::File(path.clone()), reason.into())));
+    }
+    for (folder, repository) in &changes.repositories {
+        let judged = facts.judge_repository(&changes.scope, folder, repository);
+        holds.extend(judged.into_iter().map(|(item, hold)| (Subject::Git(folder.clone(), item), hold)));
+    }
+    holds
+}
+
+#[cfg(test)]
+mod tests;

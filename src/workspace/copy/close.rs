@@ -1,0 +1,85 @@
+//! Leaving the copy fit for the next session: nothing of the jail's stays in it unless it landed.
+
+use std::io;
+
+use super::Copy;
+use super::ledger::{Entry, Mirror, View};
+use crate::host::name::Name;
+use crate::workspace::git::layout;
+use crate::workspace::merge::Bases;
+
+impl Copy {
+    /// Call it once no jailed process is left, and the copy has been scanned.
+    pub(super) fn reset(&mut self) -> io::Result<()> {
+        for (path, now) in std::mem::take(&mut self.copy_changes) {
+            let entry = self.ledger.get(&path);
+            match (entry.copy, now) {
+                (Some(was), Some(now)) if was.is_folder() && now.is_folder() => {
+                    self.tree.place(&path)?.set_mode(was.mode | 0o700)?
+                }
+                _ => self.forget(&path)?,
+            }
+        }
+        // Placeholders, and files that differ from the host's in what did not count as a change.
+        let is_leftover = |entry: &Entry| {
+            let Some(copy) = entry.copy else { return false };
+            let is_linked = !copy.is_folder() && copy.links > 1;
+            entry.view == View::Absent
+                || is_linked
+                || entry
+                    .host
+                    .is_none_or(|host| !host.is_folder() && host.inode != 0 && host.modified_ns != copy.modified_ns)
+        };
+        let leftovers = self.ledger.entries().iter().filter(|(_, entry)| is_leftover(entry)).map(|(path, _)| path);
+        let leftovers = Vec::from_iter(leftovers.chain(&self.strays).chain(&self.scope().shared.paths).cloned());
+        leftovers.iter().try_for_each(|path| self.forget(path))?;
+        self.strays.clear();
+
+        for folder in self.ledger.header.git_folders.clone() {
+            match self.ledger.mirrors().get(&folder) {
+                Some(mirror)
+                    if mirror.built_fingerprint == 0
+                        || mirror.built_fingerprint == layout::fingerprint(&self.tree, &folder, true) => {}
+                Some(mirror) => {
+                    self.ledger.set_mirror(&folder, Some(Mirror { built_fingerprint: 0, ..mirror.clone() }))
+                }
+                None => self.forget_managed(&folder)?,
+            }
+        }
+        self.temporaries.clear()
+    }
+
+    /// The agent may have made a repository of a folder whose files have such names.
+    fn forget_managed(&mut self, folder: &Name) -> io::Result<()> {
+        layout::remove_managed(&self.tree, folder)?;
+        let inner = crate::host::name::inside(self.ledger.entries(), folder).map(|(path, _)| path);
+        let managed =
+            Vec::from_iter(inner.filter(|path| path.strip_prefix(folder).is_ok_and(layout::is_managed)).cloned());
+        self.ledger.header.git_folders.remove(folder);
+        managed.iter().try_for_each(|path| self.forget(path))
+    }
+
+    /// Drops the bases that no entry needs, once they are most of the file.
+    fn compact_bases(&mut self) -> io::Result<()> {
+        let needed: u64 =
+            self.ledger.entries().values().filter_map(|entry| entry.base).map(|base| u64::from(base.length)).sum();
+        if self.bases.size() < 2 * needed + (4 << 20) {
+            return Ok(());
+        }
+        let file = self.folder.join("bases");
+        std::fs::remove_file(&file)?;
+        let old = std::mem::replace(&mut self.bases, Bases::open(&file)?);
+        for (path, entry) in self.ledger.entries().clone().into_iter().filter(|(_, entry)| entry.base.is_some()) {
+            self.ledger
+                .set(&path, Entry { base: old.get(entry.base).and_then(|content| self.bases.add(&content)), ..entry });
+        }
+        Ok(())
+    }
+
+    /// After an error, the copy must not be used again.
+    pub fn close(mut self) -> io::Result<()> {
+        self.reset()?;
+        self.compact_bases()?;
+        self.ledger.save()
+    }
+}

@@ -1,0 +1,282 @@
+//! Bringing one file of the user's into the copy, or what stands in for it.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io::{self, ErrorKind};
+use std::sync::Mutex;
+
+use aho_corasick::AhoCorasick;
+
+use super::Copy;
+use super::ledger::{Entry, View};
+use crate::host::name::Name;
+use crate::host::node::{Kind, Node};
+use crate::host::place::{Content, Place};
+use crate::host::tree::HOST;
+use crate::locked;
+use crate::text::{shell_word, shown};
+use crate::workspace::blobs::Blob;
+use crate::workspace::git::index::Tracked;
+use crate::workspace::git::layout;
+use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
+use crate::workspace::secrets::{self, Secret, Shown};
+use crate::workspace::swap::{changed_meanwhile, swap_in};
+
+/// What gives away a file that is, or was made from, a hidden one.
+#[derive(Default)]
+pub struct Telling {
+    values: BTreeSet<String>,
+    searcher: Option<AhoCorasick>,
+    /// Of hidden files that have other hard links.
+    inodes: HashSet<(u64, i64)>,
+    has_read_ledger: bool,
+}
+
+/// A file as the jail is to have it.
+pub struct Incoming {
+    pub view: View,
+    /// Absent for a large file, which is copied as it is.
+    pub content: Option<Vec<u8>>,
+    pub note: Option<String>,
+}
+
+const ABSENT: Incoming = Incoming { view: View::Absent, content: None, note: None };
+
+impl Copy {
+    pub(super) fn secret_kind(&self, path: &Name) -> Option<Secret> {
+        let kind =
+            self.ledger.header.aliases.get(path).copied().or_else(|| secrets::kind_of(self.scope().relative(path)));
+        kind.filter(|_| !self.scope().revealed.contains(path))
+    }
+
+    /// Learns from the secrets among the host's changes, and the first time from all, before any other file is copied.
+    pub(super) fn learn_secrets(&mut self, tracked: &Mutex<Tracked>) {
+        let changed = self.host_changes.iter().filter_map(|(path, node)| Some((path.clone(), (*node)?)));
+        let is_first = !std::mem::replace(&mut self.telling.has_read_ledger, true);
+        let hidden = self
+            .ledger
+            .entries()
+            .iter()
+            .take(if is_first { usize::MAX } else { 0 })
+            .filter(|(_, entry)| entry.view != View::Whole);
+        let mut candidates =
+            Vec::from_iter(changed.chain(hidden.filter_map(|(path, entry)| Some((path.clone(), entry.host?)))));
+        let known = self.telling.values.len();
+        while let Some((path, node)) = candidates.pop() {
+            let kind = if node.is_folder() { None } else { self.secret_kind(&path) };
+            if node.kind == Kind::Link {
+                candidates.extend(kind.and_then(|kind| self.add_alias(&path, kind)));
+                continue;
+            }
+            let content = kind.and_then(|_| HOST.read(&path, MAX_TEXT_BYTES).ok());
+            let is_secret = kind.is_some_and(|kind| secrets::shown(kind, content.as_deref()) != Shown::Whole)
+                && !content.as_ref().is_some_and(|content| locked(tracked).has(&path, content));
+            if node.kind == Kind::File && node.links > 1 && (is_secret || self.scope().hidden.cover(&path)) {
+                self.telling.inodes.insert(node.identity());
+            }
+            if let (true, Some(kind @ (Secret::Environment | Secret::Settings)), Some(content)) =
+                (is_secret, kind, content)
+            {
+                self.telling.values.extend(secrets::telling_values(kind, &content));
+            }
+        }
+        if self.telling.values.len() > known {
+            self.telling.searcher = AhoCorasick::new(&self.telling.values).ok();
+        }
+    }
+
+    /// Makes the file behind a link as secret as the link's name, and returns it if that is news.
+    fn add_alias(&mut self, link: &Name, kind: Secret) -> Option<(Name, Node)> {
+        let target = Name::from(crate::paths::real(link));
+        let node = HOST.node(&target).ok()?.filter(|node| node.kind == Kind::File && self.scope().covers(&target))?;
+        let is_news =
+            self.secret_kind(&target).is_none() && self.ledger.header.aliases.insert(target.clone(), kind).is_none();
+        is_news.then(|| {
+            self.host_changes.insert(target.clone(), Some(node));
+            (target, node)
+        })
+    }
+
+    /// Whether the jail gets nothing at `path`, whatever it holds.
+    pub(super) fn is_withheld(&self, path: &Name, node: &Node) -> bool {
+        // Root could read another user's private files, and its jail must not.
+        let is_anothers = rustix::process::geteuid().is_root()
+            && node.mode & 0o004 == 0
+            && self.scope().root_of(path).is_some_and(|root| {
+                root != path && self.ledger.get(root).host.is_some_and(|root| root.owner.0 != node.owner.0)
+            });
+        is_anothers
+            || node.kind == Kind::Special
+            || self.scope().hidden.cover(path)
+            || path.parent().is_some_and(|folder| self.ledger.get(folder).view == View::Absent)
+            || (node.links > 1
+                && self.telling.inodes.contains(&node.identity())
+                && self.secret_kind(path).is_none()
+                && !self.scope().revealed.contains(path))
+    }
+
+    pub(super) fn incoming(
+        &self,
+        path: &Name,
+        node: &Node,
+        is_ignored: bool,
+        tracked: &Mutex<Tracked>,
+    ) -> io::Result<Incoming> {
+        if self.is_withheld(path, node) {
+            return Ok(ABSENT);
+        }
+        let content = match (node.size <= MAX_TEXT_BYTES)
+            .then(|| HOST.place(path)?.content(node.kind, MAX_TEXT_BYTES))
+            .transpose()
+        {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(ABSENT),
+            content => content?,
+        };
+        if node.kind == Kind::Link || self.scope().revealed.contains(path) {
+            return Ok(Incoming { view: View::Whole, content, note: None });
+        }
+        let (bytes, relative) = (content.as_deref().unwrap_or_default(), self.scope().relative(path));
+        let entry = self.ledger.get(path);
+        // Builds copy secrets into their output, which is far too much to search at the start.
+        let is_searched = (entry.host.is_none() || entry.view != View::Whole) && (self.is_live || !is_ignored);
+        let tells = || is_searched && self.telling.searcher.as_ref().is_some_and(|searcher| searcher.is_match(bytes));
+        let (shown, note) = match self.secret_kind(path) {
+            Some(kind) => (secrets::shown(kind, content.as_deref()), None),
+            None if secrets::holds_private_key(bytes) && !secrets::is_in_package(relative) => (Shown::Nothing, None),
+            None if tells() && !secrets::is_in_package(relative) => {
+                (Shown::Nothing, Some(relative).filter(|_| !is_ignored).map(note_on_value))
+            }
+            None => (Shown::Whole, None),
+        };
+        Ok(match shown {
+            _ if shown == Shown::Whole || (content.is_some() && locked(tracked).has(path, bytes)) => Incoming {
+                view: View::Whole,
+                content: content.map(|content| self.redirect(path, content, |target| self.scope().in_jail(target))),
+                note: None,
+            },
+            Shown::StandIn(content) => Incoming { view: View::StandIn, content: Some(content), note: None },
+            _ => Incoming { note, ..ABSENT },
+        })
+    }
+
+    /// Where the jail has the copy at a path of its own, git's pointers must lead there on its side alone.
+    pub(super) fn redirect(
+        &self,
+        path: &Name,
+        content: Vec<u8>,
+        move_target: impl Fn(&std::path::Path) -> std::path::PathBuf,
+    ) -> Vec<u8> {
+        let is_pointer = self.scope().jail_prefix.is_some() && (path.ends_with(".git") || path.ends_with("gitdir"));
+        let Some(target) = is_pointer.then(|| layout::parse_pointer(path, &content)).flatten() else { return content };
+        let start: &[u8] = if path.ends_with(".git") { b"gitdir: " } else { b"" };
+        [start, move_target(target).as_os_str().as_encoded_bytes(), b"\n"].concat()
+    }
+
+    /// Writes a file into the copy in place of `expected`, and returns what is then there.
+    pub(super) fn put(
+        &self,
+        path: &Name,
+        expected: Option<Node>,
+        make: impl Fn(&Place) -> io::Result<()>,
+    ) -> io::Result<Node> {
+        self.tree.despite_mode(path, || {
+            let place = self.tree.make_place(path)?;
+            if !self.is_live {
+                place.node().map_or(Ok(()), |_| place.remove_tree())?;
+                return make(&place).and_then(|()| place.node());
+            }
+            let new = self.temporaries.place(Blob::new())?;
+            let made = make(&new).and_then(|()| new.node());
+            let swapped = made.and_then(|made| swap_in(&new, &place, expected.as_ref()).map(|()| made));
+            let _ = new.remove_tree();
+            // The agent may have changed it already.
+            swapped.map(|made| {
+                place
+                    .node()
+                    .ok()
+                    .filter(|node| node.inode == made.inode && node.looks_like(&made))
+                    .unwrap_or(Node::unknown())
+            })
+        })
+    }
+
+    /// Copies a file that the agent has not changed. Returns its new entry, and what to tell the user.
+    pub(super) fn bring(
+        &self,
+        path: &Name,
+        node: &Node,
+        is_ignored: bool,
+        tracked: &Mutex<Tracked>,
+    ) -> io::Result<(Entry, Option<String>)> {
+        let Incoming { view, content, note } = self.incoming(path, node, is_ignored, tracked)?;
+        let (old, source) = (self.ledger.get(path), HOST.place(path)?);
+        let is_as_read = || if source.node()?.is_unchanged(node) { Ok(()) } else { Err(changed_meanwhile()) };
+        let make = |place: &Place| {
+            match &content {
+                Some(bytes) => is_as_read().and_then(|()| place.make(Content::Bytes(bytes), node))?,
+                None => {
+                    place.make_copy(&source, node).and_then(|()| is_as_read().inspect_err(|_| drop(place.remove())))?
+                }
+            }
+            Ok(())
+        };
+        let copy = match view {
+            View::Absent => old.copy.map(|copy| self.take_away(path, &copy)).transpose().map(|_| None),
+            _ => self
+                .keep_or_extend(path, (&source, node), &old, view)
+                .map_or_else(|| self.put(path, old.copy, make), Ok)
+                .map(Some),
+        };
+        let copy = match copy {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && source.open().is_err() => {
+                return Ok((Entry { host: Some(*node), view: View::Absent, ..old }, None));
+            }
+            copy => copy?,
+        };
+        let base = content.filter(|bytes| !is_ignored && is_text(bytes)).and_then(|bytes| self.bases.add(&bytes));
+        Ok((Entry { host: Some(*node), copy, base, view }, note))
+    }
+
+    /// Spares the jail's watchers a file that is the same, and its readers one that has only grown.
+    fn keep_or_extend(&self, path: &Name, (source, node): (&Place, &Node), old: &Entry, view: View) -> Option<Node> {
+        let place = self
+            .tree
+            .place(path)
+            .ok()
+            .filter(|_| view == View::Whole && old.view == View::Whole && old.copy.is_some())?;
+        let copy = place.node().ok().filter(|copy| old.copy.is_some_and(|old| old.is_unchanged(copy)))?;
+        if copy.looks_like(node)
+            && old.host.is_some_and(|host| host.inode == node.inode)
+            && crate::host::place::same_content((&place, &copy), (source, node))
+        {
+            return Some(copy);
+        }
+        // Only a log is extended: what is appended to any other file must pass for a secret first.
+        let is_log = node.size > MAX_TEXT_BYTES || source.is_open_for_writing();
+        let is_database = crate::workspace::changes::database_of(path).is_some();
+        if !is_log
+            || is_database
+            || self.secret_kind(path).is_some()
+            || !crate::workspace::swap::is_append((&place, &copy), (source, node))
+        {
+            return None;
+        }
+        crate::workspace::swap::append(&place, source, copy.size..node.size).ok()?;
+        place.set_modified(node.modified_ns).ok()?;
+        Some(place.node().ok().filter(|copy| copy.looks_like(node)).unwrap_or(Node::unknown()))
+    }
+
+    /// Removes a file from the copy, if it is as `expected`.
+    pub(super) fn take_away(&self, path: &Name, expected: &Node) -> io::Result<()> {
+        let (place, aside) = (self.tree.place(path)?, self.temporaries.place(Blob::new())?);
+        self.tree.despite_mode(path, || crate::workspace::swap::take_out(&place, &aside, expected))?;
+        aside.remove_tree()
+    }
+}
+
+fn note_on_value(path: &std::path::Path) -> String {
+    format!(
+        "{0} is hidden, because it holds a value from a hidden file. To hand it in: --allow-read {1}",
+        shown(path),
+        shell_word(&shown(path))
+    )
+}

@@ -1,0 +1,262 @@
+//! Refresh: bringing the user's changes into the copy.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::Copy;
+use super::ledger::{Entry, View};
+use crate::host::name::Name;
+use crate::host::node::{Kind, Node, is_unchanged};
+use crate::host::place::{Content, same_content};
+use crate::host::tree::{HOST, is_absent};
+use crate::locked;
+use crate::text::shown;
+use crate::workspace::changes::{database_files, database_of};
+use crate::workspace::git::index::Tracked;
+use crate::workspace::git::jail::excludes;
+use crate::workspace::ignores::Ignores;
+use crate::workspace::merge::{MAX_TEXT_BYTES, is_text, merge, merge_modes};
+
+/// A new file enters once it has kept its name this long. An editor's temporary file does not.
+pub const MOMENT: Duration = Duration::from_millis(250);
+const FILES_WORTH_A_THREAD: usize = 200;
+
+/// What git's own changes mean for the files.
+#[derive(Default)]
+pub struct Checkouts {
+    /// Of a checkout that is crossing now.
+    pub urgent: BTreeSet<Name>,
+    /// Of one that cannot.
+    pub blocked: BTreeSet<Name>,
+}
+
+impl Copy {
+    /// How long until the last of the new files that are waiting may enter.
+    pub fn wait_for_new_files(&self) -> Option<Duration> {
+        self.first_seen.values().filter_map(|seen| MOMENT.checked_sub(seen.elapsed())).max()
+    }
+
+    fn is_too_new(&mut self, path: &Name, node: &Node) -> bool {
+        let is_new = node.kind == Kind::File && self.ledger.get(path).host.is_none() && node.age() < MOMENT;
+        self.is_live
+            && is_new
+            && self.secret_kind(path).is_none()
+            && self.first_seen.entry(path.clone()).or_insert_with(Instant::now).elapsed() < MOMENT
+    }
+
+    /// A database crosses only when neither side is writing any part of it.
+    fn busy_databases(&self) -> BTreeSet<Name> {
+        let journals =
+            self.host_changes.keys().chain(self.copy_changes.keys()).filter(|path| database_of(path).is_some());
+        let is_busy = |file: &Name| {
+            let is_in_copy = self.ledger.get(file).copy.is_some();
+            self.copy_changes.contains_key(file)
+                || (is_in_copy && self.is_live && HOST.place(file).is_ok_and(|place| place.is_open_for_writing()))
+        };
+        journals.map(database_files).filter(|files| files.iter().any(is_busy)).flatten().collect()
+    }
+
+    /// `progress` hears of each file's size. What fails stays among the host's changes, and the first error is returned.
+    pub(super) fn refresh_files(&mut self, checkouts: &Checkouts, progress: &(dyn Fn(u64) + Sync)) -> io::Result<()> {
+        self.first_seen.retain(|path, _| self.host_changes.contains_key(path));
+        if self.host_changes.is_empty() {
+            return Ok(());
+        }
+        let tracked = Mutex::new(Tracked::default());
+        self.learn_secrets(&tracked);
+        let (scope, busy) = (self.scope().clone(), self.busy_databases());
+        let mut ignores = Ignores::new(&HOST, &scope);
+        let mut ready = Vec::new();
+        for (path, now) in self.host_changes.clone() {
+            let waits = now.is_some_and(|node| !checkouts.urgent.contains(&path) && self.is_too_new(&path, &node));
+            if waits || checkouts.blocked.contains(&path) || busy.contains(&path) {
+                continue;
+            }
+            match self.copy_changes.get(&path).copied() {
+                Some(theirs) => self.reconcile(&path, (now, theirs), &tracked),
+                None => ready.push((path, now)),
+            }
+        }
+
+        let mut outcomes = Vec::new();
+        for (path, now) in ready.iter().rev() {
+            outcomes.push((path, self.make_room(path, now)));
+        }
+        for (path, folder) in ready.iter().filter_map(|(path, now)| Some((path, now.filter(Node::is_folder)?))) {
+            outcomes.push((path, self.bring_folder(path, &folder)));
+        }
+        let files = ready.iter().filter(|(path, _)| !self.copy_changes.contains_key(path));
+        let files = files.filter_map(|(path, now)| Some((path, now.filter(|node| !node.is_folder())?)));
+        let files = Vec::from_iter(files.map(|(path, node)| (path, node, ignores.is_ignored(path, false))));
+        let batches = Mutex::new(files.chunks(64));
+        let bring_batches = || {
+            let files = std::iter::from_fn(|| locked(&batches).next()).flatten();
+            Vec::from_iter(
+                files
+                    .inspect(|(_, node, _)| progress(node.size))
+                    .map(|(path, node, is_ignored)| (*path, self.bring(path, node, *is_ignored, &tracked))),
+            )
+        };
+        for (path, brought) in
+            crate::threads::share(files.len() / FILES_WORTH_A_THREAD, bring_batches).into_iter().flatten()
+        {
+            let agreed = brought.map(|(entry, note)| {
+                self.notes.extend(note);
+                self.agree(path, entry);
+            });
+            outcomes.push((path, agreed));
+        }
+
+        // A race is no failure: it comes with an event, and so with another round.
+        let is_race = |error: &io::Error| {
+            is_absent(error)
+                || matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::FileTooLarge | ErrorKind::Other)
+        };
+        let mut failures = outcomes
+            .into_iter()
+            .filter_map(|(path, outcome)| Some((path, outcome.err().filter(|error| !is_race(error))?)));
+        failures.next().map_or(Ok(()), |(path, error)| {
+            Err(io::Error::new(error.kind(), format!("cannot copy {}: {error}", shown(path))))
+        })
+    }
+
+    /// Notes that both sides are as in `entry`.
+    pub(super) fn agree(&mut self, path: &Name, entry: Entry) {
+        self.has_new_hidden |= entry.view != self.ledger.get(path).view;
+        self.ledger.set(path, entry);
+        self.host_changes.remove(path);
+        self.copy_changes.remove(path);
+        self.clashes.remove(path);
+    }
+
+    /// Removes from the copy what the host no longer has, or has as another sort of thing.
+    fn make_room(&mut self, path: &Name, now: &Option<Node>) -> io::Result<()> {
+        let entry = self.ledger.get(path);
+        if let Some(copy) = entry.copy.filter(|copy| now.is_none_or(|now| now.is_folder() != copy.is_folder())) {
+            let removed = match copy.is_folder() {
+                true => self.tree.despite_mode(path, || self.tree.place(path)?.remove_empty_folder()),
+                false => self.take_away(path, &copy),
+            };
+            if removed.as_ref().is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty) {
+                // It holds work of the agent's, and so is now the agent's own folder.
+                self.copy_changes.insert(path.clone(), Some(copy));
+            } else {
+                crate::host::tree::if_present(removed)?;
+            }
+            self.ledger.set(path, Entry { copy: None, ..entry });
+        }
+        if now.is_none() {
+            self.has_new_hidden |= entry.view != View::Whole;
+            self.ledger.set(path, Entry::default());
+            self.host_changes.remove(path);
+        }
+        Ok(())
+    }
+
+    fn bring_folder(&mut self, path: &Name, node: &Node) -> io::Result<()> {
+        if self.is_withheld(path, node) {
+            self.agree(path, Entry { host: Some(*node), view: View::Absent, ..self.ledger.get(path) });
+            return Ok(());
+        }
+        let place = self.tree.make_place(path)?;
+        match place.node() {
+            Ok(there) if there.is_folder() => place.set_mode(node.mode | 0o700)?,
+            _ => self.tree.despite_mode(path, || place.make_folder(Some(node.mode)))?,
+        }
+        self.agree(path, Entry { host: Some(*node), copy: Some(place.node()?), ..Entry::default() });
+        Ok(())
+    }
+
+    /// Deals with a path that both sides have changed. Unless they agree or their edits merge, each keeps its own.
+    fn reconcile(&mut self, path: &Name, (ours, theirs): (Option<Node>, Option<Node>), tracked: &Mutex<Tracked>) {
+        let is_known = self.clashes.get(path).is_some_and(|known| {
+            is_unchanged(known.0.as_ref(), ours.as_ref()) && is_unchanged(known.1.as_ref(), theirs.as_ref())
+        });
+        let old = self.ledger.get(path);
+        match (ours, theirs) {
+            _ if is_known => {}
+            (None, None) => self.agree(path, Entry::default()),
+            (Some(host), Some(copy)) if host.is_folder() && copy.is_folder() && !self.is_withheld(path, &host) => {
+                self.agree(path, Entry { host: ours, copy: theirs, ..Entry::default() });
+            }
+            (Some(host), _)
+                if !host.is_folder()
+                    && old.view == View::Whole
+                    && self.merge_in(path, (host, theirs), &old, tracked).is_some() => {}
+            _ => drop(self.clashes.insert(path.clone(), (ours, theirs))),
+        }
+    }
+
+    /// Makes the host's version the base, with its edits merged into the agent's version.
+    fn merge_in(
+        &mut self,
+        path: &Name,
+        (host, copy): (Node, Option<Node>),
+        old: &Entry,
+        tracked: &Mutex<Tracked>,
+    ) -> Option<()> {
+        let incoming =
+            self.incoming(path, &host, false, tracked).ok().filter(|incoming| incoming.view == View::Whole)?;
+        let source = HOST
+            .place(path)
+            .ok()
+            .filter(|source| !source.is_open_for_writing() && source.node().is_ok_and(|now| now.is_unchanged(&host)))?;
+        let (base, next_base) = (self.bases.get(old.base), incoming.content.as_ref().filter(|bytes| is_text(bytes)));
+        let place = self.tree.place(path).ok();
+        if let Some((place, copy)) = place.as_ref().zip(copy).filter(|(_, copy)| copy.mode == host.mode)
+            && same_content((&source, &host), (place, &copy))
+        {
+            let base = next_base.and_then(|bytes| self.bases.add(bytes));
+            self.agree(path, Entry { host: Some(host), copy: Some(copy), base, view: View::Whole });
+            return Some(());
+        }
+        let was = old.host.filter(|was| was.kind == host.kind)?;
+        let is_untouched = if base.is_some() {
+            base == incoming.content && (was.mode == host.mode || was.inode == 0)
+        } else {
+            was.inode == host.inode && was.looks_like(&host)
+        };
+        let mut entry = Entry { host: Some(host), ..*old };
+        if !is_untouched {
+            let (place, copy) = place.zip(copy).filter(|(_, copy)| [copy.kind, host.kind] == [Kind::File; 2])?;
+            let theirs = place.content(Kind::File, MAX_TEXT_BYTES).ok()?;
+            let merged = merge(&base?, next_base?, &theirs)?;
+            let like = Node {
+                mode: merge_modes(old.copy?.mode, host.mode, copy.mode),
+                modified_ns: crate::host::node::now_ns(),
+                ..copy
+            };
+            let now = self.put(path, Some(copy), |place| place.make(Content::Bytes(&merged), &like)).ok()?;
+            self.copy_changes.insert(path.clone(), Some(now));
+            (entry.base, entry.copy) = (self.bases.add(next_base?), Some(Node { mode: host.mode, ..Node::unknown() }));
+        }
+        self.ledger.set(path, entry);
+        self.host_changes.remove(path);
+        Some(())
+    }
+
+    /// Written in place, since the jail has this very file mounted.
+    pub(super) fn write_excludes(&self) -> io::Result<()> {
+        let stand_ins =
+            self.ledger.entries().iter().filter(|(_, entry)| entry.view == View::StandIn).map(|(path, _)| path);
+        let (file, patterns) = (self.folder.join(super::EXCLUDES), excludes(self.scope(), stand_ins));
+        if std::fs::read(&file).is_ok_and(|old| old == patterns) { Ok(()) } else { std::fs::write(file, patterns) }
+    }
+
+    /// Brings in the user's changes, files and git's data together. Returns whether some should be tried again soon.
+    pub fn refresh(&mut self, record: &std::path::Path) -> bool {
+        let mut checkouts = Checkouts::default();
+        let updates = self.plan_updates(record, &mut checkouts);
+        if let Err(error) = self.refresh_files(&checkouts, &|_| {}) {
+            self.notes.insert(format!("the jail did not see all of your changes: {error}"));
+        }
+        let is_busy = self.apply_updates(record, updates);
+        if std::mem::take(&mut self.has_new_hidden) {
+            let _ = self.write_excludes();
+            self.flag_hidden_entries(record);
+        }
+        is_busy
+    }
+}

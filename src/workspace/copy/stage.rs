@@ -1,0 +1,289 @@
+//! Staging: copying what the agent has changed into the record, where it holds still to be judged.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io::{self, ErrorKind, Read};
+
+use super::Copy;
+use super::ledger::{Entry, View};
+use crate::host::name::Name;
+use crate::host::node::{Kind, Node, is_unchanged};
+use crate::host::place::{Content, Place, same_content};
+use crate::host::tree::HOST;
+use crate::text::shown;
+use crate::workspace::blobs::Blob;
+use crate::workspace::changes::{Change, Changes, database_files, database_of};
+use crate::workspace::ignores::Ignores;
+use crate::workspace::land::Settled;
+use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
+use crate::workspace::secrets;
+use crate::workspace::swap::changed_meanwhile;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Staging {
+    /// Whether what is staged is about to land.
+    pub lands: bool,
+    /// Ignored files wait while the agent is busy, since a build rewrites them many times.
+    pub takes_ignored: bool,
+}
+
+#[derive(Default)]
+pub struct Staged {
+    pub is_news: bool,
+    /// Ignored files were passed over.
+    pub has_deferred: bool,
+    /// Why some files could not be staged.
+    pub failure: Option<io::Error>,
+}
+
+enum Outcome {
+    Change(Box<Change>),
+    /// The agent wrote what was there already.
+    Same(Node),
+}
+
+impl Copy {
+    /// Makes `changes` the list of all that the agent has changed.
+    pub fn stage(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
+        let mut staged = Staged { is_news: self.stage_repositories(changes), ..Staged::default() };
+        let is_current = |path: &Name, change: &Change| {
+            self.copy_changes.get(path).is_some_and(|now| is_unchanged(now.as_ref(), change.new.as_ref()))
+        };
+        let outdated = Vec::from_iter(changes.files.extract_if(.., |path, change| !is_current(path, change)));
+        outdated.iter().for_each(|(_, change)| changes.staged.remove(change.staged));
+        staged.is_news |= !outdated.is_empty();
+        for (path, change) in &mut changes.files {
+            change.old = self.ledger.get(path).host;
+        }
+
+        let scope = self.scope().clone();
+        let mut ignores = Ignores::new(&self.tree, &scope);
+        let is_tracked = |path: &Name| self.ledger.get(path).base.is_some();
+        let unstaged = self.copy_changes.iter().filter(|(path, _)| !changes.files.contains_key(*path));
+        let mut unstaged = Vec::from_iter(unstaged.map(|(path, now)| {
+            (path.clone(), *now, !is_tracked(path) && ignores.is_ignored(path, now.is_some_and(|now| now.is_folder())))
+        }));
+        if !staging.takes_ignored {
+            // Both ends of a rename are staged together.
+            let identities = |path: &Name, now: &Option<Node>| {
+                now.iter().chain(&self.ledger.get(path).copy).map(Node::identity).collect::<Vec<_>>()
+            };
+            let wanted: HashSet<_> = unstaged
+                .iter()
+                .filter(|(.., is_ignored)| !is_ignored)
+                .flat_map(|(path, now, _)| identities(path, now))
+                .collect();
+            let all = unstaged.len();
+            unstaged.retain(|(path, now, is_ignored)| {
+                !is_ignored
+                    || !changes.repositories.is_empty() && all < 1000
+                    || identities(path, now).iter().any(|it| wanted.contains(it))
+            });
+            staged.has_deferred = unstaged.len() < all;
+        }
+
+        let batches = std::sync::Mutex::new(unstaged.chunks(64));
+        let stage_batches = || {
+            let files = std::iter::from_fn(|| crate::locked(&batches).next()).flatten();
+            Vec::from_iter(files.map(|(path, now, is_ignored)| {
+                (path, *now, self.stage_file(changes, path, *now, *is_ignored, staging))
+            }))
+        };
+        let (mut waiting, mut waiting_identities) = (BTreeSet::new(), HashSet::new());
+        for (path, now, outcome) in crate::threads::share(unstaged.len() / 200, stage_batches).into_iter().flatten() {
+            match outcome {
+                Ok(Outcome::Change(change)) => {
+                    self.copy_changes.insert(path.clone(), change.new);
+                    changes.files.insert(path.clone(), *change);
+                    staged.is_news = true;
+                }
+                Ok(Outcome::Same(copy)) => self.agree_on_same(path, copy, staging),
+                Err(error) => {
+                    waiting.extend(database_files(path));
+                    waiting_identities.extend(now.map(|now| now.identity()));
+                    let is_race = self.is_live
+                        && (error.kind() == ErrorKind::AlreadyExists || crate::host::tree::is_absent(&error));
+                    staged.failure = staged.failure.or((!is_race).then(|| {
+                        io::Error::new(error.kind(), format!("cannot keep the agent's {}: {error}", shown(path)))
+                    }));
+                }
+            }
+        }
+        // What belongs with a file that is still being written waits for it.
+        let waits = |path: &Name, change: &mut Change| {
+            waiting.contains(path) || change.identity.is_some_and(|it| waiting_identities.contains(&it))
+        };
+        Vec::from_iter(changes.files.extract_if(.., waits))
+            .iter()
+            .for_each(|(_, change)| changes.staged.remove(change.staged));
+        if staged.is_news {
+            changes.hidden = self.hidden().cloned().collect();
+        }
+        staged
+    }
+
+    fn stage_file(
+        &self,
+        changes: &Changes,
+        path: &Name,
+        now: Option<Node>,
+        is_ignored: bool,
+        staging: Staging,
+    ) -> io::Result<Outcome> {
+        let entry = self.ledger.get(path);
+        let mut change = Change {
+            old: entry.host,
+            new: now,
+            base: entry.base,
+            identity: entry.copy.map(|copy| copy.identity()).filter(|(inode, _)| *inode != 0),
+            is_hidden: entry.view != View::Whole && entry.host.is_some_and(|host| !host.is_folder()),
+            is_database: database_of(path).is_some(),
+            ..Change::default()
+        };
+        let Some(mut node) = now.filter(|node| !node.is_folder()) else { return Ok(Outcome::Change(change.into())) };
+        let place = self.tree.place(path)?;
+        if node.kind == Kind::File && node.mode & 0o400 == 0 && place.open().is_err() {
+            place.set_mode(node.mode | 0o400)?;
+            node = place.node()?;
+        }
+        if self.is_live && node.kind == Kind::File && place.is_open_for_writing() {
+            return Err(changed_meanwhile());
+        }
+        let content = (node.size <= MAX_TEXT_BYTES)
+            .then(|| {
+                place
+                    .content(node.kind, MAX_TEXT_BYTES)
+                    .map_err(|error| if self.is_live { changed_meanwhile() } else { error })
+            })
+            .transpose()?;
+        let is_as_read = || if place.node()?.is_unchanged(&node) { Ok(()) } else { Err(changed_meanwhile()) };
+        if self.is_as_agreed(path, &entry, (&place, &node), content.as_deref()) {
+            return is_as_read().map(|()| Outcome::Same(node));
+        }
+
+        let blob = Blob::new();
+        let target = changes.staged.place(blob)?;
+        let content = content.map(|content| {
+            if node.kind == Kind::File {
+                self.redirect(path, content, |target| self.scope().on_host(target))
+            } else {
+                content
+            }
+        });
+        let like = Node { size: content.as_ref().map_or(node.size, |content| content.len() as u64), ..node };
+        let copy = || {
+            content
+                .as_ref()
+                .map_or_else(|| target.make_copy(&place, &like), |bytes| target.make(Content::Bytes(bytes), &like))
+                .and_then(|()| is_as_read())
+        };
+        // With no jail left, a hard link does as well and takes no room. The copy then gives the file up.
+        let link = || {
+            if self.is_live || like.size != node.size {
+                Err(changed_meanwhile())
+            } else {
+                place.link_as(&target).and_then(|()| place.set_mode(node.mode).or(Ok(())))
+            }
+        };
+        let prefers_link = !staging.lands && content.is_none() && node.links == 1;
+        (if prefers_link { link().or_else(|_| copy()) } else { copy().or_else(|error| link().or(Err(error))) })
+            .inspect_err(|_| drop(target.remove()))?;
+
+        let mut start = [0; 16];
+        change.is_database |=
+            target.open().and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"SQLite format 3\0";
+        change.is_stand_in = content.as_deref().is_some_and(secrets::is_stand_in);
+        change.next_base =
+            content.filter(|bytes| !is_ignored && is_text(bytes)).and_then(|bytes| self.bases.add(&bytes));
+        (change.new, change.staged) = (Some(Node { links: target.node()?.links.max(node.links), ..like }), Some(blob));
+        Ok(Outcome::Change(change.into()))
+    }
+
+    /// Whether the copy's file has the bytes and the mode that it had when both sides agreed.
+    fn is_as_agreed(&self, path: &Name, entry: &Entry, (place, node): (&Place, &Node), content: Option<&[u8]>) -> bool {
+        let Some(host) =
+            entry.host.filter(|host| (host.kind, host.mode) == (node.kind, node.mode) && entry.view != View::Absent)
+        else {
+            return false;
+        };
+        match self.bases.get(entry.base) {
+            Some(base) => content == Some(&base),
+            None => {
+                let source =
+                    HOST.place(path).ok().filter(|source| source.node().is_ok_and(|now| now.is_unchanged(&host)));
+                entry.view == View::Whole && source.is_some_and(|source| same_content((&source, &host), (place, node)))
+            }
+        }
+    }
+
+    /// Only its time is new, and that crosses at once, since a build goes by it.
+    fn agree_on_same(&mut self, path: &Name, copy: Node, staging: Staging) {
+        let mut entry = Entry { copy: Some(copy), ..self.ledger.get(path) };
+        let is_touched = |host: &Node| {
+            staging.lands
+                && entry.view == View::Whole
+                && host.modified_ns != copy.modified_ns
+                && host.links == 1
+                && !self.scope().denied.cover(path)
+        };
+        if let Some(host) = entry.host.filter(is_touched)
+            && let Some(place) =
+                HOST.place(path).ok().filter(|place| place.node().is_ok_and(|now| now.is_unchanged(&host)))
+            && place.set_modified(copy.modified_ns).is_ok()
+        {
+            entry.host = Some(
+                place
+                    .node()
+                    .ok()
+                    .filter(|now| now.inode == host.inode && now.looks_like(&copy))
+                    .unwrap_or(Node::unknown()),
+            );
+        }
+        self.ledger.set(path, entry);
+        self.copy_changes.remove(path);
+    }
+
+    /// Marks as unseen each staged change that the agent has since changed again.
+    pub fn mark_outdated(&self, changes: &mut Changes) {
+        for (path, change) in &mut changes.files {
+            change.is_seen &=
+                self.copy_changes.get(path).is_some_and(|now| is_unchanged(now.as_ref(), change.new.as_ref()));
+        }
+    }
+
+    /// Takes changes that have landed or were dropped for agreed. Wherever the host differs, refresh puts the copy right.
+    pub fn settle(&mut self, settled: &Settled) {
+        for (path, change, host) in &settled.files {
+            let is_secret = change.is_hidden || change.is_stand_in;
+            let host = if is_secret { Some(Node::unknown()) } else { *host };
+            let view = if is_secret { View::StandIn } else { View::Whole };
+            let later =
+                self.copy_changes.get(path).copied().filter(|now| !is_unchanged(now.as_ref(), change.new.as_ref()));
+            self.agree(path, Entry { host, copy: change.new, base: change.next_base, view });
+            self.copy_changes.extend(later.map(|now| (path.clone(), now)));
+            if host.is_some_and(|host| host.inode == 0) {
+                self.host_changes.insert(path.clone(), HOST.node(path).ok().flatten());
+            }
+            // It shares its inode with another file of the copy's, or with the host's.
+            if change.new.is_some_and(|new| !new.is_folder() && new.links > 1) {
+                self.strays.insert(path.clone());
+            }
+        }
+        settled.edits.iter().for_each(|(folder, edits)| self.settle_edits(folder, edits));
+    }
+
+    /// Whether the user has changed something that is held, which may now be able to land.
+    pub fn meets(&self, changes: &Changes) -> bool {
+        self.host_changes.keys().any(|path| changes.files.contains_key(path))
+            || self.dirty_repositories.iter().any(|folder| changes.repositories.contains_key(folder))
+    }
+
+    pub fn has_agents_changes(&self) -> bool {
+        let is_touched = |folder: &Name| !self.is_untouched(folder);
+        !self.copy_changes.is_empty()
+            || self.dirty_repositories.iter().chain(&self.unstaged_repositories).any(is_touched)
+    }
+
+    pub fn has_host_changes(&self) -> bool {
+        self.host_changes.keys().any(|path| !self.clashes.contains_key(path)) || !self.dirty_repositories.is_empty()
+    }
+}

@@ -1,0 +1,154 @@
+//! Finding out what the classifier needs to know of the host.
+
+mod evidence;
+mod reach;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::Result;
+
+pub use self::reach::{Survey, gather};
+use super::changes::Changes;
+use super::classify::Facts;
+use super::classify::list::{PACKAGE_KEYS, fold};
+use super::git::layout;
+use super::git::repository::Reading;
+use super::git::snapshot::Item;
+use super::merge::MAX_TEXT_BYTES;
+use super::scope::Scope;
+use super::walk::Walk;
+use crate::host::name::Name;
+use crate::host::node::Kind;
+use crate::host::tree::HOST;
+
+/// The facts that hold whatever the agent has changed, from a walk of the user's folder.
+pub fn of_host(scope: &Scope) -> Result<Facts> {
+    let mut survey = Survey::default();
+    for root in scope.outer_roots() {
+        let listing = Walk { tree: &HOST, scope, git_folders: &BTreeSet::new(), watch: None }.list(root)?;
+        listing.nodes.iter().for_each(|(path, node)| survey.add(scope, path, node.kind));
+        survey.git_folders.extend(listing.git_folders);
+    }
+    Ok(gather(scope, &survey))
+}
+
+/// Whether two versions of a `package.json` differ in the git hooks that they configure.
+fn differ_in_hooks(old: Option<&[u8]>, new: Option<&[u8]>) -> bool {
+    let hooks = |content: Option<&[u8]>| {
+        let text = content.map(|bytes| bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes));
+        let package: serde_json::Value = text.and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
+        PACKAGE_KEYS.map(|key| package.get(key).cloned())
+    };
+    new.is_some() && hooks(old) != hooks(new)
+}
+
+fn is_own_package_file(scope: &Scope, path: &Path) -> bool {
+    path.ends_with("package.json") && !super::secrets::is_in_package(scope.relative(path))
+}
+
+/// Adds to the facts of the host those that depend on these changes. A repository whose objects cannot be
+/// examined is returned with the reason.
+pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Reading>) -> Vec<(Name, anyhow::Error)> {
+    let scope = &changes.scope;
+    for (folder, repository) in &changes.repositories {
+        let host = hosts.get(folder);
+        facts.git_folders.insert(folder.clone());
+        let known = host.into_iter().flat_map(|host| &host.tops);
+        facts.tops.extend(known.chain(&repository.tops).map(|(own, top)| (folder.child(own), top.clone())));
+        for (item, _) in repository.edits.iter().filter(|(_, edit)| edit.old.is_none()) {
+            let Item::Head { checkout } = item else { continue };
+            if host.is_none_or(|host| host.snapshot.head(checkout).is_none()) {
+                add_new_checkout(facts, &folder.child(checkout), repository.tops.get(checkout));
+            }
+        }
+    }
+    let path_folders: BTreeSet<Name> =
+        scope.path_folders.iter().map(|folder| fold(&crate::paths::real(folder))).collect();
+    let is_on_path = path_folders.iter().any(|folder| folder.starts_with(fold(scope.workspace())));
+    for (path, change) in changes.files.iter().filter(|(_, change)| !change.is_folder()) {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { continue };
+        let staged = || changes.content(change, MAX_TEXT_BYTES);
+        if [".git", "gitdir", "commondir"].iter().any(|pointer| name == *pointer) {
+            let target = staged().and_then(|content| layout::parse_pointer(path, &content).map(Name::of));
+            facts.pointers.extend(target.map(|target| (path.clone(), target)));
+        }
+        let shadows = is_on_path
+            && change.new.is_some()
+            && path_folders.contains(&fold(folder))
+            && reach::shadows(scope, folder, name);
+        if shadows
+            || (is_own_package_file(scope, path)
+                && differ_in_hooks(
+                    changes.base(change).or_else(|| HOST.read(path, MAX_TEXT_BYTES).ok()).as_deref(),
+                    staged().as_deref(),
+                ))
+        {
+            facts.protect(path);
+        }
+    }
+    let added = changes.files.iter().filter(|(_, change)| change.new.is_some()).map(|(path, _)| path.clone());
+    add_folders(facts, scope, changes.files.keys(), &added.collect());
+
+    let mut failures = Vec::new();
+    for (folder, host) in hosts {
+        if let Err(error) = evidence::add(facts, changes, folder, host) {
+            failures.push((folder.clone(), error));
+        }
+    }
+    failures
+}
+
+/// Notes what git would find on the host in a checkout that is to be made.
+fn add_new_checkout(facts: &mut Facts, own: &Name, top: Option<&Name>) {
+    if !HOST.files(own, layout::MAX_REF_DEPTH).is_empty() {
+        facts.occupied.insert(own.clone());
+    }
+    let Some(top) = top else { return };
+    for hooks in Vec::from_iter(facts.hook_folders.iter().map(|name| top.child(name))) {
+        facts.protect(&hooks);
+        if hooks.symlink_metadata().is_ok() && HOST.kind(&top.join(".git")).is_none() {
+            facts.occupied.insert(top.clone());
+        }
+    }
+}
+
+/// Looks at each folder above `paths`: whether git takes it for a repository, or would once `added` are there.
+fn add_folders<'a>(facts: &mut Facts, scope: &Scope, paths: impl Iterator<Item = &'a Name>, added: &BTreeSet<Name>) {
+    let mut folders = BTreeSet::new();
+    for path in paths {
+        for folder in path.ancestors().skip(1).take_while(|folder| scope.root_of(folder).is_some()) {
+            if !folders.insert(folder.as_os_str()) {
+                break;
+            }
+        }
+    }
+    const PARTS: [&str; 4] = ["head", "objects", "refs", "commondir"];
+    let is_part = |path: &&Path| {
+        path.file_name().is_some_and(|name| {
+            name.len() < 16 && PARTS.iter().any(|part| fold(name.as_ref()).bytes() == part.as_bytes())
+        })
+    };
+    let parts: BTreeSet<Name> = added.iter().flat_map(|path| path.ancestors().filter(is_part)).map(fold).collect();
+    for folder in folders.into_iter().map(Name::of) {
+        let open = HOST.open_folder(&folder).ok();
+        let kind = |name: &str| Some(crate::host::node::Node::at(open.as_ref()?, name.as_ref()).ok()?.kind);
+        let will_have =
+            |name: &str| kind(name).is_some() || (!parts.is_empty() && parts.contains(&fold(&folder.join(name))));
+        let is_repository =
+            |has: &dyn Fn(&str) -> bool| has("HEAD") && (has("commondir") || (has("objects") && has("refs")));
+        let is_worktree =
+            folder.parent().is_some_and(|above| above.ends_with("worktrees")) && kind("commondir") == Some(Kind::File);
+        if is_repository(&|name| kind(name).is_some()) {
+            // A linked worktree's own folder is judged as a part of its repository.
+            let is_linked =
+                is_worktree && folder.ancestors().nth(2).is_some_and(|above| layout::is_repository(&HOST, above));
+            facts.git_folders.extend((!is_linked).then(|| folder.clone()));
+        } else if is_repository(&will_have) && !facts.git_folders.contains(&folder) {
+            facts.forged.insert(folder.clone());
+        }
+        if kind(".git").is_some() {
+            facts.checkouts.insert(folder);
+        }
+    }
+}

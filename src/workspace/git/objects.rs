@@ -1,0 +1,192 @@
+//! Moving objects between stores. They are only ever added, and each of the agent's is hashed first.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use anyhow::Result;
+use gix::bstr::ByteSlice;
+
+use super::program::{git, lines, output};
+use super::quarantine::Quarantine;
+use super::snapshot::HashKind;
+use crate::host::node::{Kind, Node};
+use crate::host::place::Place;
+use crate::host::tree::{HOST, Tree};
+
+/// Once inflated.
+const MAX_OBJECT_BYTES: u64 = 4 << 30;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Stored {
+    Loose {
+        id: String,
+    },
+    Pack,
+    /// What git keeps beside a pack.
+    OfPack,
+    Lfs {
+        id: String,
+    },
+}
+
+/// What the file at this path within a repository is. Commit-graphs, bitmaps and alternates are none of these.
+fn stored(inner: &Path) -> Option<Stored> {
+    let is_hex = |text: &str| text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    match *Vec::from_iter(inner.to_str()?.split('/')) {
+        ["objects", "pack", name] if name.ends_with(".pack") && !name.starts_with('.') => Some(Stored::Pack),
+        ["objects", "pack", name] if [".idx", ".promisor"].iter().any(|end| name.ends_with(end)) => {
+            Some(Stored::OfPack)
+        }
+        ["objects", start, rest] if start.len() == 2 && is_hex(start) && is_hex(rest) => {
+            Some(Stored::Loose { id: format!("{start}{rest}") })
+        }
+        ["lfs", "objects", a, b, id] if id.len() == 64 && is_hex(id) && [a, b] == [&id[..2], &id[2..4]] => {
+            Some(Stored::Lfs { id: id.to_owned() })
+        }
+        _ => None,
+    }
+}
+
+/// The objects in a repository's stores, by their paths within it. A pack comes before its index.
+fn list(tree: &Tree, folder: &Path, stores: &[&str]) -> Vec<(std::path::PathBuf, Node, Stored)> {
+    let of_store = |store: &&str| {
+        let files = tree.files(&folder.join(store), 3).into_iter().filter(|(_, node)| node.kind == Kind::File);
+        Vec::from_iter(files.map(|(path, node)| (Path::new(store).join(path), node)))
+    };
+    let mut all = Vec::from_iter(
+        stores.iter().flat_map(of_store).filter_map(|(path, node)| stored(&path).map(|kind| (path, node, kind))),
+    );
+    all.sort_by_key(|(_, _, kind)| *kind == Stored::OfPack);
+    all
+}
+
+const STORES: [&str; 2] = ["objects", "lfs/objects"];
+
+/// The space that a repository's objects take.
+pub fn size(folder: &Path) -> u64 {
+    list(&HOST, folder, &STORES).iter().map(|(_, node, _)| node.size).sum()
+}
+
+/// Adds a copy of `source` at `path`, whole or not at all, if `is_sound` says so of the copy.
+fn add(tree: &Tree, path: &Path, source: &Place, is_sound: impl Fn(File) -> bool) -> io::Result<()> {
+    let place = tree.make_place(path)?;
+    // Git passes over files that are named so, and prunes old ones.
+    let temporary = place.beside(format!("tmp_obj_{}", crate::random::hex(12).map_err(io::Error::other)?))?;
+    temporary.make_copy(source, &Node { mode: 0o444, modified_ns: crate::host::node::now_ns(), ..Node::default() })?;
+    let added = temporary.inherit_owner().and_then(|()| temporary.open()).and_then(|file| match is_sound(file) {
+        true => temporary.move_to(&place),
+        false => temporary.remove(),
+    });
+    added.or_else(|error| {
+        temporary.remove().and(if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+    })
+}
+
+fn add_missing((from, source): (&Tree, &Path), (to, folder): (&Tree, &Path), stores: &[&str]) -> io::Result<()> {
+    for (inner, ..) in
+        list(from, source, stores).into_iter().filter(|(inner, ..)| to.kind(&folder.join(inner)).is_none())
+    {
+        // Git may have packed it since.
+        crate::host::tree::if_present(
+            from.place(&source.join(&inner)).and_then(|place| add(to, &folder.join(&inner), &place, |_| true)),
+        )?;
+    }
+    Ok(())
+}
+
+/// Gives the repository `to` all that the trusted one `from` has.
+pub fn copy_all(from: (&Tree, &Path), to: (&Tree, &Path)) -> io::Result<()> {
+    add_missing(from, to, &STORES)
+}
+
+fn each_block(mut source: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut block = [0; 1 << 16];
+    loop {
+        match source.read(&mut block)? {
+            0 => return Ok(()),
+            read => visit(&block[..read]),
+        }
+    }
+}
+
+fn is_loose_object(file: File, hash: HashKind, id: &str) -> bool {
+    let mut inflated = flate2::bufread::ZlibDecoder::new(BufReader::new(file));
+    let (mut hasher, mut header, mut length) = (gix::hash::hasher(hash.gix()), Vec::new(), 0);
+    let read = each_block((&mut inflated).take(MAX_OBJECT_BYTES), |block| {
+        hasher.update(block);
+        header.extend(block.iter().take(32usize.saturating_sub(header.len())));
+        length += block.len() as u64;
+    });
+    let has_true_length = gix::objs::decode::loose_header(&header)
+        .is_ok_and(|(_, size, start)| length.checked_sub(start as u64) == Some(size));
+    read.is_ok()
+        && has_true_length
+        && io::BufRead::fill_buf(&mut inflated.into_inner()).is_ok_and(<[u8]>::is_empty)
+        && hasher.try_finalize().is_ok_and(|found| found.to_string() == id)
+}
+
+fn is_lfs_object(file: File, id: &str) -> bool {
+    let mut hasher = gix::hash::hasher(gix::hash::Kind::Sha256);
+    each_block(file, |block| hasher.update(block)).is_ok()
+        && hasher.try_finalize().is_ok_and(|found| found.to_string() == id)
+}
+
+impl Quarantine<'_> {
+    /// Takes in the objects that the jail's repository has and the user's lacks. A forged or damaged one is left.
+    pub fn import(&self, hash: HashKind, copy: &Tree) -> Result<()> {
+        let tree = self.tree(hash)?;
+        let is_known = |inner: &Path| tree.kind(inner).is_some() || HOST.kind(&self.repository.join(inner)).is_some();
+        for (inner, _, kind) in list(copy, self.repository, &STORES).into_iter().filter(|(inner, ..)| !is_known(inner))
+        {
+            let Ok(source) = copy.place(&self.repository.join(&inner)) else { continue };
+            let added = match kind {
+                Stored::Loose { id } => add(tree, &inner, &source, |file| is_loose_object(file, hash, &id)),
+                Stored::Lfs { id } => add(tree, &inner, &source, |file| is_lfs_object(file, &id)),
+                // Git hashes each object as it builds an index of its own, and names the pack by its content.
+                Stored::Pack => source.open().map(|pack| drop(self.run(hash, ["index-pack", "--stdin"], pack))),
+                Stored::OfPack => Ok(()),
+            };
+            crate::host::tree::if_present(added)?;
+        }
+        Ok(())
+    }
+
+    /// All that `wanted` lead to and `known` do not. It fails if any of that is missing.
+    pub fn reachable(&self, hash: HashKind, wanted: &[String], known: &[String]) -> Result<Vec<String>> {
+        let revisions = wanted.iter().cloned().chain(known.iter().map(|id| format!("^{id}")));
+        let listed = self.run(
+            hash,
+            ["rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin"],
+            lines(revisions),
+        )?;
+        Ok(listed.lines().filter_map(|id| hash.parse(id)).collect())
+    }
+
+    /// Adds to the user's repository what it lacks of `wanted`, given that it has all that `known` lead to.
+    pub fn export(&self, hash: HashKind, wanted: &[String], known: &[String]) -> Result<()> {
+        let (tree, store) = (self.tree(hash)?, self.repository.join("objects"));
+        let mut check = git(self.scope, &self.folder, ["cat-file", "--batch-check"])?;
+        check.env("GIT_OBJECT_DIRECTORY", &store);
+        let needed: HashSet<String> =
+            self.reachable(hash, wanted, known)?.into_iter().chain(wanted.iter().cloned()).collect();
+        let answers = output(check, lines(needed))?;
+        let mut packed = Vec::new();
+        for id in answers.lines().filter_map(|line| hash.parse(line.strip_suffix(b" missing")?)) {
+            let inner = Path::new("objects").join(&id[..2]).join(&id[2..]);
+            match tree.kind(&inner) {
+                Some(_) => add(&HOST, &self.repository.join(&inner), &tree.place(&inner)?, |_| true)?,
+                None => packed.push(id),
+            }
+        }
+        if !packed.is_empty() {
+            tree.make_folder("outgoing/objects/pack".as_ref())?;
+            let base = self.folder.join("outgoing/objects/pack/pack");
+            self.run(hash, ["pack-objects".as_ref(), "-q".as_ref(), base.as_os_str()], lines(packed))?;
+            copy_all((tree, "outgoing".as_ref()), (&HOST, self.repository))?;
+            tree.remove_tree("outgoing".as_ref())?;
+        }
+        Ok(add_missing((tree, "".as_ref()), (&HOST, self.repository), &["lfs/objects"])?)
+    }
+}

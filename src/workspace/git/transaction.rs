@@ -1,0 +1,383 @@
+//! Writing edits into a repository as git would: under its locks, and each file by a rename.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use gix::bstr::ByteSlice;
+
+use super::config::{self, Config, Setting};
+use super::index::{self, Index};
+use super::layout;
+use super::program::{git, output};
+use super::reftable;
+use super::repository::{MAX_PACKED_BYTES, Reading, Repository};
+use super::snapshot::{Edit, Edits, HashKind, Item, Snapshot, Target, Value, stash_id};
+use crate::host::name::Name;
+use crate::host::node::{Node, now_ns};
+use crate::host::place::Place;
+use crate::host::tree::{HOST, if_present};
+
+/// In a session's record: the locks that it holds in the user's repositories.
+const LOCKS_FILE: &str = "git-locks.jsonl";
+
+/// Git has taken a lock, or has changed the repository since it was read. It is worth trying again.
+#[derive(Debug)]
+pub struct Busy;
+
+impl std::fmt::Display for Busy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("git is at work in it; if not, remove the .lock file that it left")
+    }
+}
+
+impl std::error::Error for Busy {}
+
+/// Holds the locks for a set of edits. Dropping it lets them go, with nothing changed.
+pub struct Transaction<'a> {
+    repository: Repository<'a>,
+    reading: &'a Reading,
+    /// Each `old` is what the repository holds.
+    pub edits: Edits,
+    hash: HashKind,
+    /// The lock of each file within the repository. It holds the file's next content.
+    locks: BTreeMap<Name, Place>,
+    journal: Option<PathBuf>,
+}
+
+/// Lets go of the locks that a killed command left in the user's repositories.
+pub fn release_locks(record: &Path) {
+    let journal = record.join(LOCKS_FILE);
+    let lines = std::fs::read(&journal).unwrap_or_default();
+    for (path, identity) in lines.lines().filter_map(|line| serde_json::from_slice::<(Name, (u64, i64))>(line).ok()) {
+        if HOST.node(&path).is_ok_and(|node| node.is_some_and(|node| (node.inode, node.born_ns) == identity)) {
+            let _ = HOST.place(&path).and_then(|lock| lock.remove());
+        }
+    }
+    let _ = std::fs::remove_file(journal);
+}
+
+/// The settings that `snapshot` has in `file`.
+pub fn settings_in(snapshot: &Snapshot, file: &Name) -> Config {
+    let mut settings = Vec::new();
+    for (item, value) in snapshot.without_entries().filter(|(item, _)| item.file() == *file) {
+        let Item::Setting { section, subsection, name, .. } = item else { continue };
+        settings.extend(Value::lines(Some(value)).iter().map(|value| Setting {
+            key: format!("{section}.{name}"),
+            subsection: subsection.as_ref().map(|name| name.bytes().into()),
+            value: value.bytes().into(),
+        }));
+    }
+    Config(settings)
+}
+
+/// The stash's reflog, in which each line begins with the id of the one before.
+pub fn stash_log(hash: HashKind, lines: &[Name]) -> Vec<u8> {
+    let earlier = std::iter::once(hash.null()).chain(lines.iter().map(stash_id));
+    earlier.zip(lines).flat_map(|(earlier, line)| [earlier.as_bytes(), b" ", line.bytes(), b"\n"].concat()).collect()
+}
+
+impl<'a> Transaction<'a> {
+    /// Locks what `edits` change, and fails with [`Busy`] unless the repository is still as in `reading`.
+    /// `record` is where to note the locks, if a kill must not leave them.
+    pub fn begin(
+        repository: Repository<'a>,
+        reading: &'a Reading,
+        edits: &Edits,
+        record: Option<&Path>,
+    ) -> Result<Transaction<'a>> {
+        let now = &reading.snapshot;
+        let edits: Edits = edits
+            .iter()
+            .map(|(item, edit)| (item.clone(), Edit { old: now.0.get(item).cloned(), new: now.after(item, edit) }))
+            .collect();
+        let created = edits
+            .get(&Item::Repository)
+            .and_then(|edit| if let Some(Value::Repository(hash)) = edit.new { Some(hash) } else { None });
+        let hash = now.hash_kind().or(created).context("it is no longer a repository")?;
+        ensure!(!reading.has_reftable || repository.tree.is_host(), "brig cannot write a reftable in the jail");
+        if let Some(file) = edits.keys().map(Item::file).find(|file| reading.damaged.contains(file)) {
+            anyhow::bail!("its {} is damaged", file.display());
+        }
+        let journal = record.map(|record| record.join(LOCKS_FILE));
+        let mut transaction = Transaction { repository, reading, edits, hash, locks: BTreeMap::new(), journal };
+        if now.0.is_empty() {
+            let folders = ["objects/info", "objects/pack", "refs/heads", "refs/tags"];
+            folders.iter().try_for_each(|name| repository.tree.make_folder(&repository.folder().join(name)))?;
+        }
+        transaction.files_to_lock().iter().try_for_each(|file| transaction.lock(file))?;
+        ensure!(repository.fingerprint() == reading.fingerprint, Busy);
+        Ok(transaction)
+    }
+
+    /// A new ref is locked later, once those that are in its way have gone.
+    fn files_to_lock(&self) -> BTreeSet<Name> {
+        let mut files = BTreeSet::new();
+        for (item, edit) in &self.edits {
+            match item {
+                Item::Setting { .. } | Item::Entry { .. } => drop(files.insert(item.file())),
+                Item::Repository => {}
+                _ if self.reading.has_reftable => {}
+                Item::Head { .. } => drop(files.insert(item.file())),
+                Item::Ref(_) | Item::Stash => {
+                    files.extend(edit.old.as_ref().map(|_| item.file()));
+                    files.extend(edit.new.is_none().then(|| Name::of("packed-refs")));
+                }
+            }
+        }
+        files
+    }
+
+    fn lock(&mut self, file: &Name) -> Result<()> {
+        let path = self.repository.folder().join(file).with_added_extension("lock");
+        let lock = self.repository.tree.make_place(&path)?;
+        match lock.create() {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(Busy.into()),
+            created => created?,
+        };
+        let lock = self.locks.entry(file.clone()).or_insert(lock);
+        lock.inherit_owner()?;
+        if let Some(journal) = &self.journal {
+            let node = lock.node()?;
+            let line = serde_json::to_string(&(Name::from(path), (node.inode, node.born_ns)))? + "\n";
+            std::fs::File::options().create(true).append(true).open(journal)?.write_all(line.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// Puts the next content of `file` in its lock.
+    fn fill(&mut self, file: &Name, content: &[u8]) -> Result<()> {
+        if !self.locks.contains_key(file) {
+            self.lock(file)?;
+        }
+        let lock = self.locks.get(file).context("it is not locked")?;
+        lock.open_to_append()?.write_all(content)?;
+        let old = self.repository.tree.node(&self.repository.folder().join(file))?;
+        Ok(old.map_or(Ok(()), |old| lock.set_mode(old.mode | 0o600))?)
+    }
+
+    fn publish(&mut self, file: &Name) -> Result<()> {
+        let lock = self.locks.get(file).context("it is not locked")?;
+        let place = self.repository.tree.place(&self.repository.folder().join(file))?;
+        if place.node().is_ok_and(|node| node.is_folder())
+            && self.repository.tree.files(&self.repository.folder().join(file), layout::MAX_REF_DEPTH).is_empty()
+        {
+            place.remove_tree()?;
+        }
+        lock.move_over(&place)?;
+        self.locks.remove(file);
+        Ok(())
+    }
+
+    fn write(&mut self, file: &Name, content: &[u8]) -> Result<()> {
+        self.fill(file, content).and_then(|()| self.publish(file))
+    }
+
+    fn remove(&mut self, file: &Name) -> Result<()> {
+        for inner in [file.clone(), Name::of("logs").child(file)] {
+            if_present(
+                self.repository.tree.place(&self.repository.folder().join(inner)).and_then(|place| place.remove()),
+            )?;
+        }
+        Ok(self.locks.remove(file).map_or(Ok(()), |lock| lock.remove())?)
+    }
+
+    /// Makes the edits. `reason` goes into the reflogs, and `adjust` may change each index before it is written.
+    pub fn commit(mut self, reason: &str, adjust: &dyn Fn(&Name, &mut Index)) -> Result<()> {
+        let edits = std::mem::take(&mut self.edits);
+        // All that takes room is written before anything is renamed, so a full disk changes nothing.
+        let mut filled = BTreeSet::new();
+        for item in edits.keys() {
+            let content = match item {
+                _ if filled.contains(&item.file()) => continue,
+                Item::Setting { file, .. } => self.next_config(file, &edits)?,
+                Item::Entry { checkout, .. } => self.next_index(checkout, &edits, adjust)?,
+                _ => continue,
+            };
+            self.fill(&item.file(), &content)?;
+            filled.insert(item.file());
+        }
+        let is_ref = |(item, _): &(&Item, &Edit)| matches!(item, Item::Ref(_) | Item::Stash | Item::Head { .. });
+        let refs = Vec::from_iter(edits.iter().filter(is_ref).filter(|(_, edit)| edit.old != edit.new));
+        if self.reading.has_reftable {
+            self.write_tables(&refs, reason)?;
+        } else {
+            self.write_refs(&refs, reason)?;
+        }
+        filled.iter().try_for_each(|file| self.publish(file))?;
+        for (item, _) in refs.iter().filter(|(_, edit)| edit.new.is_none()) {
+            if let Item::Head { checkout } = item {
+                self.remove_worktree(checkout)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_tables(&mut self, refs: &[(&Item, &Edit)], reason: &str) -> Result<()> {
+        let (tree, folder) = (self.repository.tree, self.repository.folder());
+        for (item, _) in refs.iter().filter(|(_, edit)| edit.old.is_none()) {
+            if let Item::Head { checkout } = item {
+                tree.write(&folder.join(item.file()), b"ref: refs/heads/.invalid\n")?;
+                ["refs", "reftable"].iter().try_for_each(|name| tree.make_folder(&folder.join(checkout).join(name)))?;
+            }
+        }
+        reftable::write(self.repository.quarantine.scope, folder, self.hash, refs, reason)
+    }
+
+    fn write_refs(&mut self, refs: &[(&Item, &Edit)], reason: &str) -> Result<()> {
+        let is_removed = |(item, edit): &&(&Item, &Edit)| edit.new.is_none() && !matches!(item, Item::Head { .. });
+        let removed: BTreeSet<Name> = refs.iter().filter(is_removed).map(|(item, _)| item.file()).collect();
+        if !removed.is_empty() {
+            self.unpack(&removed)?;
+            removed.iter().try_for_each(|file| self.remove(file))?;
+        }
+        for (item, edit) in refs {
+            match &edit.new {
+                Some(Value::Ref(target) | Value::Head { target, .. }) => {
+                    self.write(&item.file(), &target.to_bytes())?;
+                    // A reflog that cannot be written is no reason to leave the rest.
+                    let _ = self.log(item, edit, reason);
+                }
+                Some(Value::Lines(lines)) => {
+                    self.write(&Name::of("logs/refs/stash"), &stash_log(self.hash, lines))?;
+                    self.write(&item.file(), &Target::Id(lines.last().map(stash_id).unwrap_or_default()).to_bytes())?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes these refs out of `packed-refs`.
+    fn unpack(&mut self, removed: &BTreeSet<Name>) -> Result<()> {
+        let file = Name::of("packed-refs");
+        let packed = if_present(self.repository.tree.read(&self.repository.folder().join(&file), MAX_PACKED_BYTES))?
+            .unwrap_or_default();
+        let (mut kept, mut is_removed) = (Vec::new(), false);
+        for line in packed.lines_with_terminator() {
+            // A line with `^` belongs to the tag before it.
+            if let Some((_, name)) = line.trim_ascii_end().split_once_str(" ") {
+                is_removed = removed.contains(&Name::from_bytes(name));
+            }
+            kept.extend_from_slice(if is_removed { b"" } else { line });
+        }
+        if kept == packed { Ok(()) } else { self.write(&file, &kept) }
+    }
+
+    fn log(&self, item: &Item, edit: &Edit, reason: &str) -> io::Result<()> {
+        let [old, new] = [&edit.old, &edit.new].map(|value| value.as_ref().and_then(Value::id));
+        let branch = |value: &Option<Value>| {
+            let name = value.as_ref()?.branch().map(|name| name.text().trim_start_matches("refs/heads/").to_owned());
+            name.or_else(|| value.as_ref()?.id().map(str::to_owned))
+        };
+        let (log, message) = match (item, branch(&edit.old), branch(&edit.new)) {
+            (Item::Ref(name), ..) if name.starts_with("refs/tags") => return Ok(()),
+            // `git switch -` reads this very wording.
+            (Item::Head { checkout }, Some(from), Some(to)) if from != to => {
+                (checkout.child("logs/HEAD"), format!("checkout: moving from {from} to {to}"))
+            }
+            (Item::Head { checkout }, ..) => (checkout.child("logs/HEAD"), reason.to_owned()),
+            _ => (Name::of("logs").child(item.file()), reason.to_owned()),
+        };
+        let Some(new) = new else { return Ok(()) };
+        let place = self.repository.tree.make_place(&self.repository.folder().join(log))?;
+        let mut file = place.open_to_append().or_else(|_| place.create().inspect(|_| drop(place.inherit_owner())))?;
+        let (old, seconds) = (old.map_or_else(|| self.hash.null(), str::to_owned), now_ns() / 1_000_000_000);
+        file.write_all(format!("{old} {new} brig <brig@example.com> {seconds} +0000\t{message}\n").as_bytes())
+    }
+
+    /// Removes what is managed in a linked worktree's own folder, and the folder if that empties it.
+    fn remove_worktree(&mut self, checkout: &Name) -> Result<()> {
+        let (tree, own) = (self.repository.tree, self.repository.folder().child(checkout));
+        self.locks.retain(|file, _| !file.starts_with(checkout));
+        layout::remove_managed(tree, &own)?;
+        let _ = tree.place(&own).and_then(|place| place.remove_empty_folder());
+        Ok(())
+    }
+
+    /// The user's own file keeps its layout, its comments and its credentials. Any other is written anew.
+    fn next_config(&self, file: &Name, edits: &Edits) -> Result<Vec<u8>> {
+        let Repository { tree, quarantine } = self.repository;
+        let edits = edits.iter().filter(|(item, _)| item.file() == *file);
+        let own = if_present(tree.read(&self.repository.folder().join(file), config::MAX_BYTES))?;
+        let Some(own) = own.filter(|_| tree.is_host()) else {
+            let mut settings = Snapshot(
+                self.reading.snapshot.without_entries().map(|(item, value)| (item.clone(), value.clone())).collect(),
+            );
+            edits.for_each(|(item, edit)| settings.set(item, edit.new.clone()));
+            return Ok(settings_in(&settings, file).to_bytes());
+        };
+        let (ours, edited) = (quarantine.tree(self.hash)?, Name::of("edited-config"));
+        ours.write(&edited, &own)?;
+        let path = Name::from(ours.real_path(&edited));
+        for (item, edit) in edits {
+            let run = |action: &str, value: Option<&Name>| {
+                let words = ["config", "--file"].map(Name::of).into_iter().chain([
+                    path.clone(),
+                    Name::of(action),
+                    Name::of("--"),
+                ]);
+                output(
+                    git(quarantine.scope, &quarantine.folder, words.chain(item.key()).chain(value.cloned()))?,
+                    io::empty(),
+                )
+            };
+            let mut values = Value::lines(edit.new.as_ref()).iter();
+            match values.next() {
+                Some(first) => run("--replace-all", Some(first))?,
+                None if edit.old.is_some() => run("--unset-all", None)?,
+                None => continue,
+            };
+            values.try_for_each(|value| run("--add", Some(value)).map(drop))?;
+        }
+        let content = ours.read(&edited, 2 * config::MAX_BYTES)?;
+        ours.remove_tree(&edited)?;
+        Ok(content)
+    }
+
+    /// Entries that stay keep this side's stat data.
+    fn next_index(&self, checkout: &Name, edits: &Edits, adjust: &dyn Fn(&Name, &mut Index)) -> Result<Vec<u8>> {
+        let mut changed = BTreeMap::new();
+        for (item, edit) in edits {
+            if let Item::Entry { checkout: own, path } = item
+                && own == checkout
+            {
+                changed.insert(path, Value::stages(edit.new.as_ref()));
+            }
+        }
+        let old = self.reading.indexes.get(checkout).into_iter().flat_map(|index| &index.entries);
+        let mut entries = Vec::from_iter(old.filter(|entry| !changed.contains_key(&entry.path)).cloned());
+        for (path, stages) in changed {
+            let stat = index::stat_of(&Node::unknown(), (0, 0));
+            entries.extend(stages.iter().map(|stage| index::Entry {
+                path: path.clone(),
+                stage: stage.clone(),
+                stat,
+                is_assumed: false,
+            }));
+        }
+        entries.sort_by(|a, b| (&a.path, a.stage.number).cmp(&(&b.path, b.stage.number)));
+        let mut index = Index { entries, cached_trees: Vec::new() };
+        adjust(checkout, &mut index);
+        Ok(index.to_bytes(self.hash)?)
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        self.locks.values().for_each(|lock| drop(lock.remove()));
+        // Another transaction of this record may still hold its own.
+        let is_needed = |journal: &PathBuf| {
+            let lines = std::fs::read(journal).unwrap_or_default();
+            lines
+                .lines()
+                .filter_map(|line| serde_json::from_slice::<(Name, (u64, i64))>(line).ok())
+                .any(|(path, _)| HOST.kind(&path).is_some())
+        };
+        self.journal
+            .iter()
+            .filter(|journal| !is_needed(journal))
+            .for_each(|journal| drop(std::fs::remove_file(journal)));
+    }
+}

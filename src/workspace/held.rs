@@ -1,0 +1,141 @@
+//! What later commands do with a session's changes and with what it replaced.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::changes::{self, Changes};
+use super::facts;
+use super::git::transaction::release_locks;
+use super::land::journal::Journal;
+use super::legacy;
+use super::live::{changed_files, control};
+use super::requests::{Reply, Request, Verb};
+use super::scope::Scope;
+use super::session;
+use crate::store::{Record, Store};
+
+/// The changes of one session.
+pub struct Held<'a> {
+    pub store: &'a Store,
+    pub record: &'a Record,
+    /// This machine's facts as they are now, which may protect more than the session's did.
+    pub scope: &'a dyn Fn() -> Scope,
+}
+
+/// Whether a running session has a copy, and so can be asked.
+pub fn is_listening(store: &Store, record: &Record) -> bool {
+    store.is_running(record) && record.dir.join("control").exists()
+}
+
+impl Held<'_> {
+    /// Holds what a killed session had not landed, and lets go of all else that it had claimed.
+    pub fn recover(&self) -> Result<()> {
+        session::recover(self.store, self.record)?;
+        if self.record.holds_changes() { Ok(()) } else { legacy::migrate(&self.record.dir, self.scope) }
+    }
+
+    /// Brings the changes into today's format, and locks them against other commands.
+    pub fn lock(&self) -> Result<File> {
+        let lock = File::open(&self.record.dir)?;
+        lock.lock()?;
+        release_locks(&self.record.dir);
+        session::recover(self.store, self.record)?;
+        legacy::migrate(&self.record.dir, self.scope)?;
+        Ok(lock)
+    }
+
+    fn load(&self) -> Result<Changes> {
+        let now = (self.scope)();
+        let Some(mut changes) = session::load_changes(&self.record.dir)? else {
+            return Ok(Changes::new(&self.record.dir, now, None));
+        };
+        let scope = &mut changes.scope;
+        for (stored, current) in [
+            (&mut scope.path_folders, now.path_folders),
+            (&mut scope.environments, now.environments),
+            (&mut scope.git_configs, now.git_configs),
+        ] {
+            *stored = BTreeSet::from_iter(stored.drain(..).chain(current)).into_iter().collect();
+        }
+        scope.git = now.git;
+        Ok(changes)
+    }
+
+    pub fn perform(&self, request: &Request) -> Result<Reply> {
+        let id = &self.record.facts.id;
+        // A session that is just starting or just ending does not listen.
+        for _ in 0..600 {
+            if !self.store.is_running(self.record) {
+                return self.perform_ended(request);
+            }
+            if let Some(reply) = control::ask(&self.record.dir, request) {
+                return reply;
+            }
+            if !self.record.dir.join("workspace.json").exists() && self.store.is_running(self.record) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        if self.store.is_running(self.record) {
+            bail!("session {id} is still running, and has no copy that could be asked; try again once it has ended");
+        }
+        self.perform_ended(request)
+    }
+
+    fn perform_ended(&self, request: &Request) -> Result<Reply> {
+        let opened = self.lock().and_then(|lock| Ok((lock, self.load()?)));
+        let (_lock, mut changes) = match opened {
+            // Dropping all of it must work with a damaged record, and on a full disk.
+            Err(_)
+                if request.verb == Verb::Discard
+                    && request.paths.is_empty()
+                    && !self.record.dir.join("held").exists() =>
+            {
+                return self.drop_all();
+            }
+            Err(_) if request.verb == Verb::Undo => {
+                (File::open(&self.record.dir)?, Changes::new(&self.record.dir, (self.scope)(), None))
+            }
+            Err(error) => {
+                return Err(error.context(format!(
+                    "cannot open the changes of session {0}; to drop them: brig discard {0}",
+                    self.record.facts.id
+                )));
+            }
+            Ok(opened) => opened,
+        };
+        let scope = changes.scope.clone();
+        let (reply, _) = request.perform(
+            &mut changes,
+            || facts::of_host(&scope),
+            &mut Journal::new(&self.record.dir, scope.clone()),
+        )?;
+        match request.verb {
+            Verb::Undo => {}
+            // It only notes what was shown.
+            Verb::Diff | Verb::Stat => drop(changes.save()),
+            _ => changes.save()?,
+        }
+        Ok(reply)
+    }
+
+    fn drop_all(&self) -> Result<Reply> {
+        changes::remove_all(&self.record.dir)?;
+        session::release(self.store, self.record)?;
+        legacy::remove_all(&self.record.dir)?;
+        Ok(Reply {
+            messages: vec![format!("discarded the changes of session {}", self.record.facts.id)],
+            ..Reply::default()
+        })
+    }
+
+    /// The files that it holds outside git's folders, from the top of the workspace.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        let _lock = self.lock()?;
+        Ok(changed_files(&self.load()?, &BTreeSet::new()))
+    }
+}

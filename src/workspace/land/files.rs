@@ -1,0 +1,202 @@
+//! Taking the steps that land files, in an order in which each finds room.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+
+use super::journal::{Journal, Row};
+use super::put::{put, take};
+use super::step::{Action, Step};
+use super::verdict::Verdict;
+use crate::host::name::Name;
+use crate::host::node::{Node, now_ns};
+use crate::host::place::{Content, Place};
+use crate::host::tree::{HOST, if_present};
+use crate::workspace::blobs::Blob;
+use crate::workspace::changes::{Change, Changes, Subject};
+use crate::workspace::classify::Reason;
+use crate::workspace::classify::list::fold;
+use crate::workspace::swap;
+
+/// What the host has at each path that has landed. It is [`Node::unknown`] where that is not the agent's own version.
+pub type Landed = BTreeMap<Name, Option<Node>>;
+
+struct Lander<'a> {
+    changes: &'a Changes,
+    journal: &'a mut Journal,
+}
+
+pub fn land(changes: &Changes, verdict: &mut Verdict, journal: &mut Journal) -> Landed {
+    let steps = std::mem::take(&mut verdict.steps);
+    let ready = steps.iter().filter(|(path, _)| verdict.lands(&Subject::File((*path).clone())));
+    let (removals, additions): (Vec<_>, Vec<_>) = ready.partition(|(_, step)| step.action == Action::Remove);
+    // What is removed goes last, so that a rename that fails leaves the old name. Only what is in the way goes first.
+    let replaced = additions
+        .iter()
+        .filter(|(_, step)| step.now.is_some_and(|now| now.is_folder()) && step.action == Action::Replace);
+    let respelled = changes.renames().into_iter().filter(|(to, from)| fold(to) == fold(from)).map(|(_, from)| from);
+    let in_the_way = Vec::from_iter(replaced.map(|(path, _)| *path).chain(respelled));
+    let (early, late): (Vec<_>, Vec<_>) =
+        removals.into_iter().rev().partition(|(path, _)| in_the_way.iter().any(|top| path.starts_with(top)));
+
+    let (mut lander, mut landed) = (Lander { changes, journal }, Landed::new());
+    for stage in [early, additions, late] {
+        let mut has_failed = false;
+        for (path, step) in stage {
+            let subject = Subject::File(path.clone());
+            let Some(change) = changes.files.get(path).filter(|_| verdict.lands(&subject)) else { continue };
+            match HOST.despite_mode(path, || lander.take_step(path, change, step)) {
+                Ok(now) => drop(landed.insert(path.clone(), now)),
+                Err(error) => {
+                    let hold = Reason::from(error).into();
+                    verdict.own_holds.insert(subject.clone(), Clone::clone(&hold));
+                    verdict.holds.insert(subject, hold);
+                    has_failed = true;
+                }
+            }
+        }
+        if has_failed {
+            verdict.spread(changes);
+        }
+    }
+    verdict.holds.retain(|subject, _| !matches!(subject, Subject::File(path) if landed.contains_key(path)));
+    landed
+}
+
+impl Lander<'_> {
+    fn take_step(&mut self, path: &Name, change: &Change, Step { now, action }: &Step) -> io::Result<Option<Node>> {
+        match (action, change.new) {
+            (Action::Nothing, _) => Ok(*now),
+            (Action::Remove, _) | (_, None) => self.remove(path, *now),
+            (Action::MakeFolder, Some(new)) => self.make_folder(path, *now, &new),
+            (Action::Replace, Some(new)) => self.replace(path, *now, &self.changes.source(change)?, &new),
+            (Action::Append(offset), Some(new)) => self.append(path, *now, (change, *offset), &new),
+            (Action::Write { content, mode }, Some(new)) => {
+                let (source, like) = (
+                    self.changes.staged.place(Blob::new())?,
+                    Node { mode: *mode, size: content.len() as u64, modified_ns: now_ns(), ..new },
+                );
+                source.make(Content::Bytes(content), &like)?;
+                self.replace(path, *now, &source, &like).inspect_err(|_| drop(source.remove()))?;
+                // At once, so that a kill cannot have it land twice.
+                self.changes.staged.remove(change.staged);
+                Ok(Some(Node::unknown()))
+            }
+        }
+    }
+
+    /// Journals the change of a file, and makes it. `step` gets the place at which to keep the old file.
+    fn journalled(
+        &mut self,
+        path: &Name,
+        old: Option<Node>,
+        new: Option<Node>,
+        step: impl FnOnce(&Place) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let blob = Blob::new();
+        let kept = old.filter(|old| !self.journal.is_agents(path, old)).map(|_| blob);
+        self.journal.record(Row::File { path: path.clone(), old, kept, new }, |blobs| {
+            let aside = blobs.place(blob)?;
+            step(&aside).map(|()| drop(old.filter(|_| kept.is_none()).map(|_| aside.remove())))
+        })
+    }
+
+    fn remove(&mut self, path: &Name, now: Option<Node>) -> io::Result<Option<Node>> {
+        // It may have gone with its repository.
+        let Some((place, now)) = if_present(HOST.place(path))?.filter(|place| place.node().is_ok()).zip(now) else {
+            return Ok(None);
+        };
+        if !now.is_folder() {
+            return self.journalled(path, Some(now), None, |aside| take(&place, &now, aside)).map(|()| None);
+        }
+        match self.journal.record(Row::File { path: path.clone(), old: Some(now), kept: None, new: None }, |_| {
+            place.remove_empty_folder()
+        }) {
+            // It holds files of the user's, and stays.
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(Some(Node::unknown())),
+            removed => removed.map(|()| None),
+        }
+    }
+
+    /// The place for something new. The folders above it are made if they are held, or if the user has removed them.
+    fn make_place(&mut self, path: &Name) -> io::Result<Place> {
+        match (
+            HOST.place(path),
+            path.parent().map(Name::of).filter(|folder| !self.changes.scope.roots.contains(folder)),
+        ) {
+            (Err(error), Some(folder)) if error.kind() == ErrorKind::NotFound => {
+                let like = self.changes.files.get(&folder).and_then(|change| change.new);
+                let above = self.make_place(&folder)?;
+                let like = like.map_or_else(|| above.folder_node(), Ok)?;
+                self.make_folder(&folder, None, &like)?;
+                HOST.place(path)
+            }
+            (place, _) => place,
+        }
+    }
+
+    fn make_folder(&mut self, path: &Name, now: Option<Node>, new: &Node) -> io::Result<Option<Node>> {
+        if now.is_some_and(|now| !now.is_folder()) {
+            self.remove(path, now)?;
+        }
+        let (place, old) = (self.make_place(path)?, now.filter(Node::is_folder));
+        self.journal.record(Row::File { path: path.clone(), old, kept: None, new: Some(*new) }, |_| {
+            match place.node() {
+                Ok(made) if made.is_folder() && old.is_none() => Ok(()),
+                Ok(made) if made.is_folder() => place.set_mode(new.mode | 0o700),
+                _ => place.make_folder(Some(new.mode)),
+            }
+        })?;
+        place.node().map(Some)
+    }
+
+    fn replace(&mut self, path: &Name, now: Option<Node>, source: &Place, new: &Node) -> io::Result<Option<Node>> {
+        if now.is_some_and(|now| now.is_folder()) && self.remove(path, now)?.is_some() {
+            return Err(swap::changed_meanwhile());
+        }
+        let (place, old) = (self.make_place(path)?, now.filter(|now| !now.is_folder()));
+        let owner = old.map_or_else(|| place.folder_node(), Ok)?.owner;
+        self.journalled(path, old, Some(*new), |aside| put(source, &place, old.as_ref(), aside, owner))?;
+        Ok(Some(as_landed(&place, new)))
+    }
+
+    fn append(
+        &mut self,
+        path: &Name,
+        now: Option<Node>,
+        (change, offset): (&Change, u64),
+        new: &Node,
+    ) -> io::Result<Option<Node>> {
+        let (place, source, old) =
+            (HOST.place(path)?, self.changes.source(change)?, now.ok_or_else(swap::changed_meanwhile)?);
+        let is_alone = old.size == offset;
+        let after = Node {
+            size: old.size + new.size - offset,
+            modified_ns: if is_alone { new.modified_ns } else { now_ns() },
+            ..old
+        };
+        let is_kept = !self.journal.is_agents(path, &old);
+        self.journalled(path, now, Some(after), |aside| {
+            if is_kept {
+                aside.make_copy(&place, &old)?;
+            }
+            // Others may go on appending, but the file must still be the same one.
+            if !place.node().is_ok_and(|node| {
+                node.is_unchanged(&old)
+                    || (node.inode == old.inode && node.size > old.size && place.is_open_for_writing())
+            }) {
+                return Err(swap::changed_meanwhile());
+            }
+            swap::append(&place, &source, offset..new.size)?;
+            // Only its owner may set a file's time.
+            let _ = place.node().map(|node| (node.size == after.size).then(|| place.set_modified(after.modified_ns)));
+            Ok(())
+        })?;
+        self.changes.staged.remove(change.staged);
+        Ok(Some(if is_alone { as_landed(&place, new) } else { Node::unknown() }))
+    }
+}
+
+/// What is at `place`, unless the user has changed it already.
+fn as_landed(place: &Place, new: &Node) -> Node {
+    place.node().ok().filter(|node| node.looks_like(new)).unwrap_or(Node::unknown())
+}

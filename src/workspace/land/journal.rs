@@ -1,0 +1,148 @@
+//! What landing has replaced, for `brig undo`. Each row is written before the step that it tells of.
+//!
+//! ```text
+//! undo.jsonl   the rows
+//! undo/N       the user's version of each file
+//! ```
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::host::name::{Name, pairs};
+use crate::host::node::Node;
+use crate::store::{UNDO_FILE, UNDO_FOLDER};
+use crate::workspace::blobs::{Blob, Blobs};
+use crate::workspace::git::snapshot::Edits;
+use crate::workspace::scope::Scope;
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Row {
+    Start {
+        version: u32,
+        scope: Box<Scope>,
+    },
+    /// `kept` holds what was there, unless that was a folder, nothing, or an earlier version of the agent's.
+    File {
+        path: Name,
+        old: Option<Node>,
+        kept: Option<Blob>,
+        new: Option<Node>,
+    },
+    /// The step of the row before did not happen.
+    Failed,
+    Renamed {
+        from: Name,
+        to: Name,
+    },
+    Git {
+        folder: Name,
+        #[serde(with = "pairs")]
+        edits: Edits,
+    },
+    RemovedRepository {
+        folder: Name,
+        kept: Blob,
+    },
+}
+
+pub struct Journal {
+    path: PathBuf,
+    pub kept: Blobs,
+    pub scope: Scope,
+    file: Option<File>,
+    /// What this command has put at each path.
+    landed: HashMap<Name, Node>,
+}
+
+impl Journal {
+    /// Writes nothing until there is a row.
+    pub fn new(record: &Path, scope: Scope) -> Journal {
+        Journal {
+            path: record.join(UNDO_FILE),
+            kept: Blobs::at(record.join(UNDO_FOLDER)),
+            scope,
+            file: None,
+            landed: HashMap::new(),
+        }
+    }
+
+    /// The rows, less any that a kill cut short. The scope becomes the one that they were written under.
+    pub fn read(&mut self) -> Result<Vec<Row>> {
+        let bytes = crate::host::tree::if_present(std::fs::read(&self.path))?.unwrap_or_default();
+        let mut rows = Vec::new();
+        for row in bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
+            match row {
+                Row::Start { version, scope } => {
+                    ensure!(
+                        version <= FORMAT_VERSION,
+                        "{} was written by a newer brig; upgrade to read it",
+                        self.path.display()
+                    );
+                    self.scope = *scope;
+                }
+                Row::Failed => drop(rows.pop()),
+                row => rows.push(row),
+            }
+        }
+        Ok(rows)
+    }
+
+    fn line(row: &Row) -> io::Result<Vec<u8>> {
+        Ok([&b"\n"[..], &serde_json::to_vec(row)?].concat())
+    }
+
+    fn start(&self) -> Row {
+        Row::Start { version: FORMAT_VERSION, scope: Box::new(self.scope.clone()) }
+    }
+
+    fn write(&mut self, row: &Row) -> io::Result<()> {
+        let mut line = Journal::line(row)?;
+        if self.file.is_none() {
+            line.splice(..0, Journal::line(&self.start())?);
+        }
+        let mut file =
+            self.file.take().map_or_else(|| File::options().create(true).append(true).open(&self.path), Ok)?;
+        file.write_all(&line)?;
+        self.file = Some(file);
+        Ok(())
+    }
+
+    /// Notes `row`, and then takes its `step`. If it cannot be noted, the step is not taken.
+    pub fn record<T, E: From<io::Error>>(
+        &mut self,
+        row: Row,
+        step: impl FnOnce(&Blobs) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.write(&row)?;
+        let done = step(&self.kept).inspect_err(|_| drop(self.write(&Row::Failed)))?;
+        match row {
+            Row::File { path, new: Some(new), .. } => drop(self.landed.insert(path, new)),
+            Row::Renamed { .. } => self.landed.clear(),
+            _ => {}
+        }
+        Ok(done)
+    }
+
+    /// Whether `node` is what this command itself put at `path`, and so need not be kept.
+    pub fn is_agents(&self, path: &Name, node: &Node) -> bool {
+        self.landed.get(path).is_some_and(|landed| landed.looks_like(node))
+    }
+
+    /// Leaves only these rows.
+    pub fn replace(&mut self, rows: &[Row]) -> io::Result<()> {
+        (self.file, self.landed) = Default::default();
+        if rows.is_empty() {
+            return crate::files::remove_tree(&self.path);
+        }
+        let lines: io::Result<Vec<Vec<u8>>> = [self.start()].iter().chain(rows).map(Journal::line).collect();
+        crate::files::write_atomic(&self.path, &lines?.concat())
+    }
+}

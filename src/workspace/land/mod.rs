@@ -1,0 +1,201 @@
+//! Landing: the one way by which the agent's changes reach the user's folder.
+
+mod files;
+pub mod journal;
+mod put;
+mod step;
+pub mod undo;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+
+use self::journal::{Journal, Row};
+pub use self::put::move_folder;
+pub use self::verdict::{Selection, Verdict, judge};
+use super::blobs::Blob;
+use super::changes::{Change, Changes, RepositoryChange, Subject};
+use super::classify::{Facts, Holds, Reason};
+use super::git::quarantine::Quarantine;
+use super::git::repository::{Reading, Repository};
+use super::git::snapshot::{Edit, Edits, Item, RESCUED, Snapshot, Target, Value};
+use super::git::transaction::{Busy, Transaction};
+use crate::host::name::Name;
+use crate::host::node::{Kind, Node};
+use crate::host::tree::HOST;
+use crate::text::shown;
+
+/// Changes that are no longer held, because they have landed or were dropped.
+#[derive(Default)]
+pub struct Settled {
+    /// Each with what the host has now. That is [`Node::unknown`] if it is not the agent's version.
+    pub files: Vec<(Name, Change, Option<Node>)>,
+    /// By git folder.
+    pub edits: BTreeMap<Name, Edits>,
+}
+
+#[derive(Default)]
+pub struct Landing {
+    pub settled: Settled,
+    pub holds: Holds,
+    /// Refs that now hold commits which could not land on their own branch, each with its commit.
+    pub rescued: Vec<(Name, String)>,
+}
+
+/// Fails if the user's folder is not where it was.
+pub fn check_roots(changes: &Changes) -> Result<()> {
+    for root in &changes.scope.roots {
+        ensure!(
+            HOST.kind(root) == Some(Kind::Folder),
+            "{} is gone; move it back, and the agent's changes can land",
+            shown(root)
+        );
+    }
+    Ok(())
+}
+
+fn reason_for(error: &anyhow::Error) -> Reason {
+    if error.is::<Busy>() { Reason::Busy } else { Reason::Failed(format!("{error:#}")) }
+}
+
+/// Lands what `selection` allows, and takes it out of `changes`. `facts` are those of the host alone.
+pub fn land(changes: &mut Changes, facts: &Facts, selection: &Selection, journal: &mut Journal) -> Result<Landing> {
+    check_roots(changes)?;
+    let mut verdict = judge(changes, facts, selection);
+    let hosts = std::mem::take(&mut verdict.hosts);
+    let quarantines: BTreeMap<&Name, Quarantine<'_>> =
+        hosts.keys().map(|folder| (folder, changes.quarantine(folder))).collect();
+    let reason = format!("brig: session {}", changes.session_id());
+
+    // Git's locks are taken before any file lands, and its own files change last, as in a checkout.
+    let mut transactions = Vec::new();
+    for (folder, quarantine) in &quarantines {
+        let edits = ready_edits(changes, &verdict, folder);
+        match begin(changes, quarantine, &hosts[*folder], &edits, journal) {
+            Ok(transaction) => transactions.extend(transaction.map(|transaction| (*folder, transaction))),
+            Err(error) => hold_edits(changes, &mut verdict, folder, edits.keys(), &error),
+        }
+    }
+    let landed = files::land(changes, &mut verdict, journal);
+    for (folder, mut transaction) in transactions {
+        transaction.edits.retain(|item, _| verdict.lands(&Subject::Git(folder.clone(), item.clone())));
+        let edits = transaction.edits.clone();
+        let row = Row::Git { folder: folder.clone(), edits: edits.clone() };
+        if let Err(error) = journal.record(row, |_| transaction.commit(&reason, &|_, _| {})) {
+            hold_edits(changes, &mut verdict, folder, edits.keys(), &error);
+        }
+    }
+    // Without it the commits are still held, and `diff` names them.
+    let rescued = quarantines
+        .iter()
+        .flat_map(|(folder, quarantine)| rescue(changes, &verdict, folder, quarantine).unwrap_or_default())
+        .collect();
+    drop(quarantines);
+
+    let mut settled = Settled::default();
+    for (path, now) in landed {
+        if let Some(change) = changes.files.remove(&path) {
+            changes.staged.remove(change.staged);
+            settled.files.push((path, change, now));
+        }
+    }
+    for (folder, repository) in &mut changes.repositories {
+        let edits =
+            repository.edits.extract_if(.., |item, _| verdict.lands(&Subject::Git(folder.clone(), item.clone())));
+        settled.edits.insert(folder.clone(), edits.collect());
+    }
+    settled.edits.retain(|_, edits| !edits.is_empty());
+    changes.repositories.retain(|_, repository| !repository.edits.is_empty());
+    Ok(Landing { settled, holds: verdict.holds, rescued })
+}
+
+fn ready_edits(changes: &Changes, verdict: &Verdict, folder: &Name) -> Edits {
+    let is_ready = |item: &Item| {
+        let subject = Subject::Git(folder.clone(), item.clone());
+        verdict.lands(&subject) && !verdict.done.contains(&subject)
+    };
+    let edits = changes.repositories.get(folder).into_iter().flat_map(|repository| &repository.edits);
+    edits.filter(|(item, _)| is_ready(item)).map(|(item, edit)| (item.clone(), edit.clone())).collect()
+}
+
+fn hold_edits<'a>(
+    changes: &Changes,
+    verdict: &mut Verdict,
+    folder: &Name,
+    items: impl Iterator<Item = &'a Item>,
+    error: &anyhow::Error,
+) {
+    verdict.holds.extend(items.map(|item| (Subject::Git(folder.clone(), item.clone()), reason_for(error).into())));
+    verdict.spread(changes);
+}
+
+/// Gives the host the objects that `edits` need, and takes its locks. A repository's removal is done at once.
+fn begin<'a>(
+    changes: &Changes,
+    quarantine: &'a Quarantine<'a>,
+    host: &'a Reading,
+    edits: &Edits,
+    journal: &mut Journal,
+) -> Result<Option<Transaction<'a>>> {
+    let folder = quarantine.repository;
+    let Some(change) = changes.repositories.get(folder).filter(|_| !edits.is_empty()) else { return Ok(None) };
+    if edits.get(&Item::Repository).is_some_and(|edit| edit.new.is_none()) {
+        let kept = Blob::new();
+        let row = Row::RemovedRepository { folder: folder.clone(), kept };
+        journal.record(row, |blobs| {
+            blobs.place(kept).and_then(|_| move_folder(folder, &crate::paths::real(&blobs.path(kept)).into()))
+        })?;
+        return Ok(None);
+    }
+    let needed = Vec::from_iter(edits.iter().flat_map(|(item, edit)| edit.needs(item)));
+    if !needed.is_empty() {
+        HOST.make_folder(&folder.join("objects"))?;
+        quarantine.export(change.hash, &needed, &host.snapshot.tips())?;
+    }
+    Transaction::begin(Repository { tree: &HOST, quarantine }, host, edits, Some(&changes.record)).map(Some)
+}
+
+/// The commits that the classifier lets through but that have no branch to land on, by the refs that are to keep them.
+fn stranded(changes: &Changes, verdict: &Verdict, folder: &Name, change: &RepositoryChange) -> BTreeMap<Name, String> {
+    let mut stranded = BTreeMap::new();
+    for (item, edit) in &change.edits {
+        let subject = Subject::Git(folder.clone(), item.clone());
+        let is_clash = verdict.holds.get(&subject).is_some_and(|hold| {
+            matches!(hold.reason, Reason::Clash | Reason::CheckedOutElsewhere | Reason::InOperation)
+        });
+        let is_sound = verdict.classified.get(&subject).is_none_or(|hold| hold.reason == Reason::CheckedOutElsewhere);
+        let name = match (item, &edit.new) {
+            (Item::Ref(name), Some(_)) if name.starts_with("refs/heads") => {
+                name.moved("refs/heads".as_ref(), &Name::default())
+            }
+            (Item::Head { .. }, Some(Value::Head { target: Target::Id(_), .. })) => Name::of("detached"),
+            _ => continue,
+        };
+        let id = edit.new.as_ref().and_then(Value::id).filter(|_| is_clash && is_sound);
+        stranded.extend(id.map(|id| (Name::of(RESCUED).child(changes.session_id()).child(name), id.to_owned())));
+    }
+    stranded
+}
+
+fn rescue(
+    changes: &Changes,
+    verdict: &Verdict,
+    folder: &Name,
+    quarantine: &Quarantine<'_>,
+) -> Result<Vec<(Name, String)>> {
+    let Some(change) = changes.repositories.get(folder) else { return Ok(Vec::new()) };
+    let stranded = stranded(changes, verdict, folder, change);
+    let is_there = |(name, id): (&Name, &String)| {
+        HOST.read(&folder.join(name), 128).is_ok_and(|content| content.trim_ascii() == id.as_bytes())
+    };
+    if !stranded.iter().all(is_there) {
+        let repository = Repository { tree: &HOST, quarantine };
+        let host = repository.read(&Snapshot::default())?;
+        quarantine.export(change.hash, &Vec::from_iter(stranded.values().cloned()), &host.snapshot.tips())?;
+        let edit = |id: &String| Edit { old: None, new: Some(Value::Ref(Target::Id(id.clone()))) };
+        let edits = stranded.iter().map(|(name, id)| (Item::Ref(name.clone()), edit(id))).collect();
+        Transaction::begin(repository, &host, &edits, Some(&changes.record))?.commit("brig", &|_, _| {})?;
+    }
+    Ok(stranded.into_iter().collect())
+}

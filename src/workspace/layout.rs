@@ -1,0 +1,158 @@
+//! Where a session's copy goes and what it covers, worked out before the launch. This changes nothing.
+
+use std::path::{Path, PathBuf};
+
+use brig_sandbox::{Access, Backend, Grant};
+
+use super::copy::{self, kept};
+use super::git::config::Config;
+use super::git::index::Tracked;
+use super::git::jail::ignore_patterns;
+use super::git::layout::Checkout;
+use super::merge::MAX_TEXT_BYTES;
+use super::scope::Scope;
+use super::secrets;
+use crate::host::name::Name;
+use crate::host::tree::HOST;
+use crate::machine::Machine;
+use crate::store::{Kind, Record, Store};
+use crate::text::shown;
+
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub scope: Scope,
+    /// The copy's folder while the session runs.
+    pub place: PathBuf,
+    /// False under `--review`.
+    pub lands: bool,
+    /// The session whose held changes this one carries on with.
+    pub continues: Option<Record>,
+}
+
+/// The facts of this machine that bear on what is protected in `workspace`.
+pub fn scope_for(machine: &Machine, workspace: &Path) -> Scope {
+    let path_folders = Vec::from_iter(
+        std::env::split_paths(machine.var("PATH").unwrap_or_default())
+            .map(|folder| Name::from(crate::paths::tidy(&workspace.join(folder)))),
+    );
+    let is_environment = |top: &&Path| {
+        top.starts_with(workspace) && ["pyvenv.cfg", "conda-meta"].iter().any(|mark| top.join(mark).exists())
+    };
+    let named = ["VIRTUAL_ENV", "CONDA_PREFIX"]
+        .iter()
+        .filter_map(|name| machine.var(name))
+        .map(|top| workspace.join(top).into());
+    Scope {
+        roots: vec![Name::of(workspace)],
+        environments: path_folders
+            .iter()
+            .filter_map(|folder| folder.parent())
+            .filter(is_environment)
+            .map(Name::of)
+            .chain(named)
+            .collect(),
+        path_folders,
+        home: Name::of(&machine.home),
+        git_configs: Config::user_files(machine).into_iter().chain(["/etc/gitconfig".into()]).map(Name::from).collect(),
+        ignore_patterns: ignore_patterns(machine, workspace),
+        jail_ids: (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
+        ..Scope::default()
+    }
+}
+
+/// The checkout of a linked worktree or a submodule whose repository lies outside it, and may be granted.
+/// The error is a note for the user.
+pub fn outer_repository(machine: &Machine, workspace: &Path) -> Result<Option<Checkout>, String> {
+    let Some(checkout) =
+        Checkout::around(workspace).filter(|it| it.top == workspace && !it.common.starts_with(workspace))
+    else {
+        return Ok(None);
+    };
+    let private = [machine.home.clone(), machine.state_dir(), machine.config_dir()];
+    if checkout.is_acknowledged()
+        && !private.iter().any(|private| crate::paths::real(private).starts_with(&checkout.common))
+    {
+        return Ok(Some(checkout));
+    }
+    Err(format!(
+        "git will not work in the jail: .git leads to {}, which does not name this folder as its worktree. \
+         If the folder has moved, run `git worktree repair`",
+        shown(&checkout.own)
+    ))
+}
+
+fn is_secret_file(kind: secrets::Secret, path: &Path) -> bool {
+    let content = HOST.read(path, MAX_TEXT_BYTES).ok();
+    path.is_file()
+        && secrets::shown(kind, content.as_deref()) != secrets::Shown::Whole
+        && !content.is_some_and(|content| Tracked::default().has(path, &content))
+}
+
+/// Whether the file at the real path `path` is of a kind that holds secrets, and git does not have it.
+pub fn is_secret(path: &Path) -> bool {
+    secrets::kind_of(path).is_some_and(|kind| is_secret_file(kind, path))
+}
+
+impl Layout {
+    pub fn new(machine: &Machine, record: &Record, backend: Backend, outer: Option<&Checkout>) -> Layout {
+        let workspace = &record.facts.workspace;
+        let mut scope = scope_for(machine, workspace);
+        scope.roots.extend(outer.map(|checkout| Name::of(&checkout.common)));
+        scope.hidden.paths.extend(outer.into_iter().flat_map(Checkout::other_worktrees).map(Name::from));
+        // Where the jail sees the copy's own path, builds note it down, so it had better be the same each time.
+        let stable = kept::home_of(&Store::of(machine), workspace).join("here");
+        let is_stable = !backend.remaps() && record.facts.kind != Kind::Session && !stable.exists();
+        let place = if is_stable { stable } else { record.dir.join("copy") };
+        scope.jail_prefix = (!backend.remaps()).then(|| place.join(copy::TREE).into());
+        #[cfg(target_os = "linux")]
+        if backend.remaps() {
+            scope.jail_ids = brig_sandbox::linux::jail_ids();
+        }
+        Layout { scope, place, lands: !record.facts.review, continues: None }
+    }
+
+    /// Whether the jail gets a stand-in, or nothing, for the host's file at the real path `path`, by its kind.
+    pub fn hides_secret(&self, path: &Path) -> bool {
+        let kind = secrets::kind_of(self.scope.relative(path))
+            .filter(|_| self.scope.covers(path) && !self.scope.revealed.contains(path.as_os_str()));
+        kind.is_some_and(|kind| is_secret_file(kind, path))
+    }
+
+    /// Whether a change to the file at the real path `path` would be held. It looks through the whole folder.
+    pub fn protects(&self, path: &Path) -> bool {
+        let facts = super::facts::of_host(&self.scope).unwrap_or_default();
+        let is_protected = |path: &Path| {
+            facts.is_protected(&self.scope, path, false) || facts.git_folder_of(&self.scope, path).is_some()
+        };
+        is_protected(path) || (path.is_dir() && is_protected(&path.join("_")))
+    }
+
+    fn grant(&self, path: PathBuf, access: Access, source: PathBuf) -> Grant {
+        if self.scope.jail_prefix.is_some() {
+            Grant::new(source, access)
+        } else {
+            Grant { path, access, source: Some(source) }
+        }
+    }
+
+    /// The copy of each root, and last the ignore patterns for git in the jail.
+    pub fn grants(&self) -> Vec<Grant> {
+        let tree = Name::from(self.place.join(copy::TREE));
+        let roots = self
+            .scope
+            .outer_roots()
+            .map(|root| self.grant(root.to_path_buf(), Access::Write, root.moved("/".as_ref(), &tree).to_path_buf()));
+        roots
+            .chain([self.grant("/run/brig/git-excludes".into(), Access::Read, self.place.join(copy::EXCLUDES))])
+            .collect()
+    }
+
+    /// The user's own objects, which the jail's repository at `folder` borrows.
+    pub fn loans(&self, folder: &Path) -> impl Iterator<Item = Grant> {
+        let stores = ["objects", "lfs/objects"]
+            .into_iter()
+            .filter(|store| HOST.kind(&folder.join(store)) == Some(crate::host::node::Kind::Folder));
+        stores
+            .map(|store| self.grant(copy::lent_path(&self.scope, folder).join(store), Access::Read, folder.join(store)))
+    }
+}

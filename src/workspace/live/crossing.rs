@@ -1,0 +1,224 @@
+//! One session's copy and its changes, and the rounds in which the two sides are brought together.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use crate::host::name::Name;
+use crate::host::tree::HOST;
+use crate::text::shown;
+use crate::workspace::changes::Changes;
+use crate::workspace::classify::{Facts, Holds, Reason};
+use crate::workspace::copy::{Copy, Staging};
+use crate::workspace::land::journal::Journal;
+use crate::workspace::land::{self, Selection, Settled};
+use crate::workspace::requests::{self, Reply, Request, Verb};
+use crate::workspace::show;
+use crate::workspace::watch::{Dirty, Side, Watcher};
+
+/// The user's own git config is not watched, so what follows from it is found out again after this long.
+const FACTS_LIFE: Duration = Duration::from_secs(5);
+
+pub struct Crossing {
+    pub copy: Copy,
+    pub watcher: Option<Watcher>,
+    changes: Changes,
+    journal: Journal,
+    /// False under `--review`.
+    lands: bool,
+    facts: Option<(Facts, Instant)>,
+    /// Of each root on the host.
+    identities: Vec<Option<(u64, i64)>>,
+    holds: Holds,
+    rescued: Vec<(Name, String)>,
+    /// Something has happened that may let a held change land.
+    is_due: bool,
+    /// The next `apply` lands what `diff` has just shown, and nothing newer.
+    is_pinned: bool,
+    landed: BTreeSet<Name>,
+}
+
+/// What a round has left to do.
+#[derive(Default)]
+pub struct Leftover {
+    /// Something waits for a lock, or for a file to be closed.
+    pub should_retry: bool,
+    pub has_deferred: bool,
+}
+
+/// How a session's work on its folder ended.
+#[derive(Default)]
+pub struct Conclusion {
+    pub messages: Vec<String>,
+    pub holds_changes: bool,
+    /// The files that the agent changed outside git's folders, landed or not, from the top of the workspace.
+    pub changed: Vec<PathBuf>,
+}
+
+fn identities(copy: &Copy) -> Vec<Option<(u64, i64)>> {
+    copy.scope().roots.iter().map(|root| Some(HOST.node(root).ok()??.identity())).collect()
+}
+
+impl Crossing {
+    pub fn new(copy: Copy, record: &Path, lands: bool) -> Crossing {
+        Crossing {
+            changes: copy.no_changes(record),
+            journal: Journal::new(record, copy.scope().clone()),
+            identities: identities(&copy),
+            copy,
+            watcher: None,
+            lands,
+            facts: None,
+            holds: Holds::new(),
+            rescued: Vec::new(),
+            is_due: false,
+            is_pinned: false,
+            landed: BTreeSet::new(),
+        }
+    }
+
+    /// Whether the user's folder is still where it was. Otherwise all of it would look removed.
+    pub fn is_in_place(&self) -> bool {
+        identities(&self.copy) == self.identities
+    }
+
+    fn facts(&mut self) -> Facts {
+        self.facts.take_if(|(_, found)| found.elapsed() > FACTS_LIFE);
+        self.facts.get_or_insert_with(|| (self.copy.facts(), Instant::now())).0.clone()
+    }
+
+    pub fn scan(&mut self, dirty: Dirty) -> std::io::Result<()> {
+        self.copy.scan(dirty, self.watcher.as_ref())?;
+        self.is_due |= self.copy.meets(&self.changes);
+        if self.copy.has_host_changes() {
+            self.facts = None;
+        }
+        Ok(())
+    }
+
+    /// Returns whether to try again soon.
+    pub fn refresh(&mut self) -> bool {
+        self.copy.refresh(&self.changes.record)
+    }
+
+    fn settle(&mut self, settled: &Settled) {
+        self.copy.settle(settled);
+        self.facts.take_if(|_| {
+            !settled.edits.is_empty() || settled.files.iter().any(|(path, ..)| self.copy.bears_on_facts(path))
+        });
+    }
+
+    /// Stages the agent's changes, and lands those that may land.
+    pub fn land(&mut self, takes_ignored: bool) -> Result<Leftover> {
+        if !self.lands {
+            return Ok(Leftover::default());
+        }
+        for (from, to) in self.copy.renamed_folders() {
+            let (facts, moved) = (self.facts(), self.copy.files_in(&from));
+            if self.copy.land_rename((&from, &to), &facts, &mut self.journal, self.watcher.as_ref()) {
+                self.landed.extend(moved.into_iter().flat_map(|path| [path.moved(&from, &to), path]));
+                self.facts = None;
+            }
+        }
+        let staged = self.copy.stage(&mut self.changes, Staging { lands: true, takes_ignored });
+        if self.changes.is_empty() {
+            self.holds.clear();
+        } else if staged.is_news || self.is_due {
+            let (facts, selection) = (self.facts(), Selection::default());
+            let landing = land::land(&mut self.changes, &facts, &selection, &mut self.journal)?;
+            self.note_landed(&landing.settled);
+            self.settle(&landing.settled);
+            (self.holds, self.rescued) = (landing.holds, landing.rescued);
+        }
+        self.is_due = self.holds.values().any(|hold| hold.reason.is_temporary());
+        staged.failure.map_or(Ok(Leftover { should_retry: self.is_due, has_deferred: staged.has_deferred }), |error| {
+            Err(error.into())
+        })
+    }
+
+    fn note_landed(&mut self, settled: &Settled) {
+        self.landed
+            .extend(settled.files.iter().filter(|(_, change, _)| !change.is_folder()).map(|(path, ..)| path.clone()));
+    }
+
+    /// Answers `diff`, `apply`, `discard` or `undo` while the agent runs. Both sides have just been scanned.
+    pub fn answer(&mut self, request: &Request) -> Result<Reply> {
+        let is_apply = matches!(request.verb, Verb::Apply | Verb::ApplyProtected);
+        anyhow::ensure!(
+            !is_apply || self.is_in_place(),
+            "{} has moved; move it back, and the agent's changes can land",
+            shown(self.copy.scope().workspace())
+        );
+        if is_apply && self.is_pinned {
+            self.copy.mark_outdated(&mut self.changes);
+        } else {
+            self.copy.stage(&mut self.changes, Staging { lands: false, takes_ignored: true });
+        }
+        self.is_pinned = !self.lands && matches!(request.verb, Verb::Diff | Verb::Stat);
+        let facts = self.facts();
+        let (reply, settled) = request.perform(&mut self.changes, || Ok(facts), &mut self.journal)?;
+        if is_apply {
+            self.note_landed(&settled);
+        }
+        self.settle(&settled);
+        self.is_due = true;
+        Ok(reply)
+    }
+
+    /// Lands or holds the last changes, once no jailed process is left. Returns the copy too, to be kept or dropped.
+    /// After an error the copy still has the agent's work.
+    pub fn conclude(mut self, dirty: Option<Dirty>) -> Result<(Conclusion, Copy)> {
+        self.copy.set_live(false);
+        self.copy.scan_all(Side::Copy, None).context("cannot look through the copy")?;
+        let is_in_place = self.is_in_place();
+        if self.lands && is_in_place && (self.copy.has_agents_changes() || !self.changes.is_empty()) {
+            // What is protected depends on the user's latest files.
+            self.copy.scan_host(dirty)?;
+            (self.facts, self.is_due) = (None, true);
+            // The user's own git holds its locks for a moment only.
+            for _ in 0..20 {
+                if self.land(true).is_err() || !self.holds.values().any(|hold| hold.reason == Reason::Busy) {
+                    break;
+                }
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        }
+        let staged = self.copy.stage(&mut self.changes, Staging { lands: false, takes_ignored: true });
+        staged.failure.map_or(Ok(()), Err)?;
+        self.changes.keep_bases()?;
+        self.changes.save()?;
+
+        let (changes, id) = (&self.changes, self.changes.session_id());
+        let mut messages = Vec::from_iter(std::mem::take(&mut self.copy.notes));
+        messages.extend(self.rescued.iter().filter(|_| !changes.is_empty()).map(requests::rescue_message));
+        let held = requests::held_message(changes, &self.holds).filter(|_| self.lands && is_in_place);
+        messages.extend(match (changes.is_empty(), self.lands) {
+            (true, true) => None,
+            (true, false) => Some("nothing is held, so there is nothing to review".to_owned()),
+            (false, _) if !is_in_place => Some(format!(
+                "{} has moved, so {} could not land. Move it back, and run: brig apply -s {id}",
+                shown(changes.scope.workspace()),
+                show::summary(changes)
+            )),
+            (false, _) => held.or_else(|| {
+                Some(format!(
+                    "{} held for review. To read them: brig diff {id}. Then: brig apply -s {id}, or brig discard {id}",
+                    show::summary(changes)
+                ))
+            }),
+        });
+        let changed = changed_files(changes, &self.landed);
+        Ok((Conclusion { messages, holds_changes: !changes.is_empty(), changed }, self.copy))
+    }
+}
+
+/// The held files and those in `landed`, less git's own, from the top of the workspace.
+pub fn changed_files(changes: &Changes, landed: &BTreeSet<Name>) -> Vec<PathBuf> {
+    let held = changes.files.iter().filter(|(_, change)| !change.is_folder()).map(|(path, _)| path);
+    let all = BTreeSet::from_iter(held.chain(landed))
+        .into_iter()
+        .filter_map(|path| path.strip_prefix(changes.scope.workspace()).ok());
+    all.filter(|path| !path.iter().any(|name| name == ".git")).map(Path::to_owned).collect()
+}

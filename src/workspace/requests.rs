@@ -1,0 +1,210 @@
+//! `diff`, `apply`, `discard` and `undo`, the same whether the session runs or has ended.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::blobs::Blob;
+use super::changes::{Changes, Subject};
+use super::classify::{Facts, Holds, Reason};
+use super::land::journal::{Journal, Row};
+use super::land::{self, Landing, Selection, Settled};
+use super::show;
+use crate::host::name::Name;
+use crate::host::node::Node;
+use crate::text::{count, shown};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verb {
+    Diff,
+    Stat,
+    Apply,
+    ApplyProtected,
+    Discard,
+    Undo,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub verb: Verb,
+    /// Absolute. Without any, all changes are meant.
+    pub paths: Vec<Name>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Reply {
+    /// For stdout.
+    pub output: Name,
+    pub messages: Vec<String>,
+    pub code: u8,
+    /// The session had nothing to act on.
+    pub is_empty: bool,
+}
+
+impl Request {
+    fn selection(&self) -> Selection {
+        Selection { paths: self.paths.clone(), takes_protected: self.verb == Verb::ApplyProtected }
+    }
+
+    /// `facts` gives those of the host. Returns also the changes that are no longer held.
+    pub fn perform(
+        &self,
+        changes: &mut Changes,
+        facts: impl FnOnce() -> Result<Facts>,
+        journal: &mut Journal,
+    ) -> Result<(Reply, Settled)> {
+        let selection = self.selection();
+        if self.verb == Verb::Undo {
+            return Ok((undo(journal, &changes.record, &selection)?, Settled::default()));
+        }
+        if changes.is_empty() {
+            return Ok((Reply { is_empty: true, ..Reply::default() }, Settled::default()));
+        }
+        for path in &self.paths {
+            ensure!(
+                changes.subjects().any(|subject| subject.path().starts_with(path)),
+                "the session changed nothing at {}; `brig diff --stat` lists what it did change",
+                shown(path)
+            );
+        }
+        match self.verb {
+            Verb::Diff | Verb::Stat => {
+                let verdict = land::judge(changes, &facts()?, &Selection::default());
+                let output = Name::from_bytes(show::diff(changes, &verdict, &selection, self.verb == Verb::Stat));
+                mark_seen(changes, &selection);
+                Ok((Reply { output, ..Reply::default() }, Settled::default()))
+            }
+            Verb::Discard => discard(changes, &selection, journal),
+            _ => {
+                let landing = land::land(changes, &facts()?, &selection, journal)?;
+                Ok((report(changes, &landing), landing.settled))
+            }
+        }
+    }
+}
+
+fn mark_seen(changes: &mut Changes, selection: &Selection) {
+    changes.was_shown = true;
+    for (path, change) in &mut changes.files {
+        change.is_seen |= selection.covers(&Subject::File(path.clone()));
+    }
+    for (folder, repository) in &mut changes.repositories {
+        repository.is_seen |=
+            repository.edits.keys().any(|item| selection.covers(&Subject::Git(folder.clone(), item.clone())));
+    }
+}
+
+fn describe(settled: &Settled) -> String {
+    show::describe(settled.files.iter().map(|(_, change, _)| change), !settled.edits.is_empty())
+}
+
+/// What is held and why, with the commands that deal with it.
+pub fn held_message(changes: &Changes, holds: &Holds) -> Option<String> {
+    let (id, causes) = (changes.session_id(), show::causes(changes, holds));
+    let has = |is_meant: fn(&Reason) -> bool| holds.values().any(|hold| is_meant(&hold.reason));
+    let mut message =
+        format!("held back from {}:\n{causes}To read them: brig diff {id}.", shown(changes.scope.workspace()));
+    if has(Reason::is_users_call) {
+        message += &format!(" To take what could run: brig apply -s {id} --protected.");
+    }
+    if has(|reason| reason.is_temporary() || matches!(reason, Reason::InOperation | Reason::Failed(_) | Reason::Unseen))
+    {
+        message += &format!(" To try again: brig apply -s {id}.");
+    }
+    message += &format!(" To drop them: brig discard {id}");
+    let clashing = changes.files.iter().filter(|(path, _)| {
+        holds
+            .get(&Subject::File((*path).clone()))
+            .is_some_and(|hold| hold.reason == Reason::Clash && hold.cause.is_none())
+    });
+    for (path, blob) in clashing.filter_map(|(path, change)| Some((path, change.staged?))).take(20) {
+        message += &format!(
+            "\nThe agent's {} is at {}",
+            shown(changes.scope.relative(path)),
+            shown(&changes.staged.path(blob))
+        );
+    }
+    (!causes.is_empty()).then_some(message)
+}
+
+pub fn rescue_message((name, commit): &(Name, String)) -> String {
+    format!(
+        "the agent's commit {commit} could not land on its branch, and is at {0}. To take it: git merge {0}",
+        shown(name)
+    )
+}
+
+fn report(changes: &Changes, Landing { settled, holds, rescued }: &Landing) -> Reply {
+    let applied =
+        (!settled.files.is_empty() || !settled.edits.is_empty()).then(|| format!("applied {}", describe(settled)));
+    let held = held_message(changes, holds);
+    let id = changes.session_id();
+    let rest =
+        (held.is_none() && !changes.is_empty()).then(|| format!("session {id} still holds {}", show::summary(changes)));
+    let messages = applied.into_iter().chain(rescued.iter().map(rescue_message)).chain(held).chain(rest).collect();
+    let has_failed = holds.values().any(|hold| !hold.reason.is_users_call() && hold.reason != Reason::Unchosen);
+    Reply { messages, code: has_failed.into(), ..Reply::default() }
+}
+
+fn discard(changes: &mut Changes, selection: &Selection, journal: &mut Journal) -> Result<(Reply, Settled)> {
+    let mut settled = Settled::default();
+    let chosen: BTreeSet<Subject> = changes.subjects().filter(|subject| selection.covers(subject)).collect();
+    for (path, change) in
+        Vec::from_iter(changes.files.extract_if(.., |path, _| chosen.contains(&Subject::File(path.clone()))))
+    {
+        if changes.were_swept && change.old.is_none() && change.staged.is_some() {
+            // It may be the user's own, so `undo` can still put it back.
+            let kept = Blob::new();
+            let row = Row::File { path: path.clone(), old: change.new, kept: Some(kept), new: None };
+            journal.record(row, |blobs| changes.source(&change)?.move_to(&blobs.place(kept)?))?;
+        }
+        changes.staged.remove(change.staged);
+        settled.files.push((path, change, Some(Node::unknown())));
+    }
+    for (folder, repository) in &mut changes.repositories {
+        let edits =
+            repository.edits.extract_if(.., |item, _| chosen.contains(&Subject::Git(folder.clone(), item.clone())));
+        settled.edits.insert(folder.clone(), edits.collect());
+    }
+    settled.edits.retain(|_, edits| !edits.is_empty());
+    changes.repositories.retain(|_, repository| !repository.edits.is_empty());
+    let message = format!(
+        "discarded {} of session {} in {}",
+        describe(&settled),
+        changes.session_id(),
+        shown(changes.scope.workspace())
+    );
+    Ok((Reply { messages: vec![message], ..Reply::default() }, settled))
+}
+
+fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<Reply> {
+    let undone = land::undo::undo(journal, record, selection)?;
+    let name = |path: &Name| shown(journal.scope.relative(path));
+    let mut messages = Vec::new();
+    if undone.files > 0 || undone.has_git || (undone.has_found && undone.left.is_empty()) {
+        let git = if undone.has_git { " and to git's data" } else { "" };
+        messages.push(format!("undid the changes to {}{git}", count(undone.files, "file")));
+    }
+    for (path, earlier) in undone.earlier.iter().take(20) {
+        messages.push(format!(
+            "{} is as you last saved it. Its version from before the session is at {}",
+            name(path),
+            shown(earlier)
+        ));
+    }
+    for (path, reason, earlier) in undone.left.iter().take(20) {
+        let why = if *reason == Reason::Clash {
+            "you have changed it since".to_owned()
+        } else {
+            format!("it {}", show::explain(reason))
+        };
+        let earlier = earlier.as_ref().map(|earlier| format!(". Its earlier version is at {}", shown(earlier)));
+        messages.push(format!("left {}, because {why}{}", name(path), earlier.unwrap_or_default()));
+    }
+    messages.extend(
+        undone.left.len().checked_sub(20).filter(|more| *more > 0).map(|more| format!("left {}", count(more, "other"))),
+    );
+    Ok(Reply { messages, code: (!undone.left.is_empty()).into(), is_empty: !undone.has_found, ..Reply::default() })
+}

@@ -1,0 +1,26 @@
+//! Which of the user's files hold secrets, and what the jail gets in their place.
+
+mod kinds;
+mod stand_in;
+
+pub use self::kinds::{Secret, holds_private_key, is_in_package, kind_of};
+pub use self::stand_in::{is_stand_in, restore, telling_values, without_logins};
+
+/// What the jail gets of a file.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Shown {
+    Whole,
+    StandIn(Vec<u8>),
+    Nothing,
+}
+
+/// For a file of this kind that git does not have. `content` is absent if it is too large to read.
+pub fn shown(kind: Secret, content: Option<&[u8]>) -> Shown {
+    match (kind, content) {
+        (Secret::Environment | Secret::Settings, Some(content)) if super::merge::is_text(content) => {
+            stand_in::make(kind, content).map_or(Shown::Whole, Shown::StandIn)
+        }
+        (Secret::Key, Some(content)) if kinds::is_public_half(content) => Shown::Whole,
+        _ => Shown::Nothing,
+    }
+}

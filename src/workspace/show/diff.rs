@@ -1,0 +1,305 @@
+//! `brig diff`: the agent's own changes, with comment lines for what a patch cannot say.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+
+use gix::bstr::ByteSlice;
+
+use super::patch::{self, MAX_BYTES, Side, quoted};
+use crate::host::name::Name;
+use crate::host::tree::HOST;
+use crate::text::{count, inert_line, shown};
+use crate::workspace::changes::{Change, Changes, RepositoryChange, Subject};
+use crate::workspace::classify::Reason;
+use crate::workspace::git::index::Tracked;
+use crate::workspace::git::snapshot::{Edit, Item, Target, Value};
+use crate::workspace::ignores::Ignores;
+use crate::workspace::land::{Selection, Verdict};
+
+struct Diff<'a> {
+    changes: &'a Changes,
+    verdict: &'a Verdict,
+    selection: &'a Selection,
+}
+
+/// A file as it is shown, with the removed one that it is an exact rename of.
+struct Entry<'a> {
+    path: &'a Name,
+    change: &'a Change,
+    renames: Option<&'a Name>,
+}
+
+/// `verdict` is that of an `apply` with no flags. With `is_stat` there is one line for each change.
+pub fn diff(changes: &Changes, verdict: &Verdict, selection: &Selection, is_stat: bool) -> Vec<u8> {
+    let diff = Diff { changes, verdict, selection };
+    let (files, summed) = diff.sort_files();
+    let entries = diff.pair_renames(files);
+    let others = diff.folder_lines().into_iter().chain(summed).chain(diff.git_lines(!is_stat));
+    if is_stat {
+        let lines = entries.iter().map(|entry| diff.stat_line(entry)).chain(others).chain([super::summary(changes)]);
+        return lines.flat_map(|line| (line + "\n").into_bytes()).collect();
+    }
+    let flagged = entries.iter().filter_map(|entry| {
+        Some(format!("{}: {}", diff.name(entry), diff.remark(&Subject::File(entry.path.clone()))?))
+    });
+    let comments = flagged.chain(others).flat_map(|line| format!("# {line}\n").into_bytes());
+    comments.chain(entries.iter().flat_map(|entry| diff.patch(entry))).collect()
+}
+
+impl<'a> Diff<'a> {
+    fn relative(&self, path: &Name) -> String {
+        quoted("", self.changes.scope.relative(path))
+    }
+
+    fn remark(&self, subject: &Subject) -> Option<String> {
+        self.verdict.holds.get(subject).map(|hold| super::remark(&self.changes.scope, hold))
+    }
+
+    fn chosen(&self) -> impl Iterator<Item = (&'a Name, &'a Change)> {
+        self.changes.files.iter().filter(|(path, _)| self.selection.covers(&Subject::File((*path).clone())))
+    }
+
+    /// The files to show one by one, and a line for each ignored path and each git folder that has others.
+    fn sort_files(&self) -> (Vec<(&'a Name, &'a Change)>, Vec<String>) {
+        let scope = &self.changes.scope;
+        let (mut on_host, mut tracked) = (Ignores::new(&HOST, scope), Tracked::default());
+        // The agent's own rules count only for files that it added, and are themselves shown.
+        let staged = |path: &std::path::Path| {
+            self.changes.files.get(path.as_os_str()).and_then(|change| self.changes.content(change, 1 << 20))
+        };
+        let mut after = Ignores::new(&HOST, scope).with(&staged);
+        let (mut files, mut summed) = (Vec::new(), BTreeMap::<(&str, Name), usize>::new());
+        for (path, change) in self.chosen().filter(|(_, change)| !change.is_folder()) {
+            let is_flagged = self
+                .verdict
+                .classified
+                .get(&Subject::File(path.clone()))
+                .is_some_and(|hold| hold.reason != Reason::RemovesRepository);
+            let in_git = path.ancestors().skip(1).find(|folder| {
+                self.changes
+                    .repositories
+                    .get(folder.as_os_str())
+                    .is_some_and(|it| it.edits.contains_key(&Item::Repository))
+            });
+            let ignores = if change.old.is_none() { &mut after } else { &mut on_host };
+            let is_named = |top: &Name| self.selection.paths.iter().any(|named| named.starts_with(top));
+            let ignored = ignores
+                .outermost(path, false)
+                .filter(|top| !is_named(top) && (change.old.is_none() || tracked.id(path).is_none()));
+            match in_git.map(|folder| ("git", Name::of(folder))).or(ignored.map(|top| ("ignored", top))) {
+                Some(key) if !is_flagged => *summed.entry(key).or_default() += 1,
+                _ => files.push((path, change)),
+            }
+        }
+        let line = |((kind, top), number): ((&str, Name), usize)| {
+            format!("{kind:8} {}  {}", self.relative(&top), count(number, "changed file"))
+        };
+        (files, summed.into_iter().map(line).collect())
+    }
+
+    /// What the agent began from, and what it left.
+    fn sides(&self, path: &Name, change: &Change) -> (Option<Side>, Option<Side>) {
+        // Without a base the host's file must do, unless the agent could not see it.
+        let on_host =
+            |old: &crate::host::node::Node| HOST.place(path).and_then(|place| place.content(old.kind, MAX_BYTES)).ok();
+        let base =
+            |old| self.changes.base(change).or_else(|| if change.is_hidden { Some(Vec::new()) } else { on_host(old) });
+        let old = change.old.as_ref().filter(|old| !old.is_folder()).map(|old| Side::new(old, base(old)));
+        (
+            old,
+            change
+                .new
+                .filter(|new| !new.is_folder())
+                .map(|new| Side::new(&new, self.changes.content(change, MAX_BYTES))),
+        )
+    }
+
+    fn pair_renames(&self, files: Vec<(&'a Name, &'a Change)>) -> Vec<Entry<'a>> {
+        let is_movable = |(path, change): &&(&Name, &Change)| {
+            change.old.xor(change.new).is_some_and(|node| node.size > 0)
+                && !self.verdict.classified.contains_key(&Subject::File((*path).clone()))
+        };
+        let (removed, added): (Vec<_>, Vec<_>) =
+            files.iter().filter(is_movable).partition(|(_, change)| change.new.is_none());
+        let hasher = RandomState::new();
+        let digest = |(path, change): (&Name, &Change)| {
+            let (old, new) = self.sides(path, change);
+            old.or(new).filter(|side| side.content.is_some()).map(|side| hasher.hash_one(side))
+        };
+        let mut gone = HashMap::<u64, Vec<&Name>>::new();
+        for file in removed.into_iter().rev().filter(|_| !added.is_empty()) {
+            digest(file).into_iter().for_each(|digest| gone.entry(digest).or_default().push(file.0));
+        }
+        let added = added.into_iter().take(if gone.is_empty() { 0 } else { usize::MAX });
+        let origins: HashMap<&Name, &Name> =
+            added.filter_map(|file: (&Name, &Change)| Some((file.0, gone.get_mut(&digest(file)?)?.pop()?))).collect();
+        let moved: BTreeSet<&Name> = origins.values().copied().collect();
+        let files = files.into_iter().filter(|(path, _)| !moved.contains(path));
+        files.map(|(path, change)| Entry { path, change, renames: origins.get(path).copied() }).collect()
+    }
+
+    fn name(&self, entry: &Entry<'_>) -> String {
+        entry.renames.map(|from| format!("{} -> ", self.relative(from))).unwrap_or_default()
+            + &self.relative(entry.path)
+    }
+
+    fn patch(&self, entry: &Entry<'_>) -> Vec<u8> {
+        let scope = &self.changes.scope;
+        if let Some(from) = entry.renames {
+            return patch::rename(scope.relative(from), scope.relative(entry.path));
+        }
+        let (old, new) = self.sides(entry.path, entry.change);
+        patch::patch(scope.relative(entry.path), old.as_ref(), new.as_ref())
+    }
+
+    fn stat_line(&self, entry: &Entry<'_>) -> String {
+        let (old, new) = self.sides(entry.path, entry.change);
+        let verb = match (&old, &new) {
+            _ if entry.renames.is_some() => "renamed",
+            (None, _) => "added",
+            (_, None) => "deleted",
+            _ => "changed",
+        };
+        let details = entry.renames.is_none().then(|| format!("  {}", patch::stat(old.as_ref(), new.as_ref())));
+        let remark = self.remark(&Subject::File(entry.path.clone())).map(|remark| format!("  ! {remark}"));
+        format!("{verb:8} {}{}{}", self.name(entry), details.unwrap_or_default(), remark.unwrap_or_default())
+    }
+
+    /// Folders that no file speaks for.
+    fn folder_lines(&self) -> Vec<String> {
+        let (files, mut ignores) = (&self.changes.files, Ignores::new(&HOST, &self.changes.scope));
+        let mut lines = Vec::new();
+        for (path, change) in self.chosen().filter(|(_, change)| change.is_folder()) {
+            let is_spoken_for = crate::host::name::inside(files, path).next().is_some()
+                || path.ancestors().any(|above| self.changes.repositories.contains_key(above.as_os_str()))
+                || path.parent().is_some_and(|above| ignores.is_ignored(above, true));
+            let what = match (change.old, change.new) {
+                (Some(_), Some(new)) => format!("mode {:o}", new.mode),
+                _ if is_spoken_for => continue,
+                (None, _) => "added".to_owned(),
+                (_, None) => "deleted".to_owned(),
+            };
+            lines.push(format!("{:8} {}  {what}", "folder", self.relative(path)));
+        }
+        lines
+    }
+
+    fn git_lines(&self, has_patches: bool) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (folder, repository) in &self.changes.repositories {
+            let (mut staged, mut tips) = (BTreeMap::<Name, usize>::new(), Vec::new());
+            for (item, edit) in &repository.edits {
+                let subject = Subject::Git(folder.clone(), item.clone());
+                let is_flagged = self.verdict.classified.contains_key(&subject);
+                match item {
+                    _ if !self.selection.covers(&subject) => continue,
+                    Item::Entry { .. } if !is_flagged || repository.is_replaced => {
+                        *staged.entry(subject.path()).or_default() += 1
+                    }
+                    _ => {
+                        let remark = self.remark(&subject).map(|remark| format!("  ! {remark}")).unwrap_or_default();
+                        lines.push(format!(
+                            "{:8} {}  {}{remark}",
+                            "git",
+                            self.relative(&subject.path()),
+                            inert_line(&describe(item, edit))
+                        ));
+                    }
+                }
+                match item {
+                    Item::Entry { path, .. } if is_flagged && has_patches => {
+                        lines.extend(self.staged_lines(folder, repository, path, edit))
+                    }
+                    Item::Entry { .. } => {}
+                    _ => tips.extend(edit.needs(item)),
+                }
+            }
+            lines.extend(staged.iter().map(|(index, number)| {
+                format!("{:8} {}  {}", "git", self.relative(index), count(*number, "staged change"))
+            }));
+            lines.extend(self.commit_lines(folder, repository, &tips, has_patches));
+        }
+        lines
+    }
+
+    /// A protected file that is staged, unless it is shown as a file.
+    fn staged_lines(&self, folder: &Name, repository: &RepositoryChange, path: &Name, edit: &Edit) -> Vec<String> {
+        let is_shown = |id: &str| {
+            let files = repository.tops.values().filter_map(|top| self.changes.files.get(&top.child(path)));
+            files
+                .filter_map(|file| self.changes.content(file, MAX_BYTES))
+                .any(|content| crate::workspace::git::snapshot::HashKind::is_blob(id, &content))
+        };
+        let stages = Value::stages(edit.new.as_ref()).iter().filter(|stage| !is_shown(&stage.id));
+        let blobs = stages.filter_map(|stage| self.changes.quarantine(folder).blob(repository.hash, &stage.id).ok());
+        blobs
+            .flat_map(|blob| {
+                Vec::from_iter(blob.lines().map(|line| format!("    +{}", crate::text::inert(&line.to_str_lossy()))))
+            })
+            .collect()
+    }
+
+    /// The new commits. Those that the files do not show, or that are held, come with their own patches.
+    fn commit_lines(
+        &self,
+        folder: &Name,
+        repository: &RepositoryChange,
+        tips: &[String],
+        has_patches: bool,
+    ) -> Vec<String> {
+        let (quarantine, host) = (self.changes.quarantine(folder), self.verdict.hosts.get(folder));
+        let known = Vec::from_iter(
+            host.into_iter().flat_map(|host| host.snapshot.branch_tips()).chain(repository.start_tips.iter().cloned()),
+        );
+        let is_sound_head = |(item, _): &(&Item, &Edit)| {
+            matches!(item, Item::Head { .. })
+                && !self.verdict.classified.contains_key(&Subject::Git(folder.clone(), (*item).clone()))
+        };
+        let heads = repository
+            .edits
+            .iter()
+            .filter(is_sound_head)
+            .filter(|_| has_patches)
+            .flat_map(|(item, edit)| edit.needs(item));
+        let heads = if has_patches { Vec::from_iter(heads) } else { tips.to_vec() };
+        let format = ["--format=commit   %H  %s", "--max-count=200"];
+        let listed = quarantine.log(repository.hash, &format, &heads, &known);
+        let patched =
+            quarantine.log(repository.hash, &[format[0], format[1], "--cc"], tips, &[known.clone(), heads].concat());
+        let lines = |log: anyhow::Result<Vec<u8>>| match log {
+            Ok(log) => Vec::from_iter(
+                log.lines()
+                    .filter(|line| !line.is_empty())
+                    .map(|line| crate::text::inert(&line.to_str_lossy()).into_owned()),
+            ),
+            Err(error) => vec![format!(
+                "{:8} cannot list the commits in {}: {}",
+                "git",
+                shown(folder),
+                inert_line(&error.to_string())
+            )],
+        };
+        [lines(listed), lines(patched)].concat()
+    }
+}
+
+fn describe(item: &Item, edit: &Edit) -> String {
+    let joined = |lines: &[Name]| Vec::from_iter(lines.iter().map(Name::text)).join(", ");
+    let value = match &edit.new {
+        None => "deleted".to_owned(),
+        Some(Value::Repository(_)) => "a new repository".to_owned(),
+        Some(Value::Ref(Target::Id(id)) | Value::Head { target: Target::Id(id), .. }) => id.clone(),
+        Some(Value::Ref(Target::Symbolic(name)) | Value::Head { target: Target::Symbolic(name), .. }) => {
+            format!("ref: {}", name.text())
+        }
+        Some(Value::Lines(lines)) if *item == Item::Stash => count(lines.len(), "stashed change"),
+        Some(Value::Lines(lines)) => format!("= {}", joined(lines)),
+        Some(Value::Stages(stages)) => {
+            Vec::from_iter(stages.iter().map(|stage| format!("{:o} {}", stage.mode, stage.id))).join(", ")
+        }
+    };
+    match item {
+        Item::Entry { path, .. } => format!("{}  {value}", quoted("", path)),
+        _ => item.key().map_or(value.clone(), |key| format!("{} {value}", key.text())),
+    }
+}

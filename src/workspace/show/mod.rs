@@ -1,0 +1,93 @@
+//! Showing changes to the user: as a patch, as a line each, and as the reasons why they are held.
+
+mod diff;
+mod patch;
+
+use std::collections::BTreeMap;
+
+pub use self::diff::diff;
+use super::changes::{Change, Changes, Subject};
+use super::classify::{Hold, Holds, Reason};
+use super::scope::Scope;
+use crate::host::name::Name;
+use crate::text::{count, inert_line, shown};
+
+const LISTED: usize = 20;
+
+pub fn explain(reason: &Reason) -> String {
+    let text = match reason {
+        Reason::Protected => "runs by itself",
+        Reason::RemovesRepository => "removes git's history",
+        Reason::ReplacesHidden => "changes a file that the agent could not see",
+        Reason::Unchosen => "was not named",
+        Reason::Unseen => "has changed since `brig diff` showed it",
+        Reason::Open => "is open for writing in another program",
+        Reason::Busy => "is locked by git",
+        Reason::InOperation => "must wait until your merge or rebase has ended",
+        Reason::Failed(error) => return format!("cannot be written: {}", inert_line(error)),
+        Reason::Clash => "you have changed it too",
+        Reason::CheckedOutElsewhere => "belongs to a worktree that the jail did not have",
+        Reason::Incomplete => "lacks some of git's objects",
+        Reason::StandIn => "has placeholders for secrets, and never lands",
+        Reason::CommitsHidden => "would replace a hidden file of yours at a checkout, and never lands",
+        Reason::BadPath => "is a path that git must not have, and never lands",
+        Reason::Denied => "is denied to the agent, and never lands",
+    };
+    text.to_owned()
+}
+
+/// "runs by itself", or "waits for .envrc: runs by itself".
+fn remark(scope: &Scope, hold: &Hold) -> String {
+    match &hold.cause {
+        Some(cause) => format!("waits for {}: {}", shown(scope.relative(cause)), explain(&hold.reason)),
+        None => explain(&hold.reason),
+    }
+}
+
+/// "3 changed files and changes to git's data".
+pub fn describe<'a>(files: impl Iterator<Item = &'a Change>, has_git: bool) -> String {
+    let (folders, files): (Vec<_>, Vec<_>) = files.partition(|change| change.is_folder());
+    let own =
+        if files.is_empty() { count(folders.len(), "changed folder") } else { count(files.len(), "changed file") };
+    match (files.is_empty() && (folders.is_empty() || has_git), has_git) {
+        (_, false) => own,
+        (true, true) => "changes to git's data".to_owned(),
+        (false, true) => format!("{own} and changes to git's data"),
+    }
+}
+
+pub fn summary(changes: &Changes) -> String {
+    describe(changes.files.values(), !changes.repositories.is_empty())
+}
+
+/// An indented line for each path that holds something back, with the reason and with how much waits for it.
+pub fn causes(changes: &Changes, holds: &Holds) -> String {
+    let mut causes = BTreeMap::<(Name, &Reason), (usize, bool)>::new();
+    for (subject, hold) in holds.iter().filter(|(_, hold)| hold.reason != Reason::Unchosen) {
+        let (files, has_git) =
+            causes.entry((hold.cause.clone().unwrap_or_else(|| subject.path()), &hold.reason)).or_default();
+        match subject {
+            _ if hold.cause.is_none() => {}
+            Subject::File(path) => {
+                *files += usize::from(changes.files.get(path).is_some_and(|change| !change.is_folder()))
+            }
+            Subject::Git(..) => *has_git = true,
+        }
+    }
+    let line = |((path, reason), (files, has_git)): (&(Name, &Reason), &(usize, bool))| {
+        let waiting = (*files > 0)
+            .then(|| count(*files, "other file"))
+            .into_iter()
+            .chain(has_git.then(|| "git's data".to_owned()));
+        let waiting = Some(Vec::from_iter(waiting).join(" and "))
+            .filter(|list| !list.is_empty())
+            .map(|list| format!("; held with it: {list}"));
+        format!("  {}  ({}{})\n", shown(changes.scope.relative(path)), explain(reason), waiting.unwrap_or_default())
+    };
+    let more = causes
+        .len()
+        .checked_sub(LISTED)
+        .filter(|more| *more > 0)
+        .map(|more| format!("  and {}\n", count(more, "other")));
+    causes.iter().take(LISTED).map(line).chain(more).collect()
+}
