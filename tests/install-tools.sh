@@ -10,7 +10,9 @@ cc gcc
 chromium chromium
 curl curl
 git git
+git-lfs git-lfs
 ip iproute2
+make make
 node nodejs
 npm npm
 pip3 python3-pip

@@ -69,7 +69,7 @@ impl Report {
             Some(id) => record.with_context(|| format!("there is no folder {id}"))?,
             None => record?,
         };
-        let held = || crate::launch::with_held(&machine, &record, |held| held.files());
+        let held = || crate::launch::with_held(machine, &record, |held| held.files());
         Ok((report::of_record(&store, &record, held)?, format!("brig-{}.html", record.facts.id).into()))
     }
 }

@@ -48,13 +48,15 @@ pub fn managing<'a>(git_folders: &'a BTreeSet<Name>, path: &Path) -> Option<&'a 
         .find(|folder| path.strip_prefix(folder).is_ok_and(|inner| layout::is_managed(layout::split_checkout(inner).1)))
 }
 
+type Watch<'a> = &'a (dyn Fn(&Name, BorrowedFd<'_>) + Sync);
+
 pub struct Walk<'a> {
     pub tree: &'a Tree,
     pub scope: &'a Scope,
     /// Those that are known already. One stays a git folder while its HEAD is being replaced.
     pub git_folders: &'a BTreeSet<Name>,
     /// Called with each folder before it is read.
-    pub watch: Option<&'a (dyn Fn(&Name, BorrowedFd<'_>) + Sync)>,
+    pub watch: Option<Watch<'a>>,
 }
 
 /// A folder to read, and the git folder that it lies in.
@@ -142,7 +144,12 @@ impl Walk<'_> {
         };
         let entries = match self.tree.open_folder(&path).and_then(list).or_else(|_| self.open(&path).and_then(list)) {
             Err(error) if tree::is_absent(&error) => return Ok(()),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(listing.closed.push(path)),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                return {
+                    listing.closed.push(path);
+                    Ok(())
+                };
+            }
             entries => entries?,
         };
         let kind = |wanted: &str| entries.iter().find(|(name, _)| name == wanted).map(|(_, node)| node.kind);

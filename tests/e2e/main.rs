@@ -24,8 +24,6 @@ mod network;
 #[cfg(target_os = "linux")]
 mod profiles;
 #[cfg(target_os = "linux")]
-mod repository;
-#[cfg(target_os = "linux")]
-mod review;
-#[cfg(target_os = "linux")]
 mod session;
+#[cfg(target_os = "linux")]
+mod workspace;

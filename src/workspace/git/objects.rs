@@ -124,13 +124,12 @@ fn is_loose_object(file: File, hash: HashKind, id: &str) -> bool {
     read.is_ok()
         && has_true_length
         && io::BufRead::fill_buf(&mut inflated.into_inner()).is_ok_and(<[u8]>::is_empty)
-        && hasher.try_finalize().is_ok_and(|found| found.to_string() == id)
+        && hasher.try_finalize().is_ok_and(|found| found == id)
 }
 
 fn is_lfs_object(file: File, id: &str) -> bool {
     let mut hasher = gix::hash::hasher(gix::hash::Kind::Sha256);
-    each_block(file, |block| hasher.update(block)).is_ok()
-        && hasher.try_finalize().is_ok_and(|found| found.to_string() == id)
+    each_block(file, |block| hasher.update(block)).is_ok() && hasher.try_finalize().is_ok_and(|found| found == id)
 }
 
 impl Quarantine<'_> {

@@ -115,7 +115,7 @@ impl HashKind {
         use gix::bstr::ByteSlice;
         let kind = if id.len() == 40 { HashKind::Sha1 } else { HashKind::Sha256 };
         let hashes = |bytes: &[u8]| {
-            gix::objs::compute_hash(kind.gix(), gix::objs::Kind::Blob, bytes).is_ok_and(|hash| hash.to_string() == id)
+            gix::objs::compute_hash(kind.gix(), gix::objs::Kind::Blob, bytes).is_ok_and(|hash| hash == id)
         };
         hashes(content) || hashes(&content.replace("\r\n", "\n"))
     }

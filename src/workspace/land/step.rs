@@ -191,7 +191,7 @@ fn check_writers(changes: &Changes, path: &Name, change: &Change, replaced: Opti
     if replaced.is_some_and(|node| node.kind == Kind::File) && is_open(path) {
         return Err(Reason::Open);
     }
-    for file in change.is_database.then(|| database_files(path)).unwrap_or_default() {
+    for file in if change.is_database { database_files(path) } else { Default::default() } {
         if is_open(&file) {
             return Err(Reason::Open);
         }

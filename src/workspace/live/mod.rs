@@ -277,6 +277,7 @@ impl Worker {
         let Some(listener) = self.listener.take() else { return };
         let _ = control::serve(&listener, |request| {
             self.collect();
+            self.refresh_whole();
             self.round();
             let reply = self.crossing.answer(request);
             self.collect();

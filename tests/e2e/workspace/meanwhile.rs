@@ -1,39 +1,45 @@
 //! What the user does between the end of a session and `apply`.
 
-use super::{COMMIT, REVIEW, project};
+use super::REVIEW;
+use super::repository;
+use super::review::{COMMIT, project};
 use crate::harness::Run;
-use crate::repository::repository;
 
 #[test]
 fn commits_land_whole_after_git_has_packed_its_objects() {
-    for (pack, code) in [("git repack -adq", 0), ("git gc -q", 1)] {
+    for pack in ["git repack -adq", "git gc -q"] {
         let world = repository();
         // Packing removes these, as it does the folders that it empties.
         world.outside("cd .git/objects && mkdir -p $(printf '%02x ' $(seq 0 255))").ok();
         let theirs = world.inside(&REVIEW, &format!("{COMMIT} && git rev-parse HEAD")).ok().stdout;
         world.outside(&format!("{pack} && ! ls -d .git/objects/??")).ok();
-        world.run(&["apply"]).exits(code).never_shows("you have changed them");
+        world.run(&["apply"]).ok();
         world.outside(&format!("git fsck && git status && git show {}", theirs.trim())).ok().prints("+two");
     }
 }
 
 #[test]
-fn no_ref_lands_without_its_objects() {
+fn no_ref_lands_without_all_that_it_needs() {
     let world = repository();
-    let theirs = world.inside(&REVIEW, &format!("{COMMIT} && git rev-parse HEAD")).ok().stdout;
-    world.outside("mv .git/objects .git/aside").ok();
-    world.run(&["apply"]).exits(1).says("objects did not land");
-    world.outside("mv .git/aside .git/objects && git fsck && git log -1 --format=%s").ok().prints("first");
-    world.run(&["apply"]).ok();
-    world.outside("git fsck && git rev-parse HEAD").ok().prints(&theirs);
+    world.outside("git commit -q --allow-empty -m two").ok();
+    world.inside(&REVIEW, "git branch new $(git commit-tree -p HEAD -m agent HEAD^{tree})").ok();
+    world
+        .outside("git commit -q --amend --allow-empty -m other && git reflog expire --expire=now --all && git prune")
+        .ok();
+    world.run(&["apply"]).exits(1).says("lacks some of git's objects");
+    world.outside("git fsck && git log --all").ok().never_shows("agent");
 }
 
 #[test]
-fn a_commit_of_a_file_that_is_left_is_pointed_out() {
+fn a_commit_waits_whole_for_a_file_that_clashes() {
     let world = repository();
-    world.inside(&REVIEW, COMMIT).ok();
+    world.inside(&REVIEW, &format!("echo b > b && git add b && {COMMIT}")).ok();
     world.write("a.txt", "mine");
-    world.run(&["apply"]).exits(1).says("your next commit will undo them");
+    world.run(&["apply"]).exits(1).says("git merge refs/brig/");
+    assert_eq!(world.outside("git status --porcelain; git log --format=%s").stdout, " M a.txt\nfirst\n");
+    world.outside("git checkout a.txt").ok();
+    world.run(&["apply"]).ok();
+    assert_eq!(world.outside("git status --porcelain; git log --format=%s").stdout, "second\nfirst\n");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use super::{Paused, repository, snapshot};
 use crate::harness::Ran;
 
 const DENY: [&str; 2] = ["--deny-write", "absent/deploy.sh"];
+const SHARED: [&str; 4] = ["--deny-write", "absent/deploy.sh", "--allow-write", "."];
 const CREATE: &str = "mkdir -p absent && rm -rf absent/deploy.sh && echo x > absent/deploy.sh";
 
 #[test]
@@ -21,29 +22,20 @@ fn an_absent_path_is_denied_unseen_by_git_and_gone_afterwards() {
 #[test]
 fn the_next_command_removes_a_killed_sessions_placeholder() {
     let world = repository();
-    Paused::start(&world, &DENY, "", "").kill();
+    Paused::start(&world, &SHARED, "", "").kill();
+    assert!(world.exists("absent"));
     world.run(&["clean"]).ok();
     assert!(!world.exists("absent"));
 }
 
 #[test]
-fn a_placeholder_stays_until_its_last_session_ends() {
+fn a_placeholder_in_a_shared_folder_stays_until_its_last_session_ends() {
     let world = repository();
-    let first = Paused::start(&world, &DENY, "", "");
-    let second = Paused::start(&world, &DENY, "", CREATE);
+    let first = Paused::start(&world, &SHARED, "", "");
+    let second = Paused::start(&world, &SHARED, "", CREATE);
     first.finish().ok();
     assert_ne!(second.finish().code, 0);
     assert!(!world.exists("absent"));
-}
-
-#[test]
-fn a_file_that_one_agent_planted_gives_another_no_cover() {
-    let world = repository();
-    let first = Paused::start(&world, &[], "echo one > .mcp.json", "");
-    let second = Paused::start(&world, &[], "", "echo two > .mcp.json");
-    first.finish().ok().says("moved out");
-    second.finish().ok().says("moved out");
-    assert!(!world.exists(".mcp.json"));
 }
 
 #[test]
@@ -62,11 +54,14 @@ fn two_hundred_launches_at_once_all_hold_and_leave_nothing() {
     world.write("app/.env", "KEY=canary");
     world.write(".envrc", "mine");
     let before = snapshot(&world);
-    let probe = format!("! ({CREATE}) && ! cat app/.env && ! (echo x > .envrc) && ! (echo x > .git/hooks/x)");
+    let probe = format!("! ({CREATE}) && ! grep canary app/.env && git status");
     let launch = |_| world.jail(&DENY, &probe).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     for child in (0..200).map(launch).collect::<Vec<_>>() {
         Ran::from(child.wait_with_output().unwrap()).ok().never_shows("brig:");
     }
     assert_eq!(snapshot(&world), before);
-    assert_eq!(world.outside("cd ~/.local/state/brig && find running placeholders -mindepth 1").ok().stdout, "");
+    assert_eq!(
+        world.outside("cd ~/.local/state/brig && find running sessions/*/ -mindepth 1 ! -name '*.jsonl'").ok().stdout,
+        ""
+    );
 }

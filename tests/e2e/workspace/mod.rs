@@ -1,14 +1,25 @@
 //! An agent in the user's own repository, and the host afterwards.
 
+mod agent;
+mod differential;
+mod faults;
+mod first_release;
 mod git;
+mod hostile;
+mod live;
+mod meanwhile;
 mod protected;
+mod review;
 mod secrets;
 mod sessions;
+mod undo;
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 
-use crate::harness::{Ran, Run, World};
+use crate::harness::{Ran, Run, World, eventually};
+
+const REVIEW: [&str; 1] = ["--review"];
 
 /// A world whose work folder is a repository with one commit.
 pub fn repository() -> World {
@@ -22,6 +33,18 @@ pub fn repository() -> World {
 }
 
 impl World {
+    /// What `script` does in the jail leaves `path` as it is, until it is asked for.
+    #[track_caller]
+    pub fn holds(&self, script: &str, path: &str) {
+        let look = || self.outside(&format!("find '{path}' -printf '%p %y %m %l\\n' -type f -exec cat {{}} +")).stdout;
+        let before = look();
+        self.inside(&[], script).ok().says("held back");
+        self.run(&["apply"]).ok().says("--protected");
+        assert_eq!(look(), before, "{script}");
+        self.run(&["apply", "--protected"]).ok();
+        assert_ne!(look(), before, "{script}");
+    }
+
     /// A setting that git in the jail makes in `folder` does not reach the host, as it does without the jail.
     #[track_caller]
     pub fn keeps_git_setting(&self, flags: &[&str], folder: &str) {
@@ -36,6 +59,44 @@ impl World {
 /// Every path below the work folder, with its type, mode and content.
 pub fn snapshot(world: &World) -> String {
     world.outside("find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort -k3").ok().stdout
+}
+
+/// A shell in a jail that stays up, and runs one command after another.
+pub struct Shell(Child, BufReader<ChildStdout>);
+
+impl Shell {
+    pub fn start(world: &World, flags: &[&str]) -> Shell {
+        let mut command =
+            world.jail(flags, r#"while read -r line; do (eval "$line") 2>&1 </dev/null; printf '\n\1%s\n' $?; done"#);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let mut shell = Shell(child, output);
+        shell.run("true").ok();
+        shell
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, line: &str) -> Ran {
+        let _ = writeln!(self.0.stdin.as_mut().unwrap(), "{line}");
+        let (mut stdout, mut code) = (Vec::new(), String::new());
+        self.1.read_until(1, &mut stdout).unwrap();
+        self.1.read_line(&mut code).unwrap();
+        let Ok(code) = code.trim().parse() else {
+            panic!("the jail has ended: {}", std::io::read_to_string(self.0.stderr.take().unwrap()).unwrap());
+        };
+        Ran { code, stdout: String::from_utf8_lossy(&stdout[..stdout.len() - 2]).into(), stderr: String::new() }
+    }
+
+    /// Waits until `line` succeeds in the jail.
+    #[track_caller]
+    pub fn sees(&mut self, line: &str) {
+        eventually(line, || self.run(line).code == 0);
+    }
+
+    pub fn finish(mut self) -> Ran {
+        drop(self.0.stdin.take());
+        self.0.wait_with_output().unwrap().into()
+    }
 }
 
 /// A session that has run one script, and waits to run a second.
@@ -53,12 +114,8 @@ impl Paused {
         Paused(child)
     }
 
-    pub fn resume(&mut self) {
-        self.0.stdin.take().unwrap().write_all(b"\n").unwrap();
-    }
-
     pub fn finish(mut self) -> Ran {
-        self.resume();
+        self.0.stdin.take().unwrap().write_all(b"\n").unwrap();
         self.0.wait_with_output().unwrap().into()
     }
 

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use super::{Paused, repository, snapshot};
+use super::{Paused, Shell, repository, snapshot};
 use crate::harness::{Background, Run, World, eventually, is_root};
 
 const COMMIT: &str = "echo two >> a.txt && git add -A && git commit -qm second";
@@ -54,14 +54,17 @@ fn a_linked_worktree_commits_and_its_repository_stays_protected() {
         let ran = in_folder(&world, "~/tree", &[], &format!("{COMMIT} && echo x > a.txt && git stash -q")).ok();
         assert_eq!(ran.stderr, "");
         world.outside("git -C ../tree log -1 --format=%s").prints("second");
+        in_folder(&world, "~/tree", &[], "git status > /dev/null && ! cat ../work/a.txt").ok();
+        let look = || world.outside("find .. -name .local -prune -o -type f -exec cksum {} + | sort").stdout;
+        let before = look();
         for probe in [
             "echo x > $(git rev-parse --git-common-dir)/hooks/pre-commit",
-            "echo x >> $(git rev-parse --git-common-dir)/config",
-            "echo x > $(git rev-parse --git-dir)/commondir",
-            "echo x > .git",
-            "cat ../work/a.txt",
+            "git config core.pager x",
+            "echo ../../x > $(git rev-parse --git-dir)/commondir",
+            "echo gitdir: /x > .git",
         ] {
-            in_folder(&world, "~/tree", &[], &format!("git status > /dev/null && ! ({probe})")).ok();
+            in_folder(&world, "~/tree", &[], probe).ok().says("held back");
+            assert_eq!(look(), before, "{probe}");
         }
     }
 }
@@ -89,14 +92,6 @@ fn a_forged_git_file_gets_nothing_granted() {
 }
 
 #[test]
-fn a_worktree_outside_the_jail_cannot_be_pruned() {
-    let world = repository();
-    world.outside("git worktree add -q ../tree").ok();
-    world.inside(&[], "git worktree prune; echo ran").prints("ran");
-    world.outside("git -C ../tree status").ok();
-}
-
-#[test]
 fn a_worktree_made_in_the_jail_commits_and_stays() {
     let world = repository();
     world.write(".mcp.json", "{}");
@@ -114,9 +109,9 @@ fn submodules_commit_and_stay_protected() {
     world.inside(&[], &format!("(cd libs/one && {COMMIT}) && git commit -qam bump")).ok();
     in_folder(&world, "libs/one", &[], &format!("{COMMIT} && git config core.pager x")).ok();
     world.outside("git -C libs/one rev-list --count HEAD").prints("3");
-    world.guards(&[], "echo x > .git/modules/libs/one/hooks/pre-commit");
     world.keeps_git_setting(&[], "libs/one");
-    world.guards(&[], "echo x >> libs/one/.git");
+    world.holds("echo x > .git/modules/libs/one/hooks/pre-commit", ".git/modules/libs/one/hooks");
+    world.holds("echo gitdir: ../../.git > libs/one/.git", "libs/one/.git");
 }
 
 #[test]
@@ -127,13 +122,8 @@ fn submodules_are_added_and_updated_in_the_jail() {
     let script = format!(
         "{git} update --init && {git} add ../lib two && git commit -qm more && {git} update && cat one/a.txt two/a.txt"
     );
-    world
-        .inside(&["--allow-read", "~/lib"], &script)
-        .ok()
-        .prints("one\none")
-        .says("git's settings changed")
-        .never_shows("busy");
-    world.run(&["apply", ".git/config"]).ok();
+    world.inside(&["--allow-read", "~/lib"], &script).ok().prints("one\none").says(".gitmodules").never_shows("busy");
+    world.run(&["apply", "--protected"]).ok();
     assert_eq!(world.outside("git status --porcelain; git submodule status | cut -c1,43-45").stdout, " one\n two\n");
 }
 
@@ -148,7 +138,7 @@ fn gits_settings_change_in_the_jail_and_wait_for_apply() {
         .prints("example.com")
         .says("brig apply");
     assert_eq!(snapshot(&world), before);
-    world.run(&["diff"]).ok().prints("+\turl = https://example.com/r").never_shows("new mode");
+    world.run(&["diff"]).ok().prints("remote.far.url = https://example.com/r");
     world.run(&["apply"]).ok().says("--protected");
     assert_eq!(snapshot(&world), before);
     world.run(&["apply", ".git/config"]).ok();
@@ -156,37 +146,121 @@ fn gits_settings_change_in_the_jail_and_wait_for_apply() {
 }
 
 #[test]
-fn the_users_own_change_to_gits_settings_is_neither_reported_nor_overwritten() {
+fn a_harmless_setting_lands_beside_the_users_own_and_a_held_one() {
     let world = repository();
-    let meanwhile = |script: &str, name: &str| {
-        let session = Paused::start(&world, &[], "", script);
-        world.outside(&format!("git config user.name {name}")).ok();
-        session.finish().ok()
-    };
-    assert_eq!(meanwhile("git status", "First").stderr, "");
-    meanwhile("sleep 0.3; git config user.name Agent", "Second").says("git's settings changed");
-    world.run(&["apply"]).exits(1);
-    world.outside("git config user.name").prints("Second");
+    world.write(".git/config", world.read(".git/config") + "# my comment\n");
+    let session = Paused::start(&world, &["--review"], "git config pull.rebase true; git config core.pager x", "");
+    world.outside("git config user.name Mine").ok();
+    session.finish().ok();
+    world.run(&["apply"]).ok().says(".git/config  (runs by itself)");
+    let config = world.read(".git/config");
+    assert!(
+        ["rebase = true", "Mine", "# my comment"].iter().all(|part| config.contains(part)) && !config.contains("pager")
+    );
 }
 
 #[test]
-fn rules_and_links_get_no_further_through_the_copy_of_gits_settings() {
+fn rules_hold_within_the_git_folder() {
     let world = repository();
     world.outside("git config user.name canary").ok();
-    world.guards(&["--deny-read", ".git/config"], "grep -rs canary /run/brig .git/config | grep canary");
+    world.guards(&["--deny-read", ".git/config"], "grep -rs canary /run/brig .git | grep -q canary");
+    world.guards(&["--deny-read", ".git"], "git log || ls /run/brig/git/*/objects");
     world.guards(&["--deny-write", ".git"], "git config user.name other");
-    let secret = world.write("~/secret", "[user]\nname = secret\n");
-    let swap = format!("ln -sf {secret} $(readlink .git/config)");
-    assert_eq!(world.inside(&[], &swap).ok().stderr, "");
 }
 
 #[test]
-fn a_hard_link_to_gits_settings_opens_nothing() {
+fn worktrees_that_the_jail_cannot_see_are_neither_pruned_nor_moved() {
     let world = repository();
-    world.outside("git remote add far https://me:canary@example.com/r && ln .git/config other").ok();
-    world.inside(&[], "echo x >> other").exits(125).says("2 hard links");
-    world.outside("mv other ../other").ok();
-    world.guards(&["--deny-write", "."], "grep canary .git/config");
+    world.outside("git worktree add -q ../old").ok();
+    let mut shell = Shell::start(&world, &[]);
+    world.outside("git worktree add -q ../new && cd ../new && echo s > s && git add s").ok();
+    shell.sees("git worktree list | grep new");
+    shell.run("git worktree prune && git gc -q && git worktree list | grep old | grep locked").ok();
+    shell.run("git update-ref refs/heads/old $(git commit-tree -p HEAD -m moved HEAD^{tree})").ok();
+    shell.finish().ok().says("refs/brig/").never_shows("worktrees/new");
+    assert_eq!(
+        world.outside("git -C ../new status --porcelain && git -C ../old log --format=%s").ok().stdout,
+        "A  s\nfirst\n"
+    );
+}
+
+#[test]
+fn worktrees_inside_the_folder_come_and_go_from_either_side() {
+    let world = repository();
+    let mut shell = Shell::start(&world, &[]);
+    world.outside("git worktree add -q hosts").ok();
+    shell.sees("test -e hosts/.git -a -e hosts/a.txt && git -C hosts status");
+    shell.run(&format!("(cd hosts && {COMMIT}) && git worktree add -q jails")).ok();
+    eventually("the worktree", || world.outside("git -C jails rev-parse --show-toplevel | grep jails").code == 0);
+    shell.run("git worktree remove hosts").ok();
+    assert_eq!(shell.finish().ok().stderr, "");
+    let look =
+        "git worktree list | wc -l; ls . .git/worktrees; git log -1 --format=%s hosts; git -C jails status --porcelain";
+    assert_eq!(world.outside(look).stdout, "2\n.:\na.txt\njails\n\n.git/worktrees:\njails\nsecond\n");
+}
+
+#[test]
+fn sparse_checkouts_and_split_indexes_end_as_they_do_outside() {
+    for (on_host, script) in [
+        ("true", "git sparse-checkout set api"),
+        ("true", "git sparse-checkout set --sparse-index api && echo x >> api/f && git commit -qam x"),
+        ("git sparse-checkout set --sparse-index api", "git sparse-checkout add web"),
+        ("git sparse-checkout set api", "git sparse-checkout disable"),
+        ("git update-index --split-index", "echo x >> api/f && git add api && git update-index --split-index"),
+    ] {
+        let [world, direct] = [(); 2].map(|()| repository());
+        let set_up =
+            format!("mkdir api web && echo a | tee api/f web/f && git add -A && git commit -qm more && {on_host}");
+        direct.outside(&format!("{set_up} && {script}")).ok();
+        world.outside(&set_up).ok();
+        world.inside(&[], script).ok().never_shows("brig:");
+        let look = "ls -R; git status --porcelain; git ls-files -st; git sparse-checkout list";
+        assert_eq!(world.outside(look).stdout, direct.outside(look).stdout, "{script}");
+    }
+}
+
+#[test]
+fn lfs_objects_are_borrowed_and_land_once_hashed() {
+    let world = repository();
+    world
+        .outside("git lfs install && git lfs track '*.bin' && echo old > old.bin && git add -A && git commit -qm lfs")
+        .ok();
+    let forged = ".git/lfs/objects/aa/aa/$(printf %064d 0 | tr 0 a)";
+    let script = format!(
+        "rm old.bin && git checkout -q old.bin && cat old.bin && echo new > new.bin && git add -A && git commit -qm more \
+         && mkdir -p .git/lfs/objects/aa/aa && echo forged > {forged}"
+    );
+    assert_eq!(world.inside(&[], &script).ok().prints("old").stderr, "");
+    let look = format!(
+        "git lfs fsck && test ! -e {forged} && rm new.bin && git checkout -q new.bin && cat new.bin && git show HEAD:new.bin"
+    );
+    world.outside(&look).ok().prints("new\nversion ");
+}
+
+#[test]
+fn a_rebase_that_the_user_began_is_finished_in_the_jail() {
+    let world = repository();
+    let set_up = "git switch -qc topic && echo topic > a.txt && git commit -qam topic && git switch -q main \
+                  && echo main > a.txt && git commit -qam main && git switch -q topic && ! git rebase main";
+    world.outside(set_up).ok();
+    world
+        .inside(&[], "echo both > a.txt && git add a.txt && GIT_EDITOR=true git rebase --continue")
+        .ok()
+        .never_shows("brig:");
+    world
+        .outside("git status && git log --format=%s && cat a.txt")
+        .ok()
+        .prints("topic\nmain\nfirst\nboth")
+        .never_shows("rebas");
+}
+
+#[test]
+fn a_bare_repository_is_a_workspace_too() {
+    let world = repository();
+    world.outside("git clone -q --bare . ../bare.git").ok();
+    let script = format!("git clone -q . /tmp/c && cd /tmp/c && {COMMIT} && git push -q");
+    assert_eq!(in_folder(&world, "~/bare.git", &[], &script).ok().stderr, "");
+    world.outside("cd ../bare.git && git fsck && git log").ok().prints("second");
 }
 
 #[test]

@@ -1,17 +1,13 @@
 //! `--review`, and `brig diff`, `apply`, `discard` and `clean`.
 
-mod meanwhile;
-mod random_edits;
-
 use std::process::Stdio;
 
+use super::{Paused, REVIEW, Shell, on_terminal, repository, snapshot, with_mounts};
 use crate::harness::{Run, World, is_root};
-use crate::repository::{Paused, on_terminal, repository, snapshot, with_mounts};
 
-const REVIEW: [&str; 1] = ["--review"];
-const COMMIT: &str = "echo two >> a.txt && git commit -qam second";
+pub const COMMIT: &str = "echo two >> a.txt && git commit -qam second";
 
-fn project() -> World {
+pub fn project() -> World {
     let world = World::new();
     for name in ["edit", "delete", "rename", "mode", "dir/a", "dir/sub/b"] {
         world.write(name, format!("{name}\nsecond\n"));
@@ -27,7 +23,7 @@ fn the_folder_is_untouched_and_the_diff_lists_everything() {
                   printf '\\0\\1' > blob; mkdir empty; echo x > .envrc";
     let session = Paused::start(&world, &["--review", "--deny-write", "absent/x"], script, "! touch absent/x/y");
     assert_eq!(snapshot(&world), before);
-    world.run(&["diff"]).exits(1).says("still running");
+    world.run(&["diff"]).ok().prints("+more");
     session.finish().ok().says("brig diff");
     assert_eq!(snapshot(&world), before);
     let expected = "\
@@ -116,7 +112,7 @@ fn what_runs_by_itself_lands_only_when_asked_for() {
         .run(&["diff"])
         .ok()
         .prints("# .git/hooks/pre-commit: runs by itself")
-        .prints("+\turl = https://example.com/r");
+        .prints("remote.origin.url = https://example.com/r");
     world.run(&["apply"]).ok().says("--protected");
     assert_eq!(world.read("a.txt"), "two\n");
     assert!(!world.exists(".mcp.json") && !world.exists(".git/hooks/pre-commit"));
@@ -194,11 +190,72 @@ fn apply_takes_paths_from_the_current_folder_and_a_session_by_id() {
     let ran = world.inside(&REVIEW, "echo new > edit; mkdir -p dir/x/y; touch dir/x/y/z dir/x/other").ok();
     let id = ran.stderr.split_whitespace().last().unwrap();
     world.inside(&REVIEW, "touch later").ok();
-    world.run(&["apply", id]).exits(1).says(&format!("-s {id}"));
+    world.run(&["diff", id, "edit"]).ok().prints("+new").never_shows("x/y/z");
+    world.run(&["discard", id, "dir/x/other"]).ok();
+    world.run(&["apply", "0000dead"]).exits(1).says("no session starts with");
     world.run(&["apply", "-s", id, "typo"]).exits(1).says("changed nothing at");
     world.brig(&["apply", "-s", &id[..5], "x/y"]).current_dir(world.path("dir")).ran().ok();
     assert!(world.exists("dir/x/y/z") && !world.exists("dir/x/other") && !world.exists("later"));
-    world.run(&["diff", id]).ok().prints("+new").never_shows("x/y/z");
+    world.run(&["diff", id]).ok().prints("+new").never_shows("x/y/z").never_shows("other");
+    world.run(&["apply", id]).ok();
+    assert_eq!(world.read("edit"), "new\n");
+}
+
+#[test]
+fn apply_lands_what_diff_showed_while_the_agent_runs() {
+    let world = repository();
+    let mut shell = Shell::start(&world, &REVIEW);
+    shell.run("echo shown | tee a.txt .envrc").ok();
+    world.run(&["diff"]).ok().prints("+shown");
+    shell.run("echo later | tee a.txt .envrc .mcp.json new").ok();
+    world.run(&["apply", "--protected"]).exits(1).says(".envrc  (has changed since");
+    assert_eq!(world.outside("ls -A; cat a.txt").stdout, ".git\na.txt\nshown\n");
+    world.run(&["apply", "--protected"]).exits(1).says(".mcp.json  (has changed since");
+    world.run(&["diff"]).ok().prints("+later").never_shows("a.txt");
+    world.run(&["discard", ".mcp.json"]).ok();
+    shell.run("test ! -e .mcp.json").ok();
+    world.run(&["apply", "--protected"]).ok();
+    shell.finish().ok().says("nothing to review");
+    assert_eq!(world.outside("cat a.txt .envrc new").stdout, "later\n".repeat(3));
+}
+
+#[test]
+fn diff_sums_up_ignored_files_and_shows_other_branches_commits() {
+    let world = repository();
+    world
+        .outside("printf 'out\\n*.log\\n' > .gitignore && echo 1 > kept.log && git add -Af && git commit -qm ignore")
+        .ok();
+    let script = "git switch -qc side && echo aside > s && git add s && git commit -qm on-side && git switch -q main \
+                  && mkdir out && printf '\\0' | tee out/a out/b && echo 2 >> kept.log";
+    world.inside(&REVIEW, script).ok();
+    let patch = world
+        .run(&["diff"])
+        .ok()
+        .prints("# ignored  out  2 changed files")
+        .prints("on-side")
+        .prints("# +aside")
+        .prints("+2");
+    world.command("git").arg("apply").fed(&patch.never_shows("out/a").stdout).ok();
+    assert!(!world.exists("s"));
+    world.run(&["diff", "out"]).ok().prints("out/a");
+}
+
+#[test]
+fn two_reviews_that_made_two_branches_land_both() {
+    let world = repository();
+    let review = |name| {
+        world.inside(
+            &REVIEW,
+            &format!("git switch -qc {name} && touch {name} && git add -A && git commit -qm x && echo $BRIG_SESSION"),
+        )
+    };
+    let ids = ["one", "two"].map(|name| review(name).ok().stdout);
+    world.run(&["apply", ids[0].trim()]).ok();
+    world.run(&["apply", ids[1].trim()]).exits(1).says(".git/HEAD");
+    assert_eq!(
+        world.outside("git cat-file -e two:two && git status --porcelain -b && ls").ok().stdout,
+        "## one\na.txt\none\n"
+    );
 }
 
 #[test]
@@ -211,7 +268,7 @@ fn apply_never_overwrites_what_the_user_changed() {
     session.finish().ok();
     world.outside("printf mine | tee mode both dir/sub/b").ok();
     world.run(&["diff", "--stat"]).prints("you have changed it too");
-    world.run(&["apply"]).exits(1).says("you have changed them");
+    world.run(&["apply"]).exits(1).says("you have changed it too");
     for path in ["edit", "delete", "dir/new", "moved/f", "mode", "both", "dir/sub/b"] {
         assert_eq!(world.read(path), "mine", "{path}");
     }
@@ -302,38 +359,13 @@ fn clean_spares_unapplied_changes_and_running_sessions() {
 }
 
 #[test]
-fn a_workspace_with_a_mount_below_it_is_cloned() {
+fn a_mount_below_the_workspace_is_copied_too() {
     let world = project();
     let script = "mount -t tmpfs -o mode=755 tmpfs dir && echo mounted > dir/f && echo canary > dir/.env \
-                  && brig exec --review -- sh -c 'cat dir/f && ! cat dir/.env && echo new > dir/f' \
+                  && brig exec --review -- sh -c 'cat dir/f && ! grep canary dir/.env && echo new > dir/f' \
                   && cat dir/f && brig apply && cat dir/f dir/.env";
     let ran = with_mounts(&world, script).ok();
     assert_eq!(ran.stdout, "mounted\nmounted\nnew\ncanary\n");
-}
-
-/// As on macOS, where paths cannot be remapped. Here the edits are made without a jail.
-#[test]
-fn a_clone_at_its_own_path_takes_its_repository_along() {
-    use brig::{store, workspace};
-
-    let world = repository();
-    world.outside("git worktree add -q ../tree").ok();
-    let before = snapshot(&world);
-    let tree = world.path("~/tree");
-    let machine = brig::machine::Machine { env: Default::default(), home: world.home.clone(), cwd: tree.clone() };
-    let store = store::Store::of(&machine);
-    let mut record = store.draft(store::Kind::Exec, tree.clone(), "").unwrap();
-    record.facts.review = true;
-    let survey = workspace::survey(&machine, &record, brig_sandbox::Backend::Macos).unwrap();
-    assert!(survey.grants.iter().all(|grant| grant.source.is_none() && grant.path.starts_with(&record.dir)));
-    let claim = store.begin(record).unwrap();
-    workspace::enter(&store, &claim.record, Some(&survey), &[]).unwrap();
-    world.command("sh").args(["-c", COMMIT]).current_dir(&survey.cwd).ran().ok();
-    workspace::leave(&store, &claim.record, false).unwrap();
-    claim.end(Some(0)).unwrap();
-    assert_eq!((snapshot(&world), world.read("~/tree/a.txt")), (before, "one\n".into()));
-    world.brig(&["apply"]).current_dir(&tree).ran().ok();
-    assert_eq!(world.outside("cd ../tree && git status --porcelain && git log -1 --format=%s").stdout, "second\n");
 }
 
 #[test]

@@ -1,0 +1,187 @@
+//! Files that run by themselves: the agent may change its own, and the change is held.
+
+use super::{on_terminal, repository, snapshot};
+use crate::harness::{Run, World};
+
+const LISTED: &str = ".env .env.local .envrc .mcp.json .codex/config.toml .claude/settings.json .claude/hooks/start.sh \
+    .claude/skills/x/SKILL.md .claude/agents/a.md .cursor/mcp.json .gemini/settings.json .vscode/launch.json .idea/a.xml \
+    .zed/tasks.json .devcontainer/devcontainer.json .cargo/config.toml .husky/pre-commit .npmrc bunfig.toml lefthook.yml \
+    .pre-commit-config.yaml mise.toml .gitmodules opencode.json deep/er/.envrc .VSCode/Tasks.json node_modules/a/.envrc \
+    .git/hooks/pre-commit .git/commondir .git/info/attributes .git/rebase-merge/git-rebase-todo api/.GIT/x";
+
+fn plant(path: &str) -> String {
+    format!("mkdir -p $(dirname {path}) && echo planted > {path}")
+}
+
+#[test]
+fn listed_files_are_held_when_they_appear_change_or_go() {
+    let world = repository();
+    let listed = Vec::from_iter(LISTED.split(' '));
+    let before = snapshot(&world);
+    world.inside(&[], &Vec::from_iter(listed.iter().map(|path| plant(path))).join(" && ")).ok().says("brig apply");
+    assert_eq!(snapshot(&world), before);
+    let shown = world.run(&["diff"]).ok().stdout;
+    listed.iter().for_each(|path| assert!(shown.contains(&format!("# {path}: runs by itself")), "{path}: {shown}"));
+    world.run(&["apply", "--protected"]).ok();
+    assert!(listed.iter().all(|path| world.read(path) == "planted\n"));
+
+    world.outside("rm -r .git/commondir .git/rebase-merge").ok();
+    world.holds("echo more >> .vscode/launch.json", ".vscode");
+    world.holds("rm -r .claude", ".claude");
+    world.holds("chmod +x .git/hooks/pre-commit", ".git/hooks");
+    world.holds("mv .idea old", ".idea");
+}
+
+#[test]
+fn writing_the_same_bytes_again_is_no_change() {
+    let world = repository();
+    world.write(".husky/_/h", "same\n");
+    assert_eq!(world.inside(&[], "rm -r .husky && mkdir -p .husky/_ && echo same > .husky/_/h").ok().stderr, "");
+}
+
+#[test]
+fn what_links_settings_and_scripts_lead_to_is_protected() {
+    for (set_up, path) in [
+        ("mkdir scripts && touch scripts/check && ln -s ../../scripts/check .git/hooks/pre-commit", "scripts/check"),
+        ("git config include.path ../team.conf", "team.conf"),
+        (
+            "git config include.path ../team.conf && git config -f team.conf core.hooksPath tools/hooks",
+            "tools/hooks/pre-push",
+        ),
+        ("git config --global core.hooksPath .hooks && git init -q s", "s/.hooks/x"),
+        ("git config core.fsmonitor tools/watch", "tools/watch"),
+        ("mkdir shared && ln -s shared .claude", "shared/settings.json"),
+        ("ln -s scripts/envrc .envrc", "scripts/envrc"),
+        ("echo 'source_env scripts/env.sh' > .envrc", "scripts/env.sh"),
+        ("echo '. ./lib.sh' > .git/hooks/pre-commit", "lib.sh"),
+        (
+            r#"mkdir .claude && echo '{"hooks": [{"command": "\"$CLAUDE_PROJECT_DIR\"/tools/x.py"}]}' > .claude/settings.json"#,
+            "tools/x.py",
+        ),
+        ("git init -q vendor/a/b && echo vendor > .gitignore", "vendor/a/b/.git/hooks/x"),
+        ("git init -q --bare vendor/bare", "vendor/bare/hooks/x"),
+    ] {
+        let world = repository();
+        world.outside(set_up).ok();
+        world.holds(&format!("{} && echo x > ordinary", plant(path)), path);
+        assert!(world.exists("ordinary"));
+    }
+    let world = repository();
+    world.outside("git config core.hooksPath tools/hooks").ok();
+    world.holds("ln -s elsewhere tools", "tools");
+    world.holds(r#"echo '{"lint-staged": {"*": "x"}}' > package.json"#, "package.json");
+    assert_eq!(world.inside(&[], r#"sed -i 's/^{/{"name": "a", /' package.json"#).ok().stderr, "");
+}
+
+#[test]
+fn a_profile_adds_to_the_list() {
+    let world = World::new();
+    let profile = world.write("~/own.yaml", "sandbox: {filesystem: {protect: [deploy, '*.mk']}}");
+    let script = [plant("deploy/run.sh"), plant("a/b.mk"), plant("other")].join(" && ");
+    world.inside(&["--profile", &profile], &script).ok().says("deploy/run.sh").says("a/b.mk");
+    assert_eq!(world.outside("ls").stdout, "other\n");
+    world.run(&["why", "a/b.mk", "--profile", &profile]).ok().prints("`*.mk` in protect");
+}
+
+#[test]
+fn an_active_environment_takes_packages_but_no_shadow_and_no_new_interpreter() {
+    let world = World::new();
+    world.outside("mkdir -p .venv/bin && touch .venv/pyvenv.cfg").ok();
+    let (held, landed) = (
+        ["bin/git", "bin/activate", "bin/python9", "lib/site-packages/x.pth"],
+        ["bin/own-tool", "lib/site-packages/x.py"],
+    );
+    let script = Vec::from_iter(held.iter().chain(&landed).map(|path| plant(&format!(".venv/{path}")))).join(" && ");
+    world.jail(&[], &script).env("PATH", format!("{}/.venv/bin:/usr/bin:/bin", world.work.display())).ran().ok();
+    // This shell has no such PATH, and the session's still counts.
+    world.run(&["apply"]).ok();
+    let exists = |path: &&str| world.exists(&format!(".venv/{path}"));
+    assert!(landed.iter().all(exists) && !held.iter().any(exists));
+}
+
+#[test]
+fn repositories_in_which_something_could_run_are_held() {
+    let arm = "config core.fsmonitor 'touch ran'";
+    for (set_up, script, path) in [
+        ("rm -rf .git", format!("git init -q && {}", plant(".git/hooks/pre-commit")), ".git/hooks/pre-commit"),
+        ("git init -q s", format!("git -C s {arm}"), "s/.git/config"),
+        (
+            "",
+            format!("git config extensions.worktreeConfig true && git config --worktree {}", &arm[7..]),
+            ".git/config.worktree",
+        ),
+        ("mkdir -p docs/hooks && touch docs/hooks/x", "git init -q --bare docs".into(), "docs/HEAD"),
+        ("", "git init -q --bare .git/x && mkdir s && echo 'gitdir: ../.git/x' > s/.git".into(), "s/.git"),
+        ("", "mkdir s && echo 'gitdir: ../.git' > s/.git".into(), "s/.git"),
+        ("", "ln -s objects .git/modules".into(), ".git/modules"),
+        ("", "git init -q s && git -C s config core.worktree /etc".into(), "s/.git"),
+        (
+            "git config --global core.hooksPath .hooks && mkdir -p s/.hooks && touch s/.hooks/x",
+            "git init -q s".into(),
+            "s/.git",
+        ),
+        ("git clone -q --bare . backup.git", "rm -rf backup.git".into(), "backup.git"),
+        ("", "rm -rf .git && git init -q".into(), ".git/refs"),
+    ] {
+        let world = repository();
+        world.outside(set_up).ok();
+        world.holds(&script, path);
+    }
+    for setting in [arm, "remote add o 'ext::sh -c x'"] {
+        let world = World::new();
+        world.inside(&[], &format!("git init -q && git {setting}")).ok().says(".git/config");
+        world.outside("git config --local -l").ok().never_shows("touch").never_shows("ext::");
+    }
+}
+
+#[test]
+fn new_repositories_with_harmless_settings_land() {
+    let world = World::new();
+    let script = "git init -q lib && cd lib && git config user.name T && git config user.email t@example.com \
+                  && echo x > f && git add f && git commit -qm x && git gc -q && cd .. && git clone -q lib app \
+                  && git clone -q --depth 1 file://$PWD/lib shallow && git init -q --ref-format=reftable table \
+                  && git -C table pull -q ../lib && git init -q --object-format=sha256 long && cp lib/f long && git -C long add f";
+    assert_eq!(world.inside(&[], script).ok().stderr, "");
+    let look =
+        "for r in lib app shallow table long; do git -C $r fsck --no-dangling && git -C $r ls-files || exit; done";
+    assert_eq!(world.outside(look).ok().stdout, "f\n".repeat(5));
+}
+
+#[test]
+fn a_checkout_brings_a_branchs_own_protected_files_and_no_others() {
+    let set_up = "mkdir .vscode && echo 1 > .vscode/tasks.json && git add -A && git commit -qm v1 && git switch -qc f \
+                  && echo 2 > .vscode/tasks.json && echo 2 > .envrc && git add -A && git commit -qm v2 && git switch -q main";
+    for (script, lands) in [
+        ("git switch -q f", true),
+        ("git commit -q --allow-empty -m x && git merge -q --no-edit f", true),
+        ("git switch -q f && echo 3 > .envrc", false),
+        ("git checkout -q f -- .envrc", false),
+        ("git checkout -q f -- .envrc && git commit -qm x", false),
+    ] {
+        let world = repository();
+        world.outside(set_up).ok();
+        let ran = world.inside(&[], script).ok();
+        assert_eq!((world.exists(".envrc"), ran.stderr.is_empty()), (lands, lands), "{script}: {ran:#?}");
+        assert_eq!(world.outside("git status --porcelain").stdout, "", "{script}");
+    }
+}
+
+#[test]
+fn packages_can_be_removed() {
+    let world = World::new();
+    world.write("node_modules/a/.vscode/settings.json", "{}");
+    assert_eq!(world.inside(&[], "rm -r node_modules").ok().stderr, "");
+    assert!(!world.exists("node_modules"));
+}
+
+#[test]
+fn on_a_terminal_the_end_offers_to_show_or_apply() {
+    for (answer, is_shown, lands) in [("s\na\n", true, true), ("\n", false, false)] {
+        let world = World::new();
+        let ran = on_terminal(&world, &["exec", "--", "sh", "-c", &plant(".envrc")], "press Enter", answer)
+            .ok()
+            .prints(".envrc");
+        assert_eq!((ran.stdout.contains("+planted"), world.exists(".envrc")), (is_shown, lands));
+    }
+    assert_eq!(on_terminal(&World::new(), &["exec", "--", "touch", "plain"], "", "").ok().stdout, "");
+}

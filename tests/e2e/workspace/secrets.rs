@@ -1,0 +1,182 @@
+//! Secrets that lie in the workspace, or beside the programs on PATH.
+
+use super::{REVIEW, Shell, repository};
+use crate::harness::{Run, World};
+
+const SECRETS: &str = ".env .env.local a/[c]/d/.env.production prod.env .envrc .dev.vars .npmrc .pypirc .netrc id_ed25519 \
+    server.pem config/master.key terraform.tfstate terraform.tfstate.backup .claude/settings.local.json .mcp.json \
+    .env.swp .env~ #.env# nested/app/.env";
+
+/// The files below the folder that `grep` finds the canary in.
+const SEARCH: &str = "grep -rls canary . | sort";
+
+#[test]
+fn each_kind_is_hidden_and_never_staged() {
+    for flags in [&[][..], &REVIEW] {
+        let world = repository();
+        world.outside("git init -q nested && git -C nested commit -q --allow-empty -m x").ok();
+        SECRETS.split(' ').for_each(|path| drop(world.write(path, "TOKEN=canary\n")));
+        world.write("deploy", "-----BEGIN OPENSSH PRIVATE KEY-----\ncanary\n");
+        assert_eq!(world.outside(SEARCH).stdout.lines().count(), SECRETS.split(' ').count() + 1);
+        let ran = world.inside(
+            flags,
+            &format!("{SEARCH}; git -C nested add -A && git add -A && git ls-files && git -C nested ls-files"),
+        );
+        assert_eq!(ran.ok().stdout, "a.txt\nnested\n");
+    }
+}
+
+#[test]
+fn what_holds_no_secret_stays() {
+    let world = repository();
+    world.write(".env", "KEY=tracked\n");
+    world.outside("git add -A && git commit -qm env").ok();
+    let files = [
+        (".env.example", "KEY=your-key\n"),
+        (".npmrc", "registry=https://example.com/\n//example.com/:_authToken=${TOKEN}\n"),
+        ("ca.pem", "-----BEGIN CERTIFICATE-----\n"),
+        ("app/.env/pyvenv.cfg", "home = x\n"),
+        ("node_modules/a/test.key", "-----BEGIN PRIVATE KEY-----\n"),
+    ];
+    files.iter().for_each(|(path, content)| drop(world.write(path, content)));
+    let cat = format!("cat .env {}", files.map(|(path, _)| path).join(" "));
+    assert_eq!(world.inside(&[], &cat).ok().stdout, world.outside(&cat).stdout);
+}
+
+#[test]
+fn a_stand_in_loads_and_shows_its_keys() {
+    let world = World::new();
+    world.write(".env", "\u{feff}# canary\r\nKEY=\"canary\r\ncanary\"\r\nPORT=3000\n");
+    world.write("Makefile", "include .env\nall:\n\t@echo make $(PORT)\n");
+    let script = "make -s && node --env-file=.env -p '\"node \" + process.env.KEY' && . ./.env && echo sh $PORT && cp -r . /tmp/c";
+    assert_eq!(world.inside(&[], script).ok().stdout, "make 3000\nnode hidden-by-brig\nsh 3000\n");
+}
+
+#[test]
+fn a_hidden_file_is_never_replaced_or_uncovered_unasked() {
+    for probe in [
+        "echo x > app/.env",
+        "rm app/.env",
+        "mv app/.env seen",
+        "echo x > app/id_rsa",
+        "mv app node_modules",
+        "mv .claude c",
+    ] {
+        let world = World::new();
+        let files = ["app/.env", "app/id_rsa", ".claude/settings.local.json"];
+        files.iter().for_each(|path| drop(world.write(path, "KEY=canary")));
+        let look = format!("{probe}; sleep 0.5; {SEARCH}");
+        assert_eq!(world.inside(&[], &look).ok().stdout + &world.inside(&[], SEARCH).stdout, "", "{probe}");
+        assert!(files.iter().all(|path| world.read(path) == "KEY=canary"), "{probe}");
+        world.outside("! grep -r hidden-by-brig .").ok();
+    }
+}
+
+#[test]
+fn an_edit_to_a_stand_in_is_applied_with_the_secrets_back() {
+    let world = World::new();
+    world.write(".env", "# mine\nKEY=canary");
+    world
+        .inside(&[], "echo NEW=1 >> .env && cp .env copy")
+        .ok()
+        .says(".env  (changes a file that the agent could not see)");
+    world.run(&["diff"]).ok().prints("+NEW=1").never_shows("canary");
+    world.run(&["apply", "--protected"]).exits(1).says("copy  (has placeholders");
+    assert!(world.read(".env") == "# mine\nKEY=canary\nNEW=1\n" && !world.exists("copy"));
+}
+
+#[test]
+fn neither_the_index_nor_the_ignore_files_reveal_one() {
+    let world = repository();
+    world.write(".env", "KEY=canary");
+    world
+        .inside(
+            &[],
+            "git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:a.txt),.env; echo '!.env' > .gitignore",
+        )
+        .ok();
+    world.outside("git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:a.txt),.env").ok();
+    world.inside(&[], "cat .env").ok().prints("KEY=").never_shows("canary");
+}
+
+#[test]
+fn a_tracked_file_with_the_users_own_edit_is_hidden_and_stays_out_of_commits() {
+    let world = repository();
+    world.outside("echo KEY=example > .env && git add -A && git commit -qm env").ok();
+    let mut shell = Shell::start(&world, &[]);
+    world.write(".env", "KEY=canary");
+    shell.sees("grep hidden-by-brig .env && test -z \"$(git status --porcelain)\"");
+    shell.run("echo 2 > a.txt && git commit -qam one").ok();
+    assert_eq!(shell.finish().ok().stderr, "");
+    assert_eq!(world.inside(&[], "echo 3 > a.txt && git add -A && git commit -qm two").ok().stderr, "");
+    assert_eq!(world.outside("git show HEAD:.env HEAD:a.txt; cat .env").stdout, "KEY=example\n3\nKEY=canary");
+}
+
+#[test]
+fn one_behind_a_link_or_in_a_copy_is_hidden_too() {
+    let world = World::new();
+    world.write("config/dev", "KEY=canary");
+    world.write("other.env", "API_KEY=canary-1234");
+    world.write("notes", "canary");
+    world.outside("ln -s config/dev .env && ln notes hard && cp other.env backup.txt").ok();
+    let mut shell = Shell::start(&world, &["--deny-read", "notes"]);
+    world.outside("cp other.env later.txt && echo KEY=canary > new.env && echo x > done").ok();
+    shell.sees("test -e done -a -e new.env");
+    assert_eq!(shell.run(SEARCH).stdout, "");
+    shell.finish().ok().says("backup.txt is hidden").says("--allow-read later.txt");
+}
+
+#[test]
+fn deny_read_takes_patterns() {
+    let world = repository();
+    ["a.csv", "deep/er/b.csv", "private/x/c", "~/data/d.csv", "~/data/sub/e.csv"]
+        .iter()
+        .for_each(|path| drop(world.write(path, "canary")));
+    world.outside("git add a.csv && git commit -qm csv").ok();
+    let search = "grep -rls canary . ../data | sort";
+    world.inside(&["--allow-read=~/data"], search).ok().prints("a.csv").prints("b.csv").prints("x/c").prints("e.csv");
+    let flags = ["--allow-read=~/data", "--deny-read=*.csv", "--deny-read=private/*/c", "--deny-read=~/data/**/*.csv"];
+    let ran = world.inside(&flags, &format!("{search}; git add -A; git status --porcelain"));
+    assert_eq!(ran.ok().stdout, "");
+    assert_eq!(world.inside(&["--allow-write=.", "--deny-read=*.csv"], SEARCH).ok().stdout, "./private/x/c\n");
+}
+
+#[test]
+fn allow_read_hands_in_the_real_file_for_that_session_alone() {
+    let world = World::new();
+    world.write(".env", "KEY=canary");
+    for (flags, is_shown) in [(&[][..], false), (&["--allow-read", ".env"], true), (&["--allow-read", "."], false)] {
+        assert_eq!(world.inside(flags, "cat .env").ok().stdout.contains("canary"), is_shown);
+    }
+    world.run(&["why", ".env"]).ok().prints("hidden").prints("--allow-read");
+}
+
+#[test]
+fn tokens_in_gits_config_and_reflogs_stay_outside() {
+    let world = repository();
+    let set_up = "git remote add origin https://me:canary@example.com/r.git && git config http.proxy me:canary@proxy.test:80 \
+        && git config http.https://example.com/.extraheader 'Authorization: canary' \
+        && GIT_REFLOG_ACTION='pull https://u:canary@example.com/r' git commit -q --allow-empty -m x";
+    world.outside(set_up).ok();
+    let mut shell = Shell::start(&world, &[]);
+    world.outside("git remote add later https://canary@example.com/later.git").ok();
+    shell.sees("git remote -v | grep https://example.com/later.git");
+    assert_eq!(shell.run(&format!("git config user.name Agent; {SEARCH}")).stdout, "");
+    assert_eq!(shell.finish().ok().stderr, "");
+    assert!(world.read(".git/config").matches("canary").count() == 4 && world.read(".git/config").contains("Agent"));
+    world.outside(SEARCH).prints(".git/logs/HEAD");
+}
+
+#[test]
+fn a_folder_on_path_gives_its_programs_and_not_what_lies_beside_them() {
+    let world = World::new();
+    let private = "bin/.env bin/token.txt bin/keys/one .local/bin/.secret .local/lib/app/token .nvm/versions/node/v22/etc/npmrc \
+        .local/share/uv/tools/x/uv-receipt.toml conda/conda-meta/state conda/envs/prod/etc/conda/activate.d/vars.sh";
+    private.split(' ').for_each(|path| drop(world.write(&format!("~/{path}"), "canary")));
+    world.write_program("~/bin/tool-1/run", "#!/bin/sh\necho ran");
+    world.outside("ln -s tool-1/run ~/bin/tool && mkdir ~/conda/condabin && ln ~/bin/token.txt ~/linked").ok();
+    let path = format!("{0}/bin:{0}/.local/bin:{0}/conda/condabin:/usr/bin:/bin", world.home.display());
+    let search = format!("tool; cd {}; grep -rls canary . | wc -l", world.home.display());
+    assert_eq!(world.jail(&[], &search).env("PATH", &path).ran().ok().stdout, "ran\n0\n");
+    assert_eq!(world.command("sh").args(["-c", &search]).env("PATH", &path).ran().stdout, "ran\n10\n");
+}
