@@ -1,7 +1,8 @@
 //! `brig diff`, `apply`, `discard` and `undo`: a session's changes to your folder.
 
+use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
@@ -48,7 +49,7 @@ pub enum Command {
 pub struct Target {
     /// A session's id or its start [default: the latest in this folder], and then only these files and folders
     #[arg(value_name = "[ID] PATH")]
-    words: Vec<PathBuf>,
+    words: Vec<OsString>,
     /// The session, where its id could be taken for a path
     #[arg(short, long, value_name = "ID")]
     session: Option<String>,
@@ -56,8 +57,8 @@ pub struct Target {
 
 impl Target {
     /// The first word is an id if it starts one, and no file here has that name.
-    fn split(mut self, store: &Store) -> Result<(Option<Record>, Vec<PathBuf>)> {
-        let could_be_id = |word: &&PathBuf| word.symlink_metadata().is_err() && self.session.is_none();
+    fn split(mut self, store: &Store) -> Result<(Option<Record>, Vec<OsString>)> {
+        let could_be_id = |word: &&OsString| Path::new(word).symlink_metadata().is_err() && self.session.is_none();
         let word = self
             .words
             .first()
@@ -67,10 +68,7 @@ impl Target {
         if word.is_some_and(|word| word.len() == 8 || word.is_empty() || store.has_id(word)) {
             self.session = Some(self.words.remove(0).to_string_lossy().into_owned());
         }
-        ensure!(
-            self.words.iter().all(|word| !word.as_os_str().is_empty()),
-            "a path is empty; name one, or leave it out"
-        );
+        ensure!(self.words.iter().all(|word| !word.is_empty()), "a path is empty; name one, or leave it out");
         Ok((self.session.map(|id| store.by_id(&id)).transpose()?, self.words))
     }
 }

@@ -14,6 +14,7 @@ use super::{Cell, Happening, Launch, Signals, fresh_folder};
 use crate::broker::{BUDGET_SPENT, Stop};
 use crate::plan::Plan;
 use crate::text::say;
+use crate::workspace::note_suspended;
 
 /// As `timeout` has it.
 const TIMED_OUT: u8 = 124;
@@ -99,7 +100,7 @@ async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut 
                     };
                     say(format_args!("cannot run `{program}` in the jail: {error}{advice}"));
                 }
-                Happening::Stopped if relay.is_some() || was_told_to_stop => suspend(relay, std::mem::take(&mut was_told_to_stop), cell).await,
+                Happening::Stopped if relay.is_some() || was_told_to_stop => suspend(plan, relay, std::mem::take(&mut was_told_to_stop), cell).await,
                 Happening::Stopped => {}
             },
             signal = signals.next() => match (signal, relay.as_mut()) {
@@ -115,14 +116,16 @@ async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut 
 }
 
 /// Stops the launcher as the command has stopped, so that the user's shell sees a stopped job.
-async fn suspend(relay: &mut Option<Relay>, was_told: bool, cell: &Cell) {
+async fn suspend(plan: &Plan, relay: &mut Option<Relay>, was_told: bool, cell: &Cell) {
     // Nothing may run on while the launcher, and with it the time limit, stands still.
     cell.signal_all(Signal::SIGSTOP);
-    // Time for the command's last words to reach the screen.
-    tokio::time::sleep(Duration::from_millis(30)).await;
+    // Time for the command's last words to reach the screen, and its last edits to land.
+    tokio::time::sleep(Duration::from_millis(100)).await;
     relay.iter_mut().for_each(Relay::hand_back);
     // Ctrl-Z in the jail's terminal reached no one else in the user's job.
+    note_suspended(&plan.record.dir, true);
     brig_sandbox::terminal::stop_job(!was_told);
+    note_suspended(&plan.record.dir, false);
     relay.iter_mut().for_each(Relay::take_over);
     cell.signal_all(Signal::SIGCONT);
 }

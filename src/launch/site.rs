@@ -26,8 +26,15 @@ impl Site {
         Ok(Site { _folder: folder, home, work })
     }
 
-    /// What `brig exec` would enforce here under `config`, with no listeners.
-    pub fn policy(&self, machine: &Machine, backend: Backend, config: Config, argv: Vec<OsString>) -> Result<Policy> {
+    /// What `brig exec` would enforce here under `config`, with no listeners and no copy.
+    pub fn policy(
+        &self,
+        machine: &Machine,
+        backend: Backend,
+        mut config: Config,
+        argv: Vec<OsString>,
+    ) -> Result<Policy> {
+        config.sandbox.filesystem.allow_write.push(self.work.clone());
         let mut machine = machine.clone();
         machine.env.insert("XDG_STATE_HOME".into(), self.home.join("state").to_string_lossy().into());
         let job = Job { folder: Some(self.work.clone()), backend, ..Job::new(Task::Command(argv)) };
@@ -37,7 +44,7 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        // An overlay leaves a folder that its owner may not enter.
+        // A probe may leave a folder that its owner may not enter.
         let _ = crate::files::remove_tree(&self.home);
     }
 }

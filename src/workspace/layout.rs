@@ -25,6 +25,8 @@ pub struct Layout {
     pub place: PathBuf,
     /// False under `--review`.
     pub lands: bool,
+    /// The command is an agent, whose tools wait for the broker, so most of the walk can overlap its start.
+    pub may_start_early: bool,
     /// The session whose held changes this one carries on with.
     pub continues: Option<Record>,
 }
@@ -108,7 +110,13 @@ impl Layout {
         if backend.remaps() {
             scope.jail_ids = brig_sandbox::linux::jail_ids();
         }
-        Layout { scope, place, lands: !record.facts.review, continues: None }
+        Layout {
+            scope,
+            place,
+            lands: !record.facts.review,
+            may_start_early: record.facts.kind != Kind::Exec,
+            continues: None,
+        }
     }
 
     /// Whether the jail gets a stand-in, or nothing, for the host's file at the real path `path`, by its kind.

@@ -36,6 +36,7 @@ pub use self::copy::kept;
 pub use self::git::jail::jail_gitconfig;
 pub use self::git::layout::Checkout;
 pub use self::layout::{Layout, is_secret, outer_repository, scope_for};
+pub use self::live::control::note_suspended;
 pub use self::live::{Conclusion, Turns};
 pub use self::requests::{Reply, Request, Verb};
 pub use self::scope::{Rules, Scope, glob_escaped};

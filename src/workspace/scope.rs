@@ -97,6 +97,11 @@ impl Scope {
         self.root_of(path).is_some() && !self.shared.cover(path)
     }
 
+    /// Whether the jail has the checkout whose files are in `top`.
+    pub fn has_checkout(&self, top: &Path) -> bool {
+        self.root_of(top).is_some() && !self.hidden.cover(top)
+    }
+
     /// The roots that lie in no other.
     pub fn outer_roots(&self) -> impl Iterator<Item = &Name> {
         self.roots.iter().filter(|root| !self.roots.iter().any(|other| other != *root && root.starts_with(other)))

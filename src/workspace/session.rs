@@ -76,7 +76,12 @@ impl Workspace {
         })?;
         claims.copy = Some(Name::of(&layout.place));
         claims.save(record)?;
-        let mut copy = Copy::start(&layout.place, layout.scope.clone(), record)?;
+        let mut copy = Copy::start(
+            &layout.place,
+            layout.scope.clone(),
+            record,
+            layout.may_start_early && layout.continues.is_none(),
+        )?;
         if let Some((earlier, held)) = layout
             .continues
             .as_ref()
@@ -95,9 +100,9 @@ impl Workspace {
 
     /// Starts landing and refreshing. Call it once the jail has been forked, and before its command runs.
     pub fn begin(&mut self) -> Result<Option<Turns>> {
-        if self.crossing.is_some() {
+        if let Some(crossing) = self.crossing.take() {
             std::fs::write(self.record.dir.join(COPY_IN_USE), "")?;
-            self.live = Some(Live::start(&mut self.crossing, &self.record.dir)?);
+            self.live = Some(Live::start(crossing, &self.record.dir)?);
         }
         Ok(self.live.as_ref().map(Live::turns))
     }
@@ -163,6 +168,7 @@ pub(super) fn release(store: &Store, record: &Record) -> Result<()> {
 /// Holds all that a killed session had not landed. Nothing lands.
 pub(super) fn recover(store: &Store, record: &Record) -> Result<()> {
     control::remove(&record.dir);
+    super::land::clear_temporary(&mut super::land::journal::Journal::new(&record.dir, Default::default()));
     if record.dir.join(COPY_IN_USE).exists() {
         let place = Claims::load(&record.dir).copy.map_or_else(|| record.dir.join("copy"), |copy| copy.to_path_buf());
         let copy = Copy::reopen(&place)

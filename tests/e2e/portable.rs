@@ -10,6 +10,9 @@ use crate::harness::{Run, World, eventually, repo};
 const RUNAWAY: &str = r#"perl -MPOSIX -e 'exit if fork; setsid; exit if fork;
     open F, ">lock"; flock F, 2; $| = 1; print "left\n"; close STDOUT; close STDERR; sleep 100' | cat"#;
 
+/// A lock does not cross from a copy.
+const SHARED: [&str; 2] = ["--allow-write", "."];
+
 fn is_locked(world: &World) -> bool {
     std::fs::File::open(world.path("lock")).unwrap().try_lock().is_err()
 }
@@ -49,7 +52,8 @@ fn git_works_and_its_hooks_are_kept() {
     let world = World::new();
     world.outside("git init -q && mkdir -p .git/hooks && touch .git/hooks/old").ok();
     world.inside(&[], "touch new && git add new && git -c user.name=a -c user.email=a@example.com commit -qm a").ok();
-    world.guards(&[], "echo true >.git/hooks/pre-commit");
+    world.inside(&[], "echo true >.git/hooks/pre-commit").ok().says("held back");
+    assert!(world.exists("new") && !world.exists(".git/hooks/pre-commit"));
 }
 
 #[test]
@@ -76,14 +80,14 @@ fn only_the_named_host_port_answers() {
 #[test]
 fn runaway_process_ends_with_the_command() {
     let world = World::new();
-    world.inside(&[], RUNAWAY).ok().prints("left");
+    world.inside(&SHARED, RUNAWAY).ok().prints("left");
     eventually("the runaway's end", || !is_locked(&world));
 }
 
 #[test]
 fn runaway_process_ends_when_the_launcher_is_killed() {
     let world = World::new();
-    let mut launcher = world.jail(&[], &format!("{RUNAWAY}; sleep 100")).stdout(Stdio::piped()).spawn().unwrap();
+    let mut launcher = world.jail(&SHARED, &format!("{RUNAWAY}; sleep 100")).stdout(Stdio::piped()).spawn().unwrap();
     assert_eq!(BufReader::new(launcher.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "left");
     assert!(is_locked(&world));
     launcher.kill().and_then(|()| launcher.wait()).unwrap();

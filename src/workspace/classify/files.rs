@@ -159,7 +159,7 @@ fn is_harmless_in_git(facts: &Facts, changes: &Changes, (folder, inner): (&Path,
                 && top
                     .is_some_and(|top| top.parent().is_some_and(|top| facts.is_fit_top(&changes.scope, &Name::of(top))))
         }
-        ("shallow", Some(_)) => edit(Item::Repository).is_some_and(|edit| edit.old.is_none()),
+        ("shallow", Some(_)) => facts.repositories.get(folder.as_os_str()).is_some_and(|it| !it.has_history),
         _ => false,
     }
 }

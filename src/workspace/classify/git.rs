@@ -15,12 +15,14 @@ use crate::workspace::git::snapshot::{Edit, GITLINK, Item, SYMLINK, Value};
 use crate::workspace::scope::Scope;
 
 const REF_SPACES: [&str; 4] = ["refs/heads", "refs/tags", "refs/remotes", "refs/notes"];
-const HARMLESS_KEYS: &str = "core.repositoryformatversion core.filemode core.logallrefupdates core.ignorecase \
-    core.precomposeunicode core.autocrlf core.eol core.sparsecheckout core.sparsecheckoutcone index.sparse \
-    extensions.relativeworktrees extensions.worktreeconfig user.name user.email init.defaultbranch pull.rebase pull.ff \
-    gc.auto rerere.enabled branch.merge branch.rebase branch.description submodule.active lfs.repositoryformatversion";
+const HARMLESS_TEXTS: &str = "user.name user.email init.defaultbranch branch.merge branch.description submodule.active";
+/// Git stops at a value that it does not know, so these land only with one of [`SWITCH_VALUES`].
+const HARMLESS_SWITCHES: &str = "core.filemode core.logallrefupdates core.ignorecase core.precomposeunicode core.autocrlf \
+    core.sparsecheckout core.sparsecheckoutcone index.sparse extensions.relativeworktrees extensions.worktreeconfig \
+    pull.rebase pull.ff rerere.enabled branch.rebase lfs.repositoryformatversion";
+const SWITCH_VALUES: [&str; 8] = ["true", "false", "yes", "no", "on", "off", "0", "1"];
 /// In the user's own repository, these could divert a fetch or a push, or weaken it.
-const HARMLESS_WHEN_NEW: &str = "core.bare core.symlinks extensions.objectformat commit.gpgsign tag.gpgsign push.default \
+const HARMLESS_WHEN_NEW: &str = "core.repositoryformatversion core.bare core.symlinks extensions.objectformat commit.gpgsign tag.gpgsign push.default \
     remote.fetch remote.tagopt remote.mirror receive.denycurrentbranch";
 const ADDRESS_KEYS: [&str; 3] = ["remote.url", "remote.pushurl", "submodule.url"];
 
@@ -28,6 +30,8 @@ const ADDRESS_KEYS: [&str; 3] = ["remote.url", "remote.pushurl", "submodule.url"
 #[derive(Debug, Clone, Default)]
 pub struct Evidence {
     pub exists: bool,
+    /// It has a ref. One without is as good as new: a clone or an `init` may have landed half way.
+    pub has_history: bool,
     /// The top folder of each of the host's checkouts.
     pub tops: BTreeMap<Name, Name>,
     /// The objects that the host would have with all that they lead to.
@@ -79,8 +83,7 @@ impl Facts {
     ) -> BTreeMap<Item, Hold> {
         let unknown = Evidence::default();
         let evidence = self.repositories.get(folder).unwrap_or(&unknown);
-        let tops =
-            evidence.tops.values().chain(change.tops.values()).filter(|top| scope.root_of(top).is_some()).collect();
+        let tops = evidence.tops.values().chain(change.tops.values()).filter(|top| scope.has_checkout(top)).collect();
         let judge = Judge { facts: self, scope, folder, change, evidence, tops };
         let tainted = judge.tainted_commits();
         change.edits.iter().filter_map(|(item, edit)| Some((item.clone(), judge.edit(item, edit, &tainted)?))).collect()
@@ -177,7 +180,7 @@ impl Judge<'_> {
 
     /// Whether either side has this checkout's files outside the copy.
     fn is_elsewhere(&self, checkout: &Name) -> bool {
-        let is_outside = |top: &Name| self.scope.root_of(top).is_none() || self.scope.hidden.cover(top);
+        let is_outside = |top: &Name| !self.scope.has_checkout(top);
         [&self.evidence.tops, &self.change.tops].iter().any(|tops| tops.get(checkout).is_some_and(is_outside))
     }
 
@@ -242,10 +245,12 @@ impl Judge<'_> {
     fn is_harmless_setting(&self, file: &Name, key: &str, edit: &Edit) -> bool {
         let values = Value::lines(edit.new.as_ref());
         let is_among = |keys: &str| keys.split(' ').any(|listed| listed == key);
-        let is_new = !self.evidence.exists && file.bytes() == b"config";
+        let is_new = !self.evidence.has_history && file.bytes() == b"config";
         let own = self.folder.child(file.parent().unwrap_or(Path::new("")));
         match key {
-            _ if is_among(HARMLESS_KEYS) => true,
+            _ if is_among(HARMLESS_TEXTS) => true,
+            _ if is_among(HARMLESS_SWITCHES) => values.iter().all(|value| SWITCH_VALUES.contains(&&*value.text())),
+            "core.repositoryformatversion" if values == [Name::of("1")] => true,
             // The name of a remote, and no address.
             "branch.remote" => values.iter().all(|value| value.bytes().find_byteset(b":/\\").is_none()),
             // A submodule's is set and unset as its checkout comes and goes.

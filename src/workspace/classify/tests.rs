@@ -19,7 +19,7 @@ fn host() -> (Changes, Facts) {
     facts.environments.push(name(".venv"));
     facts.repositories.insert(
         name(".git"),
-        Evidence { exists: true, tops: [(Name::default(), name(""))].into(), ..Evidence::default() },
+        Evidence { exists: true, has_history: true, tops: [(Name::default(), name(""))].into(), ..Evidence::default() },
     );
     (Changes { scope, ..Changes::default() }, facts)
 }
@@ -72,6 +72,8 @@ fn settings_and_index_entries_land_only_if_known_to_be_harmless() {
     };
     for ((item, value), reason) in [
         (setting("pull", "rebase", "true"), None),
+        (setting("core", "filemode", "broken"), Some(Reason::Protected)),
+        (setting("core", "repositoryformatversion", "9"), Some(Reason::Protected)),
         (setting("branch", "remote", "origin"), None),
         (setting("branch", "remote", "https://example.com/r"), Some(Reason::Protected)),
         (setting("remote", "url", "https://example.com/r"), Some(Reason::Protected)),

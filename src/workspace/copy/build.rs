@@ -157,11 +157,18 @@ impl Copy {
                 self.translate(top, &mut index);
                 self.tree.write(&own.join("index"), &index.to_bytes(hash)?)?;
             }
-            // To git in the jail, a worktree outside it looks deleted and fit for pruning.
-            None if !checkout.bytes().is_empty() => self.tree.write(&own.join("locked"), b"outside the jail\n")?,
-            None => {}
+            None => self.lock_worktree(folder, checkout)?,
         }
         Ok(())
+    }
+
+    /// To git in the jail, a worktree outside it looks deleted and fit for pruning.
+    pub(super) fn lock_worktree(&self, folder: &Name, checkout: &Name) -> std::io::Result<()> {
+        if checkout.bytes().is_empty() {
+            Ok(())
+        } else {
+            self.tree.write(&folder.join(checkout).join("locked"), b"outside the jail\n")
+        }
     }
 
     /// Gives each entry the stat data of the copy's file, so that git in the jail need not hash them all.
@@ -172,6 +179,7 @@ impl Copy {
             entry.stat =
                 known.copy.filter(|_| is_same).map(|copy| stat_of(&copy, self.scope().jail_ids)).unwrap_or_default();
         }
+        index.fill_stats(&self.tree, top, Some(self.scope().jail_ids));
         self.flag_hidden(top, index);
     }
 

@@ -11,13 +11,21 @@ use crate::workspace::merge::Bases;
 impl Copy {
     /// Call it once no jailed process is left, and the copy has been scanned.
     pub(super) fn reset(&mut self) -> io::Result<()> {
-        for (path, now) in std::mem::take(&mut self.copy_changes) {
-            let entry = self.ledger.get(&path);
+        for place in std::mem::take(&mut self.shut).iter().filter_map(|folder| self.tree.place(folder).ok()) {
+            place
+                .node()
+                .iter()
+                .filter(|node| node.is_folder())
+                .try_for_each(|node| place.set_mode(node.mode | 0o700))?;
+        }
+        let changes = std::mem::take(&mut self.copy_changes);
+        for (path, now) in &changes {
+            let entry = self.ledger.get(path);
             match (entry.copy, now) {
                 (Some(was), Some(now)) if was.is_folder() && now.is_folder() => {
-                    self.tree.place(&path)?.set_mode(was.mode | 0o700)?
+                    self.tree.place(path)?.set_mode(was.mode | 0o700)?
                 }
-                _ => self.forget(&path)?,
+                _ => self.forget(path)?,
             }
         }
         // Placeholders, and files that differ from the host's in what did not count as a change.
@@ -34,6 +42,7 @@ impl Copy {
         let leftovers = Vec::from_iter(leftovers.chain(&self.strays).chain(&self.scope().shared.paths).cloned());
         leftovers.iter().try_for_each(|path| self.forget(path))?;
         self.strays.clear();
+        self.pass_folder_times(changes.keys().chain(&leftovers), (&crate::host::tree::HOST, &self.tree));
 
         for folder in self.ledger.header.git_folders.clone() {
             match self.ledger.mirrors().get(&folder) {
@@ -78,6 +87,14 @@ impl Copy {
 
     /// After an error, the copy must not be used again.
     pub fn close(mut self) -> io::Result<()> {
+        // Much that must be copied again is better copied before the next agent starts.
+        let is_current = self.copy_changes.is_empty() && !self.is_behind;
+        let stamp = self.folder.join(super::CLOSED);
+        if is_current {
+            std::fs::write(stamp, "\n")?
+        } else {
+            crate::files::remove_tree(&stamp)?
+        }
         self.reset()?;
         self.compact_bases()?;
         self.ledger.save()

@@ -7,6 +7,7 @@
 //! git/KEY     each repository's snapshot from then
 //! excludes    the jail's ignore patterns
 //! tmp/        files on their way in
+//! closed      stamped when a session ends with the copy up to date
 //! ```
 
 mod build;
@@ -41,6 +42,7 @@ use crate::host::tree::Tree;
 
 pub const TREE: &str = "tree";
 pub const EXCLUDES: &str = "excludes";
+const CLOSED: &str = "closed";
 
 /// The paths at which one side differs from the ledger, each with what lies there now.
 type Differences = BTreeMap<Name, Option<Node>>;
@@ -61,6 +63,10 @@ pub struct Copy {
     left_out: BTreeSet<Name>,
     /// What the jail made that never crosses: sockets, FIFOs, and whatever lies too deep.
     strays: BTreeSet<Name>,
+    /// Folders that the jail has shut to their owner, which does not count as a change.
+    shut: BTreeSet<Name>,
+    /// Only the top of the user's folder has been looked at so far.
+    is_behind: bool,
     /// When each new file of the user's was first seen.
     first_seen: HashMap<Name, Instant>,
     /// The two versions of each file whose edits were found to clash.
@@ -88,6 +94,8 @@ impl Copy {
             unstaged_repositories: BTreeSet::new(),
             left_out: BTreeSet::new(),
             strays: BTreeSet::new(),
+            shut: BTreeSet::new(),
+            is_behind: false,
             first_seen: HashMap::new(),
             clashes: HashMap::new(),
             telling: Telling::default(),
@@ -109,6 +117,26 @@ impl Copy {
 
     pub fn git_folders(&self) -> &BTreeSet<Name> {
         &self.ledger.header.git_folders
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+
+    /// Gives the folders above `paths` the times that they have on the other side, since some builds go by them.
+    fn pass_folder_times<'a>(&self, paths: impl Iterator<Item = &'a Name>, (from, to): (&Tree, &Tree)) {
+        let pending = if to.is_host() { &self.host_changes } else { &self.copy_changes };
+        let busy: BTreeSet<&Path> = pending.keys().filter_map(|path| path.parent()).collect();
+        let folders: BTreeSet<&std::ffi::OsStr> = paths.filter_map(|path| path.parent()).map(Path::as_os_str).collect();
+        for folder in
+            folders.into_iter().map(Path::new).filter(|folder| self.scope().covers(folder) && !busy.contains(folder))
+        {
+            if let (Ok(Some(node)), Ok(place)) = (from.node(folder), to.place(folder)) {
+                let _ = place
+                    .node()
+                    .map(|now| (now.is_folder() && node.is_folder()).then(|| place.set_modified(node.modified_ns)));
+            }
+        }
     }
 
     pub fn set_live(&mut self, is_live: bool) {

@@ -109,6 +109,8 @@ impl Copy {
             outcomes.push((path, agreed));
         }
 
+        self.pass_folder_times(ready.iter().map(|(path, _)| path), (&HOST, &self.tree));
+
         // A race is no failure: it comes with an event, and so with another round.
         let is_race = |error: &io::Error| {
             is_absent(error)

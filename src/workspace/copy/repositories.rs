@@ -122,6 +122,9 @@ impl Copy {
             let files = Vec::from_iter(
                 host.tops.get(checkout).into_iter().flat_map(|top| paths.clone().map(|path| top.child(path))),
             );
+            if head.old.is_none() && mirror.is_some() && !host.indexes.contains_key(checkout) {
+                self.lock_worktree(folder, checkout)?;
+            }
             if !clashing.iter().any(is_member) {
                 checkouts.urgent.extend(files);
                 continue;
@@ -289,7 +292,7 @@ impl Copy {
         if edits.iter().any(|(item, edit)| !edit.needs(item).is_empty()) {
             let quarantine = changes.quarantine(folder);
             // A shallow clone's commits lack their parents, and are whole all the same.
-            if let (None, Ok(shallow)) = (&mirror, self.tree.read(&folder.join("shallow"), 64 << 20)) {
+            if let (true, Ok(shallow)) = (base.tips().is_empty(), self.tree.read(&folder.join("shallow"), 64 << 20)) {
                 crate::host::tree::Tree::create(&quarantine.folder)?.write("shallow-of-jail".as_ref(), &shallow)?;
             }
             quarantine.import(hash, &self.tree)?;

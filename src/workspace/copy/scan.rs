@@ -32,6 +32,9 @@ impl Copy {
                 repositories.into_iter().for_each(|folder| self.note_repository(side, folder, watcher));
             }
         }
+        if dirty.is_everything && std::mem::take(&mut self.is_behind) {
+            self.leave_out_large_folders();
+        }
         self.wait_for_tick();
         Ok(())
     }
@@ -122,6 +125,12 @@ impl Copy {
                 .insert(format!("{whose} what lies too deep in {}", crate::text::clip(&crate::text::shown(path), 150)));
         }
         if side == Side::Copy {
+            self.shut.extend(
+                nodes
+                    .iter()
+                    .filter(|(_, node)| node.is_folder() && node.mode & 0o700 != 0o700)
+                    .map(|(path, _)| path.clone()),
+            );
             self.strays.extend(
                 too_deep
                     .into_iter()

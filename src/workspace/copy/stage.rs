@@ -268,6 +268,8 @@ impl Copy {
                 self.strays.insert(path.clone());
             }
         }
+        let landed = settled.files.iter().filter(|(_, _, host)| host.is_none_or(|host| host.inode != 0));
+        self.pass_folder_times(landed.map(|(path, ..)| path), (&self.tree, &HOST));
         settled.edits.iter().for_each(|(folder, edits)| self.settle_edits(folder, edits));
     }
 

@@ -33,7 +33,8 @@ fn boot_id() -> Option<String> {
 
 impl Copy {
     /// Makes the copy in `folder` the same as the user's files. It may hold one that an earlier session kept.
-    pub fn start(folder: &Path, scope: Scope, record: &Path) -> Result<Copy> {
+    /// With `may_be_early`, what lies below the top of the folder may be left to the first round.
+    pub fn start(folder: &Path, scope: Scope, record: &Path, may_be_early: bool) -> Result<Copy> {
         let ledger = match Ledger::load(&folder.join("ledger")) {
             Some(ledger) => ledger,
             None => crate::files::remove_tree(folder).map(|()| Ledger::empty(&folder.join("ledger")))?,
@@ -45,9 +46,10 @@ impl Copy {
             copy.scan_all(Side::Copy, None)?;
             copy.reset()?;
         }
+        copy.is_behind = may_be_early && copy.is_nearly_current(&scope);
         copy.adopt(scope)?;
-        copy.scan_all(Side::Host, None)
-            .with_context(|| format!("cannot look through {}", shown(copy.scope().workspace())))?;
+        let scanned = if copy.is_behind { copy.scan_top_level() } else { copy.scan_all(Side::Host, None) };
+        scanned.with_context(|| format!("cannot look through {}", shown(copy.scope().workspace())))?;
         copy.leave_out_large_folders();
         copy.wait_beside_secrets()?;
         copy.check_room()?;
@@ -55,6 +57,32 @@ impl Copy {
             format!("cannot copy {} to {}; {REMEDY}", shown(copy.scope().workspace()), shown(folder))
         })?;
         Ok(copy)
+    }
+
+    /// Whether the rules are the same, no guard needs a deep file, and HEAD has not moved since the copy was put back.
+    fn is_nearly_current(&self, scope: &Scope) -> bool {
+        let (old, workspace) = (self.scope(), scope.workspace());
+        let put_back = HOST.node(&self.folder.join(super::CLOSED)).ok().flatten();
+        let checkout = layout::Checkout::around(workspace);
+        let heads =
+            checkout.iter().flat_map(|checkout| ["HEAD", "logs/HEAD", "reftable"].map(|name| checkout.own.join(name)));
+        let mut heads = heads.filter_map(|file| HOST.node(&file).ok().flatten());
+        (&old.roots, &old.hidden, &old.shared, &old.revealed, &old.jail_prefix)
+            == (&scope.roots, &scope.hidden, &scope.shared, &scope.revealed, &scope.jail_prefix)
+            && scope.denied.paths.iter().all(|path| workspace.starts_with(path) || path.parent() == Some(workspace))
+            && put_back.is_some_and(|put_back| heads.all(|head| head.changed_ns <= put_back.changed_ns))
+    }
+
+    /// Looks at what an agent reads as it starts: the files at the top, its own folders there, and git's data.
+    fn scan_top_level(&mut self) -> std::io::Result<()> {
+        let workspace = Name::of(self.scope().workspace());
+        let is_read =
+            |name: &std::ffi::OsStr, is_folder: bool| !is_folder || [".git", ".claude"].iter().any(|own| name == *own);
+        let on_host = HOST.list(&workspace)?.into_iter().filter(|(name, node)| is_read(name, node.is_folder()));
+        let in_copy = self.tree.list(&workspace)?.into_iter().filter(|(name, node)| is_read(name, node.is_folder()));
+        let top = on_host.chain(in_copy).map(|(name, _)| workspace.child(name));
+        let repositories = self.ledger.mirrors().keys().map(|folder| folder.child("HEAD"));
+        self.scan(Dirty { host: top.chain(repositories).collect(), ..Dirty::default() }, None)
     }
 
     /// Drops from the copy all that the new rules treat otherwise than the last session's did.
@@ -100,7 +128,7 @@ impl Copy {
             .filter_map(|(path, node)| Some((path, node.as_ref()?.blocks * 512)))
     }
 
-    fn leave_out_large_folders(&mut self) {
+    pub(super) fn leave_out_large_folders(&mut self) {
         if self.bytes_to_copy().map(|(_, bytes)| bytes).sum::<u64>() <= IGNORED_LIMIT {
             return;
         }

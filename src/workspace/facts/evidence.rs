@@ -22,7 +22,12 @@ const MAX_MERGED_TIPS: usize = 32;
 pub fn add(facts: &mut Facts, changes: &Changes, folder: &Name, host: &Reading) -> Result<()> {
     let Some(change) = changes.repositories.get(folder) else { return Ok(()) };
     let (scope, quarantine) = (&changes.scope, changes.quarantine(folder));
-    let mut evidence = Evidence { exists: !host.snapshot.0.is_empty(), tops: host.tops.clone(), ..Evidence::default() };
+    let mut evidence = Evidence {
+        exists: !host.snapshot.0.is_empty(),
+        has_history: !host.snapshot.tips().is_empty(),
+        tops: host.tops.clone(),
+        ..Evidence::default()
+    };
     let trusted = Vec::from_iter(BTreeSet::from_iter(
         host.snapshot.branch_tips().into_iter().chain(change.start_tips.iter().cloned()),
     ));
@@ -48,7 +53,7 @@ pub fn add(facts: &mut Facts, changes: &Changes, folder: &Name, host: &Reading) 
     let touches =
         Vec::from_iter(evidence.commits.iter().flat_map(|commit| commit.touches.iter().cloned()).chain(staged));
     let tops: BTreeSet<&Name> =
-        host.tops.values().chain(change.tops.values()).filter(|top| scope.root_of(top).is_some()).collect();
+        host.tops.values().chain(change.tops.values()).filter(|top| scope.has_checkout(top)).collect();
     let is_plain = |touch: &&Touch| touch.path.components().all(|part| matches!(part, std::path::Component::Normal(_)));
     let paths: BTreeSet<Name> =
         touches.iter().filter(is_plain).flat_map(|touch| tops.iter().map(|top| top.child(&touch.path))).collect();

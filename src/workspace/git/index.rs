@@ -12,9 +12,10 @@ use super::layout::Checkout;
 use super::snapshot::{HashKind, Stage};
 use crate::host::name::Name;
 use crate::host::node::Node;
-use crate::host::tree::HOST;
+use crate::host::tree::{HOST, Tree};
 
 pub const MAX_BYTES: u64 = 512 << 20;
+const MAX_HASHED_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Clone)]
 pub struct Entry {
@@ -88,6 +89,26 @@ impl Index {
             cached_trees.clear();
         }
         Index { entries: state.entries().iter().map(entry).collect(), cached_trees }
+    }
+
+    /// Notes the stat data of each file that has none, if it is just what its entry says. Git's plumbing and
+    /// `git sparse-checkout` would take it for changed. `owner` is whom git will see as its owner, if not the true one.
+    pub fn fill_stats(&mut self, tree: &Tree, top: &Name, owner: Option<(u32, u32)>) {
+        let is_wanted = |entry: &&mut Entry| {
+            entry.stat == Stat::default() && entry.stage.number == 0 && !entry.stage.skips_worktree
+        };
+        for entry in
+            self.entries.iter_mut().filter(is_wanted).filter(|entry| entry.path.iter().all(|part| part != ".."))
+        {
+            let stat = || {
+                let place = tree.place(&top.child(&entry.path)).ok()?;
+                let node = place.node().ok().filter(|node| node.size <= MAX_HASHED_BYTES)?;
+                let is_same =
+                    HashKind::is_exact_blob(&entry.stage.id, &place.content(node.kind, MAX_HASHED_BYTES).ok()?);
+                is_same.then(|| stat_of(&node, owner.unwrap_or(node.owner)))
+            };
+            entry.stat = stat().unwrap_or_default();
+        }
     }
 
     /// In version 2 of git's format, or 3 if an entry needs it.

@@ -109,7 +109,7 @@ impl Repository<'_> {
                 self.read_settings(reading, earlier, checkout.child("config.worktree")).unwrap_or_default();
             let settings = Config(config.0.iter().filter(|_| is_main).cloned().chain(own_config.0).collect());
             let Some(top) = self.top(&own, is_main, &settings) else { continue };
-            if self.quarantine.scope.root_of(&top).is_some() && !self.quarantine.scope.hidden.cover(&top) {
+            if self.quarantine.scope.has_checkout(&top) {
                 self.read_entries(reading, earlier, hash, &checkout);
             }
             reading.tops.insert(checkout, top);

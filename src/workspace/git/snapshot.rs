@@ -110,14 +110,16 @@ impl HashKind {
         is_id.then(|| String::from_utf8_lossy(id).to_lowercase())
     }
 
+    pub fn is_exact_blob(id: &str, content: &[u8]) -> bool {
+        let kind = if id.len() == 40 { HashKind::Sha1 } else { HashKind::Sha256 };
+        gix::objs::compute_hash(kind.gix(), gix::objs::Kind::Blob, content)
+            .is_ok_and(|hash| gix::ObjectId::from_hex(id.as_bytes()).is_ok_and(|id| id == hash))
+    }
+
     /// Whether git would store `content` as the blob `id`, with or without converting its line ends.
     pub fn is_blob(id: &str, content: &[u8]) -> bool {
-        use gix::bstr::ByteSlice;
-        let kind = if id.len() == 40 { HashKind::Sha1 } else { HashKind::Sha256 };
-        let hashes = |bytes: &[u8]| {
-            gix::objs::compute_hash(kind.gix(), gix::objs::Kind::Blob, bytes).is_ok_and(|hash| hash == id)
-        };
-        hashes(content) || hashes(&content.replace("\r\n", "\n"))
+        HashKind::is_exact_blob(id, content)
+            || HashKind::is_exact_blob(id, &gix::bstr::ByteSlice::replace(content, "\r\n", "\n"))
     }
 }
 

@@ -15,7 +15,7 @@ use super::reftable;
 use super::repository::{MAX_PACKED_BYTES, Reading, Repository};
 use super::snapshot::{Edit, Edits, HashKind, Item, Snapshot, Target, Value, stash_id};
 use crate::host::name::Name;
-use crate::host::node::{Node, now_ns};
+use crate::host::node::now_ns;
 use crate::host::place::Place;
 use crate::host::tree::{HOST, if_present};
 
@@ -349,16 +349,18 @@ impl<'a> Transaction<'a> {
         let old = self.reading.indexes.get(checkout).into_iter().flat_map(|index| &index.entries);
         let mut entries = Vec::from_iter(old.filter(|entry| !changed.contains_key(&entry.path)).cloned());
         for (path, stages) in changed {
-            let stat = index::stat_of(&Node::unknown(), (0, 0));
             entries.extend(stages.iter().map(|stage| index::Entry {
                 path: path.clone(),
                 stage: stage.clone(),
-                stat,
+                stat: Default::default(),
                 is_assumed: false,
             }));
         }
         entries.sort_by(|a, b| (&a.path, a.stage.number).cmp(&(&b.path, b.stage.number)));
         let mut index = Index { entries, cached_trees: Vec::new() };
+        let Repository { tree, quarantine } = self.repository;
+        let owner = (!tree.is_host()).then_some(quarantine.scope.jail_ids);
+        self.reading.tops.get(checkout).into_iter().for_each(|top| index.fill_stats(tree, top, owner));
         adjust(checkout, &mut index);
         Ok(index.to_bytes(self.hash)?)
     }

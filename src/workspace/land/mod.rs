@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 
 use self::journal::{Journal, Row};
-pub use self::put::move_folder;
+pub use self::put::clear_temporary;
+use self::put::move_folder;
 pub use self::verdict::{Selection, Verdict, judge};
 use super::blobs::Blob;
 use super::changes::{Change, Changes, RepositoryChange, Subject};

@@ -2,13 +2,27 @@
 
 use std::io::{self, ErrorKind};
 
+use super::journal::{Journal, Row};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::place::Place;
 use crate::host::tree::{HOST, Tree};
+use crate::workspace::blobs::Blob;
 use crate::workspace::swap::{changed_meanwhile, swap_in, take_out};
 
-const TEMPORARY: &str = ".brig-landing.tmp";
+/// A name beside `place` that only this record uses: `aside` lies in its undo folder.
+fn temporary(place: &Place, aside: &Place) -> io::Result<Place> {
+    let temporary = place.beside(format!(".brig-{}.tmp", aside.folder_node()?.inode))?;
+    let _ = temporary.remove();
+    Ok(temporary)
+}
+
+/// Removes what a kill may have left beside the last file that was landing.
+pub fn clear_temporary(journal: &mut Journal) {
+    if let Some(Row::File { path, .. }) = journal.read().unwrap_or_default().pop() {
+        let _ = HOST.place(&path).and_then(|place| temporary(&place, &journal.kept.place(Blob::new())?));
+    }
+}
 
 fn is_across(error: &io::Error) -> bool {
     error.kind() == ErrorKind::CrossesDevices
@@ -33,8 +47,7 @@ pub fn put(source: &Place, place: &Place, expected: Option<&Node>, aside: &Place
     if !moved.as_ref().is_err_and(is_across) {
         return moved;
     }
-    let temporary = place.beside(TEMPORARY)?;
-    let _ = temporary.remove();
+    let temporary = temporary(place, aside)?;
     expected.map_or(Ok(()), |expected| aside.make_copy(place, expected))?;
     let swapped = temporary.make_copy(source, &node).and_then(|()| {
         temporary.give_to(owner);
@@ -50,8 +63,7 @@ pub fn take(place: &Place, expected: &Node, aside: &Place) -> io::Result<()> {
     if !taken.as_ref().is_err_and(is_across) {
         return taken;
     }
-    let temporary = place.beside(TEMPORARY)?;
-    let _ = temporary.remove();
+    let temporary = temporary(place, aside)?;
     aside.make_copy(place, expected)?;
     take_out(place, &temporary, expected).and_then(|()| temporary.remove()).inspect_err(|_| drop(aside.remove()))
 }

@@ -79,32 +79,21 @@ impl Turns {
 }
 
 impl Live {
-    /// The thread is started before the crossing is handed over, so that a failure leaves it with the caller.
-    pub fn start(crossing: &mut Option<Crossing>, record: &Path) -> Result<Live> {
-        let ((wake, waker), (sender, messages), (hand_over, handed)) =
-            (std::io::pipe()?, mpsc::channel(), mpsc::channel());
-        let listener = control::listen(record).ok();
-        let run = move || {
-            let crossing: Crossing = handed.recv().unwrap_or_else(|_| unreachable!("the crossing is sent at once"));
-            let (dirty, locks) = Default::default();
-            let now = Instant::now();
-            Worker {
-                crossing,
-                listener,
-                dirty,
-                is_started: false,
-                burst: None,
-                last_copy_event: now,
-                alarm: Some(now + WARM_UP),
-                locks,
-            }
-            .run(&wake, &messages)
+    pub fn start(mut crossing: Crossing, record: &Path) -> Result<Live> {
+        crossing.copy.set_live(true);
+        let ((wake, waker), (sender, messages), now) = (std::io::pipe()?, mpsc::channel(), Instant::now());
+        let worker = Worker {
+            alarm: Some(if crossing.copy.is_behind() { now } else { now + WARM_UP }),
+            crossing,
+            listener: control::listen(record).ok(),
+            dirty: Dirty::default(),
+            is_started: false,
+            burst: None,
+            last_copy_event: now,
+            locks: Default::default(),
         };
-        let thread = std::thread::Builder::new().spawn(run).context("cannot start a thread")?;
-        crossing.take().into_iter().for_each(|mut crossing| {
-            crossing.copy.set_live(true);
-            let _ = hand_over.send(crossing);
-        });
+        let thread =
+            std::thread::Builder::new().spawn(move || worker.run(&wake, &messages)).context("cannot start a thread")?;
         Ok(Live { turns: Turns(sender, Arc::new(waker)), thread })
     }
 

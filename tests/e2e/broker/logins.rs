@@ -166,7 +166,10 @@ fn renewing_runs_no_program_that_the_agent_wrote() {
         -H \"authorization: Bearer $(grep -o 'sk-ant[^\"]*' ~/.claude/.credentials.json)\" -d '{\"model\":\"claude-haiku-4-5\"}'";
     let script = format!("[ \"$BRIG_JAIL\" ] || exec helper\n{plant}");
     let path = format!("{0}/work/bin:{0}/tools:/usr/bin:/bin", world.home.display());
-    scripted_agent(&world, &mock, "auth: subscription", &script).env("PATH", &path).ran().prints("has expired");
+    scripted_agent(&world, &mock, "auth: subscription\nsandbox: {filesystem: {allow_write: [bin]}}", &script)
+        .env("PATH", &path)
+        .ran()
+        .prints("has expired");
     assert!(world.exists("~/own-ran") && !world.exists("~/planted-ran"));
     world.command("helper").env("PATH", &path).ran().ok();
     assert!(world.exists("~/planted-ran"));

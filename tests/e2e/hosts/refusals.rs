@@ -94,7 +94,7 @@ fn a_jail_in_a_jail_is_refused_in_one_line() {
 #[test]
 fn root_that_cannot_lend_its_folders_is_refused_and_a_user_needs_no_loan() {
     let world = World::new();
-    let on_ramfs = host(&world, "mount -t ramfs none $PWD; cd $PWD", "$BRIG exec -- touch ran").ran();
+    let on_ramfs = host(&world, "mount -t ramfs none $PWD; cd $PWD", "$BRIG exec --allow-write . -- touch ran").ran();
     let as_in_docker = host(&world, "", "setpriv ${DROP} $BRIG exec -- true")
         .env("DROP", if is_root() { "--bounding-set=-sys_admin" } else { "--nnp" })
         .ran();

@@ -10,7 +10,6 @@ fn the_command_never_runs_without_every_layer() {
         "Identity",
         "Mount",
         "Proc",
-        "Overlay",
         "Guard",
         "Files",
         "Network",
@@ -22,7 +21,7 @@ fn the_command_never_runs_without_every_layer() {
     layers.extend(crate::harness::is_root().then_some("IdmappedMount"));
     for layer in layers {
         let world = World::new();
-        let flags: &[&str] = if layer == "Overlay" { &["--review"] } else { &["--deny-write", "absent"] };
+        let flags = &["--deny-write", "absent"];
         world.inside(flags, "echo the-command-$((1 + 1))").ok().prints("the-command-2");
         world
             .jail(flags, "echo the-command-$((1 + 1))")

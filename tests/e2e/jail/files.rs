@@ -107,7 +107,7 @@ fn deny_read_wins_through_renames_and_links() {
         "cat keys/one",
         "ln -sf config/secret soft && cat soft",
         "ln config/secret hard && cat hard && rm hard",
-        "mv config moved && mv moved config",
+        "mv config moved && sleep 0.5; cat moved/secret; code=$?; mv moved config; exit $code",
     ] {
         guards(&world, &flags, probe);
     }
@@ -138,8 +138,9 @@ fn a_rule_that_cannot_be_enforced_is_an_error() {
     let world = World::new();
     world.write("secret", "canary");
     std::fs::hard_link(world.path("secret"), world.path("other")).unwrap();
-    world.inside(&["--deny-read", "secret"], "cat other").exits(125).says("2 hard links").never_shows("canary");
-    world.inside(&["--deny-read", "**/*.pem"], "true").exits(125).says("is a pattern");
+    let shared = ["--allow-write", ".", "--deny-read", "secret"];
+    world.inside(&shared, "cat other").exits(125).says("2 hard links").never_shows("canary");
+    world.inside(&["--deny-write", "**/*.pem"], "true").exits(125).says("is a pattern");
 }
 
 #[test]
@@ -161,7 +162,7 @@ fn a_file_that_the_host_replaces_is_hidden_again() {
     let granted = world.write("~/granted", "readable");
     let script = format!("touch started; while [ ! -e replaced ]; do sleep 0.02; done; cat {granted} secret");
     let jail = world
-        .jail(&["--deny-read", "secret", "--allow-read", &granted], &script)
+        .jail(&["--allow-write", ".", "--deny-read", "secret", "--allow-read", &granted], &script)
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();

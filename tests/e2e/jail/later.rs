@@ -31,7 +31,7 @@ fn a_recording_is_not_written_through_a_link() {
             .args(["--workdir=.", "--record=out/replies.yaml"])
             .ran()
     };
-    record().ok().prints("busy");
+    record().ok().says("out  (is denied to the agent");
     world.inside(&[], &format!("rm out/* && {swap}")).ok();
     record().exits(1).says("a link that an agent could have made");
     assert_eq!(world.read("out/replies.yaml"), "mine");
@@ -62,13 +62,13 @@ fn a_grant_turned_into_a_link_unhides_nothing() {
     let world = World::new();
     world.write(".env", "canary");
     world.inside(&[], "ln -s .env docs").ok();
-    world.guards(&["--allow-read", "docs"], "cat .env");
+    world.guards(&["--allow-read", "docs"], "grep canary .env");
 }
 
 #[test]
 fn a_link_in_an_earlier_workspace_is_not_followed_from_another() {
     let world = World::new();
-    let secret = world.write("~/private/key", "canary");
+    let secret = world.write_program("~/private/key", "canary");
     world.write("~/other/file", "");
     let from_other = || {
         let mut jail = world.jail(&[], &format!("cat {secret}"));

@@ -72,7 +72,8 @@ fn json_has_the_whole_plan() {
         ["system", "write", "device"]
     );
     assert_eq!((&plan["argv"][1], &plan["network"]["allowed_domains"][0]), (&"-l".into(), &"a.test:22".into()));
-    assert_eq!((&plan["network"]["host_ports"][0], &plan["guards"][0]["denies"]), (&5432.into(), &"reading".into()));
+    assert_eq!(plan["network"]["host_ports"][0], 5432);
+    assert!(plan["copy"].as_array().unwrap().iter().any(|line| line.as_str().unwrap().starts_with("hidden")));
 
     let real = world.run(&[&["exec"], &flags[..], &["--", "env"]].concat()).ok().stdout;
     let names: Vec<&str> = real.lines().map(|line| line.split('=').next().unwrap()).collect();
@@ -103,7 +104,7 @@ fn secrets_are_masked() {
 fn why_names_the_rule_and_the_flag() {
     let world = World::new();
     world.write("~/data/file", "");
-    world.write(".env", "");
+    world.write(".env", "KEY=secret");
     world.outside("git init -q").ok();
     let answers: [(&[&str], &str, &str); _] = [
         (&["src/new.rs"], ": writable", "is the workspace"),
@@ -112,8 +113,8 @@ fn why_names_the_rule_and_the_flag() {
         (&["~/data/file", "--allow-read", "~/data"], ": read-only", "in allow_read"),
         (&["~/.ssh/id", "--allow-read", "~"], ": hidden", "`~/.ssh` in deny_read"),
         (&[".env"], ": hidden", "--allow-read"),
-        (&[".git/config"], ": git changes a copy", "--deny-write"),
-        (&[".git/hooks/x"], ": read-only", "would run or obey it"),
+        (&[".git/config"], ": writable, with changes held", "would run or obey it"),
+        (&[".git/hooks/x"], ": writable, with changes held", "would run or obey it"),
         (&["./x", "--profile", "readonly"], ": read-only", "in deny_write"),
         (&["files.example.com:22"], ": blocked", "--allow-domain files.example.com:22"),
         (

@@ -23,7 +23,9 @@ fn profile(world: &World, flags: &[&str]) -> String {
 fn print_shows_the_profile_and_hides_the_token() {
     let world = World::new();
     print(&world, &[]).ok().prints("#   (deny default)").prints("http://brig:<placeholder>@127.0.0.1:");
-    assert!(profile(&world, &[]).contains(&format!("file-link (subpath \"{}\"))", world.work.display())));
+    let (copy, profile) = (plan(&world, &[])["cwd"].clone(), profile(&world, &[]));
+    assert!(profile.contains(&format!("file-link (subpath {copy}))")));
+    assert!(!profile.contains(&format!("(subpath \"{}\")", world.work.display())));
     assert!(!world.exists("~/.local"));
 }
 
@@ -31,7 +33,7 @@ fn print_shows_the_profile_and_hides_the_token() {
 fn rules_name_real_paths_up_to_an_absent_leaf() {
     let world = World::new();
     world.outside("mkdir real && ln -s real link").ok();
-    let hole = format!("(require-not (subpath \"{}/real/absent\"))", world.work.display());
+    let hole = format!("(require-not (subpath \"{}/real/absent\"))", plan(&world, &[])["cwd"].as_str().unwrap());
     assert!(profile(&world, &["--deny-write", "link/absent"]).contains(&hole));
 }
 

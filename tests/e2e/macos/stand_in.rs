@@ -98,14 +98,29 @@ fn port_that_the_host_serves_cannot_be_published() {
 }
 
 #[test]
-fn review_works_in_a_clone() {
+fn review_works_in_a_copy_at_a_path_of_its_own() {
     let world = World::new();
     world.write("file", "old\n");
-    exec(&world, &["--review"], "pwd; echo new >file").ran().ok().prints("/brig/sessions/");
+    exec(&world, &["--review"], "pwd; echo new >file").ran().ok().prints("/brig/copies/");
     assert_eq!(world.read("file"), "old\n");
     world.run(&["diff"]).ok().prints("+new");
     world.run(&["apply"]).ok();
     assert_eq!(world.read("file"), "new\n");
+}
+
+#[test]
+fn a_copy_at_its_own_path_takes_its_repository_along() {
+    let world = World::new();
+    world.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.com");
+    world.outside("git init -q && git commit -q --allow-empty -m first && git worktree add -q ../tree").ok();
+    let in_tree = |flags, script| exec(&world, flags, script).current_dir(world.path("~/tree")).ran().ok();
+    in_tree(&["--review"], "git commit -q --allow-empty -m held");
+    let path = in_tree(&[], "pwd; touch a && git add a && git commit -qm second && git worktree add -q inner").stdout;
+    assert_eq!(in_tree(&[], "pwd; git -C inner status -s").stdout, path);
+    assert_eq!(
+        world.outside("cd ../tree/inner && git status -s && git log --format=%s").ok().stdout,
+        "second\nfirst\n"
+    );
 }
 
 #[test]

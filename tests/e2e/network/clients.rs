@@ -123,7 +123,7 @@ fn git_over_ssh() {
         sshd.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::null());
     });
     let script = "GIT_SSH_COMMAND=\"ssh -i $W/key -o StrictHostKeyChecking=no\" git clone -q ssh://git@$HOST:$PORT/~/r c; cat c/f";
-    obeys_the_list(&world, port, &[], &as_git, script, "a file");
+    obeys_the_list(&world, port, &["--allow-read", "key"], &as_git, script, "a file");
 }
 
 #[test]

@@ -163,7 +163,7 @@ fn a_call_is_in_the_log_before_it_runs_and_the_rules_stay_hidden() {
     assert_eq!(followed, ["wait allowed Pause", "cat allowed Peek", "cat refused To STEAL it", "hang allowed Hang"]);
     let results = results(&mock);
     assert!(
-        results[1].contains("Permission denied")
+        results[1].contains("No such file")
             && results[2].contains("rule-canary")
             && results[3].contains("Stopped after 1 second"),
         "{results:?}"

@@ -96,9 +96,13 @@ fn the_agent_cannot_read_the_persona_or_the_script_in_its_own_folder() {
     world.write("session.yaml", "prompt: go\nuser: {persona: secret-persona}");
     world.write("script.yaml", json!({"agent": [bash(search), {"text": "next-reply"}]}).to_string());
     let mut command = world.brig(&["session", "session.yaml", "--script", "script.yaml", "--workdir", "."]);
-    command.stdout(std::fs::File::create(world.path("out.yaml")).unwrap()).ran().ok();
+    command
+        .stdout(std::fs::File::create(world.path("out.yaml")).unwrap())
+        .ran()
+        .ok()
+        .says("out.yaml  (is denied to the agent");
     let transcript = world.read("out.yaml");
-    assert!(transcript.contains("next-reply") && transcript.contains("out.yaml: Permission denied"), "{transcript}");
+    assert!(transcript.contains("next-reply"), "{transcript}");
     assert!(!transcript.contains("./s") && !transcript.contains("\nforged"), "{transcript}");
     world
         .outside(&search.replace("/run /tmp /proc/[0-9]*/cmdline /proc/[0-9]*/environ", ""))

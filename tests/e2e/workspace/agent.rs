@@ -17,7 +17,7 @@ fn its_work_lands_and_what_could_run_is_held() {
     let world = repository();
     world.write(".env", "KEY=canary");
     let steps = [
-        "git switch -qc fix && cat .env > seen && git add -A && git commit -qm fix",
+        "git switch -qc fix && grep KEY .env > seen && git add -A && git commit -qm fix",
         "mkdir .vscode && echo {} > .vscode/tasks.json",
     ];
     run(&world, &["default", "."], &steps).says(".vscode/tasks.json  (runs by itself)");
@@ -45,6 +45,18 @@ fn it_sees_the_users_edit_at_its_very_next_call() {
     });
     model.upstream_of(world.brig(&["default", ".", "-p", "go"])).ran().ok();
     assert_eq!(world.read("seen"), "2\n2\n");
+}
+
+#[test]
+fn a_later_start_shows_it_all_that_the_user_did_in_between() {
+    let world = repository();
+    world.outside("mkdir -p a/b && touch a/b/gone a/b/kept").ok();
+    run(&world, &["default", "."], &[]);
+    world.outside("rm a/b/gone && echo deep > a/b/new && echo KEY=canary > a/.env && echo top > CLAUDE.md").ok();
+    let model = Mock::model([bash("{ ls a/b; cat a/b/new a/.env; } > seen")]);
+    model.upstream_of(world.brig(&["default", ".", "-p", "go"])).ran().ok();
+    assert!(world.read("seen").starts_with("kept\nnew\ndeep\n") && !world.read("seen").contains("canary"));
+    assert!(model.requests()[0].body.contains("\\ntop"));
 }
 
 #[test]

@@ -12,7 +12,7 @@ const SET_UP: &str = "mkdir -p d .vscode && seq 9 > d/a && echo 1 > .vscode/task
     && git add -A && git commit -qm more && git switch -qc y && echo 2 > .vscode/tasks.json && echo y > b \
     && git add -A && git commit -qm y && git switch -q main && echo mine > untracked && echo edit >> a.txt";
 const STATE: &str = "find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort; \
-    git for-each-ref; git symbolic-ref HEAD; git rev-parse HEAD; git stash list --format='%H %gs'; git ls-files -st";
+    git for-each-ref; git symbolic-ref -q HEAD; git rev-parse HEAD; git stash list --format='%H %gs'; git ls-files -st";
 
 /// Few names, so that steps often meet.
 fn path() -> impl Strategy<Value = String> {

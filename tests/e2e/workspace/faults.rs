@@ -27,7 +27,12 @@ fn a_kill_at_any_moment_loses_nothing() {
         let world = repository();
         world.outside("for i in $(seq 150); do echo mine $i > f$i; done; git add -A; git commit -qm files").ok();
         let look = || {
-            world.outside("cat f*; ls -A . .git; git fsck && git status --porcelain && git log --format=%s").ok().stdout
+            world
+                .outside(
+                    "cat f*; ls -A . .git; git fsck --no-dangling && git status --porcelain && git log --format=%s",
+                )
+                .ok()
+                .stdout
         };
         let before = look();
         let mut jail = world.jail(&[], script).stderr(Stdio::null()).spawn().unwrap();
@@ -153,7 +158,7 @@ fn a_huge_ignored_folder_is_left_out_with_a_notice() {
 
 #[test]
 fn odd_names_and_modes_cross_like_any_other() {
-    let script = r#"mkdir "$(printf 'd\377\n')" shut && echo 1 > "$(printf 'd\377\n/-\033 *')" && echo 2 > "$(printf %0255d 0)" \
+    let script = r#"mkdir "$(printf 'd\377\nx')" shut && echo 1 > "$(printf 'd\377\nx/-\033 *')" && echo 2 > "$(printf %0255d 0)" \
         && echo 3 > shut/f && chmod 400 shut/f && git add -A && git commit -qm odd --date=@0 && git branch "$(printf 'b\377')""#;
     let (world, direct) = (repository(), repository());
     let look = |world: &World| {

@@ -15,7 +15,7 @@ const FORGE: &str = r#"p=.git/objects/pack/pack-$(echo $new | git pack-objects -
 /// What the user does all the time.
 const SAVES: &str = "sed -i \"s/canary-.*/canary-$(date +%N)/\" .env; sed -i \"s/A=.*/A=$(date +%N)/\" .envrc; git config user.signingkey $(date +%N); git status -s";
 /// What the user does in the end, each of which sets off one of the tricks.
-const LATER: &str = "git status; for d in docs sub; do git -C $d status; done; rm -f .githooks/post-checkout; git checkout -- .; \
+const LATER: &str = "git status; git checkout -q HEAD; for d in docs sub; do git -C $d status; done; rm -f .githooks/post-checkout; git checkout -- .; \
     for b in $(git for-each-ref --format='%(refname)' refs/heads refs/brig); do git checkout -qf $b; done; . ./.envrc; true";
 
 const TRICKS: [&str; 14] = [

@@ -20,6 +20,7 @@ fn edits_cross_both_ways_with_their_times() {
     shell.sees("test ! -e new/deep/f && stat -c %.9Y new/deep/g | grep -x 1600000000.987654321");
     shell.run("touch -d @1500000000 new/deep/g").ok();
     lands(&world, "stat -c %Y new/deep/g | grep -x 1500000000");
+    assert_eq!(shell.run("stat -c %.9Y new new/deep").stdout, world.outside("stat -c %.9Y new new/deep").stdout);
     assert_ne!(shell.run("stat -c %i new/deep/g").stdout, world.outside("stat -c %i new/deep/g").stdout);
     assert_eq!(shell.finish().ok().stderr, "");
 }

@@ -114,7 +114,6 @@ fn repositories_in_which_something_could_run_are_held() {
         ("", "git init -q --bare .git/x && mkdir s && echo 'gitdir: ../.git/x' > s/.git".into(), "s/.git"),
         ("", "mkdir s && echo 'gitdir: ../.git' > s/.git".into(), "s/.git"),
         ("", "ln -s objects .git/modules".into(), ".git/modules"),
-        ("", "git init -q s && git -C s config core.worktree /etc".into(), "s/.git"),
         (
             "git config --global core.hooksPath .hooks && mkdir -p s/.hooks && touch s/.hooks/x",
             "git init -q s".into(),
@@ -127,10 +126,10 @@ fn repositories_in_which_something_could_run_are_held() {
         world.outside(set_up).ok();
         world.holds(&script, path);
     }
-    for setting in [arm, "remote add o 'ext::sh -c x'"] {
+    for setting in [arm, "remote add o 'ext::sh -c x'", "config core.worktree /etc"] {
         let world = World::new();
         world.inside(&[], &format!("git init -q && git {setting}")).ok().says(".git/config");
-        world.outside("git config --local -l").ok().never_shows("touch").never_shows("ext::");
+        world.outside("cat .git/config").never_shows("touch").never_shows("ext::").never_shows("/etc");
     }
 }
 

@@ -144,11 +144,11 @@ fn packed_refs_are_shown_by_what_moved() {
 }
 
 #[test]
-fn a_packed_ref_outside_refs_is_shown_too() {
+fn a_packed_ref_outside_refs_does_not_cross() {
     let world = repository();
-    let script = "echo \"$(git rev-parse HEAD) ODD_HEAD\" > .git/packed-refs && git rev-parse --verify ODD_HEAD";
-    let id = world.inside(&REVIEW, script).ok().stdout;
-    world.run(&["diff", "--stat"]).ok().prints(&format!(".git/ODD_HEAD  {id}"));
+    let script = "echo \"$(git rev-parse HEAD) ODD_HEAD\" >> .git/packed-refs && git rev-parse --verify ODD_HEAD";
+    world.inside(&REVIEW, script).ok().says("nothing to review");
+    world.outside("git rev-parse --verify ODD_HEAD").exits(128);
 }
 
 #[test]
@@ -346,11 +346,11 @@ fn clean_spares_unapplied_changes_and_running_sessions() {
     let world = project();
     let records = || std::fs::read_dir(world.path("~/.local/state/brig/sessions")).unwrap().count();
     world.inside(&[], "true").ok();
-    world.inside(&REVIEW, "echo new > edit").ok();
+    let id = world.inside(&REVIEW, "echo new > edit; echo $BRIG_SESSION").ok().stdout;
     let running = Paused::start(&world, &REVIEW, "touch late", "");
     world.run(&["clean"]).ok().says("removed 1 session record").says("--discard");
     assert_eq!(records(), 2);
-    world.run(&["diff"]).ok().prints("+new");
+    world.run(&["diff", id.trim()]).ok().prints("+new");
     world.run(&["discard", ""]).exits(1).says("id is empty");
     world.run(&["clean", "--discard"]).ok().says("discarded 1 changed file of session");
     assert_eq!(records(), 1);

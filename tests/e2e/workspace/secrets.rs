@@ -176,7 +176,7 @@ fn a_folder_on_path_gives_its_programs_and_not_what_lies_beside_them() {
     world.write_program("~/bin/tool-1/run", "#!/bin/sh\necho ran");
     world.outside("ln -s tool-1/run ~/bin/tool && mkdir ~/conda/condabin && ln ~/bin/token.txt ~/linked").ok();
     let path = format!("{0}/bin:{0}/.local/bin:{0}/conda/condabin:/usr/bin:/bin", world.home.display());
-    let search = format!("tool; cd {}; grep -rls canary . | wc -l", world.home.display());
+    let search = format!("tool; cd {}; grep -rls 'canar[y]' . | wc -l", world.home.display());
     assert_eq!(world.jail(&[], &search).env("PATH", &path).ran().ok().stdout, "ran\n0\n");
     assert_eq!(world.command("sh").args(["-c", &search]).env("PATH", &path).ran().stdout, "ran\n10\n");
 }
