@@ -30,5 +30,8 @@ fn main() -> Result<()> {
     let pages = share.join("man/man1");
     fs::create_dir_all(&pages)?;
     clap_mangen::generate_to(brig::cli::command(), pages)?;
-    write(&share.join("brig/apparmor-profile"), brig::doctor::apparmor::profile(Path::new("/usr/bin/brig"))?.as_bytes())
+    write(
+        &share.join("brig/apparmor-profile"),
+        brig::cli::doctor::apparmor::profile(Path::new("/usr/bin/brig"))?.as_bytes(),
+    )
 }

@@ -20,56 +20,30 @@
 #[doc(hidden)]
 pub mod agent;
 #[doc(hidden)]
-pub mod batch;
-#[doc(hidden)]
-pub mod broker;
-#[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod config;
-#[doc(hidden)]
-pub mod doctor;
-#[doc(hidden)]
-pub mod egress;
-mod files;
-#[doc(hidden)]
-pub mod gate;
+mod eval;
+mod gate;
 #[doc(hidden)]
 pub mod hooks;
-mod host;
+#[doc(hidden)]
+pub mod host;
 #[doc(hidden)]
 pub mod launch;
 #[doc(hidden)]
-pub mod machine;
+pub mod model;
 #[doc(hidden)]
 pub mod net;
-mod paths;
-#[doc(hidden)]
-pub mod plan;
-mod progress;
-mod random;
-#[doc(hidden)]
-pub mod report;
-#[doc(hidden)]
-pub mod session;
-#[doc(hidden)]
-pub mod store;
-mod sudo;
-#[doc(hidden)]
-pub mod text;
-mod threads;
-#[doc(hidden)]
-pub mod workspace;
-#[doc(hidden)]
-pub mod yaml_out;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod plan;
+mod store;
+mod workspace;
 
 use anyhow::Result;
 
 #[doc(inline)]
 pub use self::config::Profile;
-use self::machine::Machine;
+use self::host::machine::Machine;
 #[doc(inline)]
 pub use self::plan::{Job, Plan, Task, render};
 
@@ -89,12 +63,7 @@ pub fn build(profile: Profile, job: &Job) -> Result<Plan> {
 /// SIGTERM and the terminal's signals from then on. Call it outside any async runtime.
 pub fn launch(plan: Plan) -> Result<u8> {
     match plan.record.facts.kind {
-        store::Kind::Session => session::run(plan, session::Options::default()),
+        store::Kind::Session => eval::session::run(plan, eval::session::Options::default()),
         store::Kind::Exec | store::Kind::Run => launch::run(plan),
     }
-}
-
-/// Nothing that brig does under a lock can leave its data half changed.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::events::{Agent, Event, POST_TOOL_USE, Work};
-use crate::machine::Machine;
-use crate::text::shell_word;
+use crate::host::machine::Machine;
+use crate::host::text::shell_word;
 
 /// Something that can be installed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 //! none can be taken for a flag itself.
 
 use crate::config::{Config, Thinking};
-use crate::text::word;
+use crate::host::text::word;
 
 /// Headless, with JSON lines both ways, and questions put to the driver.
 pub const STREAM_FLAGS: [&str; 5] = [

@@ -124,7 +124,7 @@ impl Agent {
         }
         let slugs: Vec<String> = self.events().map(Event::slug).collect();
         let known = slugs.iter().map(String::as_str).chain((self == Agent::Claude).then_some("status-line"));
-        let guess = crate::text::nearest(slug, known).filter(|guess| *guess != slug);
+        let guess = crate::host::text::nearest(slug, known).filter(|guess| *guess != slug);
         let guess = guess.map_or(".".into(), |guess| format!("; did you mean `{guess}`?"));
         bail!("{} has no event `{slug}`{guess} Its events are {}", self.word(), slugs.join(", "))
     }

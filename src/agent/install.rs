@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 
 /// `BRIG_CLAUDE`, or `claude` on PATH. Links are kept, since a shim goes by the name it is run under.
 pub fn find(machine: &Machine) -> Result<PathBuf> {

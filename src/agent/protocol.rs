@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::config::Config;
-use crate::text::clip;
+use crate::host::text::clip;
 
 /// One line of the agent's output, if it is a JSON object.
 pub fn parse(line: &[u8]) -> Option<Value> {

@@ -11,16 +11,16 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 
 use super::session::Session;
-use crate::batch::output::{Output, Status};
-use crate::batch::summary::Summary;
-use crate::batch::{self, Fingerprints, Pool, Run, Scenario, Shard, Stop};
-use crate::broker::batch_link::Greeting;
-use crate::files::create_private;
-use crate::machine::Machine;
+use crate::eval::batch::output::{Output, Status};
+use crate::eval::batch::summary::Summary;
+use crate::eval::batch::{self, Fingerprints, Pool, Run, Scenario, Shard, Stop};
+use crate::eval::session::transcript::Format;
+use crate::host::files::create_private;
+use crate::host::machine::Machine;
+use crate::host::text::{count, inert_line, print, say};
+use crate::model::batch_link::Greeting;
 use crate::plan::{Job, Plan, Task, Trust};
-use crate::session::transcript::Format;
 use crate::store::Kind;
-use crate::text::{count, inert_line, print, say};
 
 const RUN_LIMIT: usize = 1_000_000;
 
@@ -115,7 +115,7 @@ impl Args for Forwarded {
 
 /// The real path of a folder that may not be there yet.
 fn real(machine: &Machine, path: &Path) -> PathBuf {
-    crate::paths::real(&machine.absolute(path, &machine.cwd))
+    crate::host::paths::real(&machine.absolute(path, &machine.cwd))
 }
 
 impl Batch {
@@ -274,7 +274,7 @@ impl Batch {
             };
             let line = if self.session.launching.json {
                 let line = serde_json::json!({"scenario": run.scenario.name, "repeat": run.repeat, "state": state});
-                crate::text::inert_json(&line.to_string()).into_owned()
+                crate::host::text::inert_json(&line.to_string()).into_owned()
             } else {
                 format!("{state:8}  {}, run {}", inert_line(&run.scenario.name), run.repeat)
             };

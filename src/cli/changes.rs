@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::host::machine::Machine;
 use crate::host::name::Name;
+use crate::host::text::{self, say, shown};
 use crate::launch::with_held;
-use crate::machine::Machine;
 use crate::store::{Record, Store};
-use crate::text::{self, say, shown};
 use crate::workspace::held::is_listening;
 use crate::workspace::{Reply, Request, Verb};
 
@@ -85,7 +85,7 @@ pub fn run(machine: &Machine, command: Command) -> Result<u8> {
     let perform = |record: &Record| {
         let workspace = &record.facts.workspace;
         let base = if machine.cwd.starts_with(workspace) { &machine.cwd } else { workspace };
-        let paths = paths.iter().map(|path| Name::from(crate::paths::tidy(&base.join(path)))).collect();
+        let paths = paths.iter().map(|path| Name::from(crate::host::paths::tidy(&base.join(path)))).collect();
         with_held(machine, record, |held| held.perform(&Request { verb, paths }))
     };
     if let Some(record) = named {

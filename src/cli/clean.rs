@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-use crate::files::disk_usage;
+use crate::host::files::disk_usage;
+use crate::host::machine::Machine;
+use crate::host::text::{count, say, shown};
 use crate::launch::with_held;
-use crate::machine::Machine;
 use crate::store::{Record, Store};
-use crate::text::{count, say, shown};
 use crate::workspace::{Request, Verb, kept};
 
 /// Remove the kept copies of folders, and the records of sessions that have ended
@@ -66,7 +66,7 @@ impl Clean {
 }
 
 fn forget(machine: &Machine, store: &Store, folder: &Path) -> Result<()> {
-    let folder = crate::paths::real(&machine.absolute(folder, &machine.cwd));
+    let folder = crate::host::paths::real(&machine.absolute(folder, &machine.cwd));
     ensure!(store.forget_written(&folder)?, "no jail is known to have had {}; check the path", shown(&folder));
     say(format_args!("forgot that a jail could write {}", shown(&folder)));
     Ok(())

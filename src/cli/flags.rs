@@ -8,10 +8,10 @@ use brig_sandbox::Backend;
 use clap::Args;
 
 use crate::config::Layers;
-use crate::machine::Machine;
+use crate::host::machine::Machine;
+use crate::host::text::{inert_json, print, shown};
 use crate::net::Rule;
 use crate::plan::{Job, Plan, Task, is_service, render, render_json};
-use crate::text::{inert_json, print, shown};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Rules (each adds to the config's list, and may be repeated)")]

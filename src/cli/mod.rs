@@ -3,6 +3,7 @@
 mod batch;
 mod changes;
 mod clean;
+pub mod doctor;
 mod flags;
 mod hooks;
 mod profiles;
@@ -17,8 +18,8 @@ use std::path::Path;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::machine::Machine;
-use crate::text::say;
+use crate::host::machine::Machine;
+use crate::host::text::say;
 
 /// brig's own failure, where the exit code is otherwise a command's.
 const FAILED: u8 = 125;
@@ -76,8 +77,8 @@ pub fn command() -> clap::Command {
 
 /// Runs the command line `args`, and returns the exit code.
 pub fn main(mut args: Vec<OsString>) -> u8 {
-    crate::machine::note_running_as_brig();
-    if let Err(error) = crate::sudo::settle(&args) {
+    crate::host::machine::note_running_as_brig();
+    if let Err(error) = crate::host::sudo::settle(&args) {
         return report(Err(error), FAILED);
     }
     if let Some(code) = hooks::intercept(&args) {
@@ -92,9 +93,9 @@ pub fn main(mut args: Vec<OsString>) -> u8 {
     let command = match word.as_str() {
         "__gate" => return report(crate::gate::runner::serve().map(|()| 0), 1),
         "__probe" => return report(crate::launch::probes::attempt().map(|()| 0), 1),
-        "__connect" => return report(crate::egress::tunnel::run(&args[2..]).map(|()| 0), 1),
+        "__connect" => return report(crate::net::egress::tunnel::run(&args[2..]).map(|()| 0), 1),
         "__edit" => return report(crate::gate::edit::run().map(|()| 0), 1),
-        "__oracle" => return report(crate::session::oracle_client::run().map(|()| 0), 1),
+        "__oracle" => return report(crate::eval::session::oracle_client::run().map(|()| 0), 1),
         "exec" => parse::<run::Exec>(alone(&args), FAILED).and_then(|exec| match exec.check_order(&args) {
             Ok(()) => Ok(Command::Exec(exec)),
             Err(error) => Err(report(Err(error), FAILED)),
@@ -118,7 +119,7 @@ fn is_command(word: &str) -> bool {
 
 fn nearest_command(word: &str) -> Option<String> {
     let cli = Cli::command();
-    crate::text::nearest(word, cli.get_subcommands().map(clap::Command::get_name)).map(str::to_owned)
+    crate::host::text::nearest(word, cli.get_subcommands().map(clap::Command::get_name)).map(str::to_owned)
 }
 
 /// The error is the exit code, once help or a usage error has been printed.

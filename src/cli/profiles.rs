@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::flags::Rules;
 use crate::config::{Config, Layers, Profile, profile_names};
-use crate::machine::Machine;
+use crate::host::machine::Machine;
+use crate::host::text::{inert_line, print};
 use crate::plan::{Job, Plan, Task, why};
 use crate::store::Kind;
-use crate::text::{inert_line, print};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

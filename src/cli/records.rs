@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use crate::machine::Machine;
+use crate::host::machine::Machine;
+use crate::host::text::{clip, inert_json, inert_line, print, say, word};
 use crate::store::audit::{self, Line};
 use crate::store::{Record, Store};
-use crate::text::{clip, inert_json, inert_line, print, say, word};
 
 const RECENT: usize = 20;
 

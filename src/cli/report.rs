@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::batch::output::Outcome;
-use crate::batch::summary::Summary;
-use crate::files::write_atomic;
-use crate::machine::Machine;
+use crate::eval::batch::output::Outcome;
+use crate::eval::batch::summary::Summary;
+use crate::eval::report;
+use crate::host::files::write_atomic;
+use crate::host::machine::Machine;
+use crate::host::text::{inert_line, print};
 use crate::plan::Trust;
-use crate::report;
 use crate::store::Store;
-use crate::text::{inert_line, print};
 
 const PAGE: &str = "report.html";
 

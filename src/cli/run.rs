@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser};
 
 use super::flags::{Launching, Model};
 use crate::config::{Layers, Profile};
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 use crate::plan::{Job, Task};
 use crate::store::{Kind, Record, Store};
 

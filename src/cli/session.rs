@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use super::flags::{Launching, Model};
 use super::report;
-use crate::broker::batch_link::{Link, Notice};
 use crate::config::{Config, Layers, Profile};
-use crate::machine::Machine;
+use crate::eval::session::transcript::{Format, legend};
+use crate::eval::session::{self, Options};
+use crate::host::machine::Machine;
+use crate::model::batch_link::{Link, Notice};
 use crate::plan::{Plan, Task};
-use crate::session::transcript::{Format, legend};
-use crate::session::{self, Options};
 use crate::store::Kind;
 
 const CONFIG_ERROR: u8 = 1;
@@ -124,7 +124,7 @@ impl Keys {
 pub fn show(config: &Config, more: Value) -> String {
     let (mut shown, _) = config.masked();
     shown.as_object_mut().into_iter().for_each(|keys| keys.extend(more.as_object().cloned().unwrap_or_default()));
-    crate::yaml_out::document(&shown)
+    crate::host::yaml_out::document(&shown)
 }
 
 impl Session {
@@ -154,7 +154,7 @@ impl Session {
         self.launching.apply(&machine, &mut layers)?;
         job.is_for_show = true;
         let plan = Plan::build(&machine, layers.finish(Kind::Session)?, &job)?;
-        crate::text::print(show(&plan.config, json!({"legend": legend()})))?;
+        crate::host::text::print(show(&plan.config, json!({"legend": legend()})))?;
         Ok(None)
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::yaml::{self, Document, Problem};
 use super::{Config, Profile, checks};
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 use crate::store::Kind;
 
 /// The lists that never lose an entry that a profile gave.
@@ -107,7 +107,7 @@ impl Layers {
         let mut value = document.value.clone();
         let anchor = |path: &mut String| {
             if !super::is_built_in(Path::new(path)) {
-                *path = crate::paths::tidy(&machine.absolute(Path::new(path), folder)).display().to_string();
+                *path = crate::host::paths::tidy(&machine.absolute(Path::new(path), folder)).display().to_string();
             }
         };
         FILE_KEYS.iter().for_each(|key| each_at(&mut value, &key.split('.').collect::<Vec<_>>(), &anchor));

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::yaml::{self, Document};
-use crate::machine::Machine;
-use crate::text::nearest;
+use crate::host::machine::Machine;
+use crate::host::text::nearest;
 
 /// The folder that the embedded files appear to be in.
 const BUILT_IN: &str = "<built-in>";

@@ -11,7 +11,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, 
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
-use crate::text::nearest;
+use crate::host::text::nearest;
 
 const FILE_LIMIT: u64 = 16 << 20;
 /// What a file may grow to in memory, aliases expanded.
@@ -39,7 +39,7 @@ pub struct Problem {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let read = std::fs::File::open(path).and_then(|file| crate::files::read_limited(file, FILE_LIMIT));
+    let read = std::fs::File::open(path).and_then(|file| crate::host::files::read_limited(file, FILE_LIMIT));
     let bytes = read.map_err(|error| {
         let remedy = if error.kind() == std::io::ErrorKind::FileTooLarge { "split it" } else { "check the path" };
         anyhow!("cannot read {}: {error}; {remedy}", path.display())
@@ -190,7 +190,7 @@ fn in_plain_words(cause: &str) -> String {
         _ if expected == "a map" || expected.starts_with("struct ") => "keys with values",
         _ => expected,
     };
-    format!("expected {expected}, but found {}", crate::text::clip(found, 60))
+    format!("expected {expected}, but found {}", crate::host::text::clip(found, 60))
 }
 
 /// Builds a value while counting its size, so that aliases cannot make a small file fill the memory.

@@ -17,5 +17,5 @@ pub fn run() -> Result<()> {
     ensure!(found > 0, "`old` is not in {path}; read the file, and copy the text exactly");
     ensure!(found == 1, "`old` is in {path} {found} times; include more of the lines around it");
     std::fs::write(&path, text.replacen(&old, &new, 1)).with_context(|| format!("cannot write {path}"))?;
-    Ok(crate::text::print(format!("Edited {path}.\n"))?)
+    Ok(crate::host::text::print(format!("Edited {path}.\n"))?)
 }

@@ -9,8 +9,8 @@ use tokio::net::TcpStream;
 use super::trail::Trail;
 use super::{Command, Gate, MESSAGE_LIMIT, Order, result, tool_result};
 use crate::agent::protocol::text;
+use crate::host::text::clip;
 use crate::store::audit::{Audit, Denial, Entry, Verdict};
-use crate::text::clip;
 
 /// The most of an intent, or of one argument, that is recorded.
 const RECORD_LIMIT: usize = 2000;

@@ -51,7 +51,7 @@ impl Pattern {
     fn is_in(&self, value: &Value, workspace: &Path) -> bool {
         match value {
             Value::String(text) => {
-                let path = crate::paths::tidy(&workspace.join(text));
+                let path = crate::host::paths::tidy(&workspace.join(text));
                 self.0.is_match(text)
                     || path.strip_prefix(workspace).is_ok_and(|path| self.0.is_match(&path.to_string_lossy()))
             }

@@ -33,7 +33,7 @@ pub fn serve() -> Result<()> {
             let parsed = Some(&line)
                 .filter(|line| line.contains("notifications/cancelled"))
                 .and_then(|line| serde_json::from_str::<Value>(line).ok());
-            crate::locked(&noted).extend(parsed.map(|message| message["params"]["requestId"].clone()));
+            crate::host::threads::locked(&noted).extend(parsed.map(|message| message["params"]["requestId"].clone()));
             sender.send(line)
         })
     })?;
@@ -43,7 +43,7 @@ pub fn serve() -> Result<()> {
             Order::Nothing => continue,
             Order::Reply(reply) => reply,
             Order::Run { id, command, reminder } => {
-                let (output, failure) = run(command, || crate::locked(&cancelled).contains(&id))
+                let (output, failure) = run(command, || crate::host::threads::locked(&cancelled).contains(&id))
                     .unwrap_or_else(|error| (String::new(), Some(format!("{error:#}"))));
                 let is_error = failure.is_some();
                 let parts = [
@@ -55,7 +55,7 @@ pub fn serve() -> Result<()> {
                 tool_result(&id, text.as_deref().unwrap_or("Done, with no output."), is_error)
             }
         };
-        crate::text::print(format!("{reply}\n"))?;
+        crate::host::text::print(format!("{reply}\n"))?;
     }
     Ok(())
 }
@@ -84,7 +84,7 @@ fn run(command: Command, is_cancelled: impl Fn() -> bool) -> Result<(String, Opt
         let is_late = Instant::now() > deadline;
         if is_late || is_cancelled() {
             let _ = (killpg(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGKILL), child.wait());
-            let limit = crate::text::count(command.timeout_s as usize, "second");
+            let limit = crate::host::text::count(command.timeout_s as usize, "second");
             break Some(if is_late { format!("Stopped after {limit}.") } else { "Cancelled.".into() });
         }
         // A server that the command left running may keep the output open, and keep writing to it.

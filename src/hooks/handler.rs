@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::format::{Formatters, Outcome};
 use super::log::{Level, Log};
 use crate::agent::events::{Agent, Event, Work};
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 
 /// The fields that are serialized are the ones that a log may hold.
 #[derive(Deserialize, Serialize)]
@@ -86,7 +86,7 @@ fn format_edits(agent: Agent, payload: &Payload, log: &Log) -> Result<Vec<String
             Ok(Outcome::Unchanged) => (Level::Debug, "unchanged", json!({})),
             Ok(Outcome::Skipped(reason)) => (Level::Debug, "skipped", json!({"reason": reason})),
             Err(error) => {
-                crate::text::say(format_args!("left {path} as it is: {error:#}"));
+                crate::host::text::say(format_args!("left {path} as it is: {error:#}"));
                 (Level::Warn, "format failed", json!({"error": format!("{error:#}")}))
             }
         };

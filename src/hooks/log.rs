@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 
 const FORMAT_VERSION: u32 = 1;
 const ROTATE_ABOVE: u64 = 10 << 20;
@@ -51,7 +51,7 @@ impl Log {
         if self.threshold.is_some_and(|threshold| level >= threshold)
             && let Err(error) = self.append(level, message, fields())
         {
-            crate::text::say(format_args!("{error:#}"));
+            crate::host::text::say(format_args!("{error:#}"));
         }
     }
 
@@ -72,7 +72,7 @@ impl Log {
         let folder = folder(&Machine::current()?);
         let path = folder.join(format!("{}_{}.jsonl", now.strftime("%Y%m%d"), self.command));
         let write = || {
-            crate::files::create_private(&folder)?;
+            crate::host::files::create_private(&folder)?;
             // A link, unlike a rename, cannot replace the file that a parallel hook has just rotated.
             if fs::metadata(&path).is_ok_and(|file| file.len() > ROTATE_ABOVE)
                 && fs::hard_link(&path, path.with_added_extension(now.timestamp().as_second().to_string())).is_ok()

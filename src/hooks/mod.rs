@@ -12,7 +12,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::files::read_limited;
+use crate::host::files::read_limited;
 
 /// The most that a hook or the status line reads from the agent.
 const PAYLOAD_LIMIT: u64 = 128 << 20;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};
 
-use crate::paths;
+use crate::host::paths;
 
 /// In the order in which they are read.
 pub const IGNORE_FILES: [&str; 3] = [".prettierignore", ".scutignore", ".brigignore"];

@@ -1,6 +1,15 @@
-//! The machine that brig runs on.
+//! The machine that brig runs on: its files, its user, and text for its terminal.
 
+pub mod files;
+pub mod machine;
 pub mod name;
 pub mod node;
+pub mod paths;
 pub mod place;
+pub mod progress;
+pub mod random;
+pub mod sudo;
+pub mod text;
+pub mod threads;
 pub mod tree;
+pub mod yaml_out;

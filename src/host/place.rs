@@ -198,14 +198,14 @@ impl Place {
 
     /// Removes it with all that is in it, if it is there.
     pub fn remove_tree(&self) -> io::Result<()> {
-        crate::files::remove_tree_in(self.folder.as_fd(), &self.name)
+        crate::host::files::remove_tree_in(self.folder.as_fd(), &self.name)
     }
 
     /// A file's bytes or a link's target, up to `limit`.
     pub fn content(&self, kind: Kind, limit: u64) -> io::Result<Vec<u8>> {
         match kind {
             Kind::Link => Ok(self.target()?.into_os_string().into_vec()),
-            _ => crate::files::read_limited(self.open()?, limit),
+            _ => crate::host::files::read_limited(self.open()?, limit),
         }
     }
 }

@@ -97,7 +97,7 @@ impl Tree {
 
     /// As [`Tree::at`], making the folder first.
     pub fn create(folder: &Path) -> io::Result<Tree> {
-        crate::files::create_private(folder).and_then(|()| Tree::at(folder))
+        crate::host::files::create_private(folder).and_then(|()| Tree::at(folder))
     }
 
     pub fn is_host(&self) -> bool {
@@ -161,7 +161,7 @@ impl Tree {
 
     /// A regular file of at most `limit` bytes.
     pub fn read(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-        crate::files::read_limited(self.open(path)?, limit)
+        crate::host::files::read_limited(self.open(path)?, limit)
     }
 
     pub fn list(&self, path: &Path) -> io::Result<Vec<(OsString, Node)>> {

@@ -9,10 +9,10 @@ use brig_sandbox::{Backend, Event, Jail, Policy, Stdio, Stream};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::config::{Config, Loaded};
-use crate::files::read_limited;
-use crate::machine::Machine;
+use crate::host::files::read_limited;
+use crate::host::machine::Machine;
+use crate::host::text::clip;
 use crate::plan::{Job, Plan, Scaffold};
-use crate::text::clip;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const OUTPUT_LIMIT: u64 = 16 << 20;

@@ -11,9 +11,9 @@ use nix::sys::signal::Signal;
 
 use super::terminal::{Relay, inherit_streams};
 use super::{Cell, Happening, Launch, Signals, fresh_folder};
-use crate::broker::{BUDGET_SPENT, Stop};
+use crate::host::text::say;
+use crate::model::{BUDGET_SPENT, Stop};
 use crate::plan::Plan;
-use crate::text::say;
 use crate::workspace::note_suspended;
 
 /// As `timeout` has it.

@@ -4,10 +4,10 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 
-use crate::machine::Machine;
+use crate::host::machine::Machine;
+use crate::host::text::{inert, say};
 use crate::plan::Trust;
 use crate::store::{Record, Store};
-use crate::text::{inert, say};
 use crate::workspace::held::Held;
 use crate::workspace::{Request, Scope, Verb, scope_for};
 
@@ -20,7 +20,7 @@ pub fn with_held<T>(machine: &Machine, record: &Record, act: impl FnOnce(&Held<'
 /// Finishes the work of launchers that were killed.
 pub fn tidy_abandoned(machine: &Machine) {
     for claim in Store::of(machine).abandoned() {
-        let (id, workspace) = (claim.record.facts.id.clone(), crate::text::shown(&claim.record.facts.workspace));
+        let (id, workspace) = (claim.record.facts.id.clone(), crate::host::text::shown(&claim.record.facts.workspace));
         match with_held(machine, &claim.record, |held| held.recover()).and_then(|()| claim.end(None)) {
             Ok(record) if record.holds_changes() => say(format_args!(
                 "session {id} was cut short, and holds changes for {workspace}. To read them: brig diff {id}"

@@ -29,9 +29,9 @@ pub use self::scaffold::CannotMake;
 pub use self::services::Services;
 pub use self::signals::Signals;
 pub use self::trial::require_probes;
+use crate::host::text::say;
 use crate::plan::{Plan, Scaffold};
 use crate::store::{self, Claim, Store};
-use crate::text::say;
 use crate::workspace::{Conclusion, Workspace, kept};
 
 /// A running jail, and all that the launcher keeps for it.
@@ -95,7 +95,7 @@ impl Launch {
             Err(error) => {
                 workspace.abort();
                 claim.erase();
-                fresh_folder(plan).iter().for_each(|folder| drop(crate::files::remove_tree(folder)));
+                fresh_folder(plan).iter().for_each(|folder| drop(crate::host::files::remove_tree(folder)));
                 Err(error)
             }
         }

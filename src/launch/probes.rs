@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use super::site::Site;
 use crate::config::Config;
+use crate::host::machine::Machine;
 use crate::launch::errand;
-use crate::machine::Machine;
 
 const VARIABLE: &str = "BRIG_CANARY";
 
@@ -148,5 +148,5 @@ pub fn attempt() -> Result<()> {
     fs::write("written", "").context("the jail cannot write its workspace")?;
     let successes: Vec<&str> =
         PROBES.iter().filter(|probe| (probe.succeeds)(&canaries)).map(|probe| probe.check).collect();
-    Ok(crate::text::print(serde_json::to_vec(&successes)?)?)
+    Ok(crate::host::text::print(serde_json::to_vec(&successes)?)?)
 }

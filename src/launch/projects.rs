@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::scaffold::is_own_folder;
-use crate::files::remove_tree;
-use crate::machine::Machine;
+use crate::host::files::remove_tree;
+use crate::host::machine::Machine;
 use crate::plan::projects_folder;
 
 const PROJECT_LIFE: Duration = Duration::from_secs(7 * 86_400);

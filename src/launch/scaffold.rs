@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::files::create_private;
+use crate::host::files::create_private;
 use crate::plan::{Plan, Scaffold};
 
 const COPY_FILE_LIMIT: u64 = 100_000;

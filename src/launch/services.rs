@@ -11,9 +11,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Cell;
 use super::cell::SocketWish;
-use crate::broker::{Broker, Caller};
-use crate::egress::{Egress, Ticket, relay};
 use crate::gate::Keeper;
+use crate::model::{Broker, Caller};
+use crate::net::egress::{Egress, Ticket, relay};
 use crate::net::{Outside, Target, http};
 use crate::plan::{Door, Plan};
 use crate::store::audit::Audit;

@@ -8,7 +8,7 @@ use brig_sandbox::{Backend, Policy};
 use tempfile::TempDir;
 
 use crate::config::Config;
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 use crate::plan::{Job, Task};
 
 pub struct Site {
@@ -45,6 +45,6 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         // A probe may leave a folder that its owner may not enter.
-        let _ = crate::files::remove_tree(&self.home);
+        let _ = crate::host::files::remove_tree(&self.home);
     }
 }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use brig_sandbox::Backend;
 use serde_json::json;
 
-use crate::files::{create_private, write_atomic};
-use crate::machine::Machine;
+use crate::host::files::{create_private, write_atomic};
+use crate::host::machine::Machine;
 
 const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
 

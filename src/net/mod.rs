@@ -1,6 +1,7 @@
 //! What the broker and the egress share: hosts, the rules on them, and the way to the outside.
 
 mod address;
+pub mod egress;
 mod host;
 pub mod http;
 mod outside;

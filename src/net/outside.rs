@@ -11,8 +11,8 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use reqwest::{Certificate, ClientBuilder, Proxy};
 
 use super::{Host, Refusal, Rules, Target};
-use crate::locked;
-use crate::machine::Machine;
+use crate::host::machine::Machine;
+use crate::host::threads::locked;
 
 /// The variables through which people make their tools trust a company's certificate authority.
 pub const CA_VARIABLES: [&str; 8] = [

@@ -204,7 +204,7 @@ impl Refusal {
         let allow = |host: &Host| {
             let rule =
                 if DEFAULT_PORTS.contains(&target.port) { host.to_string() } else { format!("{host}:{}", target.port) };
-            format!("--allow-domain {}", crate::text::shell_word(&rule))
+            format!("--allow-domain {}", crate::host::text::shell_word(&rule))
         };
         match self {
             Refusal::NotListed => allow(&target.host),

@@ -11,9 +11,9 @@ use super::{Door, Job, Plan, Scaffold, Task};
 use crate::agent::{command, install, managed};
 use crate::config::{FromProject, SystemPrompt, Transport, is_built_in, read_resource, without_unset};
 use crate::gate::{self, Gate};
-use crate::paths::{Resolved, resolve};
+use crate::host::paths::{Resolved, resolve};
+use crate::host::text::word;
 use crate::store::Kind;
-use crate::text::word;
 
 pub(super) fn grant_program(policy: &mut Policy, program: Resolved) {
     for resolved in install::package(&program.real).map(|package| resolve(&package)).into_iter().chain([program]) {

@@ -8,7 +8,7 @@ use brig_sandbox::{Access, Denies, Grant, Guard};
 
 use super::Plan;
 use crate::host::name::Name;
-use crate::paths::{Resolved, resolve};
+use crate::host::paths::{Resolved, resolve};
 use crate::store::Kind;
 use crate::workspace::{Rules, glob_escaped};
 

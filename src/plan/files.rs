@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, Grant, Policy};
 
 use super::{Plan, Scaffold};
-use crate::paths::{Resolved, resolve};
+use crate::host::paths::{Resolved, resolve};
 
 const LINUX_SYSTEM: &[&str] = &[
     "/usr",

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::{Door, Job, Plan};
 use crate::agent::command;
-use crate::broker::{ApiSetup, Login, Model, Renewer, Script, Upstream};
 use crate::config::Auth;
 use crate::config::yaml::Document;
-use crate::machine::Machine;
+use crate::host::machine::Machine;
+use crate::model::{ApiSetup, Login, Model, Renewer, Script, Upstream};
 
 impl Plan {
     /// What was `found`; or, for a plan that is only shown, a stand-in and a note.

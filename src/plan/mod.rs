@@ -34,7 +34,7 @@ pub use self::trust::Trust;
 pub use self::why::why;
 use crate::config::{Config, Loaded};
 use crate::gate::Gate;
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 use crate::net::Rules;
 use crate::store::{Kind, Record, Store};
 use crate::workspace::Layout;
@@ -111,7 +111,7 @@ pub struct Plan {
     pub rules: Rules,
     /// The password of the proxy and the gate, where other programs on the host can reach them.
     pub token: Option<String>,
-    pub broker: crate::broker::Setup,
+    pub broker: crate::model::Setup,
     pub gate: Option<Gate>,
     pub oracle: Option<OracleCell>,
     /// Files that the agent must not read, wherever they lie.
@@ -151,10 +151,10 @@ impl Task {
 
     fn title(&self, config: &Config) -> String {
         match self {
-            Task::Command(argv) => {
-                Vec::from_iter(argv.iter().map(|word| crate::text::shell_word(&word.to_string_lossy()).into_owned()))
-                    .join(" ")
-            }
+            Task::Command(argv) => Vec::from_iter(
+                argv.iter().map(|word| crate::host::text::shell_word(&word.to_string_lossy()).into_owned()),
+            )
+            .join(" "),
             Task::Agent { prompt, .. } => prompt.clone().unwrap_or_else(|| "(interactive)".into()),
             Task::Session => config.prompt.clone().unwrap_or_default(),
         }
@@ -184,7 +184,7 @@ impl Plan {
             None => project::fresh_folder(machine, kind, profile.as_ref().map_or("work", |profile| profile.label()))?,
         };
         let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(&config))?;
-        record.dir = crate::paths::real(&record.dir);
+        record.dir = crate::host::paths::real(&record.dir);
         record.facts.review = config.review;
         record.facts.started_in =
             Some(machine.cwd.clone()).filter(|cwd| job.folder.is_none() && cwd.to_str().is_some());
@@ -232,7 +232,7 @@ impl Plan {
         };
         let mut plan = Plan {
             machine: machine.clone(),
-            token: (!backend.remaps()).then(|| crate::random::hex(32)).transpose()?,
+            token: (!backend.remaps()).then(|| crate::host::random::hex(32)).transpose()?,
             config,
             config_files,
             backend,

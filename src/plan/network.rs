@@ -9,7 +9,7 @@ use brig_sandbox::{Backend, Listener};
 use ipnet::IpNet;
 
 use super::{Door, Plan};
-use crate::broker::{Authority, Credential, Secret};
+use crate::model::{Authority, Credential, Secret};
 use crate::net::{CA_VARIABLES, Outside, Rule};
 
 /// brig's own ports in the jail start here, above the range that the kernel hands out.
@@ -87,7 +87,7 @@ impl Plan {
                 .var(&variable)
                 .with_context(|| format!("`sandbox.credentials` needs {variable}, which is not set; export it"))?;
             let (secret, placeholder) =
-                (Secret::hideable(value, &variable)?, format!("brig-placeholder-{}", crate::random::hex(32)?));
+                (Secret::hideable(value, &variable)?, format!("brig-placeholder-{}", crate::host::random::hex(32)?));
             self.set_var(&variable, &placeholder);
             self.rules.allowed.extend_from_slice(&credential.hosts);
             self.broker.credentials.push(Credential { variable, placeholder, secret, hosts: credential.hosts });

@@ -10,7 +10,7 @@ use super::files::grant_system;
 use super::network::door_address;
 use super::{Door, Plan, Scaffold};
 use crate::agent::{command, install};
-use crate::broker::Login;
+use crate::model::Login;
 use crate::store::Kind;
 
 /// The second, smaller jail in which the synthetic user runs. It has no workspace.
@@ -31,7 +31,7 @@ impl Plan {
         let uses_claude = login.is_some_and(Login::is_subscription);
         let program: PathBuf =
             if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
-        let resolved = crate::paths::resolve(&program);
+        let resolved = crate::host::paths::resolve(&program);
         let address = door_address(self.backend, Door::Broker)?;
         let home = if self.backend.remaps() { PathBuf::from("/tmp") } else { self.record.dir.join("oracle") };
         let mut policy = Policy {

@@ -66,12 +66,12 @@ impl Plan {
     fn is_granted_by_name(&self, real: &Path) -> bool {
         let named = self.config.sandbox.filesystem.allow_read.iter();
         named
-            .map(|path| crate::paths::real(&self.machine.absolute(path, &self.record.facts.workspace)))
+            .map(|path| crate::host::paths::real(&self.machine.absolute(path, &self.record.facts.workspace)))
             .any(|granted| real.starts_with(granted))
     }
 
     pub(super) fn hide_in_installation(&mut self, top: &Path) {
-        let top = crate::paths::real(top);
+        let top = crate::host::paths::real(top);
         OF_INSTALLATIONS
             .iter()
             .flat_map(|pattern| expand(&top, pattern))
@@ -85,7 +85,7 @@ impl Plan {
             .iter()
             .filter(|(file, _)| file.is_symlink())
             .take(if all.iter().any(|(file, _)| file.is_dir()) { usize::MAX } else { 0 });
-        let mut needed = Vec::from_iter(linked.map(|(_, path)| crate::paths::real(path)));
+        let mut needed = Vec::from_iter(linked.map(|(_, path)| crate::host::paths::real(path)));
         needed.extend(self.machine.path_folders().filter(|other| other.starts_with(folder)));
         needed.push(self.record.facts.workspace.clone());
         for (file, path) in all.into_iter().filter(|(file, _)| !file.is_symlink()) {

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::Plan;
 use crate::config::Project;
-use crate::machine::Machine;
-use crate::paths::resolve;
+use crate::host::machine::Machine;
+use crate::host::paths::resolve;
 use crate::store::Kind;
 
 /// One step of readying the host.
@@ -65,8 +65,8 @@ pub fn projects_folder(machine: &Machine) -> PathBuf {
 
 pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<PathBuf> {
     Ok(match kind {
-        Kind::Session => projects_folder(machine).join(format!("project-{}", crate::random::hex(10)?)),
-        _ => resolve(&machine.data_dir()).real.join("work").join(format!("{profile}-{}", crate::random::hex(6)?)),
+        Kind::Session => projects_folder(machine).join(format!("project-{}", crate::host::random::hex(10)?)),
+        _ => resolve(&machine.data_dir()).real.join("work").join(format!("{profile}-{}", crate::host::random::hex(6)?)),
     })
 }
 

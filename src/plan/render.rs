@@ -7,9 +7,9 @@ use brig_sandbox::{Access, Denies, Grant, Listener};
 use serde_json::{Value, json};
 
 use super::{Plan, Scaffold};
-use crate::broker::Model;
 use crate::config::MASK;
-use crate::text::{inert, shell_word, word};
+use crate::host::text::{inert, shell_word, word};
+use crate::model::Model;
 use crate::workspace::Layout;
 
 /// Longer files, such as bundles of certificates, are shown to people by their size.

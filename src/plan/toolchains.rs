@@ -11,8 +11,8 @@ use super::files::{grant_resolved, is_system_root};
 use super::{Plan, Scaffold};
 use crate::config::looks_secret;
 use crate::config::yaml::read_text;
-use crate::paths::resolve;
-use crate::text::shown;
+use crate::host::paths::resolve;
+use crate::host::text::shown;
 
 /// A tool that keeps its installations in one folder.
 struct Installer {

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::Plan;
-use crate::machine::Machine;
-use crate::paths::{Resolved, real, resolve};
+use crate::host::machine::Machine;
+use crate::host::paths::{Resolved, real, resolve};
+use crate::host::text::{shell_word, shown};
 use crate::store::Store;
-use crate::text::{shell_word, shown};
 use crate::workspace::Rules;
 
 /// Knows the folders that agents can write, or once could.

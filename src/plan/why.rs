@@ -6,9 +6,9 @@ use anyhow::{Result, anyhow};
 use brig_sandbox::Access;
 
 use super::Plan;
+use crate::host::paths::resolve;
+use crate::host::text::shell_word;
 use crate::net::Target;
-use crate::paths::resolve;
-use crate::text::shell_word;
 use crate::workspace::Rules;
 
 /// `subject` is a path if it exists or looks like one, and else a host.
@@ -41,12 +41,13 @@ pub fn why(plan: &Plan, subject: &str) -> Result<String> {
         let [verdict, rule, change] = about_host(plan, &target);
         (target.to_string(), [verdict + &or_path, rule, change])
     };
-    Ok(crate::text::inert(&format!("{shown}: {verdict}\n  rule: {rule}\n  to change it: {change}\n")).into_owned())
+    Ok(crate::host::text::inert(&format!("{shown}: {verdict}\n  rule: {rule}\n  to change it: {change}\n"))
+        .into_owned())
 }
 
 fn about_host(plan: &Plan, target: &Target) -> [String; 3] {
     match (plan.rules.judge(target), plan.rules.rule_for(target)) {
-        _ if target.host.to_string() == crate::broker::ANTHROPIC_HOST => [
+        _ if target.host.to_string() == crate::model::ANTHROPIC_HOST => [
             "reached by an agent, through the broker".into(),
             "only the paths that Claude Code needs pass".into(),
             "no flag does".into(),

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, Denies, Grant, Guard};
 
 use super::{Job, Plan, Scaffold, Task, Trust, files};
+use crate::host::machine::Machine;
 use crate::host::name::Name;
-use crate::machine::Machine;
-use crate::paths::resolve;
-use crate::text::shown;
+use crate::host::paths::resolve;
+use crate::host::text::shown;
 use crate::workspace::{self, Checkout, Layout};
 
 /// The real path of a folder that the user named as the workspace.

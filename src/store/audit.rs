@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::locked;
-use crate::text::{count, inert_line, word};
+use crate::host::text::{count, inert_line, word};
+use crate::host::threads::locked;
 
 pub const FILE: &str = "audit.jsonl";
 const FORMAT_VERSION: u32 = 1;

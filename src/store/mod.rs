@@ -21,8 +21,8 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{create_private, remove_tree};
-use crate::machine::Machine;
+use crate::host::files::{create_private, remove_tree};
+use crate::host::machine::Machine;
 pub use prune::{CHANGES_FILE, COPY_IN_USE, UNDO_FILE, UNDO_FOLDER, prune};
 
 const FORMAT_VERSION: u32 = 1;
@@ -98,7 +98,7 @@ impl Store {
 
     /// A new record, not yet on disk.
     pub fn draft(&self, kind: Kind, workspace: PathBuf, title: &str) -> Result<Record> {
-        let (id, started_ms) = (crate::random::hex(8)?, Timestamp::now().as_millisecond());
+        let (id, started_ms) = (crate::host::random::hex(8)?, Timestamp::now().as_millisecond());
         let dir = self.root.join("sessions").join(format!("{started_ms:013}-{id}"));
         let facts = Facts {
             version: FORMAT_VERSION,
@@ -107,7 +107,7 @@ impl Store {
             started_ms,
             workspace,
             started_in: None,
-            title: crate::text::clip(title.trim(), 200).into_owned(),
+            title: crate::host::text::clip(title.trim(), 200).into_owned(),
             review: false,
             profile: None,
             home: None,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::{Record, Store, names_in};
-use crate::files::remove_tree;
+use crate::host::files::remove_tree;
 
 /// In a record for as long as it holds changes that are neither applied nor discarded.
 pub const CHANGES_FILE: &str = "changes.json";
@@ -111,7 +111,7 @@ impl Store {
     fn bound_undo(&self) {
         let mut total = 0;
         for record in self.records().filter(|record| record.dir.join(UNDO_FOLDER).exists()) {
-            total += crate::files::disk_usage(&record.dir.join(UNDO_FOLDER));
+            total += crate::host::files::disk_usage(&record.dir.join(UNDO_FOLDER));
             if record.ended_before(if total > UNDO_LIMIT { UNDO_KEPT_FOR } else { KEPT_FOR }) {
                 let _ = record.drop_undo();
             }

@@ -5,12 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Store;
-use crate::files::create_private;
+use crate::host::files::create_private;
 
 impl Store {
     /// An empty file. A collision of names only makes brig warier.
     fn written_mark(&self, folder: &Path) -> PathBuf {
-        self.root.join("written-1").join(crate::paths::key(folder))
+        self.root.join("written-1").join(crate::host::paths::key(folder))
     }
 
     pub fn note_written(&self, folder: &Path) -> io::Result<()> {

@@ -53,6 +53,6 @@ impl Blobs {
 
     pub fn clear(&mut self) -> io::Result<()> {
         self.tree.take();
-        crate::files::remove_tree(&self.folder)
+        crate::host::files::remove_tree(&self.folder)
     }
 }

@@ -200,7 +200,7 @@ impl Changes {
     pub fn quarantine<'a>(&'a self, repository: &'a Name) -> Quarantine<'a> {
         Quarantine::new(
             &self.scope,
-            self.record.join("git").join(crate::paths::key(repository)),
+            self.record.join("git").join(crate::host::paths::key(repository)),
             repository,
             &self.lenders,
         )
@@ -235,12 +235,14 @@ impl Changes {
         }
         let bytes = serde_json::to_vec(&Versioned { version: FORMAT_VERSION, content: &*self })?;
         let file = self.record.join(CHANGES_FILE);
-        crate::files::write_atomic(&file, &bytes)
+        crate::host::files::write_atomic(&file, &bytes)
             .with_context(|| format!("cannot write {}; make room there", file.display()))
     }
 }
 
 /// Drops every change that a record holds, however damaged. It needs no free space.
 pub fn remove_all(record: &Path) -> io::Result<()> {
-    [CHANGES_FILE, "staged", "bases", "git"].iter().try_for_each(|name| crate::files::remove_tree(&record.join(name)))
+    [CHANGES_FILE, "staged", "bases", "git"]
+        .iter()
+        .try_for_each(|name| crate::host::files::remove_tree(&record.join(name)))
 }

@@ -12,11 +12,11 @@ use super::git::layout::Checkout;
 use super::merge::MAX_TEXT_BYTES;
 use super::scope::Scope;
 use super::secrets;
+use crate::host::machine::Machine;
 use crate::host::name::Name;
+use crate::host::text::shown;
 use crate::host::tree::HOST;
-use crate::machine::Machine;
 use crate::store::{Kind, Record, Store};
-use crate::text::shown;
 
 #[derive(Debug, Clone)]
 pub struct Layout {
@@ -35,7 +35,7 @@ pub struct Layout {
 pub fn scope_for(machine: &Machine, workspace: &Path) -> Scope {
     let path_folders = Vec::from_iter(
         std::env::split_paths(machine.var("PATH").unwrap_or_default())
-            .map(|folder| Name::from(crate::paths::tidy(&workspace.join(folder)))),
+            .map(|folder| Name::from(crate::host::paths::tidy(&workspace.join(folder)))),
     );
     let is_environment = |top: &&Path| {
         top.starts_with(workspace) && ["pyvenv.cfg", "conda-meta"].iter().any(|mark| top.join(mark).exists())
@@ -72,7 +72,7 @@ pub fn outer_repository(machine: &Machine, workspace: &Path) -> Result<Option<Ch
     };
     let private = [machine.home.clone(), machine.state_dir(), machine.config_dir()];
     if checkout.is_acknowledged()
-        && !private.iter().any(|private| crate::paths::real(private).starts_with(&checkout.common))
+        && !private.iter().any(|private| crate::host::paths::real(private).starts_with(&checkout.common))
     {
         return Ok(Some(checkout));
     }

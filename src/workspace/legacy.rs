@@ -81,7 +81,7 @@ impl Layer {
     /// Its folder is taken from the record's own path, which may have moved.
     fn folder(&self, record: &Path) -> PathBuf {
         let kind = if self.form == Form::Held { "held" } else { "review" };
-        crate::paths::real(record).join(kind).join(self.dir.file_name().unwrap_or_default())
+        crate::host::paths::real(record).join(kind).join(self.dir.file_name().unwrap_or_default())
     }
 
     fn top(&self, record: &Path) -> Name {
@@ -162,22 +162,22 @@ pub fn migrate(record: &Path, scope: impl FnOnce() -> Scope) -> Result<()> {
         }
     };
     if let Some(stored) = stored {
-        let folder = crate::paths::real(record).join("migration");
-        crate::files::remove_tree(&folder)?;
+        let folder = crate::host::paths::real(record).join("migration");
+        crate::host::files::remove_tree(&folder)?;
         let converted = convert(
             record,
             &folder,
             &stored,
             Scope { roots: stored.layers.iter().map(|layer| layer.root.clone()).collect(), ..scope() },
         );
-        crate::files::remove_tree(&folder)?;
+        crate::host::files::remove_tree(&folder)?;
         converted?;
     }
     Ok(remove_all(record)?)
 }
 
 pub fn remove_all(record: &Path) -> std::io::Result<()> {
-    [JOURNAL, "review", "held"].iter().try_for_each(|name| crate::files::remove_tree(&record.join(name)))
+    [JOURNAL, "review", "held"].iter().try_for_each(|name| crate::host::files::remove_tree(&record.join(name)))
 }
 
 fn convert(record: &Path, folder: &Path, stored: &Stored, scope: Scope) -> Result<()> {

@@ -21,14 +21,14 @@ struct Register {
 impl Register {
     fn lock(store: &Store) -> Result<Register> {
         let dir = store.root().join("placeholders");
-        crate::files::create_private(&dir)?;
+        crate::host::files::create_private(&dir)?;
         let lock = File::open(&dir)?;
         lock.lock()?;
         Ok(Register { dir, _lock: lock })
     }
 
     fn holders(&self, path: &Path) -> PathBuf {
-        self.dir.join(crate::paths::key(path))
+        self.dir.join(crate::host::paths::key(path))
     }
 }
 
@@ -41,7 +41,7 @@ pub fn hold(store: &Store, record: &Record, paths: &[PathBuf]) -> Result<()> {
     let hold = |path: &Path| -> Result<()> {
         let (holders, is_absent) = (register.holders(path), HOST.node(path)?.is_none());
         if is_absent || holders.exists() {
-            crate::files::create_private(&holders)?;
+            crate::host::files::create_private(&holders)?;
             File::create(holders.join(&record.facts.id))?;
         }
         if is_absent {

@@ -14,7 +14,7 @@ use super::land::{self, Landing, Selection, Settled};
 use super::show;
 use crate::host::name::Name;
 use crate::host::node::Node;
-use crate::text::{count, shown};
+use crate::host::text::{count, shown};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verb {

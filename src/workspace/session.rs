@@ -12,10 +12,10 @@ use super::git::transaction::release_locks;
 use super::layout::Layout;
 use super::live::{Conclusion, Crossing, Live, Turns, control};
 use super::placeholder;
-use crate::files::remove_tree;
+use crate::host::files::remove_tree;
 use crate::host::name::Name;
+use crate::host::text::say;
 use crate::store::{CHANGES_FILE, COPY_IN_USE, Record, Store};
-use crate::text::say;
 
 const FILE: &str = "workspace.json";
 

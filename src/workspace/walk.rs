@@ -10,8 +10,8 @@ use super::git::layout;
 use super::scope::Scope;
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
+use crate::host::threads::locked;
 use crate::host::tree::{self, Tree};
-use crate::locked;
 
 /// Whether a path lies past the depth and the length that brig handles.
 pub fn is_too_deep(path: &Name) -> bool {
@@ -89,7 +89,7 @@ impl Walk<'_> {
             self.read(task, &mut listing, &mut tasks)?;
         }
         let (wanted, queue, news) = (tasks.len(), Mutex::new(Queue { tasks, at_work: 0 }), Condvar::new());
-        for part in crate::threads::share(wanted, || self.work(&queue, &news)) {
+        for part in crate::host::threads::share(wanted, || self.work(&queue, &news)) {
             let mut part = part?;
             listing.nodes.append(&mut part.nodes);
             listing.git_folders.append(&mut part.git_folders);

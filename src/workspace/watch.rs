@@ -47,7 +47,7 @@ mod inotify {
     use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
 
     use super::*;
-    use crate::locked;
+    use crate::host::threads::locked;
 
     pub struct Watcher {
         inotify: Inotify,

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::setup::{Agents, Report};
 use crate::agent::events::Agent;
-use crate::doctor::{self, Severity};
-use crate::machine::Machine;
+use crate::cli::doctor::{self, Severity};
+use crate::host::machine::Machine;
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -33,7 +33,7 @@ impl Doctor {
             }
             Err(error) => vec![doctor::Finding::new(Severity::Error, "scope", format!("{error:#}"))],
         };
-        crate::text::print(if self.report.json { doctor::json(&findings) } else { doctor::text(&findings) })?;
+        crate::host::text::print(if self.report.json { doctor::json(&findings) } else { doctor::text(&findings) })?;
         Ok(findings.iter().any(|finding| finding.severity == Severity::Error).into())
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::hooks::format::{Formatters, Outcome};
-use crate::machine::Machine;
-use crate::text::{print, say};
+use crate::host::machine::Machine;
+use crate::host::text::{print, say};
 
 #[derive(clap::Args)]
 pub struct Format {

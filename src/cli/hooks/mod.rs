@@ -16,8 +16,8 @@ use serde_json::json;
 use crate::agent::events::{Agent, Event};
 use crate::hooks::log::{self, Level, Log};
 use crate::hooks::{handler, status_line};
-use crate::machine::Machine;
-use crate::text::{count, print, say};
+use crate::host::machine::Machine;
+use crate::host::text::{count, print, say};
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -8,8 +8,8 @@ use crate::agent::call::{Caller, Feature};
 use crate::agent::events::Agent;
 use crate::hooks::log::{Level, Log};
 use crate::hooks::settings::{Scope, Settings};
-use crate::machine::Machine;
-use crate::text::{inert, inert_line, print, say};
+use crate::host::machine::Machine;
+use crate::host::text::{inert, inert_line, print, say};
 
 #[derive(Subcommand)]
 pub enum Config {
@@ -207,7 +207,7 @@ fn status(machine: &Machine, agent: Agent, report: &Report) -> Result<()> {
         }
     }
     if report.json {
-        print(&*crate::text::inert_json(&format!("{}\n", json!({"scopes": scopes}))))?;
+        print(&*crate::host::text::inert_json(&format!("{}\n", json!({"scopes": scopes}))))?;
     }
     Ok(())
 }

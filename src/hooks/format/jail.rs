@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::config::Config;
 use crate::hooks::project;
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 use crate::plan::{Job, Plan, Task, is_system_root};
 
 /// The policy for running `argv` in `folder`. Where the backend cannot remap paths, it comes with the

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::project;
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 
 pub const SIZE_LIMIT: u64 = 8 << 20;
 

@@ -14,7 +14,7 @@ use self::document::Document;
 use super::project;
 use crate::agent::call::{Call, Caller, Feature, setting};
 use crate::agent::events::{Agent, Work};
-use crate::machine::Machine;
+use crate::host::machine::Machine;
 
 const SIZE_LIMIT: u64 = 8 << 20;
 /// Each edit reads the text again, so their number has a limit too.
@@ -194,7 +194,7 @@ impl Settings {
         let check = || -> Result<PathBuf> {
             let real = match &self.project {
                 Some(project) => project::resolve_within(project, &self.path)?,
-                None => crate::paths::real(&self.path),
+                None => crate::host::paths::real(&self.path),
             };
             project::check_writable(&real)?;
             Ok(real)

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use self::repository::{Branch, Repository};
 use super::log::{Level, Log};
-use crate::text::{clip, inert_line};
+use crate::host::text::{clip, inert_line};
 
 const MINT: &str = "0;217;127";
 const AMBER: &str = "233;165;18";

@@ -140,7 +140,7 @@ impl<'a> Scan<'a> {
             let taken = std::iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed)));
             taken.map(|(folder, start)| self.batch(*folder, *start)).collect()
         };
-        crate::threads::share(self.index.entries().len() / BATCH + 1, work).into_iter().flatten().collect()
+        crate::host::threads::share(self.index.entries().len() / BATCH + 1, work).into_iter().flatten().collect()
     }
 
     fn batch(&self, number: usize, start: usize) -> Found<'a> {
@@ -230,7 +230,7 @@ impl<'a> Scan<'a> {
         }
         let content = match fs::read_link(&path) {
             Ok(target) => Ok(target.into_os_string().into_encoded_bytes()),
-            Err(_) => fs::File::open(&path).and_then(|file| crate::files::read_limited(file, COMPARE_LIMIT)),
+            Err(_) => fs::File::open(&path).and_then(|file| crate::host::files::read_limited(file, COMPARE_LIMIT)),
         };
         let Ok(content) = content else { return Ok(true) };
         let differs = |data: &[u8]| -> Result<bool> {

@@ -19,7 +19,7 @@ const INERT: [&str; 6] =
 /// Where `relative` leads from `base`. A `..` after a name is refused, as that name may be a link.
 pub(super) fn plainly(base: &Path, relative: &Path) -> Option<Name> {
     let mut steps = relative.components().skip_while(|part| *part == Component::ParentDir);
-    steps.all(|part| part != Component::ParentDir).then(|| crate::paths::tidy(&base.join(relative)).into())
+    steps.all(|part| part != Component::ParentDir).then(|| crate::host::paths::tidy(&base.join(relative)).into())
 }
 
 impl Facts {

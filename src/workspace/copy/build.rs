@@ -28,7 +28,7 @@ impl Copy {
     ) -> T {
         let lenders = self.lenders();
         let quarantine =
-            Quarantine::new(self.scope(), record.join("git").join(crate::paths::key(folder)), folder, &lenders);
+            Quarantine::new(self.scope(), record.join("git").join(crate::host::paths::key(folder)), folder, &lenders);
         work(
             Repository { tree: &HOST, quarantine: &quarantine },
             Repository { tree: &self.tree, quarantine: &quarantine },
@@ -47,7 +47,7 @@ impl Copy {
     }
 
     fn base_file(&self, folder: &Name) -> std::path::PathBuf {
-        self.folder.join("git").join(crate::paths::key(folder))
+        self.folder.join("git").join(crate::host::paths::key(folder))
     }
 
     /// The snapshot on which both sides last agreed. It is empty if they never have.
@@ -59,7 +59,7 @@ impl Copy {
     }
 
     pub(super) fn save_base(&self, folder: &Name, base: &Snapshot) -> Result<()> {
-        crate::files::create_private(&self.folder.join("git"))?;
+        crate::host::files::create_private(&self.folder.join("git"))?;
         let file = self.base_file(folder);
         // Renaming over a file makes ext4 write the new one out at once.
         let new = file.with_extension("new");

@@ -93,7 +93,7 @@ impl Copy {
         if is_current {
             std::fs::write(stamp, "\n")?
         } else {
-            crate::files::remove_tree(&stamp)?
+            crate::host::files::remove_tree(&stamp)?
         }
         self.reset()?;
         self.compact_bases()?;

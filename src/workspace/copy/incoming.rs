@@ -11,9 +11,9 @@ use super::ledger::{Entry, View};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::place::{Content, Place};
+use crate::host::text::{shell_word, shown};
+use crate::host::threads::locked;
 use crate::host::tree::HOST;
-use crate::locked;
-use crate::text::{shell_word, shown};
 use crate::workspace::blobs::Blob;
 use crate::workspace::git::index::Tracked;
 use crate::workspace::git::layout;
@@ -86,7 +86,7 @@ impl Copy {
 
     /// Makes the file behind a link as secret as the link's name, and returns it if that is news.
     fn add_alias(&mut self, link: &Name, kind: Secret) -> Option<(Name, Node)> {
-        let target = Name::from(crate::paths::real(link));
+        let target = Name::from(crate::host::paths::real(link));
         let node = HOST.node(&target).ok()?.filter(|node| node.kind == Kind::File && self.scope().covers(&target))?;
         let is_news =
             self.secret_kind(&target).is_none() && self.ledger.header.aliases.insert(target.clone(), kind).is_none();

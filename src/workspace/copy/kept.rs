@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::files::{create_private, remove_tree};
+use crate::host::files::{create_private, remove_tree};
 use crate::host::name::Name;
 use crate::host::node::now_ns;
 use crate::store::Store;
@@ -26,7 +26,7 @@ pub struct Kept {
 }
 
 pub fn home_of(store: &Store, workspace: &Path) -> PathBuf {
-    crate::paths::real(&store.root().join("copies")).join(crate::paths::key(workspace))
+    crate::host::paths::real(&store.root().join("copies")).join(crate::host::paths::key(workspace))
 }
 
 /// The latest first, each with the time at which it was put back.

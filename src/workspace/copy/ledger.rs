@@ -174,7 +174,7 @@ impl Ledger {
                     self.mirrors.iter().map(|(path, it)| (path, Some(it))),
                 );
                 let whole = (Some(&self.header), Vec::from_iter(entries), Vec::from_iter(mirrors));
-                crate::files::write_atomic(
+                crate::host::files::write_atomic(
                     &self.path,
                     &postcard::to_extend(&whole, HEADER.to_vec()).map_err(io::Error::other)?,
                 )?;

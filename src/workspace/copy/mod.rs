@@ -197,6 +197,6 @@ pub fn lent_path(scope: &Scope, folder: &Path) -> PathBuf {
     if scope.jail_prefix.is_some() {
         folder.to_owned()
     } else {
-        Path::new("/run/brig/git").join(crate::paths::key(folder))
+        Path::new("/run/brig/git").join(crate::host::paths::key(folder))
     }
 }

@@ -10,9 +10,9 @@ use super::ledger::{Entry, View};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node, is_unchanged};
 use crate::host::place::{Content, same_content};
+use crate::host::text::shown;
+use crate::host::threads::locked;
 use crate::host::tree::{HOST, is_absent};
-use crate::locked;
-use crate::text::shown;
 use crate::workspace::changes::{database_files, database_of};
 use crate::workspace::git::index::Tracked;
 use crate::workspace::git::jail::excludes;
@@ -100,7 +100,7 @@ impl Copy {
             )
         };
         for (path, brought) in
-            crate::threads::share(files.len() / FILES_WORTH_A_THREAD, bring_batches).into_iter().flatten()
+            crate::host::threads::share(files.len() / FILES_WORTH_A_THREAD, bring_batches).into_iter().flatten()
         {
             let agreed = brought.map(|(entry, note)| {
                 self.notes.extend(note);

@@ -29,7 +29,7 @@ impl Copy {
     pub fn replay(&mut self, held: &Changes, record: &std::path::Path) -> Result<()> {
         let files = Vec::from_iter(held.files.iter());
         if let Some((path, _)) = files.iter().find(|(path, _)| !self.scope().covers(path)) {
-            anyhow::bail!("{} is no longer in the copy; apply or discard it first", crate::text::shown(path));
+            anyhow::bail!("{} is no longer in the copy; apply or discard it first", crate::host::text::shown(path));
         }
         for (path, change) in files.iter().rev().filter(|(_, change)| change.new.is_none()) {
             let _ = self

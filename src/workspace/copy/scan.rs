@@ -121,8 +121,10 @@ impl Copy {
         git_folders.into_iter().for_each(|folder| self.note_repository(side, folder, watcher));
         if let Some(path) = too_deep.first() {
             let whose = if side == Side::Host { "the jail does not have" } else { "nothing lands of" };
-            self.notes
-                .insert(format!("{whose} what lies too deep in {}", crate::text::clip(&crate::text::shown(path), 150)));
+            self.notes.insert(format!(
+                "{whose} what lies too deep in {}",
+                crate::host::text::clip(&crate::host::text::shown(path), 150)
+            ));
         }
         if side == Side::Copy {
             self.shut.extend(

@@ -8,8 +8,8 @@ use super::ledger::{Entry, View};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node, is_unchanged};
 use crate::host::place::{Content, Place, same_content};
+use crate::host::text::shown;
 use crate::host::tree::HOST;
-use crate::text::shown;
 use crate::workspace::blobs::Blob;
 use crate::workspace::changes::{Change, Changes, database_files, database_of};
 use crate::workspace::ignores::Ignores;
@@ -83,13 +83,15 @@ impl Copy {
 
         let batches = std::sync::Mutex::new(unstaged.chunks(64));
         let stage_batches = || {
-            let files = std::iter::from_fn(|| crate::locked(&batches).next()).flatten();
+            let files = std::iter::from_fn(|| crate::host::threads::locked(&batches).next()).flatten();
             Vec::from_iter(files.map(|(path, now, is_ignored)| {
                 (path, *now, self.stage_file(changes, path, *now, *is_ignored, staging))
             }))
         };
         let (mut waiting, mut waiting_identities) = (BTreeSet::new(), HashSet::new());
-        for (path, now, outcome) in crate::threads::share(unstaged.len() / 200, stage_batches).into_iter().flatten() {
+        for (path, now, outcome) in
+            crate::host::threads::share(unstaged.len() / 200, stage_batches).into_iter().flatten()
+        {
             match outcome {
                 Ok(Outcome::Change(change)) => {
                     self.copy_changes.insert(path.clone(), change.new);

@@ -13,8 +13,8 @@ use super::ledger::{Entry, Ledger, View};
 use super::refresh::{Checkouts, MOMENT};
 use crate::host::name::{Name, at_or_inside};
 use crate::host::node::Kind;
+use crate::host::text::{shell_word, shown};
 use crate::host::tree::HOST;
-use crate::text::{shell_word, shown};
 use crate::workspace::git::{layout, objects};
 use crate::workspace::ignores::Ignores;
 use crate::workspace::scope::Scope;
@@ -37,7 +37,7 @@ impl Copy {
     pub fn start(folder: &Path, scope: Scope, record: &Path, may_be_early: bool) -> Result<Copy> {
         let ledger = match Ledger::load(&folder.join("ledger")) {
             Some(ledger) => ledger,
-            None => crate::files::remove_tree(folder).map(|()| Ledger::empty(&folder.join("ledger")))?,
+            None => crate::host::files::remove_tree(folder).map(|()| Ledger::empty(&folder.join("ledger")))?,
         };
         let mut copy =
             Copy::at(folder, ledger).with_context(|| format!("cannot make a copy in {}; {REMEDY}", shown(folder)))?;
@@ -202,7 +202,7 @@ impl Copy {
             .filter(|folder| !layout::is_repository(&HOST, folder) || !self.is_copied(folder));
         Vec::from_iter(gone.cloned()).iter().try_for_each(|folder| self.drop_mirror(folder))?;
         // A file that is being saved now is tried again, and left to refresh if it never holds still.
-        let bar = crate::progress::Bar::of_bytes(
+        let bar = crate::host::progress::Bar::of_bytes(
             "copying the folder",
             self.host_changes.values().flatten().map(|node| node.size).sum(),
         );
@@ -253,7 +253,7 @@ impl Copy {
             }
             let is_main = self.scope().roots.contains(folder) || folder.parent() == Some(self.scope().workspace());
             let takes_a_mount = || {
-                let mut lenders = crate::locked(&lenders);
+                let mut lenders = crate::host::threads::locked(&lenders);
                 *lenders += 1;
                 *lenders <= MAX_LENDERS
             };
@@ -269,8 +269,8 @@ impl Copy {
             ))
         };
         let queue = Mutex::new(found.iter());
-        let built = crate::threads::share(found.len() / 16, || {
-            Vec::from_iter(std::iter::from_fn(|| crate::locked(&queue).next()).filter_map(build))
+        let built = crate::host::threads::share(found.len() / 16, || {
+            Vec::from_iter(std::iter::from_fn(|| crate::host::threads::locked(&queue).next()).filter_map(build))
         });
         for (folder, mirror) in built.into_iter().flatten() {
             if let Err(error) = &mirror {

@@ -64,7 +64,7 @@ pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Rea
         }
     }
     let path_folders: BTreeSet<Name> =
-        scope.path_folders.iter().map(|folder| fold(&crate::paths::real(folder))).collect();
+        scope.path_folders.iter().map(|folder| fold(&crate::host::paths::real(folder))).collect();
     let is_on_path = path_folders.iter().any(|folder| folder.starts_with(fold(scope.workspace())));
     for (path, change) in changes.files.iter().filter(|(_, change)| !change.is_folder()) {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { continue };

@@ -154,7 +154,7 @@ impl Reach<'_> {
 
     /// Guards every link on the way to `path`, and returns where it ends.
     fn lead_to(&mut self, path: &Path) {
-        let resolved = crate::paths::resolve(path);
+        let resolved = crate::host::paths::resolve(path);
         resolved
             .link_paths()
             .chain([&resolved.real])
@@ -165,7 +165,7 @@ impl Reach<'_> {
     /// Protects the end of a path, and every link on the way there.
     fn follow(&mut self, path: &Path) {
         self.lead_to(path);
-        let real = crate::paths::real(path);
+        let real = crate::host::paths::real(path);
         if self.is_inside(&real) {
             self.facts.protect(&real);
         }
@@ -188,7 +188,7 @@ impl Reach<'_> {
     }
 
     fn read_config(&mut self, file: &Path, top: &Path, depth: usize) {
-        let real = crate::paths::real(file);
+        let real = crate::host::paths::real(file);
         if depth > MAX_INCLUDE_DEPTH || !self.read.insert(Name::of(&real)) {
             return;
         }
@@ -222,7 +222,7 @@ impl Reach<'_> {
     }
 
     fn read_hooks(&mut self, folder: &Name, top: &Path) {
-        let names = HOST.list(&crate::paths::real(folder)).unwrap_or_default().into_iter().map(|(name, _)| name);
+        let names = HOST.list(&crate::host::paths::real(folder)).unwrap_or_default().into_iter().map(|(name, _)| name);
         names
             .filter(|name| !name.as_bytes().ends_with(b".sample"))
             .for_each(|name| self.read_script(&folder.join(name), top, 0));
@@ -230,7 +230,7 @@ impl Reach<'_> {
 
     /// `top` is the folder in which it runs.
     fn read_script(&mut self, file: &Path, top: &Path, depth: usize) {
-        let real = crate::paths::real(file);
+        let real = crate::host::paths::real(file);
         let is_new = depth < 4 && self.read.insert(Name::of(&real));
         let Some(bytes) = is_new.then(|| HOST.read(&real, MAX_SCRIPT_BYTES).ok()).flatten() else { return };
         let mut text = String::new();
@@ -243,7 +243,7 @@ impl Reach<'_> {
 
     fn add_scripts(&mut self, text: &str, bases: &[&Path], depth: usize) {
         for script in scripts_in(text) {
-            for path in bases.iter().map(|base| crate::paths::tidy(&base.join(&script))) {
+            for path in bases.iter().map(|base| crate::host::paths::tidy(&base.join(&script))) {
                 // An absent one counts if it is plainly a path, since the agent could make it.
                 let is_file = if path.exists() { path.is_file() } else { script.contains(['/', '.']) };
                 if is_file && self.is_inside(&path) {
@@ -259,10 +259,10 @@ impl Reach<'_> {
     /// A link on PATH that shadows a program leads to what then runs.
     fn add_path_folders(&mut self) {
         let scope = self.scope;
-        self.facts.environments = scope.environments.iter().map(|top| fold(&crate::paths::real(top))).collect();
+        self.facts.environments = scope.environments.iter().map(|top| fold(&crate::host::paths::real(top))).collect();
         for folder in scope.path_folders.iter().chain(&scope.environments) {
             self.lead_to(folder);
-            let real = crate::paths::real(folder);
+            let real = crate::host::paths::real(folder);
             let entries =
                 if scope.root_of(&real).is_some() { HOST.list(&real).unwrap_or_default() } else { Vec::new() };
             for (name, _) in
@@ -276,7 +276,7 @@ impl Reach<'_> {
 
 /// Whether another folder on PATH than the real folder `folder` has a program of this name.
 pub fn shadows(scope: &Scope, folder: &Path, name: &OsStr) -> bool {
-    scope.path_folders.iter().any(|other| other.join(name).is_file() && crate::paths::real(other) != folder)
+    scope.path_folders.iter().any(|other| other.join(name).is_file() && crate::host::paths::real(other) != folder)
 }
 
 #[cfg(test)]

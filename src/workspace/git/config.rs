@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use gix::bstr::{BString, ByteSlice};
 
+use crate::host::machine::Machine;
 use crate::host::tree::{HOST, Tree};
-use crate::machine::Machine;
 use crate::workspace::scope::glob_matches;
 use crate::workspace::secrets::without_logins;
 
@@ -41,7 +41,7 @@ impl Setting {
 
     /// The path that this names, for a setting whose relative paths start from `base`.
     pub fn path_from(&self, base: &Path, home: &Path) -> PathBuf {
-        crate::paths::absolute(self.path(), base, home)
+        crate::host::paths::absolute(self.path(), base, home)
     }
 
     /// Whether an include holds for the repository at `git_folder`. Only `gitdir` conditions are judged.
@@ -111,7 +111,9 @@ impl Config {
 
     fn include(&mut self, file: &Path, git_folder: &Path, machine: &Machine, depth: usize) {
         let is_wanted = depth <= MAX_INCLUDE_DEPTH && file.exists();
-        let Some(config) = is_wanted.then(|| Config::read(&HOST, &crate::paths::real(file))).flatten() else { return };
+        let Some(config) = is_wanted.then(|| Config::read(&HOST, &crate::host::paths::real(file))).flatten() else {
+            return;
+        };
         let folder = file.parent().unwrap_or(file);
         for setting in config.0 {
             if !setting.is_include() {

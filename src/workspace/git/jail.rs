@@ -6,9 +6,9 @@ use gix::bstr::ByteSlice;
 
 use super::config::{self, Config, Setting};
 use super::layout::Checkout;
+use crate::host::machine::Machine;
 use crate::host::name::Name;
 use crate::host::tree::HOST;
-use crate::machine::Machine;
 use crate::workspace::scope::{Scope, glob_escaped};
 use crate::workspace::secrets::kind_of;
 
@@ -60,7 +60,8 @@ pub fn ignore_patterns(machine: &Machine, workspace: &Path) -> String {
         None => machine.folder("XDG_CONFIG_HOME", ".config").join("git/ignore"),
     };
     // In the workspace, it might have been swapped for a link to a secret.
-    let is_own = file.exists() && !crate::paths::resolve(&file).link_paths().any(|link| link.starts_with(workspace));
+    let is_own =
+        file.exists() && !crate::host::paths::resolve(&file).link_paths().any(|link| link.starts_with(workspace));
     is_own.then(|| read_own(&file)).flatten().map(|text| text + "\n").unwrap_or_default()
 }
 

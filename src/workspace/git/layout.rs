@@ -120,7 +120,7 @@ pub fn pointer(tree: &Tree, file: &Path) -> Option<PathBuf> {
 
 /// Where such a file on the host leads.
 pub fn destination(file: &Path) -> Option<PathBuf> {
-    Some(crate::paths::real(&file.parent()?.join(pointer(&HOST, file)?)))
+    Some(crate::host::paths::real(&file.parent()?.join(pointer(&HOST, file)?)))
 }
 
 /// A checkout on the host, and its git folders.
@@ -141,7 +141,7 @@ impl Checkout {
         if entry.is_dir() {
             return Some(Checkout { top: top.to_owned(), own: dot_git.clone(), common: dot_git });
         }
-        let own = if entry.is_symlink() { crate::paths::real(&dot_git) } else { destination(&dot_git)? };
+        let own = if entry.is_symlink() { crate::host::paths::real(&dot_git) } else { destination(&dot_git)? };
         let common = destination(&own.join("commondir")).unwrap_or_else(|| own.clone());
         Some(Checkout { top: top.to_owned(), own, common })
     }
@@ -152,7 +152,7 @@ impl Checkout {
         let points_back = if self.own == self.common {
             let config = Config::read(&HOST, &self.own.join("config"));
             let worktree = config.as_ref().and_then(|config| config.get("core.worktree"));
-            worktree.is_some_and(|setting| crate::paths::real(&self.own.join(setting.path())) == self.top)
+            worktree.is_some_and(|setting| crate::host::paths::real(&self.own.join(setting.path())) == self.top)
         } else {
             self.own.parent() == Some(&self.common.join("worktrees"))
                 && destination(&self.own.join("gitdir")) == Some(self.top.join(".git"))

@@ -73,7 +73,7 @@ pub fn size(folder: &Path) -> u64 {
 fn add(tree: &Tree, path: &Path, source: &Place, is_sound: impl Fn(File) -> bool) -> io::Result<()> {
     let place = tree.make_place(path)?;
     // Git passes over files that are named so, and prunes old ones.
-    let temporary = place.beside(format!("tmp_obj_{}", crate::random::hex(12).map_err(io::Error::other)?))?;
+    let temporary = place.beside(format!("tmp_obj_{}", crate::host::random::hex(12).map_err(io::Error::other)?))?;
     temporary.make_copy(source, &Node { mode: 0o444, modified_ns: crate::host::node::now_ns(), ..Node::default() })?;
     let added = temporary.inherit_owner().and_then(|()| temporary.open()).and_then(|file| match is_sound(file) {
         true => temporary.move_to(&place),

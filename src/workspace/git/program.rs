@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::files::read_limited;
+use crate::host::files::read_limited;
 use crate::workspace::scope::Scope;
 
 /// Stops a tree that names itself many times over, and whose listing would never end.
@@ -59,7 +59,7 @@ pub fn output(mut command: Command, mut input: impl Read + Send) -> Result<Vec<u
     ensure!(
         status.success(),
         "git: {}",
-        crate::text::clip(String::from_utf8_lossy(&errors).lines().next().unwrap_or("it failed"), 300)
+        crate::host::text::clip(String::from_utf8_lossy(&errors).lines().next().unwrap_or("it failed"), 300)
     );
     Ok(printed)
 }

@@ -28,7 +28,7 @@ pub struct Quarantine<'a> {
 
 /// The config of an empty bare repository.
 pub fn bare_config(hash: HashKind, extension: &str) -> String {
-    let format = crate::text::word(&hash);
+    let format = crate::host::text::word(&hash);
     format!("[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nobjectformat = {format}\n{extension}\n")
 }
 

@@ -120,7 +120,7 @@ impl Repository<'_> {
     /// Where git finds the files of the checkout whose own folder is `own`.
     fn top(&self, own: &Name, is_main: bool, settings: &Config) -> Option<Name> {
         let scope = self.quarantine.scope;
-        let at = |path: &Path| Name::from(crate::paths::tidy(&own.join(scope.on_host(path))));
+        let at = |path: &Path| Name::from(crate::host::paths::tidy(&own.join(scope.on_host(path))));
         if !is_main {
             return Some(Name::of(at(&layout::pointer(self.tree, &own.join("gitdir"))?).parent()?));
         }

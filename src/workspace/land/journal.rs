@@ -140,9 +140,9 @@ impl Journal {
     pub fn replace(&mut self, rows: &[Row]) -> io::Result<()> {
         (self.file, self.landed) = Default::default();
         if rows.is_empty() {
-            return crate::files::remove_tree(&self.path);
+            return crate::host::files::remove_tree(&self.path);
         }
         let lines: io::Result<Vec<Vec<u8>>> = [self.start()].iter().chain(rows).map(Journal::line).collect();
-        crate::files::write_atomic(&self.path, &lines?.concat())
+        crate::host::files::write_atomic(&self.path, &lines?.concat())
     }
 }

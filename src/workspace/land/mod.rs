@@ -24,8 +24,8 @@ use super::git::snapshot::{Edit, Edits, Item, RESCUED, Snapshot, Target, Value};
 use super::git::transaction::{Busy, Transaction};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
+use crate::host::text::shown;
 use crate::host::tree::HOST;
-use crate::text::shown;
 
 /// Changes that are no longer held, because they have landed or were dropped.
 #[derive(Default)]
@@ -145,7 +145,7 @@ fn begin<'a>(
         let kept = Blob::new();
         let row = Row::RemovedRepository { folder: folder.clone(), kept };
         journal.record(row, |blobs| {
-            blobs.place(kept).and_then(|_| move_folder(folder, &crate::paths::real(&blobs.path(kept)).into()))
+            blobs.place(kept).and_then(|_| move_folder(folder, &crate::host::paths::real(&blobs.path(kept)).into()))
         })?;
         return Ok(None);
     }

@@ -58,9 +58,12 @@ pub fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Resu
     for run in rows.chunk_by(|a, b| !is_move(a) && !is_move(b)).rev() {
         left.push(match &run[0] {
             Row::Renamed { from, to } => undo.move_back(&run[0], to, from, to),
-            Row::RemovedRepository { folder, kept } => {
-                undo.move_back(&run[0], &crate::paths::real(&undo.journal.kept.path(*kept)).into(), folder, folder)
-            }
+            Row::RemovedRepository { folder, kept } => undo.move_back(
+                &run[0],
+                &crate::host::paths::real(&undo.journal.kept.path(*kept)).into(),
+                folder,
+                folder,
+            ),
             _ => undo.run(run),
         });
     }
@@ -222,8 +225,12 @@ impl Undo<'_> {
 
     /// Returns the edits that the user has built on.
     fn undo_edits(&mut self, folder: &Name, edits: &Edits) -> Result<Edits> {
-        let quarantine =
-            Quarantine::new(&self.journal.scope, self.record.join("git").join(crate::paths::key(folder)), folder, &[]);
+        let quarantine = Quarantine::new(
+            &self.journal.scope,
+            self.record.join("git").join(crate::host::paths::key(folder)),
+            folder,
+            &[],
+        );
         let repository = Repository { tree: &HOST, quarantine: &quarantine };
         let host = repository.read(&Snapshot::default())?;
         let mut reversed: Edits = edits.iter().map(|(item, edit)| (item.clone(), edit.reversed())).collect();

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use crate::files::read_limited;
+use crate::host::files::read_limited;
 use crate::workspace::requests::{Reply, Request};
 
 const SOCKET: &str = "control";

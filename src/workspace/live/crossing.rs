@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use crate::host::name::Name;
+use crate::host::text::shown;
 use crate::host::tree::HOST;
-use crate::text::shown;
 use crate::workspace::changes::Changes;
 use crate::workspace::classify::{Facts, Holds, Reason};
 use crate::workspace::copy::{Copy, Staging};
@@ -52,7 +52,6 @@ pub struct Leftover {
 #[derive(Default)]
 pub struct Conclusion {
     pub messages: Vec<String>,
-    pub holds_changes: bool,
     /// The files that the agent changed outside git's folders, landed or not, from the top of the workspace.
     pub changed: Vec<PathBuf>,
 }
@@ -210,7 +209,7 @@ impl Crossing {
             }),
         });
         let changed = changed_files(changes, &self.landed);
-        Ok((Conclusion { messages, holds_changes: !changes.is_empty(), changed }, self.copy))
+        Ok((Conclusion { messages, changed }, self.copy))
     }
 }
 

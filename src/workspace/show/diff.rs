@@ -7,8 +7,8 @@ use gix::bstr::ByteSlice;
 
 use super::patch::{self, MAX_BYTES, Side, quoted};
 use crate::host::name::Name;
+use crate::host::text::{count, inert_line, shown};
 use crate::host::tree::HOST;
-use crate::text::{count, inert_line, shown};
 use crate::workspace::changes::{Change, Changes, RepositoryChange, Subject};
 use crate::workspace::classify::Reason;
 use crate::workspace::git::index::Tracked;
@@ -234,7 +234,9 @@ impl<'a> Diff<'a> {
         let blobs = stages.filter_map(|stage| self.changes.quarantine(folder).blob(repository.hash, &stage.id).ok());
         blobs
             .flat_map(|blob| {
-                Vec::from_iter(blob.lines().map(|line| format!("    +{}", crate::text::inert(&line.to_str_lossy()))))
+                Vec::from_iter(
+                    blob.lines().map(|line| format!("    +{}", crate::host::text::inert(&line.to_str_lossy()))),
+                )
             })
             .collect()
     }
@@ -270,7 +272,7 @@ impl<'a> Diff<'a> {
             Ok(log) => Vec::from_iter(
                 log.lines()
                     .filter(|line| !line.is_empty())
-                    .map(|line| crate::text::inert(&line.to_str_lossy()).into_owned()),
+                    .map(|line| crate::host::text::inert(&line.to_str_lossy()).into_owned()),
             ),
             Err(error) => vec![format!(
                 "{:8} cannot list the commits in {}: {}",

@@ -10,7 +10,7 @@ use super::changes::{Change, Changes, Subject};
 use super::classify::{Hold, Holds, Reason};
 use super::scope::Scope;
 use crate::host::name::Name;
-use crate::text::{count, inert_line, shown};
+use crate::host::text::{count, inert_line, shown};
 
 const LISTED: usize = 20;
 

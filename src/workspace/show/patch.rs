@@ -8,7 +8,7 @@ use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, ChangeTag, DiffOp};
 
 use crate::host::node::{Kind, Node};
-use crate::text::inert_line;
+use crate::host::text::inert_line;
 
 /// A larger file is shown as binary.
 pub const MAX_BYTES: u64 = 16 << 20;

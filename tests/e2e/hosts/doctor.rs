@@ -35,7 +35,7 @@ fn a_missing_agent_or_login_is_no_error_but_a_broken_agent_is() {
 fn the_probes_catch_a_jail_that_does_not_hold() {
     let world = World::new();
     let env = [("PATH".into(), format!("{}:/usr/bin:/bin", brig_binary().parent().unwrap().display()))].into();
-    let machine = brig::machine::Machine { env, home: world.home.clone(), cwd: world.work.clone() };
+    let machine = brig::host::machine::Machine { env, home: world.home.clone(), cwd: world.work.clone() };
     probes::check(&machine, brig_sandbox::Backend::Linux).unwrap();
     let outcomes = probes::run(&machine, brig_sandbox::Backend::Unconfined).unwrap();
     assert!(outcomes.iter().all(|outcome| outcome.verdict == probes::Verdict::GotThrough), "{outcomes:?}");
@@ -62,7 +62,7 @@ fn ubuntu(world: &World, flags: &[&str], parser: &str) -> Ran {
 fn fix_shows_loads_and_stores_the_profile_for_its_own_path() {
     let world = World::new();
     let program = brig_binary().canonicalize().unwrap();
-    let profile = brig::doctor::apparmor::profile(&program).unwrap();
+    let profile = brig::cli::doctor::apparmor::profile(&program).unwrap();
     let stored = || world.outside("cd ../../etc/apparmor.d && find . -type f -exec cat {} +").ok().stdout;
 
     let user = ["--map-user=1000", "--map-group=1000", "--keep-caps"];

@@ -35,5 +35,8 @@ fn guards(world: &World, flags: &[&str], probe: &str) {
 }
 
 fn python(code: &str) -> String {
-    format!("python3 -c {}", brig::text::shell_word(&format!("import ctypes, fcntl, os, socket, sys, termios\n{code}")))
+    format!(
+        "python3 -c {}",
+        brig::host::text::shell_word(&format!("import ctypes, fcntl, os, socket, sys, termios\n{code}"))
+    )
 }

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use brig::broker::{reply, request};
-use brig::egress::greeting::{self, Greeting};
-use brig::egress::{dns, proxy, socks};
+use brig::model::{reply, request};
+use brig::net::egress::greeting::{self, Greeting};
+use brig::net::egress::{dns, proxy, socks};
 use brig::net::{Host, Reach, Rule, Rules, Target, reach};
 use serde_json::{Value, json};
 
@@ -115,9 +115,10 @@ pub fn event_stream(data: &[u8]) {
 pub fn yaml(data: &[u8]) {
     let text = String::from_utf8_lossy(data).into_owned();
     let value = json!({&text: [&text, {&text: &text, "next": [[&text], [], {}]}], "last of all": &text});
-    for (written, expected) in
-        [(brig::yaml_out::document(&value), value.clone()), (brig::yaml_out::item(&value, 2), json!([value]))]
-    {
+    for (written, expected) in [
+        (brig::host::yaml_out::document(&value), value.clone()),
+        (brig::host::yaml_out::item(&value, 2), json!([value])),
+    ] {
         assert!(!written.contains(|c: char| c.is_control() && c != '\n' && c != '\t'));
         assert_eq!(serde_yaml::from_str::<Value>(&written).ok(), Some(expected), "{written}");
     }

@@ -23,9 +23,9 @@ fn every_string_reads_back_exactly() {
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let checked = runner.run(&text, |text| {
         let entry = json!({"assistant": text, "input": {&text: [text, {"deep": text}]}, text.repeat(300): 1e-7});
-        let yaml = format!("conversation:\n{0}\n{0}\nturns: 1\n", brig::yaml_out::item(&entry, 2));
+        let yaml = format!("conversation:\n{0}\n{0}\nturns: 1\n", brig::host::yaml_out::item(&entry, 2));
         prop_assert_eq!(serde_yaml::from_str::<Value>(&yaml)?, json!({"conversation": [entry, entry], "turns": 1}));
-        prop_assert_eq!(&*brig::text::inert(&yaml), &yaml);
+        prop_assert_eq!(&*brig::host::text::inert(&yaml), &yaml);
         Ok(())
     });
     checked.unwrap();

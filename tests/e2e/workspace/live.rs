@@ -219,7 +219,7 @@ fn without_watches_both_sides_still_stay_current() {
     // The limit belongs to a user namespace. Root's jail needs all the ids, and an ordinary user's only its own.
     let limit = format!(
         "echo 1 > /proc/sys/user/max_inotify_watches && exec setpriv --ambient-caps=-all --inh-caps=-all sh -c {}",
-        brig::text::shell_word(&host)
+        brig::host::text::shell_word(&host)
     );
     let mut command = world.command("setpriv");
     if crate::harness::is_root() {

@@ -1,0 +1,104 @@
+//! Whether a jail holds on this host, layer by layer, and whether the agent can run in one.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result};
+use brig_sandbox::{Backend, Policy};
+
+use super::Finding;
+use super::Severity::{self, Error, Info, Warn};
+use crate::agent::install;
+use crate::config::{Auth, Config};
+use crate::host::machine::Machine;
+use crate::host::text::clip;
+use crate::launch::errand;
+use crate::launch::probes::{self, Outcome, Verdict};
+use crate::launch::site::Site;
+use crate::model::Upstream;
+
+pub fn examine(machine: &Machine) -> Vec<Finding> {
+    let outcomes = probes::run(machine, Backend::NATIVE);
+    let mut findings = Vec::new();
+    match &outcomes {
+        Ok(outcomes) => {
+            findings.push(Finding::new(Severity::Ok, "jail", "a jail starts, and can write its workspace"));
+            #[cfg(target_os = "linux")]
+            findings.extend(linux::layers(machine));
+            findings.extend(outcomes.iter().map(judge));
+        }
+        Err(error) => findings.push(Finding::new(Error, "jail", format!("{error:#}"))),
+    }
+    findings.push(agent(machine, outcomes.is_ok()));
+    let login = Upstream::find(machine, Auth::Auto).map(|upstream| format!("found: {}", upstream.login.kind()));
+    findings.push(found("login", login, Warn));
+    findings
+}
+
+fn found(check: &'static str, result: Result<impl Into<String>>, failure: Severity) -> Finding {
+    match result {
+        Ok(message) => Finding::new(Severity::Ok, check, message),
+        Err(error) => Finding::new(failure, check, format!("{error:#}")),
+    }
+}
+
+fn judge(&Outcome { check, attempt, verdict }: &Outcome) -> Finding {
+    match verdict {
+        Verdict::Blocked => Finding::new(Severity::Ok, check, format!("the jail cannot {attempt}")),
+        Verdict::Untested => Finding::new(Info, check, format!("the jail cannot {attempt}, but nor can you")),
+        Verdict::GotThrough => {
+            Finding::new(Error, check, format!("the jail can {attempt}; run no agent here, and report this"))
+        }
+    }
+}
+
+/// What `program --version` prints in a jail whose policy `adjust` has changed.
+fn trial(
+    machine: &Machine,
+    program: OsString,
+    adjust: impl FnOnce(&Site, &mut Policy) -> Result<()>,
+) -> Result<String> {
+    let (site, mut config) = (Site::new()?, Config::default());
+    config.sandbox.filesystem.allow_read =
+        install::package(&crate::host::paths::real(program.as_ref())).into_iter().chain([(&program).into()]).collect();
+    let mut policy = site.policy(machine, Backend::NATIVE, config, vec![program, "--version".into()])?;
+    adjust(&site, &mut policy)?;
+    let output = errand::run(Backend::NATIVE, &policy, &[])?;
+    Ok(clip(String::from_utf8_lossy(&output).trim(), 100).into())
+}
+
+fn agent(machine: &Machine, has_jail: bool) -> Finding {
+    match install::find(machine) {
+        // `brig exec` and the hooks work without it.
+        Err(error) => Finding::new(Warn, "agent", format!("{error:#}")),
+        Ok(program) if !has_jail => Finding::new(Info, "agent", "found, and not run without a jail").at(&program),
+        Ok(program) => {
+            let version = trial(machine, program.clone().into(), |_, _| Ok(()));
+            let version = version.context("Claude Code does not start in a jail");
+            found("agent", version.map(|version| format!("{version} starts in a jail")), Error).at(&program)
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use super::*;
+
+    /// For a host on which a jail has started, as none does without the first three.
+    pub fn layers(machine: &Machine) -> [Finding; 4] {
+        let abi = brig_sandbox::linux::landlock_abi().map(|abi| format!("ABI {abi}"));
+        let with =
+            |adjust: fn(&Site, &mut Policy) -> Result<()>| trial(machine, machine.brig_program()?.into(), adjust);
+        [
+            Finding::new(Severity::Ok, "namespaces", "user, mount, pid, network, ipc, uts and cgroup"),
+            found("landlock", abi.map_err(Into::into), Error),
+            Finding::new(Severity::Ok, "seccomp", "the filter loads"),
+            // Only a config that sets one of these limits needs a cgroup.
+            found("cgroups", with(limits).map(|_| "memory and CPU can be limited"), Info),
+        ]
+    }
+
+    fn limits(_: &Site, policy: &mut Policy) -> Result<()> {
+        (policy.limits.memory_bytes, policy.limits.cpus) = (Some(1 << 30), Some(1.0));
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! Asking the oracle. Each question starts a cell of its own, which ends with the answer.
+
+use anyhow::{Context, Result, bail};
+use brig_sandbox::Jail;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+
+use super::lines::{self, Lines};
+use super::oracle_client::{Outcome, Request};
+use super::user::Query;
+use crate::agent::protocol::text;
+use crate::launch::Services;
+use crate::model::{Caller, OracleReply};
+use crate::plan::Plan;
+
+/// Tries for a reply that is valid. Within each, the client retries what the API says it may.
+const ATTEMPTS: usize = 4;
+
+pub async fn ask(plan: &Plan, services: &Services, query: Query) -> Result<OracleReply> {
+    let api = services.broker.api.as_ref().context("there is no model")?;
+    let mut request = Request {
+        model: plan.config.user.oracle_model.clone(),
+        system: query.system.clone(),
+        prompt: query.prompt.clone(),
+        schema: query.schema(),
+    };
+    // A script would not do better if asked again, and its next item is for the next question.
+    let attempts = if api.setup.model.upstream().is_some() { ATTEMPTS } else { 1 };
+    let mut complaint = String::new();
+    for _ in 0..attempts {
+        let validated = match run_cell(plan, services, &request).await? {
+            Outcome::Reply(reply) => query.validate(&reply),
+            Outcome::Unusable(why) => Err(why),
+            Outcome::Failed(why) => bail!("{why}"),
+        };
+        complaint = match validated {
+            Ok(reply) => {
+                api.record_oracle(reply.clone());
+                return Ok(reply);
+            }
+            Err(complaint) => complaint,
+        };
+        request.prompt = format!("{}\n\nYour last reply could not be used: {complaint}. Reply again.", query.prompt);
+    }
+    bail!("no usable reply in {}: {complaint}", crate::host::text::count(attempts, "attempt"))
+}
+
+async fn run_cell(plan: &Plan, services: &Services, request: &Request) -> Result<Outcome> {
+    let cell = plan.oracle.as_ref().context("there is no oracle")?;
+    let mut policy = cell.policy.clone();
+    let input = if cell.uses_claude {
+        let fixed = [
+            "--print",
+            "--output-format=json",
+            "--tools=",
+            "--setting-sources=",
+            "--strict-mcp-config",
+            "--no-session-persistence",
+            "--max-turns=10",
+        ];
+        let given = [
+            format!("--model={}", request.model),
+            format!("--json-schema={}", request.schema),
+            format!("--system-prompt={}", request.system),
+        ];
+        policy.argv.extend(fixed.map(String::from).into_iter().chain(given).map(Into::into));
+        request.prompt.clone()
+    } else {
+        policy.argv.push("__oracle".into());
+        json!(request).to_string()
+    };
+
+    let (stdio, talk, errors) = super::piped_stdio()?;
+    let mut jail = Jail::spawn(plan.backend, &policy, stdio)?;
+    let mut broker = tokio::task::JoinSet::new();
+    for (_, listener) in jail.ready()?.listeners {
+        broker.spawn(services.api_server(listener, Caller::Oracle)?);
+    }
+    let (output, mut to_oracle) = UnixStream::from_std(talk)?.into_split();
+    let (mut output, errors) = (Lines::new(output), UnixStream::from_std(errors)?);
+    let send = async move { to_oracle.write_all(input.as_bytes()).await };
+    let (_, line) = tokio::join!(send, output.next());
+    broker.shutdown().await;
+    drop(jail);
+
+    let Some(reply) = line?.and_then(|line| serde_json::from_slice::<Value>(&line).ok()) else {
+        bail!("it ended without a reply: {}", lines::tail(errors, false).await);
+    };
+    Ok(match &reply["structured_output"] {
+        _ if !cell.uses_claude => serde_json::from_value(reply)?,
+        _ if reply["is_error"] == true => Outcome::Failed(text(&reply["result"]).to_owned()),
+        Value::Null => Outcome::Unusable("it gave no structured output".into()),
+        structured => Outcome::Reply(structured.clone()),
+    })
+}

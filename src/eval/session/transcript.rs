@@ -1,0 +1,132 @@
+//! The transcript: a header, entries as they happen, and a footer. Each piece is one write, so what
+//! has been written is a valid document at any moment.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::agent::command::project_folder_name;
+use crate::agent::protocol::text;
+use crate::config::without_unset;
+use crate::host::yaml_out;
+use crate::plan::Plan;
+
+/// The copy in the session's record, in the `jsonl` format.
+pub const FILE: &str = "transcript.jsonl";
+const FORMAT_VERSION: u32 = 1;
+/// Entries that wait for the agent's first message, before the header goes out without it.
+const WAITING_LIMIT: usize = 64;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Yaml,
+    /// One JSON object a line, with `event`: header, entry or footer.
+    Jsonl,
+}
+
+/// Explains the format to a model that grades a transcript.
+pub fn legend() -> Value {
+    json!({
+        "header": "`project` is the folder that the agent worked in, and `transcript` is Claude Code's own full log. Both outlive the run.",
+        "entries": "In order: `user` and `assistant` messages, `thinking`, `tool` calls, their `result` (matched by `id`), `hook` runs, and the synthetic user's `oracle` decisions. `subagent_of` is the id of the Agent call that made a call.",
+        "tool fields": "`path` for Read, Write and Edit; `command` for Bash; `pattern` for Glob and Grep; the main fields of the task tools; and the whole `input` for any other.",
+        "not recorded": "File contents, subagents' text, and the results of successful calls other than Bash, AskUserQuestion and ExitPlanMode. Long results lose their middle.",
+        "footer": "`status` says how the session ended. `files_written`, `files_edited` and `files_read` are what the agent asked for, `files_changed` is what changed on disk, and `denied` is what the jail refused.",
+    })
+}
+
+pub struct Transcript {
+    format: Format,
+    /// Until it has been written, with the entries that wait for it.
+    header: Option<(Value, Vec<Value>)>,
+    projects: PathBuf,
+    agent_log: Option<PathBuf>,
+    copy: Option<File>,
+    pub(super) outlet: super::outlet::Outlet,
+}
+
+impl Transcript {
+    pub(super) fn new(plan: &Plan, format: Format, outlet: super::outlet::Outlet) -> Transcript {
+        let facts = &plan.record.facts;
+        let files: Vec<String> = plan.config_files.iter().map(|file| file.display().to_string()).collect();
+        let header = json!({
+            "session": null, "claude_code": null, "model": plan.config.model, "oracle_model": plan.config.user.oracle_model,
+            "config": if let [only] = &files[..] { json!(only) } else { json!(files) },
+            "project": facts.workspace.to_string_lossy(), "transcript": null, "record": facts.id, "version": FORMAT_VERSION, "legend": legend(),
+        });
+        let projects = plan
+            .agent_config_on_host()
+            .unwrap_or_default()
+            .join("projects")
+            .join(project_folder_name(&facts.workspace));
+        Transcript {
+            format,
+            header: Some((header, Vec::new())),
+            projects,
+            agent_log: None,
+            outlet,
+            copy: File::create(plan.record.dir.join(FILE)).ok(),
+        }
+    }
+
+    /// Writes the header, if that is still to do, with what the agent's first message tells.
+    pub fn open(&mut self, init: &Value) -> io::Result<()> {
+        let Some((mut header, waiting)) = self.header.take() else { return Ok(()) };
+        // It goes into a path that a grader will read, so it must be nothing but an id.
+        let session = Some(text(&init["session_id"])).filter(|id| {
+            (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        });
+        self.agent_log = session.map(|id| self.projects.join(format!("{id}.jsonl")));
+        header["session"] = session.into();
+        header["transcript"] = self.agent_log.as_ref().map(|path| path.to_string_lossy()).into();
+        header["claude_code"] = init["claude_code_version"].as_str().into();
+        header["model"] = init["model"].as_str().map_or(header["model"].take(), Value::from);
+        self.write("header", &without_unset(&header, 1))?;
+        waiting.iter().try_for_each(|entry| self.write("entry", entry))
+    }
+
+    pub fn add(&mut self, entry: Value) -> io::Result<()> {
+        match &mut self.header {
+            Some((_, waiting)) if waiting.len() < WAITING_LIMIT => waiting.push(entry),
+            _ => self.open(&Value::Null).and_then(|()| self.write("entry", &entry))?,
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self, footer: &Value) -> io::Result<()> {
+        // Whoever reads the header opens this path, and must not be led elsewhere by the agent.
+        let link =
+            self.agent_log.as_ref().and_then(|log| crate::host::paths::resolve(log).link_paths().next().cloned());
+        let is_agents =
+            |link: &&PathBuf| self.projects.ancestors().nth(2).is_some_and(|config| link.starts_with(config));
+        link.iter().filter(is_agents).for_each(|link| drop(std::fs::remove_file(link)));
+        // The record's copy gets its footer even when stdout has gone.
+        self.open(&Value::Null).and(self.write("footer", footer))
+    }
+
+    /// Whether the record's copy lost lines, or a session that ended in order left no log of its own.
+    pub fn is_incomplete(&self, ended_in_order: bool) -> bool {
+        self.copy.is_none()
+            || ended_in_order
+                && self
+                    .agent_log
+                    .as_ref()
+                    .is_some_and(|log| !log.symlink_metadata().is_ok_and(|meta| meta.is_file() && meta.len() > 0))
+    }
+
+    fn write(&mut self, event: &str, value: &Value) -> io::Result<()> {
+        let keys = value.to_string();
+        let line = format!("{{\"event\":\"{event}\",{}\n", &keys[1..]);
+        self.copy.take_if(|copy| copy.write_all(line.as_bytes()).is_err());
+        let piece = match (self.format, event) {
+            (Format::Jsonl, _) => crate::host::text::inert_json(&line).into_owned(),
+            (Format::Yaml, "header") => format!("---\n{}\nconversation:\n", yaml_out::document(value)),
+            (Format::Yaml, "entry") => yaml_out::item(value, 2) + "\n",
+            (Format::Yaml, _) => yaml_out::document(value),
+        };
+        self.outlet.write(piece)
+    }
+}

@@ -1,0 +1,74 @@
+//! One request that the broker serves. It is charged, logged and recorded when dropped, however it ended.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::api::{Api, Caller};
+use super::batch_link::Permit;
+use super::reply::Reader;
+use super::request::Summary;
+use super::script::Reply;
+use super::scripted::Speaker;
+use crate::host::threads::locked;
+use crate::store::audit::{Entry, Verdict};
+
+pub(super) struct Exchange {
+    pub api: Arc<Api>,
+    pub caller: Caller,
+    /// The method and the path.
+    pub line: String,
+    pub body: Bytes,
+    /// Present if it asks the model for a message, which is all that costs money.
+    pub message: Option<(Speaker, Summary)>,
+    pub reader: Reader,
+    pub progress: Progress,
+    pub permit: Option<Permit>,
+    /// Its share of the broker's bounds.
+    pub held: Vec<OwnedSemaphorePermit>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Progress {
+    /// It was not delivered, and [`Api::answer`] logs why.
+    Unsent,
+    /// The upstream may be working on it.
+    Sent,
+    Answered(StatusCode),
+}
+
+impl Exchange {
+    fn charge(&self, speaker: &Speaker, summary: &Summary) -> f64 {
+        let (reader, mut state) = (&self.reader, locked(&self.api.state));
+        let usage = reader.charge(self.body.len());
+        if reader.is_whole && self.api.setup.record_to.is_some() {
+            state.recorder.add(speaker, &self.body, Reply::from_content(&reader.content, usage));
+        }
+        let spend = if self.caller == Caller::Oracle { &mut state.oracle } else { &mut state.agent };
+        spend.add(reader.model.as_ref().unwrap_or(&summary.model), &usage, !reader.is_whole)
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let status = match self.progress {
+            Progress::Unsent => return,
+            Progress::Sent => None,
+            Progress::Answered(status) => Some(status),
+        };
+        let charged = self.message.as_ref().filter(|_| status.is_none_or(|status| status.is_success()));
+        let cost_usd = charged.map(|(speaker, summary)| self.charge(speaker, summary));
+        self.permit.iter_mut().for_each(|permit| permit.cost_usd = cost_usd);
+        let model = self.message.as_ref().map(|(_, summary)| format!(" ({})", summary.model)).unwrap_or_default();
+        self.api.audit.log(Entry::Request {
+            from: self.caller.name().into(),
+            request: format!("{}{model}", self.line),
+            verdict: Verdict::Allowed,
+            reason: charged.filter(|_| !self.reader.is_whole).map(|_| "the reply broke off; cost estimated".into()),
+            status: status.map_or(0, |status| status.as_u16()),
+            cost_usd,
+        });
+    }
+}

@@ -1,0 +1,90 @@
+//! Where the host's Claude Code keeps its login: on macOS in the Keychain, and otherwise in a file.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use crate::host::machine::Machine;
+
+const SECURITY: &str = "/usr/bin/security";
+
+#[derive(Debug, Clone)]
+pub struct StoredLogin {
+    item: Option<Item>,
+    /// On macOS too when the Keychain is locked, as it is over SSH.
+    file: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+struct Item {
+    name: String,
+    account: Option<String>,
+}
+
+/// Any CLAUDE_CONFIG_DIR, even the default folder, gets an item of its own, by its exact spelling.
+fn item_name(config_dir: Option<&str>) -> String {
+    let suffix = config_dir.filter(|folder| !folder.is_empty()).map(|folder| {
+        let digest = ring::digest::digest(&ring::digest::SHA256, gix::utils::str::precompose(folder.into()).as_bytes());
+        digest.as_ref()[..4].iter().fold("-".to_owned(), |hex, byte| format!("{hex}{byte:02x}"))
+    });
+    format!("Claude Code-credentials{}", suffix.unwrap_or_default())
+}
+
+impl StoredLogin {
+    pub fn of(machine: &Machine) -> StoredLogin {
+        let item = cfg!(target_os = "macos").then(|| Item {
+            name: item_name(machine.env.get("CLAUDE_CONFIG_DIR").map(String::as_str)),
+            account: machine.var("USER").map(str::to_owned),
+        });
+        StoredLogin { item, file: machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json") }
+    }
+
+    /// The login's JSON, as it is now.
+    pub fn read(&self) -> Option<String> {
+        self.item.as_ref().and_then(Item::read).or_else(|| crate::config::yaml::read_text(&self.file).ok())
+    }
+}
+
+impl Item {
+    /// Claude Code writes the item with this same program, which the Keychain therefore trusts with it.
+    fn read(&self) -> Option<String> {
+        let output = Command::new(SECURITY)
+            .args(["find-generic-password", "-w", "-s", &self.name])
+            .args(self.account.iter().flat_map(|account| ["-a", account]))
+            .stdin(Stdio::null())
+            .output();
+        String::from_utf8(output.ok().filter(|output| output.status.success())?.stdout).ok()
+    }
+}
+
+impl fmt::Display for StoredLogin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(item) = &self.item {
+            write!(f, "the Keychain item `{}` or ", item.name)?;
+        }
+        self.file.display().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::item_name;
+
+    #[test]
+    fn item_has_a_plain_name_without_a_config_folder() {
+        assert_eq!(item_name(None), "Claude Code-credentials");
+        assert_eq!(item_name(Some("")), "Claude Code-credentials");
+    }
+
+    #[test]
+    fn default_folder_set_by_hand_gets_a_hash() {
+        assert_eq!(item_name(Some("/Users/me/.claude")), "Claude Code-credentials-0bd83d07");
+    }
+
+    #[test]
+    fn accents_are_composed_before_hashing() {
+        for folder in ["/Users/me/caf\u{e9}", "/Users/me/cafe\u{301}"] {
+            assert_eq!(item_name(Some(folder)), "Claude Code-credentials-12e72a48");
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! `sandbox.credentials`: a placeholder in a request's headers becomes the real value, on the way to
+//! that credential's own hosts and nowhere else.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use hyper::header::{self, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+
+use super::secret::{Scrubber, Secret, carries_login};
+use crate::host::threads::locked;
+use crate::net::http::{Body, Response, explain, strip_hop_headers};
+use crate::net::{Outside, Rule, Target};
+use crate::store::audit::{Audit, Entry, Verdict};
+
+const CLIENT_LIMIT: usize = 64;
+
+#[derive(Debug, Clone)]
+pub struct Credential {
+    pub variable: String,
+    pub placeholder: String,
+    pub secret: Secret,
+    pub hosts: Vec<Rule>,
+}
+
+type ClientKey = (Target, &'static str, Vec<SocketAddr>);
+
+pub struct Services {
+    credentials: Vec<Credential>,
+    outside: Arc<Outside>,
+    audit: Arc<Audit>,
+    clients: Mutex<HashMap<ClientKey, reqwest::Client>>,
+}
+
+impl Credential {
+    fn is_for(&self, target: &Target) -> bool {
+        self.hosts.iter().any(|rule| rule.covers(target))
+    }
+
+    /// `value` with the real secret in it, if it held the placeholder: as it is, or in a Basic login.
+    fn swap(&self, value: &str, scrubber: &mut Scrubber) -> Option<String> {
+        let reveal = |text: &str| {
+            text.contains(&self.placeholder).then(|| text.replace(&self.placeholder, self.secret.expose()))
+        };
+        reveal(value).or_else(|| {
+            let (scheme, login) = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+            let real = BASE64.encode(reveal(str::from_utf8(&BASE64.decode(login).ok()?).ok()?)?);
+            scrubber.hide(&real, login);
+            Some(format!("{scheme} {real}"))
+        })
+    }
+}
+
+impl Services {
+    pub fn new(credentials: Vec<Credential>, outside: Arc<Outside>, audit: Arc<Audit>) -> Services {
+        Services { credentials, outside, audit, clients: Mutex::default() }
+    }
+
+    pub fn has_credential_for(&self, target: &Target) -> bool {
+        self.credentials.iter().any(|credential| credential.is_for(target))
+    }
+
+    /// A client that dials only the addresses that were judged.
+    fn client(&self, target: &Target, scheme: &'static str, addresses: &[SocketAddr]) -> Result<reqwest::Client> {
+        let (key, mut clients) = ((target.clone(), scheme, addresses.to_vec()), locked(&self.clients));
+        if let Some(known) = clients.get(&key) {
+            return Ok(known.clone());
+        }
+        if clients.len() >= CLIENT_LIMIT {
+            clients.clear();
+        }
+        let client =
+            self.outside.client_for(target, scheme)?.resolve_to_addrs(&target.host.to_string(), addresses).build()?;
+        Ok(clients.entry(key).or_insert(client).clone())
+    }
+
+    pub async fn forward(
+        &self,
+        request: Request<Body>,
+        target: &Target,
+        addresses: &[SocketAddr],
+        scheme: &'static str,
+    ) -> Result<Response> {
+        let (mut head, body) = request.into_parts();
+        strip_hop_headers(&mut head.headers);
+        head.headers.remove(header::HOST);
+        head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let (mut scrubber, mut swapped) = (Scrubber::default(), false);
+        for credential in self.credentials.iter().filter(|credential| credential.is_for(target)) {
+            for (_, value) in head.headers.iter_mut().filter(|(name, _)| carries_login(name.as_str())) {
+                if let Some(real) = value.to_str().ok().and_then(|text| credential.swap(text, &mut scrubber)) {
+                    (*value, swapped) = (real.parse()?, true);
+                }
+            }
+            scrubber.hide(credential.secret.expose(), &credential.placeholder);
+        }
+
+        let log = |verdict: Verdict, reason: Option<&str>, status: StatusCode| {
+            let request = format!("{} {target}{}", head.method, crate::host::text::clip(head.uri.path(), 200));
+            self.audit.log(Entry::Request {
+                from: "jail".into(),
+                request,
+                verdict,
+                reason: reason.map(Into::into),
+                status: status.as_u16(),
+                cost_usd: None,
+            });
+        };
+        let stays_here = !addresses.is_empty()
+            && self.outside.proxy_for(target, scheme).is_none()
+            && addresses.iter().all(|address| address.ip().is_loopback());
+        let refusal = match head.method {
+            Method::TRACE | Method::CONNECT => Some("this method is not passed to a host that has a credential"),
+            _ if swapped && scheme == "http" && !stays_here => {
+                Some("a credential is never sent unencrypted; use https")
+            }
+            _ => None,
+        };
+        if let Some(reason) = refusal {
+            log(Verdict::Refused, refusal, StatusCode::FORBIDDEN);
+            return Ok(explain(StatusCode::FORBIDDEN, reason));
+        }
+        let path =
+            head.uri.path_and_query().map(|path| path.as_str()).filter(|path| path.starts_with('/')).unwrap_or("/");
+        let outgoing =
+            self.client(target, scheme, addresses)?.request(head.method.clone(), format!("{scheme}://{target}{path}"));
+        let sent = outgoing.headers(head.headers.clone()).body(reqwest::Body::wrap(body)).send().await;
+        let upstream = sent.map_err(anyhow::Error::from).inspect_err(|error| {
+            log(Verdict::Failed, Some(&error.root_cause().to_string()), StatusCode::BAD_GATEWAY)
+        })?;
+        log(Verdict::Allowed, None, upstream.status());
+        scrubber.relay(upstream, |_| {})
+    }
+}

@@ -1,0 +1,208 @@
+//! The jail's way to the network, served by the launcher on listeners inside the jail.
+//!
+//! A program may use the proxy (HTTP, CONNECT or SOCKS5, all on one port), or know nothing of it: then
+//! the jail's DNS gives each allowed name an address of its own on loopback, and the address that a
+//! connection arrives at tells which name it wants. All ways end in [`Egress::open`].
+
+mod company;
+pub mod dns;
+mod forward;
+pub mod greeting;
+pub mod proxy;
+pub mod relay;
+pub mod socks;
+pub mod tunnel;
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio_util::io::{InspectReader, InspectWriter};
+
+use crate::host::threads::locked;
+use crate::model::Broker;
+use crate::net::http::{PATIENCE, is_tls};
+use crate::net::{Host, Outside, Refusal, Rules, Target};
+use crate::store::audit::{Audit, Denial, Entry, Verdict};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long one of a name's addresses is tried before the next is.
+const DIAL_TIMEOUT_EACH: Duration = Duration::from_secs(3);
+
+pub struct Egress {
+    pub rules: Rules,
+    pub outside: Arc<Outside>,
+    pub broker: Arc<Broker>,
+    pub audit: Arc<Audit>,
+    /// The password of the proxy, where other programs on the host can reach it.
+    pub token: Option<String>,
+    pub names: Mutex<dns::Names>,
+    pub uploads: relay::Uploads,
+}
+
+/// One connection's line in the audit log, written when it is dropped.
+pub struct Ticket {
+    audit: Arc<Audit>,
+    target: Target,
+    via: &'static str,
+    outcome: Mutex<(Verdict, Option<String>)>,
+    pub sent: AtomicU64,
+    pub received: AtomicU64,
+}
+
+/// Where an admitted connection goes.
+enum Route {
+    Dialled(TcpStream),
+    /// The broker answers under this name, and may dial these addresses.
+    Broker(Vec<SocketAddr>),
+}
+
+/// Why there is no route, in words for the client.
+enum Closed {
+    Refused(String),
+    Unreachable(String),
+}
+
+impl Ticket {
+    pub fn new(audit: &Arc<Audit>, target: Target, via: &'static str) -> Ticket {
+        let (sent, received) = Default::default();
+        Ticket { audit: audit.clone(), target, via, outcome: Mutex::new((Verdict::Allowed, None)), sent, received }
+    }
+
+    fn refuse(&self, reason: String, allow_with: Option<String>) -> Closed {
+        let advice = allow_with.as_ref().map(|flag| format!(" To allow it: {flag}")).unwrap_or_default();
+        let message = format!("blocked {}: {reason}.{advice}", self.target);
+        *locked(&self.outcome) = (Verdict::Refused, Some(reason.clone()));
+        self.audit.deny(Denial { kind: "connection", target: self.target.to_string(), reason, allow_with });
+        Closed::Refused(message)
+    }
+
+    fn refuse_by_rule(&self, refusal: &Refusal) -> Closed {
+        self.refuse(refusal.reason(), Some(refusal.remedy(&self.target)))
+    }
+
+    fn fail(&self, error: impl std::fmt::Display) -> Closed {
+        *locked(&self.outcome) = (Verdict::Failed, Some(error.to_string()));
+        Closed::Unreachable(format!("cannot reach {}: {error}", self.target))
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let (verdict, reason) = locked(&self.outcome).clone();
+        let (sent, received) = (self.sent.load(Ordering::Relaxed), self.received.load(Ordering::Relaxed));
+        self.audit.log(Entry::Connection {
+            target: self.target.to_string(),
+            via: self.via.into(),
+            verdict,
+            reason,
+            sent,
+            received,
+        });
+    }
+}
+
+fn add(counter: &AtomicU64, bytes: usize) {
+    counter.fetch_add(bytes as u64, Ordering::Relaxed);
+}
+
+/// Connects to the first of these addresses that answers.
+async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let mut failure = io::Error::other("the name does not resolve");
+    for (index, address) in addresses.iter().enumerate() {
+        let patience = if index + 1 == addresses.len() { DIAL_TIMEOUT } else { DIAL_TIMEOUT_EACH };
+        match tokio::time::timeout(patience, TcpStream::connect(address)).await.unwrap_or_else(|late| Err(late.into()))
+        {
+            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+impl Egress {
+    /// A client that resolves names itself has an address from the jail's DNS, which stands for the name.
+    fn ticket(&self, mut target: Target, via: &'static str) -> Ticket {
+        if let Host::Ip(ip) = target.host {
+            target.host = locked(&self.names).name_at(ip).unwrap_or(target.host);
+        }
+        Ticket::new(&self.audit, target, via)
+    }
+
+    async fn admit(&self, ticket: &Ticket) -> Result<Vec<SocketAddr>, Closed> {
+        if self.broker.is_api(&ticket.target) {
+            return Ok(Vec::new());
+        }
+        self.outside.admit(&self.rules, &ticket.target).await.map_err(|refusal| ticket.refuse_by_rule(&refusal))
+    }
+
+    /// Judges a connection, and makes it if it may be made.
+    async fn open(&self, ticket: &Ticket) -> Result<Route, Closed> {
+        let addresses = self.admit(ticket).await?;
+        if self.broker.answers_for(&ticket.target) {
+            return Ok(Route::Broker(addresses));
+        }
+        let dialled = match self.outside.proxy_for(&ticket.target, ticket.target.scheme()) {
+            Some(proxy) => company::tunnel(&proxy, &ticket.target).await,
+            None => dial(&addresses).await,
+        };
+        dialled.map(Route::Dialled).map_err(|error| ticket.fail(error))
+    }
+
+    /// Carries an opened connection until both sides have finished.
+    async fn carry(&self, client: TcpStream, route: Route, ticket: Ticket) {
+        let server = match route {
+            Route::Broker(addresses) => return self.hand_to_broker(client, addresses, &ticket).await,
+            Route::Dialled(server) => server,
+        };
+        // A shared front end serves whichever site the client names, so that name must be allowed too.
+        let judge = |name: &str| {
+            let allows = |host: &Host| *host == ticket.target.host || self.rules.knows(host);
+            match Target::parse(name, ticket.target.port) {
+                Ok(named) if allows(&named.host) => return true,
+                Ok(named) => ticket.refuse(
+                    format!("it asked that server for {}", named.host),
+                    Some(Refusal::NotListed.remedy(&named)),
+                ),
+                Err(_) => ticket.refuse("the server name that it asked for cannot be read".into(), None),
+            };
+            false
+        };
+        // A host port carries any bytes at all.
+        let judge = (!ticket.target.is_local()).then_some(&judge as relay::Judge);
+        relay::relay(client, server, &ticket, &self.uploads, judge).await;
+    }
+
+    async fn hand_to_broker(&self, client: TcpStream, addresses: Vec<SocketAddr>, ticket: &Ticket) {
+        let mut first = [0];
+        let Ok(Ok(1)) = tokio::time::timeout(PATIENCE, client.peek(&mut first)).await else { return };
+        let client = InspectReader::new(client, |bytes: &[u8]| add(&ticket.sent, bytes.len()));
+        let client = InspectWriter::new(client, |bytes: &[u8]| add(&ticket.received, bytes.len()));
+        self.broker.clone().impersonate(client, is_tls(first[0]), ticket.target.clone(), addresses).await;
+    }
+
+    /// Serves a connection that a program made with no thought of a proxy.
+    pub async fn serve_direct(self: Arc<Self>, mut client: TcpStream) {
+        let Ok(arrived) = client.local_addr() else { return };
+        let literal = Target { host: arrived.ip().into(), port: arrived.port() };
+        let is_plain_loopback = arrived.ip() == Ipv4Addr::LOCALHOST || arrived.ip() == Ipv6Addr::LOCALHOST;
+        // The host's server may be on either kind of loopback, whichever the client chose.
+        let is_host_port = is_plain_loopback
+            && self.rules.rule_for(&literal).is_none()
+            && self.rules.host_ports.contains(&literal.port);
+        let target = if is_host_port { Target { host: Host::Name("localhost".into()), ..literal } } else { literal };
+        let ticket = self.ticket(target, "direct");
+        let pending = self.uploads.begin();
+        match self.open(&ticket).await {
+            Ok(route) => {
+                drop(pending);
+                self.carry(client, route, ticket).await;
+            }
+            Err(_) => drop(client.shutdown().await),
+        }
+    }
+}
