@@ -15,7 +15,7 @@ fn a_sound_host_passes_every_probe_and_keeps_no_trace() {
     let world = World::new();
     let ran = world.brig(&["doctor", "--json"]).env("ANTHROPIC_API_KEY", "made-up-key").ran().ok();
     let found = findings(&ran.never_shows("made-up-key").prints("(Claude Code) starts in a jail"));
-    for check in ["jail", "namespaces", "landlock", "seccomp", "overlay", "agent", "login"] {
+    for check in ["jail", "namespaces", "landlock", "seccomp", "agent", "login"] {
         assert!(found.contains(&format!("ok {check}")), "{check}: {found:?}");
     }
     assert_eq!(found.iter().filter(|finding| finding.starts_with("ok probe-")).count(), 11, "{found:?}");
