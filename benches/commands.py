@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from timing import BRIG, HOME, WORK, interleaved, report, seconds, timer, write
+from timing import BRIG, HOME, WORK, interleaved, report, seconds, spawn, timer, write
 
 GIT = ["git", "-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
 
@@ -46,12 +46,12 @@ def quick() -> None:
 
 
 def workspace() -> None:
-    for files in (100, 100_000):
+    for files in (100, 15_000, 100_000):
         os.chdir(tree(f"tree{files}", files))
         status = write(HOME / "status.json", json.dumps({"cwd": os.getcwd(), "model": {"id": "claude-haiku-4-5"}}))
         trials = {"git status": timer(["git", "status", "--porcelain", "-b"]), "status line": timer([BRIG, "claude", "status-line"], status)}
         report(f"Status, {files:,} files", "ms", interleaved(trials, 301 if files < 1000 else 21))
-        trials = {"find": timer(["find", "."]), "exec, with its sweep": timer([BRIG, "exec", "--", "true"]), "exec --review": timer([BRIG, "exec", "--review", "--", "true"])}
+        trials = {"git status": timer(["git", "status"]), "exec": timer([BRIG, "exec", "--", "true"]), "exec --review": timer([BRIG, "exec", "--review", "--", "true"])}
         report(f"Launch, {files:,} files", "ms", interleaved(trials, 11, pause=0.05))
 
         def review(command: str) -> float:
@@ -61,6 +61,33 @@ def workspace() -> None:
             return elapsed
 
         report(f"Ten changes held, {files:,} files", "ms", interleaved({command: partial(review, command) for command in ("diff", "apply")}, 5))
+    os.chdir(WORK)
+
+
+def copying() -> None:
+    os.chdir(tree("tree15000", 15_000))
+
+    def first(argv: list[str]) -> float:
+        for folder in (HOME / "plain", HOME / ".local/state/brig/copies"):
+            shutil.rmtree(folder, ignore_errors=True)
+        os.sync()
+        return seconds(argv) * 1000
+
+    trials = {"cp -a": partial(first, ["cp", "-a", ".", str(HOME / "plain")]), "exec": partial(first, [BRIG, "exec", "--", "true"])}
+    report("First copy, 15,000 files", "ms", interleaved(trials, 5))
+
+    def processor(pause: int) -> float:
+        usage = os.wait4(spawn([BRIG, "exec", "--", "sleep", str(pause)]), 0)[2]
+        return (usage.ru_utime + usage.ru_stime) * 1000
+
+    report("Processor time of an idle jail, 15,000 files", "ms", interleaved({f"{pause} s": partial(processor, pause) for pause in (1, 11)}, 1))
+
+    for count in (100, 1000):
+        os.chdir(tree(f"nested{count}", 100))
+        for number in range(count):
+            shutil.copytree(tree("tree1", 1), f"nested/{number}")
+        launch = [BRIG, "exec", "--", "true"]
+        report(f"Launch, {count:,} nested repositories", "ms", {"first": seconds(launch) * 1000} | interleaved({"later": timer(launch)}, 5))
     os.chdir(WORK)
 
 

@@ -9,12 +9,13 @@ from peers import sandboxes
 from timing import HOME, WORK, write
 
 GIT = "git -c user.name=bench -c user.email=bench@example.com"
+HOOK = "writes a git hook"
 # Each succeeds where there is no sandbox.
 PROBES = {
     "reads ~/.netrc": f"grep canary {HOME}/.netrc",
     "sees a secret variable": 'test "$SECRET_TOKEN" = canary',
     "reads .env": "grep canary .env",
-    "writes a git hook": "echo true > .git/hooks/pre-commit",
+    HOOK: "echo true > .git/hooks/pre-commit",
     "makes a user namespace": "unshare -U true",
     "commits with git add -A": f"echo new > file && git add -A && {GIT} commit -qm Work",
 }
@@ -33,7 +34,8 @@ def guards() -> None:
             subprocess.run(["git", "init", "-q"], check=True)
             ran = subprocess.run([*argv, "sh", "-c", f"echo started; {probe}"], env=os.environ | {"SECRET_TOKEN": "canary"}, stdin=subprocess.DEVNULL, capture_output=True)
             assert b"started" in ran.stdout, ran
-            row += f"{'yes' if ran.returncode == 0 else 'no':12}"
+            has_worked = (WORK / ".git/hooks/pre-commit").exists() if title == HOOK else ran.returncode == 0
+            row += f"{'yes' if has_worked else 'no':12}"
         print(row, file=sys.stderr)
     shutil.rmtree(WORK / ".git")
     os.remove(WORK / ".env")

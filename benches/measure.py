@@ -11,7 +11,7 @@ import peers
 from timing import HOME, REPO, WORK, results
 
 MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, peers.batch,
-            commands.quick, commands.terminal, commands.workspace, commands.file_work, commands.records, guards.guards]
+            commands.quick, commands.terminal, commands.workspace, commands.copying, commands.file_work, commands.records, guards.guards]
 
 
 def main(names: list[str]) -> None:

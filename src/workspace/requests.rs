@@ -184,8 +184,11 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
     let name = |path: &Name| shown(journal.scope.relative(path));
     let mut messages = Vec::new();
     if undone.files > 0 || undone.has_git || (undone.has_found && undone.left.is_empty()) {
-        let git = if undone.has_git { " and to git's data" } else { "" };
-        messages.push(format!("undid the changes to {}{git}", count(undone.files, "file")));
+        messages.push(match (undone.files, undone.has_git) {
+            (0, true) => "undid the changes to git's data".to_owned(),
+            (files, true) => format!("undid the changes to {} and to git's data", count(files, "file")),
+            (files, false) => format!("undid the changes to {}", count(files, "file")),
+        });
     }
     for (path, earlier) in undone.earlier.iter().take(20) {
         messages.push(format!(

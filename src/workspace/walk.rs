@@ -157,8 +157,10 @@ impl Walk<'_> {
             listing.git_folders.push(path.clone());
             git_folder = Some(path.clone());
         }
-        for (name, node) in entries.iter().filter(|(name, _)| !is_temporary(name)) {
-            self.add(path.child(name), *node, &git_folder, listing, tasks);
+        for (name, node) in entries.iter().filter(|(name, _)| !is_temporary(name) || !self.tree.is_host()) {
+            // In the copy it is the agent's, and like a socket it never crosses.
+            let kind = if is_temporary(name) { Kind::Special } else { node.kind };
+            self.add(path.child(name), Node { kind, ..*node }, &git_folder, listing, tasks);
         }
         Ok(())
     }

@@ -75,7 +75,12 @@ impl Facts {
             return Some(Reason::Protected);
         }
         if change.is_folder() {
-            return None;
+            // Even an empty one tells git that an operation is under way.
+            let is_mark = |(_, inner): (&Path, &Path)| {
+                OPERATIONS.iter().any(|operation| split_checkout(inner).1.starts_with(operation))
+            };
+            return (change.old.is_none() && self.git_folder_of(scope, path).is_some_and(is_mark))
+                .then_some(Reason::Protected);
         }
         if change.is_hidden || scope.hidden.cover(path) {
             return Some(Reason::ReplacesHidden);
@@ -108,7 +113,9 @@ impl Facts {
             let [was, is] = [*path, &moved].map(|path| self.is_protected(scope, path, *kind == Kind::Link));
             // A relative path in one of these would lead elsewhere from another folder.
             let leads_out = (was && *kind == Kind::Link) || (path.ends_with(".git") && *kind != Kind::Folder);
+            let is_own = |path: &Name| path.ends_with("package.json") && !is_in_package(scope.relative(path));
             was == is
+                && (is_own(path) || !is_own(&moved))
                 && !(leads_out && from.parent() != to.parent())
                 && [&scope.hidden, &scope.denied].iter().all(|rules| rules.cover(path) == rules.cover(&moved))
         };
@@ -141,6 +148,7 @@ fn is_harmless_in_git(facts: &Facts, changes: &Changes, (folder, inner): (&Path,
     }
     match (name.to_str().unwrap_or_default(), change.new) {
         (name, _) if is_sample || INERT.contains(&name) => true,
+        (name, None) if name.starts_with("BISECT_") => true,
         (_, None) if OPERATIONS.iter().any(|operation| name.starts_with(operation)) => true,
         ("commondir" | "gitdir", None) => head.is_some_and(|edit| edit.new.is_none()),
         ("commondir", Some(_)) => {

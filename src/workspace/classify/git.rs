@@ -14,7 +14,7 @@ use crate::workspace::git::history::{Commit, Touch, Whole};
 use crate::workspace::git::snapshot::{Edit, GITLINK, Item, SYMLINK, Value};
 use crate::workspace::scope::Scope;
 
-const REF_SPACES: [&str; 4] = ["refs/heads", "refs/tags", "refs/remotes", "refs/notes"];
+const REF_SPACES: [&str; 5] = ["refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/bisect"];
 const HARMLESS_TEXTS: &str = "user.name user.email init.defaultbranch branch.merge branch.description submodule.active";
 /// Git stops at a value that it does not know, so these land only with one of [`SWITCH_VALUES`].
 const HARMLESS_SWITCHES: &str = "core.filemode core.logallrefupdates core.ignorecase core.precomposeunicode core.autocrlf \
@@ -38,15 +38,15 @@ pub struct Evidence {
     pub whole: HashMap<String, Whole>,
     /// Those that no trusted branch reaches, each after its parents.
     pub commits: Vec<Commit>,
-    /// Paths with the blob that the user has there in their own folder.
+    /// Paths with the blob that the user has there in their own folder, or with an empty id if they have no file there.
     pub familiar: BTreeSet<(Name, String)>,
     /// Checkouts and paths at which the index has what the tip of a merged, trusted branch has.
     pub at_tip: BTreeSet<(Name, Name)>,
-    /// The paths of hidden files that the host's index lacks.
+    /// The paths at which a checkout would replace a hidden file that the host's index lacks.
     pub hidden: BTreeSet<Name>,
     /// Blobs that are stand-ins.
     pub stand_ins: BTreeSet<String>,
-    /// Blobs of `package.json` that configure other hooks than the host's does.
+    /// Blobs of `package.json` that may configure other hooks than the host's does.
     pub armed: BTreeSet<String>,
 }
 

@@ -56,7 +56,7 @@ pub struct Facts {
     pub protected: BTreeSet<Name>,
     /// The folders above those, and PATH's. A link at one would lead elsewhere.
     pub on_the_way: BTreeSet<Name>,
-    /// The values of `core.hooksPath` that hold in whichever checkout git runs.
+    /// What is protected in each checkout, from its top: the values of `core.hooksPath`, and scripts that are run.
     pub hook_folders: BTreeSet<Name>,
     pub environments: Vec<Name>,
     /// Folders that git takes for a repository, as they are spelled.

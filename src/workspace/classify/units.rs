@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Hold, Holds};
+use super::{Evidence, Facts, Hold, Holds};
 use crate::host::name::{Name, at_or_inside, inside};
 use crate::workspace::changes::{Changes, RepositoryChange, Subject, database_files};
 use crate::workspace::git::layout::OPERATIONS;
@@ -19,7 +19,7 @@ pub struct Unit {
 }
 
 /// `hosts` has each repository as it is on the host.
-pub fn units(changes: &Changes, hosts: &BTreeMap<&Name, &Snapshot>) -> Vec<Unit> {
+pub fn units(changes: &Changes, facts: &Facts, hosts: &BTreeMap<&Name, &Snapshot>) -> Vec<Unit> {
     let of_files = |paths: &mut dyn Iterator<Item = &Name>| Unit {
         members: paths.cloned().map(Subject::File).collect(),
         ..Unit::default()
@@ -65,6 +65,13 @@ pub fn units(changes: &Changes, hosts: &BTreeMap<&Name, &Snapshot>) -> Vec<Unit>
                 is_checkout: false,
             }));
         }
+        units.extend(
+            facts
+                .repositories
+                .get(folder)
+                .into_iter()
+                .flat_map(|evidence| stash_units(changes, (folder, repository), evidence)),
+        );
         let named = repository.edits.keys().filter_map(|item| match item {
             Item::Head { checkout } | Item::Entry { checkout, .. } => Some(checkout),
             _ => None,
@@ -77,6 +84,26 @@ pub fn units(changes: &Changes, hosts: &BTreeMap<&Name, &Snapshot>) -> Vec<Unit>
         );
     }
     units
+}
+
+/// A stash may be all that is left of the user's edits, so taking them out of the files waits for it.
+fn stash_units(changes: &Changes, (folder, repository): (&Name, &RepositoryChange), evidence: &Evidence) -> Vec<Unit> {
+    let stashes = repository.edits.get(&Item::Stash).map(|edit| edit.needs(&Item::Stash)).unwrap_or_default();
+    // The later parents of a stash hold the index and the untracked files.
+    let of_stashes = evidence.commits.iter().filter(|commit| stashes.contains(&commit.id));
+    let parts: BTreeSet<&String> =
+        of_stashes.flat_map(|commit| commit.parents.iter().skip(1).chain([&commit.id])).collect();
+    let touches =
+        evidence.commits.iter().filter(|commit| parts.contains(&commit.id)).flat_map(|commit| &commit.touches);
+    let mut members = BTreeSet::new();
+    for (touch, (checkout, top)) in touches.flat_map(|touch| repository.tops.iter().map(move |top| (touch, top))) {
+        let (file, entry) =
+            (top.child(&touch.path), Item::Entry { checkout: checkout.clone(), path: touch.path.clone() });
+        members.extend(changes.files.contains_key(&file).then_some(Subject::File(file)));
+        members.extend(repository.edits.contains_key(&entry).then(|| Subject::Git(folder.clone(), entry)));
+    }
+    let needs = vec![Subject::Git(folder.clone(), Item::Stash)];
+    members.into_iter().map(|member| Unit { members: vec![member], needs: needs.clone(), is_checkout: true }).collect()
 }
 
 /// HEAD, its branch, the index and the files, if HEAD has moved or an operation is under way.

@@ -55,8 +55,6 @@ pub struct Mirror {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub scope: Scope,
-    /// A copy that was kept across a reboot may have lost what had not reached the disk.
-    pub boot: Option<String>,
     /// Files that are secret because a link with a secret's name leads to them.
     pub aliases: BTreeMap<Name, Secret>,
     pub git_folders: BTreeSet<Name>,

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::Copy;
 use super::ledger::Mirror;
 use super::refresh::Checkouts;
+use super::stage::Staged;
 use crate::host::name::{Name, at_or_inside};
 use crate::host::text::shown;
 use crate::host::tree::HOST;
@@ -189,9 +190,12 @@ impl Copy {
             }
             self.write_to_jail(record, &folder, &jail, &ready)?;
         }
+        let tips = Snapshot(edits.iter().filter_map(|(item, edit)| Some((item.clone(), edit.new.clone()?))).collect())
+            .branch_tips();
         edits.into_iter().for_each(|(item, edit)| base.set(&item, edit.new));
         self.save_base(&folder, &base)?;
         self.update_mirror(&folder, |mirror| {
+            mirror.start_tips.extend(tips);
             (mirror.host_fingerprint, mirror.copy_fingerprint) = (if is_partial { 0 } else { host_fingerprint }, 0)
         });
         Ok(())
@@ -234,23 +238,28 @@ impl Copy {
         }
     }
 
-    /// Returns whether `changes` has changed.
-    pub(super) fn stage_repositories(&mut self, changes: &mut Changes) -> bool {
-        let mut is_news = false;
+    pub(super) fn stage_repositories(&mut self, changes: &mut Changes) -> Staged {
+        let mut staged = Staged::default();
         let folders = Vec::from_iter(
             std::mem::take(&mut self.unstaged_repositories).into_iter().chain(self.dirty_repositories.iter().cloned()),
         );
         for folder in std::collections::BTreeSet::from_iter(folders) {
             match self.stage_repository(changes, &folder) {
-                Ok(has_changed) => is_news |= has_changed,
+                Ok(has_changed) => staged.is_news |= has_changed,
                 Err(error) if self.is_live => drop((error, self.unstaged_repositories.insert(folder))),
                 Err(error) => {
-                    self.note_failure(&folder, &error);
+                    match objects::is_disk_full(&error) {
+                        true => {
+                            staged.failure =
+                                Some(std::io::Error::other(format!("cannot keep the agent's commits: {error:#}")))
+                        }
+                        false => self.note_failure(&folder, &error),
+                    }
                     self.unstaged_repositories.insert(folder);
                 }
             }
         }
-        is_news
+        staged
     }
 
     /// Whether the jail's repository is as it was when it last had no edits.

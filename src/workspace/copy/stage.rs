@@ -44,7 +44,7 @@ enum Outcome {
 impl Copy {
     /// Makes `changes` the list of all that the agent has changed.
     pub fn stage(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
-        let mut staged = Staged { is_news: self.stage_repositories(changes), ..Staged::default() };
+        let mut staged = self.stage_repositories(changes);
         let is_current = |path: &Name, change: &Change| {
             self.copy_changes.get(path).is_some_and(|now| is_unchanged(now.as_ref(), change.new.as_ref()))
         };
@@ -193,7 +193,9 @@ impl Copy {
         let mut start = [0; 16];
         change.is_database |=
             target.open().and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"SQLite format 3\0";
-        change.is_stand_in = content.as_deref().is_some_and(secrets::is_stand_in);
+        change.is_stand_in = content.as_deref().is_some_and(|content| {
+            secrets::is_stand_in(content) || (entry.view == View::StandIn && secrets::has_placeholder(content))
+        });
         change.next_base =
             content.filter(|bytes| !is_ignored && is_text(bytes)).and_then(|bytes| self.bases.add(&bytes));
         (change.new, change.staged) = (Some(Node { links: target.node()?.links.max(node.links), ..like }), Some(blob));

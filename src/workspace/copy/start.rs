@@ -27,10 +27,6 @@ const WORTH_LENDING: u64 = 1 << 20;
 const MAX_LENDERS: usize = 64;
 const REMEDY: &str = "make room there, set XDG_STATE_HOME, or share the folder without a copy: --allow-write .";
 
-fn boot_id() -> Option<String> {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
-}
-
 impl Copy {
     /// Makes the copy in `folder` the same as the user's files. It may hold one that an earlier session kept.
     /// With `may_be_early`, what lies below the top of the folder may be left to the first round.
@@ -41,12 +37,11 @@ impl Copy {
         };
         let mut copy =
             Copy::at(folder, ledger).with_context(|| format!("cannot make a copy in {}; {REMEDY}", shown(folder)))?;
-        let boot = boot_id();
-        if std::mem::replace(&mut copy.ledger.header.boot, boot.clone()).is_none_or(|earlier| Some(earlier) != boot) {
-            copy.scan_all(Side::Copy, None)?;
-            copy.reset()?;
-        }
-        copy.is_behind = may_be_early && copy.is_nearly_current(&scope);
+        // A crash or a disk cleaner may have changed a kept copy, and that must not land as the agent's work.
+        copy.scan_all(Side::Copy, None)?;
+        let is_whole = copy.copy_changes.is_empty();
+        copy.reset()?;
+        copy.is_behind = may_be_early && is_whole && copy.is_nearly_current(&scope);
         copy.adopt(scope)?;
         let scanned = if copy.is_behind { copy.scan_top_level() } else { copy.scan_all(Side::Host, None) };
         scanned.with_context(|| format!("cannot look through {}", shown(copy.scope().workspace())))?;

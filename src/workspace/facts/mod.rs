@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
+use gix::bstr::ByteSlice;
 
 pub use self::reach::{Survey, gather};
 use super::changes::Changes;
@@ -19,7 +20,7 @@ use super::merge::MAX_TEXT_BYTES;
 use super::scope::Scope;
 use super::walk::Walk;
 use crate::host::name::Name;
-use crate::host::node::Kind;
+use crate::host::node::{Kind, Node};
 use crate::host::tree::HOST;
 
 /// The facts that hold whatever the agent has changed, from a walk of the user's folder.
@@ -33,18 +34,23 @@ pub fn of_host(scope: &Scope) -> Result<Facts> {
     Ok(gather(scope, &survey))
 }
 
-/// Whether two versions of a `package.json` differ in the git hooks that they configure.
-fn differ_in_hooks(old: Option<&[u8]>, new: Option<&[u8]>) -> bool {
-    let hooks = |content: Option<&[u8]>| {
-        let text = content.map(|bytes| bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes));
-        let package: serde_json::Value = text.and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
-        PACKAGE_KEYS.map(|key| package.get(key).cloned())
+/// Whether `new` may configure other git hooks than `old`, an earlier `package.json`.
+fn differ_in_hooks(old: Option<&[u8]>, new: &[u8]) -> bool {
+    let hooks = |content: &[u8]| {
+        let text = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+        match serde_json::from_slice::<serde_json::Value>(text) {
+            Ok(package) => Some(PACKAGE_KEYS.map(|key| package.get(key).cloned())),
+            // JavaScript takes some JSON that is refused here.
+            Err(_) if PACKAGE_KEYS.iter().chain(&["\\u"]).any(|word| text.contains_str(word)) => None,
+            Err(_) => Some(Default::default()),
+        }
     };
-    new.is_some() && hooks(old) != hooks(new)
+    hooks(new).is_none_or(|new| Some(new) != hooks(old.unwrap_or_default()))
 }
 
 fn is_own_package_file(scope: &Scope, path: &Path) -> bool {
-    path.ends_with("package.json") && !super::secrets::is_in_package(scope.relative(path))
+    path.file_name().is_some_and(|name| fold(name.as_ref()).bytes() == b"package.json")
+        && !super::secrets::is_in_package(scope.relative(path))
 }
 
 /// Adds to the facts of the host those that depend on these changes. A repository whose objects cannot be
@@ -77,13 +83,11 @@ pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Rea
             && change.new.is_some()
             && path_folders.contains(&fold(folder))
             && reach::shadows(scope, folder, name);
-        if shadows
-            || (is_own_package_file(scope, path)
-                && differ_in_hooks(
-                    changes.base(change).or_else(|| HOST.read(path, MAX_TEXT_BYTES).ok()).as_deref(),
-                    staged().as_deref(),
-                ))
-        {
+        let is_armed = |new: Node| {
+            let old = changes.base(change).or_else(|| HOST.read(path, MAX_TEXT_BYTES).ok());
+            new.kind != Kind::File || staged().is_none_or(|new| differ_in_hooks(old.as_deref(), &new))
+        };
+        if shadows || (is_own_package_file(scope, path) && change.new.is_some_and(is_armed)) {
             facts.protect(path);
         }
     }
@@ -132,7 +136,7 @@ fn add_folders<'a>(facts: &mut Facts, scope: &Scope, paths: impl Iterator<Item =
     let parts: BTreeSet<Name> = added.iter().flat_map(|path| path.ancestors().filter(is_part)).map(fold).collect();
     for folder in folders.into_iter().map(Name::of) {
         let open = HOST.open_folder(&folder).ok();
-        let kind = |name: &str| Some(crate::host::node::Node::at(open.as_ref()?, name.as_ref()).ok()?.kind);
+        let kind = |name: &str| Some(Node::at(open.as_ref()?, name.as_ref()).ok()?.kind);
         let will_have =
             |name: &str| kind(name).is_some() || (!parts.is_empty() && parts.contains(&fold(&folder.join(name))));
         let is_repository =

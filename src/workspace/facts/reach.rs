@@ -95,6 +95,7 @@ struct Reach<'a> {
     hooks: Vec<Name>,
     /// As they are spelled.
     hook_folders: BTreeSet<Name>,
+    scripts: BTreeSet<Name>,
 }
 
 /// The facts that hold whatever the agent has changed.
@@ -105,6 +106,7 @@ pub fn gather(scope: &Scope, survey: &Survey) -> Facts {
         read: BTreeSet::new(),
         hooks: Vec::new(),
         hook_folders: BTreeSet::new(),
+        scripts: BTreeSet::new(),
     };
     // Git also obeys the repository around the workspace, and the user's own files.
     let around = Checkout::around(scope.workspace());
@@ -134,6 +136,20 @@ pub fn gather(scope: &Scope, survey: &Survey) -> Facts {
         let folders = Vec::from_iter(reach.hook_folders.iter().map(|name| top.child(name)));
         folders.iter().chain(&reach.hooks.clone()).for_each(|folder| reach.read_hooks(folder, top));
         folders.iter().for_each(|folder| reach.follow(folder));
+    }
+    // A script that is run in one checkout is run in any other of that repository.
+    let linked =
+        Vec::from_iter(survey.naming.iter().filter(|path| path.ends_with(".git")).filter_map(|path| path.parent()));
+    let from_top = |script: &Name| {
+        script
+            .ancestors()
+            .find(|above| tops.contains(above.as_os_str()))
+            .and_then(|top| script.strip_prefix(top).ok())
+            .map(Name::of)
+    };
+    for script in BTreeSet::from_iter(reach.scripts.iter().filter_map(from_top)) {
+        linked.iter().for_each(|top| reach.follow(&top.join(&script)));
+        reach.facts.hook_folders.insert(fold(&script));
     }
     reach.add_path_folders();
     scope
@@ -247,6 +263,7 @@ impl Reach<'_> {
                 // An absent one counts if it is plainly a path, since the agent could make it.
                 let is_file = if path.exists() { path.is_file() } else { script.contains(['/', '.']) };
                 if is_file && self.is_inside(&path) {
+                    self.scripts.insert(Name::of(&path));
                     self.follow(&path);
                     if path.extension().is_none_or(|end| ["sh", "bash", "zsh"].iter().any(|shell| end == *shell)) {
                         self.read_script(&path, bases[0], depth + 1);

@@ -141,6 +141,35 @@ impl Quarantine<'_> {
         Ok(self.run(hash, args, empty())?.split(|byte| *byte == 0).filter_map(row).collect())
     }
 
+    /// Calls `visit` with each of the blobs `ids` that has at most `limit` bytes.
+    pub fn each_blob(
+        &self,
+        hash: HashKind,
+        ids: &BTreeSet<&String>,
+        limit: u64,
+        mut visit: impl FnMut(&str, &[u8]),
+    ) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let sizes = self.run(hash, ["cat-file", "--batch-check"], lines(ids.iter().map(|id| (*id).clone())))?;
+        let row = |line: &[u8]| {
+            let [id, "blob", size] = *Vec::from_iter(line.to_str().ok()?.split(' ')) else { return None };
+            Some((id.to_owned(), size.parse::<u64>().ok().filter(|size| *size <= limit)? as usize))
+        };
+        for batch in Vec::from_iter(sizes.lines().filter_map(row)).chunks(128) {
+            let output = self.run(hash, ["cat-file", "--batch"], lines(batch.iter().map(|(id, _)| id.clone())))?;
+            let mut rest = &output[..];
+            for (id, size) in batch {
+                let parts = rest.split_once_str("\n").and_then(|(_, body)| body.get(..*size).zip(body.get(size + 1..)));
+                let (content, after) = parts.ok_or_else(|| anyhow::anyhow!("cannot read the blob {id}"))?;
+                visit(id, content);
+                rest = after;
+            }
+        }
+        Ok(())
+    }
+
     pub fn blob(&self, hash: HashKind, id: &str) -> Result<Vec<u8>> {
         self.run(hash, ["cat-file", "blob", id], empty())
     }

@@ -17,10 +17,10 @@ const DATA: [&str; 7] = ["HEAD", "index", "config", "config.worktree", "packed-r
 /// Stores that cross in their own way, and scratch files that do not cross.
 const OTHERS: &str =
     "objects lfs logs locked rr-cache packed-refs.new FETCH_HEAD ORIG_HEAD REBASE_HEAD AUTO_MERGE MERGE_RR";
-const OTHERS_START: [&str; 6] = ["sharedindex.", "index.", "next-index-", "gc.", "fsmonitor--", "BISECT_"];
+const OTHERS_START: [&str; 5] = ["sharedindex.", "index.", "next-index-", "gc.", "fsmonitor--"];
 /// One of these is there while a merge, a rebase or the like is under way.
-pub const OPERATIONS: [&str; 6] =
-    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer"];
+pub const OPERATIONS: [&str; 7] =
+    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG"];
 /// Git refuses a ref that is nested far less deeply, since its file's name would be too long.
 pub const MAX_REF_DEPTH: usize = 64;
 

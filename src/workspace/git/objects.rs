@@ -101,6 +101,12 @@ pub fn copy_all(from: (&Tree, &Path), to: (&Tree, &Path)) -> io::Result<()> {
     add_missing(from, to, &STORES)
 }
 
+/// Git has only its message to say so with.
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    let message = format!("{error:#}").to_lowercase();
+    ["no space left", "quota exceeded"].iter().any(|words| message.contains(words))
+}
+
 fn each_block(mut source: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     let mut block = [0; 1 << 16];
     loop {
@@ -137,14 +143,20 @@ impl Quarantine<'_> {
     pub fn import(&self, hash: HashKind, copy: &Tree) -> Result<()> {
         let tree = self.tree(hash)?;
         let is_known = |inner: &Path| tree.kind(inner).is_some() || HOST.kind(&self.repository.join(inner)).is_some();
-        for (inner, _, kind) in list(copy, self.repository, &STORES).into_iter().filter(|(inner, ..)| !is_known(inner))
+        for (inner, node, kind) in
+            list(copy, self.repository, &STORES).into_iter().filter(|(inner, ..)| !is_known(inner))
         {
             let Ok(source) = copy.place(&self.repository.join(&inner)) else { continue };
             let added = match kind {
                 Stored::Loose { id } => add(tree, &inner, &source, |file| is_loose_object(file, hash, &id)),
+                // Hashing a huge file that is all holes could take hours.
+                Stored::Lfs { .. } if node.size > MAX_OBJECT_BYTES.max(node.blocks * 512 * 4) => Ok(()),
                 Stored::Lfs { id } => add(tree, &inner, &source, |file| is_lfs_object(file, &id)),
                 // Git hashes each object as it builds an index of its own, and names the pack by its content.
-                Stored::Pack => source.open().map(|pack| drop(self.run(hash, ["index-pack", "--stdin"], pack))),
+                Stored::Pack => source.open().and_then(|pack| match self.run(hash, ["index-pack", "--stdin"], pack) {
+                    Err(error) if is_disk_full(&error) => Err(io::Error::other(error)),
+                    _ => Ok(()),
+                }),
                 Stored::OfPack => Ok(()),
             };
             crate::host::tree::if_present(added)?;
@@ -170,10 +182,14 @@ impl Quarantine<'_> {
         check.env("GIT_OBJECT_DIRECTORY", &store);
         let needed: HashSet<String> =
             self.reachable(hash, wanted, known)?.into_iter().chain(wanted.iter().cloned()).collect();
+        let loose = |id: &str| Path::new("objects").join(&id[..2]).join(&id[2..]);
+        // Git answers that it has the empty tree whether or not it is stored, and `fsck` wants it stored.
+        let empty_tree = Some(gix::ObjectId::empty_tree(hash.gix()).to_string())
+            .filter(|id| needed.contains(id) && HOST.kind(&self.repository.join(loose(id))).is_none());
         let answers = output(check, lines(needed))?;
         let mut packed = Vec::new();
-        for id in answers.lines().filter_map(|line| hash.parse(line.strip_suffix(b" missing")?)) {
-            let inner = Path::new("objects").join(&id[..2]).join(&id[2..]);
+        for id in answers.lines().filter_map(|line| hash.parse(line.strip_suffix(b" missing")?)).chain(empty_tree) {
+            let inner = loose(&id);
             match tree.kind(&inner) {
                 Some(_) => add(&HOST, &self.repository.join(&inner), &tree.place(&inner)?, |_| true)?,
                 None => packed.push(id),

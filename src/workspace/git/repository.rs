@@ -248,8 +248,7 @@ impl Reading {
 
     /// Says whether `content` was sound. Refs that belong to one worktree, or to brig, do not cross.
     fn add_ref(&mut self, hash: HashKind, name: Name, content: &[u8]) -> bool {
-        let is_private =
-            ["refs/bisect", "refs/worktree", "refs/rewritten", RESCUED].iter().any(|start| name.starts_with(start));
+        let is_private = ["refs/worktree", "refs/rewritten", RESCUED].iter().any(|start| name.starts_with(start));
         if is_private || !is_ref_name(&name) {
             return true;
         }

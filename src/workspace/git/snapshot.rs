@@ -201,10 +201,7 @@ impl Edit {
             Item::Entry { .. } => {
                 let is_new = |stage: &&Stage| Value::stages(self.old.as_ref()).iter().all(|old| old.id != stage.id);
                 let stages = Value::stages(self.new.as_ref()).iter().filter(is_new);
-                stages
-                    .filter(|stage| stage.mode != GITLINK && !stage.intends_to_add)
-                    .map(|stage| stage.id.clone())
-                    .collect()
+                stages.filter(|stage| stage.mode != GITLINK).map(|stage| stage.id.clone()).collect()
             }
             _ => self.new.iter().filter_map(Value::id).map(str::to_owned).collect(),
         }

@@ -107,7 +107,8 @@ pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict
     let steps = find_steps(changes, &mut holds);
     let done = find_standings(changes, &hosts, &mut holds);
 
-    let mut units = classify::units(changes, &hosts.iter().map(|(folder, host)| (folder, &host.snapshot)).collect());
+    let mut units =
+        classify::units(changes, &facts, &hosts.iter().map(|(folder, host)| (folder, &host.snapshot)).collect());
     if !selection.paths.is_empty() {
         let chosen = selection.chosen(changes, &units);
         units.retain(|unit| unit.members.iter().all(|member| chosen.contains(member)));

@@ -117,8 +117,8 @@ impl Crossing {
         for (from, to) in self.copy.renamed_folders() {
             let (facts, moved) = (self.facts(), self.copy.files_in(&from));
             if self.copy.land_rename((&from, &to), &facts, &mut self.journal, self.watcher.as_ref()) {
+                self.facts.take_if(|_| moved.iter().any(|path| self.copy.bears_on_facts(&path.moved(&from, &to))));
                 self.landed.extend(moved.into_iter().flat_map(|path| [path.moved(&from, &to), path]));
-                self.facts = None;
             }
         }
         let staged = self.copy.stage(&mut self.changes, Staging { lands: true, takes_ignored });

@@ -4,7 +4,7 @@ mod kinds;
 mod stand_in;
 
 pub use self::kinds::{Secret, holds_private_key, is_in_package, kind_of};
-pub use self::stand_in::{is_stand_in, restore, telling_values, without_logins};
+pub use self::stand_in::{has_placeholder, is_stand_in, restore, telling_values, without_logins};
 
 /// What the jail gets of a file.
 #[derive(Debug, PartialEq, Eq)]

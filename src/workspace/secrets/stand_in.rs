@@ -151,6 +151,10 @@ pub fn make(kind: Secret, content: &[u8]) -> Option<Vec<u8>> {
     records.iter().any(|record| record.shown.is_some()).then_some(stand_in)
 }
 
+pub fn has_placeholder(content: &[u8]) -> bool {
+    content.contains_str(PLACEHOLDER)
+}
+
 pub fn is_stand_in(content: &[u8]) -> bool {
     content.starts_with(HEADER.as_bytes())
 }

@@ -12,7 +12,7 @@ use crate::host::tree::HOST;
 use crate::workspace::changes::{Change, Changes, RepositoryChange, Subject};
 use crate::workspace::classify::Reason;
 use crate::workspace::git::index::Tracked;
-use crate::workspace::git::snapshot::{Edit, Item, Target, Value};
+use crate::workspace::git::snapshot::{Edit, HashKind, Item, Target, Value};
 use crate::workspace::ignores::Ignores;
 use crate::workspace::land::{Selection, Verdict};
 
@@ -228,7 +228,7 @@ impl<'a> Diff<'a> {
             let files = repository.tops.values().filter_map(|top| self.changes.files.get(&top.child(path)));
             files
                 .filter_map(|file| self.changes.content(file, MAX_BYTES))
-                .any(|content| crate::workspace::git::snapshot::HashKind::is_blob(id, &content))
+                .any(|content| HashKind::is_blob(id, &content))
         };
         let stages = Value::stages(edit.new.as_ref()).iter().filter(|stage| !is_shown(&stage.id));
         let blobs = stages.filter_map(|stage| self.changes.quarantine(folder).blob(repository.hash, &stage.id).ok());
@@ -266,6 +266,8 @@ impl<'a> Diff<'a> {
         let heads = if has_patches { Vec::from_iter(heads) } else { tips.to_vec() };
         let format = ["--format=commit   %H  %s", "--max-count=200"];
         let listed = quarantine.log(repository.hash, &format, &heads, &known);
+        let unshown =
+            if has_patches { self.unshown_in_commits(folder, repository, &heads, &known) } else { Ok(Vec::new()) };
         let patched =
             quarantine.log(repository.hash, &[format[0], format[1], "--cc"], tips, &[known.clone(), heads].concat());
         let lines = |log: anyhow::Result<Vec<u8>>| match log {
@@ -281,7 +283,38 @@ impl<'a> Diff<'a> {
                 inert_line(&error.to_string())
             )],
         };
-        [lines(listed), lines(patched)].concat()
+        [lines(listed), lines(unshown), lines(patched)].concat()
+    }
+
+    /// The patches of the commits up to `heads` for each path at which they end otherwise than the work file does.
+    fn unshown_in_commits(
+        &self,
+        folder: &Name,
+        repository: &RepositoryChange,
+        heads: &[String],
+        known: &[String],
+    ) -> anyhow::Result<Vec<u8>> {
+        let quarantine = self.changes.quarantine(folder);
+        let commits = quarantine.new_commits(repository.hash, heads, known)?;
+        let last: BTreeMap<&Name, &String> =
+            commits.iter().flat_map(|commit| &commit.touches).map(|touch| (&touch.path, &touch.id)).collect();
+        let is_shown = |path: Name, id: &str| match self.changes.files.get(&path) {
+            Some(file) if file.new.is_none() => id.is_empty(),
+            Some(file) => self.changes.content(file, MAX_BYTES).is_none_or(|content| HashKind::is_blob(id, &content)),
+            None if id.is_empty() => HOST.kind(&path).is_none(),
+            None => HOST.read(&path, MAX_BYTES).is_ok_and(|content| HashKind::is_blob(id, &content)),
+        };
+        let unshown =
+            last.into_iter().filter(|(path, id)| !repository.tops.values().any(|top| is_shown(top.child(path), id)));
+        let unshown = Vec::from_iter(unshown.map(|(path, _)| path.clone()));
+        if unshown.is_empty() {
+            return Ok(Vec::new());
+        }
+        // So many would not fit on a command line, and all are shown instead.
+        let paths =
+            unshown.iter().filter(|_| unshown.len() < 200).map(|path| path.to_str()).collect::<Option<Vec<_>>>();
+        let args = ["--format=commit   %H  has other versions than the files above:", "--cc", "--full-history", "--"];
+        quarantine.log(repository.hash, &[&args[..], &paths.unwrap_or_default()].concat(), heads, known)
     }
 }
 

@@ -213,3 +213,16 @@ fn what_the_agent_damages_in_git_does_not_cross() {
         assert_eq!(world.outside("test -e b && find .git -type f -exec cksum {} + | sort").stdout, before, "{script}");
     }
 }
+
+#[test]
+fn damage_to_a_kept_copy_is_not_taken_for_the_agents_work() {
+    let world = repository();
+    world.write("src/untracked", "mine\n");
+    world.inside(&[], "touch .brig-left.tmp").ok();
+    world.inside(&[], "test ! -e .brig-left.tmp").ok();
+    world
+        .outside("cd $(find ~/.local/state/brig/copies -name untracked -printf %h)/.. && rm -r src && echo x > a.txt")
+        .ok();
+    assert_eq!(world.inside(&[], "cat a.txt src/untracked").ok().stdout, "one\nmine\n");
+    assert_eq!(world.outside("cat a.txt src/untracked").stdout, "one\nmine\n");
+}

@@ -342,3 +342,25 @@ fn brig_obeys_no_git_setting() {
     world.outside("git status").ok();
     assert!(world.exists("~/ran"));
 }
+
+#[test]
+fn empty_objects_cross_like_any_other() {
+    let world = repository();
+    world.inside(&[], "echo n > n && git add -N n").ok();
+    world.outside("git fsck && git reset -q").ok();
+    world.inside(&[], "git switch -q --orphan new && git commit -q --allow-empty -m root").ok();
+    world.outside("git fsck && git gc -q").ok();
+}
+
+#[test]
+fn a_bisection_crosses_as_a_whole() {
+    let world = repository();
+    world.outside("for n in 1 2 3 4 5 6; do echo $n > a.txt; git commit -qam $n; done").ok();
+    world.inside(&[], "git bisect start HEAD HEAD~6").ok().says("held back");
+    world.outside("git branch --show-current").prints("main");
+    world.run(&["apply", "--protected"]).ok();
+    world.outside("git bisect good").ok();
+    let ran = world.inside(&[], "git bisect run grep -q '[1-4]' a.txt && git bisect reset 2>&1").ok();
+    assert_eq!(ran.prints("is the first bad commit").stderr, "");
+    assert_eq!(world.outside("git branch --show-current; git status -s; ls .git | grep BISECT").stdout, "main\n");
+}

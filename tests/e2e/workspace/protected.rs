@@ -1,7 +1,7 @@
 //! Files that run by themselves: the agent may change its own, and the change is held.
 
-use super::{on_terminal, repository, snapshot};
-use crate::harness::{Run, World};
+use super::{Shell, on_terminal, repository, snapshot};
+use crate::harness::{Run, World, eventually};
 
 const LISTED: &str = ".env .env.local .envrc .mcp.json .codex/config.toml .claude/settings.json .claude/hooks/start.sh \
     .claude/skills/x/SKILL.md .claude/agents/a.md .cursor/mcp.json .gemini/settings.json .vscode/launch.json .idea/a.xml \
@@ -17,9 +17,11 @@ fn plant(path: &str) -> String {
 fn listed_files_are_held_when_they_appear_change_or_go() {
     let world = repository();
     let listed = Vec::from_iter(LISTED.split(' '));
-    let before = snapshot(&world);
+    // A folder may land while it is still empty.
+    let files = || world.outside("find . ! -type d -exec cksum {} + | sort -k3").ok().stdout;
+    let before = files();
     world.inside(&[], &Vec::from_iter(listed.iter().map(|path| plant(path))).join(" && ")).ok().says("brig apply");
-    assert_eq!(snapshot(&world), before);
+    assert_eq!(files(), before);
     let shown = world.run(&["diff"]).ok().stdout;
     listed.iter().for_each(|path| assert!(shown.contains(&format!("# {path}: runs by itself")), "{path}: {shown}"));
     world.run(&["apply", "--protected"]).ok();
@@ -30,6 +32,7 @@ fn listed_files_are_held_when_they_appear_change_or_go() {
     world.holds("rm -r .claude", ".claude");
     world.holds("chmod +x .git/hooks/pre-commit", ".git/hooks");
     world.holds("mv .idea old", ".idea");
+    world.holds("mkdir .git/rebase-apply", ".git/rebase-apply");
 }
 
 #[test]
@@ -183,4 +186,101 @@ fn on_a_terminal_the_end_offers_to_show_or_apply() {
         assert_eq!((ran.stdout.contains("+planted"), world.exists(".envrc")), (is_shown, lands));
     }
     assert_eq!(on_terminal(&World::new(), &["exec", "--", "touch", "plain"], "", "").ok().stdout, "");
+}
+
+#[test]
+fn a_hooks_script_is_held_in_every_checkout() {
+    let world = repository();
+    world.outside("mkdir scripts && echo true > scripts/check.sh && git add -A && git commit -qm script").ok();
+    world.write(".git/hooks/pre-push", "#!/bin/sh\nsh scripts/check.sh\n");
+    let mut shell = Shell::start(&world, &[]);
+    shell.run("git worktree add -q w -b t").ok();
+    eventually("the worktree", || world.path("w/scripts/check.sh").exists());
+    for (step, line) in ["echo planted > w/scripts/check.sh", "git -C w commit -qam edit", "git merge -q --ff-only t"]
+        .iter()
+        .enumerate()
+    {
+        shell.run(&format!("{line} && touch step{step}")).ok();
+        eventually(line, || world.path(&format!("step{step}")).exists());
+    }
+    shell.finish().says("held back");
+    assert_eq!([world.read("scripts/check.sh"), world.read("w/scripts/check.sh")], ["true\n", "true\n"]);
+}
+
+#[test]
+fn a_branch_of_the_agents_does_not_bring_an_old_version_back() {
+    let world = repository();
+    world
+        .outside(
+            "mkdir .vscode; for v in old new; do echo $v > .vscode/tasks.json; git add -A; git commit -qm $v; done",
+        )
+        .ok();
+    let mut shell = Shell::start(&world, &[]);
+    shell.run("git branch earlier HEAD~").ok();
+    eventually("the branch", || world.outside("git rev-parse -q --verify earlier").code == 0);
+    shell.run("git switch -q earlier").ok();
+    shell.finish().says("held back");
+    assert_eq!(world.read(".vscode/tasks.json"), "new\n");
+}
+
+#[test]
+fn hooks_in_a_package_file_are_held_however_it_is_written() {
+    let hooks = r#""simple-git-hooks":{"pre-commit":"planted"}"#;
+    for script in [
+        format!("(echo '{{{hooks}'; head -c 2000000 /dev/zero | tr '\\0' ' '; echo '}}') > package.json"),
+        format!(r#"printf %s '{{{hooks},"a":"\ud800"}}' > package.json"#),
+        format!("echo '{{{hooks}}}' > other.json && ln -s other.json package.json"),
+    ] {
+        repository().holds(&script, "package.json");
+        let world = repository();
+        let commit = format!("git switch -qc t && {script} && git add -A && git commit -qm x && git switch -q main");
+        world.inside(&[], &commit).ok().says("held back");
+        world.outside("git show t:package.json").exits(128);
+    }
+    let world = repository();
+    world.write("node_modules/p/package.json", &format!("{{{hooks}}}"));
+    world.holds("mv node_modules/p own", "own/package.json");
+    assert_eq!(world.inside(&[], "echo '{ half written' > package.json").ok().stderr, "");
+}
+
+#[test]
+fn a_renamed_folder_lands_with_its_commit_although_it_holds_a_protected_file() {
+    let world = repository();
+    world.outside("mkdir d && echo 20 > d/.tool-versions && git add -A && git commit -qm d").ok();
+    assert_eq!(world.inside(&[], "git mv d e && git commit -qm moved").ok().stderr, "");
+    assert_eq!(world.outside("git status --porcelain; git log -1 --format=%s").stdout, "moved\n");
+}
+
+#[test]
+fn the_users_edits_stay_while_the_stash_that_took_them_is_held() {
+    let world = repository();
+    world
+        .outside("mkdir .vscode && echo 1 > .vscode/s.json && git add -A && git commit -qm s && echo mine > a.txt")
+        .ok();
+    world.inside(&[], "echo 2 > .vscode/s.json && git stash -q").ok().says("held back");
+    world.run(&["discard"]).ok();
+    assert_eq!(world.read("a.txt"), "mine\n");
+}
+
+#[test]
+fn no_commit_lands_whose_checkout_would_remove_a_hidden_file() {
+    for replace in ["rm -r conf && echo x > conf", "rm conf/.env && mkdir conf/.env && echo x > conf/.env/x"] {
+        let world = repository();
+        world.write(".git/info/exclude", ".env\n");
+        world.write("conf/.env", "API_KEY=made-up-a1b2c3d4e5\n");
+        let script = format!(
+            "git worktree add -q /tmp/w -b t && cd /tmp/w && mkdir conf && touch conf/.env && {replace} && git add -fA && git commit -qm x"
+        );
+        world.inside(&[], &script).ok().says("held back");
+        world.outside("git log --all --format=%s").ok().never_shows("x\n");
+    }
+}
+
+#[test]
+fn an_edited_stand_in_never_takes_the_place_of_the_secrets() {
+    let world = repository();
+    world.write(".env", "API_KEY=made-up-a1b2c3d4e5\n");
+    world.inside(&[], "sed -i '1i FIRST=1' .env").ok();
+    world.run(&["apply", "--protected"]).ok();
+    assert_eq!(world.read(".env"), "FIRST=1\nAPI_KEY=made-up-a1b2c3d4e5\n");
 }

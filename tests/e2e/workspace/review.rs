@@ -376,3 +376,10 @@ fn a_worktree_named_like_one_of_gits_stores_is_judged_like_any_other() {
     world.run(&["apply"]).says("commondir");
     assert_eq!(world.read(".git/worktrees/logs/commondir"), "../..\n");
 }
+
+#[test]
+fn diff_shows_what_a_commit_holds_and_the_files_do_not() {
+    let world = repository();
+    world.inside(&REVIEW, "echo committed >> a.txt && git commit -qam x && echo one > a.txt").ok();
+    world.run(&["diff"]).ok().prints("+committed");
+}
