@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::Command;
 use super::schema::Schema;
-use crate::config::yaml::{Problem, typed};
+use crate::config::yaml::Problem;
 use crate::config::{Version, is_built_in, read_document};
 
 /// In a command, brig's own program.
@@ -133,8 +133,8 @@ impl Tool {
     }
 
     fn check(&mut self) -> Result<(), String> {
-        self.schema = typed(&Value::Object(self.input_schema.clone()))
-            .map_err(|problem| format!("in `input_schema`: {}", problem.message))?;
+        self.schema = Schema::new(&Value::Object(self.input_schema.clone()))
+            .map_err(|problem| format!("in `input_schema`: {problem}"))?;
         let is_name = |name: &str| {
             (1..=48).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
@@ -186,7 +186,7 @@ impl Tool {
     /// The schema's defaults, where an argument is missing. The rules see them too.
     pub fn complete(&self, arguments: &mut Map<String, Value>) {
         for (name, default) in
-            self.schema.properties.iter().filter_map(|(name, schema)| Some((name, schema.default.as_ref()?)))
+            self.schema.properties.iter().filter_map(|(name, schema)| Some((name, schema.get("default")?)))
         {
             arguments.entry(name).or_insert_with(|| default.clone());
         }
@@ -195,7 +195,7 @@ impl Tool {
     /// The command for a call, or what is wrong with its arguments.
     pub(super) fn command(&self, arguments: &Map<String, Value>) -> Result<Command, String> {
         let all = Value::Object(arguments.clone());
-        self.schema.check("arguments", &all)?;
+        self.schema.check(&all)?;
         let (mut argv, mut takes_options) = (Vec::new(), true);
         for template in &self.command {
             let slot = self.next_slot(template);
@@ -241,7 +241,7 @@ mod tests {
         assert_eq!(argv(json!(["p", "--a={a}"]), json!({})).unwrap(), ["p"]);
         assert!(argv(json!(["p", "{a}"]), json!({"a": "--exec=id"})).unwrap_err().contains("option"));
         assert!(argv(json!(["p", "--", "{a}"]), json!({"a": "-file"})).is_ok());
-        assert!(argv(json!(["p", "{a}"]), json!({"a": 1})).unwrap_err().contains("does not fit"));
+        assert!(argv(json!(["p", "{a}"]), json!({"a": 1})).unwrap_err().contains("do not fit"));
     }
 
     #[test]

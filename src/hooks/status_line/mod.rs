@@ -1,8 +1,6 @@
 //! Claude Code's status line: context bar, model, path, branch and marks, and the jail's profile.
 
 mod repository;
-mod staged;
-mod worktree;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

@@ -4,10 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use gix::index::File as Index;
+use gix::bstr::ByteSlice;
 use gix::remote::Direction;
-
-use super::{staged, worktree};
+use gix::status::Item;
 
 pub struct Repository {
     git: gix::Repository,
@@ -32,9 +31,17 @@ impl Repository {
         folder.ancestors().find_map(Repository::at)
     }
 
-    pub(super) fn at(root: &Path) -> Option<Repository> {
+    fn at(root: &Path) -> Option<Repository> {
         let git_dir = Some(root.join(".git")).filter(|path| path.exists())?;
-        let git = gix::open::Options::default().open_path_as_is(true).open(git_dir).ok()?;
+        let mut git = gix::open::Options::default().open_path_as_is(true).open(git_dir).ok()?;
+        // These sections name the programs that a status would run.
+        let mut config = git.config_snapshot_mut();
+        let sections = ["filter", "diff"].into_iter().filter_map(|name| config.sections_by_name(name)).flatten();
+        let drivers = Vec::from_iter(
+            sections.filter(|section| section.header().subsection_name().is_some()).map(|section| section.id()),
+        );
+        drivers.into_iter().for_each(|id| drop(config.remove_section_by_id(id)));
+        config.commit().ok()?;
         Some(Repository { git, root: root.into() })
     }
 
@@ -48,7 +55,7 @@ impl Repository {
         let commit = head.id()?.detach();
         let name = head.referent_name();
         let counts = || {
-            let (staged, changed) = self.changes(commit)?;
+            let (staged, changed) = self.changes()?;
             let (ahead, behind) = match name.and_then(|name| self.upstream(name)) {
                 Some(upstream) if upstream != commit => (self.lead(commit, upstream)?, self.lead(upstream, commit)?),
                 _ => (0, 0),
@@ -58,17 +65,54 @@ impl Repository {
         Some(Branch { name: name.map_or("HEAD".into(), |name| name.shorten().to_string()), counts: counts() })
     }
 
-    /// Whether a submodule is at another commit than `recorded`, or has changes of its own.
-    pub(super) fn differs_from(&self, recorded: gix::ObjectId) -> Result<bool> {
-        Ok(self.git.head_id()? != recorded || self.changes(recorded)? != (0, 0))
+    /// The two columns of `git status --porcelain`.
+    fn changes(&self) -> Result<(usize, usize)> {
+        let index = self.git.index_or_empty().context("cannot read the index")?;
+        // gix would open each submodule with the filters that its config names.
+        let mut status = self.git.status(gix::progress::Discard)?.index_worktree_submodules(None);
+        if index.is_sparse() {
+            status = status.index(self.expand(&index)?.into());
+        }
+        let (mut staged, mut changed) = (0, 0);
+        for item in status.into_iter([])? {
+            match item? {
+                Item::TreeIndex(_) => staged += 1,
+                Item::IndexWorktree(item) => changed += usize::from(item.summary().is_some()),
+            }
+        }
+        for entry in index.entries().iter().filter(|entry| entry.mode.is_submodule() && entry.stage_raw() == 0) {
+            changed += usize::from(self.submodule_differs(entry.path(&index).to_path()?, entry.id)?);
+        }
+        Ok((staged, changed))
     }
 
-    fn changes(&self, commit: gix::ObjectId) -> Result<(usize, usize)> {
-        let (path, hash) = (self.git.index_path(), self.git.object_hash());
-        // git does not verify the index's checksum for a status either.
-        let index = Index::at_or_default(path, hash, true, Default::default()).context("cannot read the index")?;
-        let tree = self.git.find_commit(commit)?.tree_id()?.detach();
-        Ok((staged::count(&self.git, &index, tree)?, worktree::count(&self.git, &index, &self.root)?))
+    /// A sparse index has one entry for each folder that is not checked out, and gix needs one for each file.
+    fn expand(&self, sparse: &gix::index::File) -> Result<gix::index::File> {
+        let mut full = gix::index::State::new(self.git.object_hash());
+        full.set_timestamp(sparse.timestamp());
+        for entry in sparse.entries() {
+            let path = entry.path(sparse);
+            if !entry.mode.is_sparse() {
+                full.dangerously_push_entry(entry.stat, entry.id, entry.flags, entry.mode, path);
+                continue;
+            }
+            let folder = self.git.index_from_tree(&entry.id)?;
+            for file in folder.entries() {
+                let path = [path.as_bytes(), file.path(&folder)].concat();
+                full.dangerously_push_entry(file.stat, file.id, entry.flags, file.mode, path.as_bstr());
+            }
+        }
+        full.sort_entries();
+        Ok(gix::index::File::from_state(full, sparse.path()))
+    }
+
+    /// Whether the submodule at `path` is at another commit than `recorded`, or has changes of its own.
+    fn submodule_differs(&self, path: &Path, recorded: gix::ObjectId) -> Result<bool> {
+        // An index that names `.` or `..` would lead round in a circle.
+        let real =
+            self.root.join(path).canonicalize().ok().filter(|real| real.starts_with(&self.root) && *real != self.root);
+        let Some(submodule) = real.and_then(|real| Repository::at(&real)) else { return Ok(false) };
+        Ok(submodule.git.head_id()? != recorded || submodule.changes()? != (0, 0))
     }
 
     fn upstream(&self, branch: &gix::refs::FullNameRef) -> Option<gix::ObjectId> {

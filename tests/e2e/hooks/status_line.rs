@@ -92,6 +92,29 @@ fn it_runs_nothing_that_the_config_names_and_writes_nothing() {
 }
 
 #[test]
+fn it_runs_no_filter_of_a_submodules_or_for_a_rename() {
+    let world = repository();
+    let trap = world.write_program("~/trap", "#!/bin/sh\ntouch ~/ran\nexit 1\n");
+    world
+        .outside(
+            "git clone -q . ../lib && git submodule -q add ../lib && seq 50 > long && git add -A && git commit -qm lib",
+        )
+        .ok();
+    world.outside("git mv long longer && echo 51 >> longer && git add longer && touch -d 2001-01-01 lib/a").ok();
+    for folder in [".git", ".git/modules/lib"] {
+        world.write(&format!("{folder}/info/attributes"), "* filter=f diff=f\n");
+        let drivers = format!(
+            "[Filter \"f\"]\nclean = {trap}\nsmudge = {trap}\n[diff.f]\ntextconv = {trap}\n[include]\npath = ~/more\n"
+        );
+        world.write(&format!("{folder}/config"), world.read(&format!("{folder}/config")) + &drivers);
+    }
+    world.write("~/more", format!("[filter.f]\nclean = {trap}\n"));
+    assert_eq!(our_marks(&world), "+1 ↑1");
+    assert!(!world.exists("~/ran"));
+    world.outside("git status; test -e ~/ran").ok();
+}
+
+#[test]
 fn unusual_repositories_agree_with_git() {
     for script in [
         "git config core.autocrlf true; rm a; git checkout -q a; touch -d 2001-01-01 a",

@@ -57,7 +57,7 @@ fn a_bad_profile_is_refused_before_the_launch() {
         ("extends: b.yaml", "goes in a cycle"),
         ("\nextends: defualt", "a.yaml:2: `extends`: there is no profile `defualt`"),
         ("brief: absent.md", "a.yaml:1: `brief`: there is no file"),
-        ("gate: {registry: bad.json}", "bad.json:1: `tools.0`: in `input_schema`: `type`: expected string"),
+        ("gate: {registry: bad.json}", "bad.json:1: `tools.0`: in `input_schema`: `type`: \"objekt\""),
         ("gate: {registry: empty.json, memory: rules.yaml}", "rules.yaml:2: `rules.0.intent`"),
     ];
     for (profile, message) in cases {

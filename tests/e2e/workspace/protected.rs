@@ -1,6 +1,6 @@
 //! Files that run by themselves: the agent may change its own, and the change is held.
 
-use super::{Shell, on_terminal, repository, snapshot};
+use super::{Shell, on_terminal, repository};
 use crate::harness::{Run, World, eventually};
 
 const LISTED: &str = ".env .env.local .envrc .mcp.json .codex/config.toml .claude/settings.json .claude/hooks/start.sh \
