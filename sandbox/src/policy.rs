@@ -139,14 +139,8 @@ impl Access {
 impl Policy {
     /// The grant that decides `path`.
     pub fn grant_for(&self, path: &std::path::Path) -> Option<&Grant> {
-        // Comparing by components is slow, and most grants differ from the path in their first letter.
-        let initial = |path: &std::path::Path| {
-            path.as_os_str().as_encoded_bytes().get(1).copied().filter(u8::is_ascii_alphabetic)
-        };
-        let may_hold = |grant: &&Grant| initial(&grant.path).zip(initial(path)).is_none_or(|(one, other)| one == other);
         self.grants
             .iter()
-            .filter(may_hold)
             .filter(|grant| path.starts_with(&grant.path))
             .max_by_key(|grant| grant.path.as_os_str().len())
     }

@@ -29,9 +29,6 @@ pub(crate) trait Walls {
         Ok(())
     }
 
-    /// In the supervisor, as soon as the command's process exists.
-    fn forked(&self, _child: Pid) {}
-
     /// Calls `listen` once the jail's loopback exists. What it returns is handed to [`Walls::join`].
     fn prepare(&mut self, listen: impl FnOnce() -> Result<()>) -> Result<Option<OwnedFd>> {
         listen().map(|()| None)
@@ -130,7 +127,6 @@ fn supervise<W: Walls>(
         code
     })
     .during(Step::Supervisor)?;
-    walls.forked(child);
     drop(to_supervisor);
     let to_child = to_child.ok_or(Errno::EBADF).during(Step::Supervisor)?;
     if master.is_none() {

@@ -170,8 +170,6 @@ impl Launching {
             (true, false) => print(render(&plan))?,
             (true, true) => print(&*inert_json(&format!("{:#}\n", render_json(&plan)?)))?,
         }
-        // The process ends now, and sooner than the plan is freed.
-        std::mem::forget(plan);
         Ok(None)
     }
 }

@@ -49,6 +49,7 @@ enum Command {
     /// Run any command in a jail, with the current folder as its workspace
     Exec(run::Exec),
     /// Run a scripted session, and print its transcript
+    #[command(display_name = "brig")]
     Session(session::Session),
     #[command(about = "Run many scripted sessions at once")]
     Batch(batch::Batch),
@@ -85,31 +86,22 @@ pub fn main(mut args: Vec<OsString>) -> u8 {
         return code;
     }
     if args.first().is_some_and(|program| Path::new(program).ends_with("scuttlerun")) {
-        return parse::<session::Session>(args, 1).map_or_else(|code| code, session::run);
+        return parse::<session::Session>(&args, 1).map_or_else(|code| code, session::run);
     }
     let word = args.get(1).and_then(|word| word.to_str()).unwrap_or("-").to_owned();
-    // The commands that start a jail get parsers of their own: building every command's would slow each launch.
-    let alone = |args: &[OsString]| [&[format!("brig {word}").into()], &args[2..]].concat();
-    let command = match word.as_str() {
-        "__gate" => return report(crate::gate::runner::serve().map(|()| 0), 1),
-        "__probe" => return report(crate::launch::probes::attempt().map(|()| 0), 1),
-        "__connect" => return report(crate::net::egress::tunnel::run(&args[2..]).map(|()| 0), 1),
-        "__edit" => return report(crate::gate::edit::run().map(|()| 0), 1),
-        "__oracle" => return report(crate::eval::session::oracle_client::run().map(|()| 0), 1),
-        "exec" => parse::<run::Exec>(alone(&args), FAILED).and_then(|exec| match exec.check_order(&args) {
-            Ok(()) => Ok(Command::Exec(exec)),
-            Err(error) => Err(report(Err(error), FAILED)),
-        }),
-        "session" => parse(alone(&args), 1).map(Command::Session),
-        "run" => parse(alone(&args), FAILED).map(Command::Run),
-        "resume" => parse(alone(&args), FAILED).map(Command::Resume),
-        _ if word.starts_with('-') || is_command(&word) => parse::<Cli>(args, 1).map(|cli| cli.command),
+    match word.as_str() {
+        "__gate" => report(crate::gate::runner::serve().map(|()| 0), 1),
+        "__probe" => report(crate::launch::probes::attempt().map(|()| 0), 1),
+        "__connect" => report(crate::net::egress::tunnel::run(&args[2..]).map(|()| 0), 1),
+        "__edit" => report(crate::gate::edit::run().map(|()| 0), 1),
+        "__oracle" => report(crate::eval::session::oracle_client::run().map(|()| 0), 1),
+        "exec" | "run" | "resume" => parse_and_dispatch(&args, FAILED),
+        _ if word.starts_with('-') || is_command(&word) => parse_and_dispatch(&args, 1),
         _ => {
-            args[0] = "brig".into();
-            parse(args, FAILED).map(Command::Run)
+            args.insert(1, "run".into());
+            parse_and_dispatch(&args, FAILED)
         }
-    };
-    command.map_or_else(|code| code, dispatch)
+    }
 }
 
 /// Command names are reserved: no profile is found under one.
@@ -123,7 +115,7 @@ fn nearest_command(word: &str) -> Option<String> {
 }
 
 /// The error is the exit code, once help or a usage error has been printed.
-fn parse<T: Parser>(args: Vec<OsString>, usage_error: u8) -> Result<T, u8> {
+fn parse<T: Parser>(args: &[OsString], usage_error: u8) -> Result<T, u8> {
     T::try_parse_from(args).map_err(|error| {
         let _ = error.print();
         if error.use_stderr() { usage_error } else { 0 }
@@ -142,10 +134,14 @@ fn tidied_machine() -> Result<Machine> {
     Machine::current().inspect(crate::launch::tidy_abandoned)
 }
 
-fn dispatch(command: Command) -> u8 {
+fn parse_and_dispatch(args: &[OsString], usage_error: u8) -> u8 {
+    let command = match parse::<Cli>(args, usage_error) {
+        Ok(cli) => cli.command,
+        Err(code) => return code,
+    };
     match command {
         Command::Run(command) => report(command.run(), FAILED),
-        Command::Exec(command) => report(command.run(), FAILED),
+        Command::Exec(command) => report(command.check_order(args).and_then(|()| command.run()), FAILED),
         Command::Resume(command) => report(command.run(), FAILED),
         Command::Session(command) => session::run(command),
         Command::Batch(command) => report(command.run(), 1),

@@ -130,8 +130,8 @@ impl Exec {
     pub fn check_order(&self, args: &[OsString]) -> Result<()> {
         let is_apart = args.iter().rev().nth(self.command.len()).is_some_and(|word| word == "--");
         let words = self.command.iter().filter(|_| !is_apart).filter_map(|word| word.to_str()?.strip_prefix("--"));
-        let mut names = words.filter_map(|word| word.split('=').next()).peekable();
-        let Some(own) = names.peek().map(|_| Exec::command()) else { return Ok(()) };
+        let mut names = words.filter_map(|word| word.split('=').next());
+        let own = Exec::command();
         match names.find(|name| own.get_arguments().any(|flag| flag.get_long() == Some(name))) {
             Some(name) => bail!(
                 "`--{name}` could be brig's or the command's. Put brig's flags first, then `--`, then the command"

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::files::grant_resolved;
 use super::{Door, Job, Plan, Scaffold, Task};
 use crate::agent::{command, install, managed};
-use crate::config::{FromProject, SystemPrompt, Transport, is_built_in, read_resource, without_unset};
+use crate::config::{FromProject, SystemPrompt, Transport, read_resource, without_unset};
 use crate::gate::{self, Gate};
 use crate::host::paths::{Resolved, resolve};
 use crate::host::text::word;
@@ -194,10 +194,7 @@ impl Plan {
         }
         if let Some(config) = self.config.gate.clone() {
             let (program, address) = (self.grant_own_program()?, self.open_door(Door::Gate)?);
-            // Its files are not shown, and those that are built in have no mistakes to find.
-            if !(self.is_for_show && config.memory.iter().chain([&config.registry]).all(|file| is_built_in(file))) {
-                self.load_gate(&config, &program)?;
-            }
+            self.load_gate(&config, &program)?;
             let env = json!({gate::ADDRESS_VARIABLE: address.to_string(), gate::TOKEN_VARIABLE: self.token.as_deref().unwrap_or_default()});
             ensure!(!servers.contains_key("gate"), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
             servers.insert("gate".into(), json!({"type": "stdio", "command": program, "args": ["__gate"], "env": env}));

@@ -71,7 +71,6 @@ pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(
         })
     })?;
 
-    namespaces::move_to_another_core(init);
     // Init waits for the launcher's word, which follows these.
     if let Err(error) = identity.map(init).and_then(|()| cgroups.admit(init)) {
         let _ = (kill(init, Signal::SIGKILL), waitpid(init, None));
@@ -95,10 +94,6 @@ impl Walls for LinuxWalls<'_> {
         self.guards.mount()?;
         self.mask_host_sockets()?;
         self.rules.allow(opened, stdio)
-    }
-
-    fn forked(&self, child: Pid) {
-        namespaces::move_to_another_core(child);
     }
 
     /// Init itself stays outside seccomp and Landlock, and keeps its capabilities, since it must be able

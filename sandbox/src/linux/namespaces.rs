@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 
-use nix::sched::{CloneFlags, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::sched::CloneFlags;
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
@@ -21,15 +21,6 @@ pub fn unshare_the_rest() -> Result<()> {
     let flags =
         CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWCGROUP;
     nix::sched::unshare(flags).during(Step::Namespaces)
-}
-
-/// The kernel often queues a new process behind its parent, although another core is idle. This moves
-/// it there, and leaves it free to move again.
-pub fn move_to_another_core(child: Pid) {
-    let (Ok(allowed), Ok(here)) = (sched_getaffinity(Pid::from_raw(0)), sched_getcpu()) else { return };
-    let mut others = allowed;
-    let _ = others.unset(here).and_then(|()| sched_setaffinity(child, &others));
-    let _ = sched_setaffinity(child, &allowed);
 }
 
 /// Runs `init` as pid 1 of new namespaces, and as a child of this process.

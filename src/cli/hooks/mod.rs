@@ -161,19 +161,16 @@ fn arguments() -> Vec<String> {
     std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into()).collect()
 }
 
-/// Takes the command lines that must not wait for the full parser, or end with its exit code.
+/// Takes the command lines that are scut's or an agent's, whose usage errors are logged.
 pub fn intercept(args: &[OsString]) -> Option<u8> {
     let name = own_name(args);
     let words: Vec<&str> = args.iter().skip(1).take(4).map(|arg| arg.to_str().unwrap_or_default()).collect();
-    let agent = Agent::ALL.into_iter().find(|agent| words.first() == Some(&agent.word()));
-    let result = match (name, agent, &words[..]) {
-        // The installed commands run on every tool call, so they build no parser at all.
-        (_, Some(Agent::Claude), [_, "status-line"]) => show_status_line(None),
-        (_, Some(agent), [_, "hook", slug]) if let Ok(event) = agent.event(slug) => hook(agent, event, None),
-        ("scut", _, ["version" | "-v" | "--version"]) => {
+    let is_for_agent = Agent::ALL.into_iter().any(|agent| words.first() == Some(&agent.word()));
+    let result = match (name, &words[..]) {
+        ("scut", ["version" | "-v" | "--version"]) => {
             print(concat!("scut (brig) ", env!("CARGO_PKG_VERSION"), "\n")).map(|()| 0).map_err(Into::into)
         }
-        ("scut", ..) | (_, Some(_), _) => parse_and_run(name, args, &words),
+        _ if name == "scut" || is_for_agent => parse_and_run(name, args, &words),
         _ => return None,
     };
     Some(result.unwrap_or_else(|error| {
