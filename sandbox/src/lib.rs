@@ -37,12 +37,26 @@ pub enum Backend {
     Unconfined,
 }
 
+/// What a backend can give a jail, beyond refusing it things.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capabilities {
+    /// A file tree of its own. Without one, a grant has no `source`, and files lie in real folders.
+    pub remaps_paths: bool,
+    /// A loopback of its own. Without one, it shares the host's ports, and any local process can reach its listeners.
+    pub private_network: bool,
+    /// Process ids of its own, and a `/proc` that shows no others.
+    pub private_pids: bool,
+}
+
 impl Backend {
     pub const NATIVE: Backend = if cfg!(target_os = "macos") { Backend::Macos } else { Backend::Linux };
 
-    /// Whether the jail has a file tree and a loopback of its own. Without them, a grant has no
-    /// `source`, files lie in real folders, and any local process can reach the listeners.
-    pub fn remaps(self) -> bool {
-        self == Backend::Linux
+    pub fn capabilities(self) -> Capabilities {
+        match self {
+            Backend::Linux => Capabilities { remaps_paths: true, private_network: true, private_pids: true },
+            Backend::Macos | Backend::Unconfined => {
+                Capabilities { remaps_paths: false, private_network: false, private_pids: false }
+            }
+        }
     }
 }

@@ -28,7 +28,7 @@ pub struct Policy {
     pub shared: Shared,
 }
 
-/// What a jail may use of the things that it shares with the host. See [`crate::Backend::remaps`].
+/// What a jail may use of the things that it shares with the host. See [`crate::Capabilities`].
 #[derive(Debug, Clone, Default)]
 pub struct Shared {
     /// Ports on loopback that it may connect to, beside the listeners.
@@ -49,7 +49,7 @@ pub struct Grant {
     pub path: PathBuf,
     #[serde(flatten)]
     pub access: Access,
-    /// The host path that appears at `path`, if it is another. See [`crate::Backend::remaps`].
+    /// The host path that appears at `path`, if it is another. See [`crate::Capabilities::remaps_paths`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<PathBuf>,
 }

@@ -85,7 +85,8 @@ impl Machine {
         if self.var("BRIG_JAIL") != Some("1") {
             return false;
         }
-        if Backend::NATIVE.remaps() {
+        let capabilities = Backend::NATIVE.capabilities();
+        if capabilities.private_pids && capabilities.remaps_paths {
             let is_read_only = |path| statvfs(path).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY));
             return ["/proc", "/run/brig"].into_iter().all(is_read_only);
         }

@@ -51,7 +51,7 @@ impl Plan {
             // It can reach no server that the system's certificates would vouch for, and loading them slows its start.
             self.set_var("CLAUDE_CODE_CERT_STORE", "bundled");
         }
-        if !self.backend.remaps() {
+        if !self.backend.capabilities().remaps_paths {
             self.set_var("CLAUDE_CODE_TMPDIR", self.places.tmp.clone());
         }
         if self.backend == Backend::Unconfined {

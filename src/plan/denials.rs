@@ -213,7 +213,7 @@ impl Plan {
         let path = self.in_jail(real);
         let Some(grant) = self.policy.grant_for(&path).filter(|grant| grant.host_path().is_some()) else { return };
         let is_needed = if denies == Denies::Reading { !self.is_in_copy(real) } else { grant.access.is_writable() };
-        if is_needed && (self.backend.remaps() || !self.record.dir.starts_with(&path)) {
+        if is_needed && (self.backend.capabilities().remaps_paths || !self.record.dir.starts_with(&path)) {
             self.policy.guards.push(Guard { path, denies });
         } else if is_needed {
             // Without remapping, the jail's own folders lie below it, and a guard would close them too.

@@ -79,7 +79,7 @@ impl Plan {
 
         // ssh and others refuse to work for a uid that has no entry. The host's users are not listed.
         #[cfg(target_os = "linux")]
-        if self.backend.remaps() {
+        if self.backend.capabilities().remaps_paths {
             let ((uid, gid), home) = (brig_sandbox::linux::jail_ids(), home.display());
             self.add_file("/etc/passwd".into(), format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"));
             self.add_file("/etc/group".into(), format!("{user}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n"));

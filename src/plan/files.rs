@@ -91,7 +91,7 @@ impl Plan {
         let (places, grants) = (&self.places, &mut self.policy.grants);
         let home_on_host = self.record.facts.home.clone();
         self.scaffold.extend(home_on_host.clone().map(|path| Scaffold::Folder { path }));
-        if self.backend.remaps() {
+        if self.backend.capabilities().remaps_paths {
             grants.extend(["/tmp", "/var/tmp", "/dev/shm"].map(|path| Grant::new(path, Access::Scratch)));
             let access = if home_on_host.is_some() { Access::Write } else { Access::Scratch };
             grants.push(Grant { path: places.home.clone(), access, source: home_on_host });
@@ -105,7 +105,7 @@ impl Plan {
         }
         grant_system(&mut self.policy, self.backend);
         // Root's jail is not root, so it could not pass through a closed system folder to its workspace.
-        if nix::unistd::geteuid().is_root() && self.backend.remaps() {
+        if nix::unistd::geteuid().is_root() && self.backend.capabilities().remaps_paths {
             let is_closed = |folder: &&Path| {
                 self.policy.grant_for(folder).is_some_and(|grant| grant.access == Access::System)
                     && folder.metadata().is_ok_and(|meta| meta.mode() & 1 == 0)
@@ -203,7 +203,7 @@ impl Plan {
         };
         ensure!(fits, "{key}: cannot grant {shown}: {instead}");
         if access == Access::Socket {
-            let is_stranger = nix::unistd::geteuid().is_root() && self.backend.remaps();
+            let is_stranger = nix::unistd::geteuid().is_root() && self.backend.capabilities().remaps_paths;
             let caveat = if is_stranger { ". Root's jail is another user, so an SSH agent will refuse it" } else { "" };
             self.notes.push(format!("the jail can do all that the server behind {shown} allows{caveat}"));
         }

@@ -190,12 +190,12 @@ impl Plan {
             Some(machine.cwd.clone()).filter(|cwd| job.folder.is_none() && cwd.to_str().is_some());
         record.facts.profile = profile.as_ref().map(|profile| profile.name.clone());
         record.facts.home = match &job.task {
-            Task::Command(_) if backend.remaps() => None,
+            Task::Command(_) if backend.capabilities().remaps_paths => None,
             Task::Agent { resumes: Some(earlier), .. } => earlier.facts.home.clone(),
             _ => Some(record.dir.join("home")),
         };
         let places = match &record.facts.home {
-            Some(home) if !backend.remaps() => {
+            Some(home) if !backend.capabilities().remaps_paths => {
                 Places { home: home.clone(), run: record.dir.join("run"), tmp: record.dir.join("tmp") }
             }
             _ => Places { home: "/run/brig/home".into(), run: "/run/brig".into(), tmp: "/tmp".into() },
@@ -232,7 +232,7 @@ impl Plan {
         };
         let mut plan = Plan {
             machine: machine.clone(),
-            token: (!backend.remaps()).then(|| crate::host::random::hex(32)).transpose()?,
+            token: (!backend.capabilities().private_network).then(|| crate::host::random::hex(32)).transpose()?,
             config,
             config_files,
             backend,
@@ -299,7 +299,14 @@ impl Plan {
 
     /// The ports of the jail's loopback that appear on the host's.
     pub fn published(&self) -> impl Iterator<Item = u16> {
-        self.config.sandbox.network.publish.iter().copied().map(NonZeroU16::get).filter(|_| self.backend.remaps())
+        self.config
+            .sandbox
+            .network
+            .publish
+            .iter()
+            .copied()
+            .map(NonZeroU16::get)
+            .filter(|_| self.backend.capabilities().private_network)
     }
 
     /// The agent's CLAUDE_CONFIG_DIR on the host.

@@ -24,7 +24,7 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 
 /// Where a door listens. On a loopback that is shared with the host, that is wherever there is room.
 pub fn door_address(backend: Backend, door: Door) -> Result<SocketAddr> {
-    if backend.remaps() {
+    if backend.capabilities().private_network {
         return Ok((Ipv4Addr::LOCALHOST, FIRST_PORT + door as u16).into());
     }
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
@@ -67,7 +67,7 @@ impl Plan {
             self.set_var(name, value);
             self.set_var(&name.to_lowercase(), value);
         }
-        if self.backend.remaps() {
+        if self.backend.capabilities().private_network {
             self.add_direct_path()?;
         } else {
             self.set_var("NODE_USE_ENV_PROXY", "1");

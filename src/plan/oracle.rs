@@ -33,14 +33,21 @@ impl Plan {
             if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
         let resolved = crate::host::paths::resolve(&program);
         let address = door_address(self.backend, Door::Broker)?;
-        let home = if self.backend.remaps() { PathBuf::from("/tmp") } else { self.record.dir.join("oracle") };
+        let home = if self.backend.capabilities().remaps_paths {
+            PathBuf::from("/tmp")
+        } else {
+            self.record.dir.join("oracle")
+        };
         let mut policy = Policy {
             argv: vec![program.clone().into()],
             cwd: home.clone(),
             listeners: vec![Listener::Tcp(address)],
             ..Policy::default()
         };
-        policy.grants.push(Grant::new(&home, if self.backend.remaps() { Access::Scratch } else { Access::Write }));
+        policy.grants.push(Grant::new(
+            &home,
+            if self.backend.capabilities().remaps_paths { Access::Scratch } else { Access::Write },
+        ));
         grant_system(&mut policy, self.backend);
         if uses_claude {
             // A script needs its interpreter.
@@ -66,7 +73,7 @@ impl Plan {
         let folders = ["HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"]
             .map(|name| (name, home.display().to_string()));
         policy.env.extend(variables.into_iter().chain(folders).map(|(name, value)| (name.to_owned(), value)));
-        self.scaffold.extend((!self.backend.remaps()).then_some(Scaffold::Folder { path: home }));
+        self.scaffold.extend((!self.backend.capabilities().remaps_paths).then_some(Scaffold::Folder { path: home }));
         self.oracle = Some(OracleCell { policy, uses_claude });
         Ok(())
     }

@@ -56,7 +56,7 @@ impl Plan {
             return;
         }
         // A guard refuses a file with other hard links, as conda's have. An empty file covers that one.
-        if file.is_file() && file.nlink() > 1 && self.backend.remaps() {
+        if file.is_file() && file.nlink() > 1 && self.backend.capabilities().remaps_paths {
             self.add_file(path, "");
         } else {
             self.policy.guards.push(Guard { path, denies: Denies::Reading });

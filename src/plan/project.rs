@@ -125,7 +125,8 @@ impl Plan {
         let sources: indexmap::IndexSet<&PathBuf> =
             of_project.chain(self.config.sdk.plugins.iter().map(|plugin| &plugin.path)).collect();
         let copies = self.record.dir.join("plugins");
-        let inside = if self.backend.remaps() { self.places.run.join("plugins") } else { copies.clone() };
+        let inside =
+            if self.backend.capabilities().remaps_paths { self.places.run.join("plugins") } else { copies.clone() };
         if !sources.is_empty() {
             self.policy.grants.push(Grant {
                 path: inside.clone(),

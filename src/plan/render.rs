@@ -213,7 +213,7 @@ fn network_lines(plan: &Plan) -> Vec<String> {
     lines.push(format!(
         "refuse every other host{}",
         match plan.policy.allow_binding {
-            true if plan.backend.remaps() || plan.policy.shared.every_port => "",
+            true if plan.backend.capabilities().private_network || plan.policy.shared.every_port => "",
             true => ", and listening on ports that are not published",
             false => ", and listening on TCP ports",
         }

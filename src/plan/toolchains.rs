@@ -102,7 +102,7 @@ impl Plan {
             return false;
         }
         let real = &resolved.real;
-        if self.is_in_copy(real) && !self.backend.remaps() {
+        if self.is_in_copy(real) && !self.backend.capabilities().remaps_paths {
             return true;
         }
         let is_there = self.policy.shows_host_at(real);
@@ -201,7 +201,7 @@ impl Plan {
             return CACHE_VARIABLES.iter().for_each(|(variable, folder)| self.set_var(variable, kept.join(folder)));
         }
         for (mark, variable, default, parts) in PACKAGE_STORES {
-            if !self.backend.remaps() || !self.record.facts.workspace.join(mark).exists() {
+            if !self.backend.capabilities().remaps_paths || !self.record.facts.workspace.join(mark).exists() {
                 continue;
             }
             for part in parts {

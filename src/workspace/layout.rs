@@ -103,11 +103,11 @@ impl Layout {
         scope.hidden.paths.extend(outer.into_iter().flat_map(Checkout::other_worktrees).map(Name::from));
         // Where the jail sees the copy's own path, builds note it down, so it had better be the same each time.
         let stable = kept::home_of(&Store::of(machine), workspace).join("here");
-        let is_stable = !backend.remaps() && record.facts.kind != Kind::Session && !stable.exists();
+        let is_stable = !backend.capabilities().remaps_paths && record.facts.kind != Kind::Session && !stable.exists();
         let place = if is_stable { stable } else { record.dir.join("copy") };
-        scope.jail_prefix = (!backend.remaps()).then(|| place.join(copy::TREE).into());
+        scope.jail_prefix = (!backend.capabilities().remaps_paths).then(|| place.join(copy::TREE).into());
         #[cfg(target_os = "linux")]
-        if backend.remaps() {
+        if backend.capabilities().remaps_paths {
             scope.jail_ids = brig_sandbox::linux::jail_ids();
         }
         Layout {

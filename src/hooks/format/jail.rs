@@ -32,7 +32,7 @@ pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(
     rules.deny_read.extend(private.filter(|path| path.is_file() || path.ends_with(".git") && path.exists()));
 
     let mut machine = machine.clone();
-    let scratch = (!Backend::NATIVE.remaps()).then(tempfile::tempdir).transpose()?;
+    let scratch = (!Backend::NATIVE.capabilities().remaps_paths).then(tempfile::tempdir).transpose()?;
     machine.env.extend(scratch.iter().map(|dir| ("XDG_STATE_HOME".into(), dir.path().to_string_lossy().into())));
     let Plan { mut policy, record, places, .. } =
         crate::launch::errand::plan(&machine, config, &Job::new(Task::Command(argv)))?;
