@@ -154,7 +154,7 @@ impl Launching {
             Some(System::Macos) => Backend::Macos,
             None => job.backend,
         };
-        let mut plan = Plan::build(machine, layers.finish(job.task.kind())?, &job)?;
+        let plan = Plan::build(machine, layers.finish(job.task.kind())?, &job)?;
         // A profile's rule may well be for another project, but one that was just typed may have a slip in it.
         let folders = [&machine.cwd, &plan.record.facts.workspace];
         let is_absent = |path: &&PathBuf| folders.iter().all(|folder| !machine.absolute(path, folder).exists());
@@ -164,7 +164,8 @@ impl Launching {
             .iter()
             .filter(|path| job.folder.is_some() && !path.to_string_lossy().contains(['*', '?', '[']))
             .filter(is_absent);
-        plan.notes.extend(absent.map(|path| format!("--deny-read: there is no {} to hide yet", shown(path))));
+        let notes = absent.map(|path| format!("--deny-read: there is no {} to hide yet", shown(path))).collect();
+        let plan = plan.with_notes(notes);
         match (self.print, self.json) {
             (false, _) => return Ok(Some(plan)),
             (true, false) => print(render(&plan))?,

@@ -1,6 +1,7 @@
 //! `brig session`, which is also the whole command line under the name `scuttlerun`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Parser;
@@ -136,20 +137,20 @@ impl Session {
         Ok(layers)
     }
 
-    fn plan(&self) -> Result<Option<Plan>> {
+    /// The plan to launch, with the link to its batch if it is in one.
+    fn plan(&self) -> Result<Option<(Plan, Option<Arc<Link>>)>> {
         let machine = if self.dry_run { Machine::current()? } else { self.launching.machine()? };
         let mut layers = self.layers(&machine, &self.files)?;
         let mut job = self.model.job(Task::Session, self.workdir.clone());
         if self.in_batch {
             let (link, greeting) = Link::from_stdin()?;
             job.hidden = greeting.hidden;
-            let Some(mut plan) = self.launching.plan(&machine, layers, job)? else { return Ok(None) };
+            let Some(plan) = self.launching.plan(&machine, layers, job)? else { return Ok(None) };
             link.tell(&Notice::Started { record: plan.record.dir.clone() });
-            plan.broker.api.iter_mut().for_each(|api| api.batch = Some(link.clone()));
-            return Ok(Some(plan));
+            return Ok(Some((plan, Some(link))));
         }
         if !self.dry_run {
-            return self.launching.plan(&machine, layers, job);
+            return Ok(self.launching.plan(&machine, layers, job)?.map(|plan| (plan, None)));
         }
         self.launching.apply(&machine, &mut layers)?;
         job.is_for_show = true;
@@ -161,8 +162,8 @@ impl Session {
 
 pub fn run(command: Session) -> u8 {
     match command.plan() {
-        Ok(Some(plan)) => {
-            let ran = session::run(plan, Options { format: command.format, verbose: command.verbose });
+        Ok(Some((plan, batch))) => {
+            let ran = session::run(plan, Options { format: command.format, verbose: command.verbose }, batch);
             let is_config = ran.as_ref().is_err_and(anyhow::Error::is::<crate::launch::CannotMake>);
             report(ran, if is_config { CONFIG_ERROR } else { RUNTIME_ERROR })
         }

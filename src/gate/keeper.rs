@@ -18,7 +18,8 @@ const RECORD_LIMIT: usize = 2000;
 const RUNNER_LIMIT: usize = 4;
 
 pub struct Keeper {
-    gate: Gate,
+    gate: Arc<Gate>,
+    token: Option<String>,
     session: String,
     audit: Arc<Audit>,
     trail: Option<Trail>,
@@ -26,10 +27,11 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn start(mut gate: Gate, session: String, audit: Arc<Audit>) -> Arc<Keeper> {
+    pub fn start(gate: Arc<Gate>, token: Option<String>, session: String, audit: Arc<Audit>) -> Arc<Keeper> {
         Arc::new(Keeper {
-            trail: gate.trail_url.take().map(Trail::start),
+            trail: gate.trail_url.clone().map(Trail::start),
             gate,
+            token,
             session,
             audit,
             runners: tokio::sync::Semaphore::new(RUNNER_LIMIT),
@@ -47,7 +49,7 @@ impl Keeper {
                 if stream.write_all(format!("{}\n", json!(order)).as_bytes()).await.is_err() {
                     return;
                 }
-            } else if self.gate.token.as_ref().is_some_and(|token| token.as_bytes() != line) {
+            } else if self.token.as_ref().is_some_and(|token| token.as_bytes() != line) {
                 return;
             }
             is_known = true;

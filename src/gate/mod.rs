@@ -31,7 +31,6 @@ pub struct Gate {
     memory: memory::Memory,
     workspace: std::path::PathBuf,
     trail_url: Option<String>,
-    token: Option<String>,
 }
 
 /// The keeper's answer to one message.
@@ -51,7 +50,7 @@ struct Command {
 
 impl Gate {
     /// `program` is brig's own, as the jail sees it.
-    pub fn load(config: &config::Gate, program: &Path, workspace: &Path, token: Option<String>) -> Result<Gate> {
+    pub fn load(config: &config::Gate, program: &Path, workspace: &Path) -> Result<Gate> {
         let registry = registry::Registry::load(&config.registry, program)?;
         let memory = config
             .memory
@@ -61,7 +60,7 @@ impl Gate {
             })
             .transpose()?
             .unwrap_or_default();
-        Ok(Gate { workspace: workspace.to_owned(), registry, memory, trail_url: config.trail_url.clone(), token })
+        Ok(Gate { workspace: workspace.to_owned(), registry, memory, trail_url: config.trail_url.clone() })
     }
 
     pub fn registry_files(&self) -> &[std::path::PathBuf] {

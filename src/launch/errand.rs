@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use brig_sandbox::{Backend, Event, Jail, Policy, Stdio, Stream};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::secrets::Secrets;
 use crate::config::{Config, Loaded};
 use crate::host::files::read_limited;
 use crate::host::machine::Machine;
@@ -17,14 +18,15 @@ use crate::plan::{Job, Plan, Scaffold};
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const OUTPUT_LIMIT: u64 = 16 << 20;
 
-/// Plans `job` as `brig exec` would under `config`, and makes the jail's own folders.
-pub fn plan(machine: &Machine, config: Config, job: &Job) -> Result<Plan> {
-    let mut plan = Plan::build(machine, Loaded { config, files: Vec::new(), profile: None }, job)?;
+/// Plans `job` as `brig exec` would under `config`, and makes the jail's own folders. The policy is ready to run.
+pub fn plan(machine: &Machine, config: Config, job: &Job) -> Result<(Plan, Policy)> {
+    let plan = Plan::build(machine, Loaded { config, files: Vec::new(), profile: None }, job)?;
     for step in plan.scaffold.iter().filter(|step| matches!(step, Scaffold::Folder { .. })) {
         std::fs::create_dir_all(step.path())?;
     }
-    plan.policy.listeners.clear();
-    Ok(plan)
+    let mut policy = Secrets::gather(&plan, machine, None)?.complete(&plan.policy)?;
+    policy.listeners.clear();
+    Ok((plan, policy))
 }
 
 /// What the policy's command prints when it is fed `source`. It must succeed within the time limit.

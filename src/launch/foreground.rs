@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 
 use super::terminal::{Relay, inherit_streams};
 use super::{Cell, Happening, Launch, Signals, fresh_folder};
+use crate::host::machine::Machine;
 use crate::host::text::say;
 use crate::model::{BUDGET_SPENT, Stop};
 use crate::plan::Plan;
@@ -20,10 +21,10 @@ use crate::workspace::note_suspended;
 const TIMED_OUT: u8 = 124;
 
 /// Returns the command's exit code.
-pub fn run(mut plan: Plan) -> Result<u8> {
+pub fn run(plan: Plan) -> Result<u8> {
     let (mut stdio, user_terminal) = inherit_streams()?;
     let feed = pipe_in_place_of_file(&plan, &mut stdio)?;
-    let mut launch = Launch::start(&mut plan, stdio, |_| {})?;
+    let mut launch = Launch::start(&plan, stdio, None, |_| {})?;
     if let Some((mut file, mut pipe)) = feed {
         std::thread::Builder::new().spawn(move || std::io::copy(&mut file, &mut pipe))?;
     }
@@ -56,7 +57,9 @@ pub fn run(mut plan: Plan) -> Result<u8> {
         status.map_or(TIMED_OUT, Status::code)
     })?;
     if may_ask && plan.record.holds_changes() {
-        super::held::offer(&plan.machine, &plan.record).unwrap_or_else(|error| say(format_args!("{error:#}")));
+        Machine::current()
+            .and_then(|machine| super::held::offer(&machine, &plan.record))
+            .unwrap_or_else(|error| say(format_args!("{error:#}")));
     }
     // Claude Code's own parting advice names a conversation that the host's `claude` cannot see.
     if may_ask && plan.record.has_conversation() {

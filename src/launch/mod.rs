@@ -7,6 +7,7 @@ mod held;
 pub mod probes;
 mod projects;
 mod scaffold;
+mod secrets;
 mod services;
 mod signals;
 pub mod site;
@@ -18,7 +19,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use brig_sandbox::{Jail, Stdio};
+use brig_sandbox::{Jail, Policy, Stdio};
 use tokio::runtime::Runtime;
 
 pub use self::cell::{Cell, Happening};
@@ -26,10 +27,13 @@ pub use self::foreground::run;
 pub use self::held::{tidy_abandoned, with_held};
 pub use self::projects::remove_old_projects;
 pub use self::scaffold::CannotMake;
+use self::secrets::Secrets;
 pub use self::services::Services;
 pub use self::signals::Signals;
 pub use self::trial::require_probes;
+use crate::host::machine::Machine;
 use crate::host::text::say;
+use crate::model::batch_link::Link;
 use crate::plan::{Plan, Scaffold};
 use crate::store::{self, Claim, Store};
 use crate::workspace::{Conclusion, Workspace, kept};
@@ -50,18 +54,26 @@ pub struct Launch {
 impl Launch {
     /// Returns once the walls stand. If they cannot, nothing has run and nothing is left behind.
     /// `just_before` runs when the host is ready and the command has not started.
-    pub fn start(plan: &mut Plan, stdio: Stdio, just_before: impl FnOnce(&Plan)) -> Result<Launch> {
-        require_probes(&plan.machine, plan.backend)?;
+    pub fn start(
+        plan: &Plan,
+        stdio: Stdio,
+        batch: Option<Arc<Link>>,
+        just_before: impl FnOnce(&Plan),
+    ) -> Result<Launch> {
+        let machine = Machine::current()?;
+        require_probes(&machine, plan.backend)?;
         anyhow::ensure!(!plan.is_for_show, "this plan was built to be shown; build it without `is_for_show` to run it");
         plan.notes.iter().for_each(say);
         let published = services::bind_published(plan)?;
-        plan.check_own_ports()?;
+        services::check_own_ports(plan)?;
+        let secrets = Secrets::gather(plan, &machine, batch)?;
+        let mut policy = secrets.complete(&plan.policy)?;
         // Where it can, the jail is built while the host is readied. Its command waits for both.
         let (mut stdio, mut jail) = (Some(stdio), None);
         let mut spawn =
-            |plan: &Plan| stdio.take().map(|stdio| Jail::spawn(plan.backend, &plan.policy, stdio)).transpose();
+            |policy: &Policy| stdio.take().map(|stdio| Jail::spawn(plan.backend, policy, stdio)).transpose();
         if !plan.needs_host_first() {
-            jail = spawn(plan)?;
+            jail = spawn(&policy)?;
         }
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -75,11 +87,11 @@ impl Launch {
         let started = runtime.block_on(async {
             scaffold::build(plan)?;
             note_written(plan, &store)?;
-            plan.policy.grants.extend(workspace.open(&plan.placeholders)?);
+            policy.grants.extend(workspace.open(&plan.placeholders)?);
             // Until now, Ctrl-C ends a long first copy at once.
             let signals = Signals::catch()?;
-            let mut jail = spawn(plan)?.or(jail).context("there is no jail")?;
-            let services = Services::new(plan, workspace.begin()?);
+            let mut jail = spawn(&policy)?.or(jail).context("there is no jail")?;
+            let services = Services::new(plan, &machine, secrets, workspace.begin()?)?;
             just_before(plan);
             let doors = jail.ready()?;
             let cell = Cell::new(jail, services.audit.clone(), plan.policy.limits)?;

@@ -1,27 +1,31 @@
 //! What the launcher serves to a jail, each on its own listener.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Cell;
 use super::cell::SocketWish;
+use super::secrets::Secrets;
 use crate::gate::Keeper;
+use crate::host::machine::Machine;
 use crate::model::{Broker, Caller};
 use crate::net::egress::{Egress, Ticket, relay};
 use crate::net::{Outside, Target, http};
-use crate::plan::{Door, Plan};
+use crate::plan::{Door, OracleCell, Plan};
 use crate::store::audit::Audit;
 use crate::workspace::Turns;
 
 pub struct Services {
     pub audit: Arc<Audit>,
     pub broker: Arc<Broker>,
+    /// The plan's, with its blanks filled in.
+    pub oracle: Option<OracleCell>,
     egress: Arc<Egress>,
     gate: Option<Arc<Keeper>>,
 }
@@ -35,6 +39,16 @@ pub fn bind_published(plan: &Plan) -> Result<Vec<(u16, OwnedFd)>> {
             bind(port).with_context(|| format!("cannot publish port {port}; free it on the host, or choose another"))
         })
         .collect()
+}
+
+/// On a shared loopback the jail may connect to its own ports, and would find there a server of the host's.
+pub fn check_own_ports(plan: &Plan) -> Result<()> {
+    for &port in &plan.policy.shared.own_ports {
+        let addresses: [SocketAddr; 2] = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+        let is_free = std::net::TcpStream::connect(&addresses[..]).is_err();
+        ensure!(is_free, "cannot publish port {port}; free it on the host, or choose another");
+    }
+    Ok(())
 }
 
 fn tcp_listener(socket: OwnedFd) -> io::Result<TcpListener> {
@@ -58,8 +72,15 @@ async fn dial_inside(wishes: &mpsc::UnboundedSender<SocketWish>, port: u16) -> O
 }
 
 impl Services {
-    /// Takes the credentials and the gate out of the plan.
-    pub(super) fn new(plan: &mut Plan, turns: Option<Turns>) -> Arc<Services> {
+    pub(super) fn new(
+        plan: &Plan,
+        machine: &Machine,
+        secrets: Secrets<'_>,
+        turns: Option<Turns>,
+    ) -> Result<Arc<Services>> {
+        let complete = |cell: &OracleCell| anyhow::Ok(OracleCell { policy: secrets.complete(&cell.policy)?, ..*cell });
+        let oracle = plan.oracle.as_ref().map(complete).transpose()?;
+        let Secrets { broker, token, .. } = secrets;
         // Each connection takes two descriptors. The jail has started, and keeps the user's own limit.
         if let Ok((_, ceiling)) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE) {
             let _ = nix::sys::resource::setrlimit(
@@ -68,21 +89,24 @@ impl Services {
                 ceiling,
             );
         }
-        let (audit, outside) = (Arc::new(Audit::new(&plan.record.dir)), Arc::new(Outside::of(&plan.machine)));
-        let broker = Arc::new(Broker::new(std::mem::take(&mut plan.broker), &outside, &audit));
+        let (audit, outside) = (Arc::new(Audit::new(&plan.record.dir)), Arc::new(Outside::of(machine)));
+        let broker = Arc::new(Broker::new(broker, &outside, &audit));
         broker.api.iter().zip(turns).for_each(|(api, turns)| drop(api.turns.set(turns)));
-        let gate = plan.gate.take().map(|gate| Keeper::start(gate, plan.record.facts.id.clone(), audit.clone()));
+        let gate = plan
+            .gate
+            .clone()
+            .map(|gate| Keeper::start(gate, token.clone(), plan.record.facts.id.clone(), audit.clone()));
         let (names, uploads) = Default::default();
         let egress = Egress {
             rules: plan.rules.clone(),
             outside,
             broker: broker.clone(),
             audit: audit.clone(),
-            token: plan.token.clone(),
+            token,
             names,
             uploads,
         };
-        Arc::new(Services { audit, broker, egress: Arc::new(egress), gate })
+        Ok(Arc::new(Services { audit, broker, oracle, egress: Arc::new(egress), gate }))
     }
 
     pub(super) fn serve(&self, doors: &[Door], listeners: Vec<(usize, OwnedFd)>) -> io::Result<()> {

@@ -38,7 +38,7 @@ impl Site {
         let mut machine = machine.clone();
         machine.env.insert("XDG_STATE_HOME".into(), self.home.join("state").to_string_lossy().into());
         let job = Job { folder: Some(self.work.clone()), backend, ..Job::new(Task::Command(argv)) };
-        Ok(super::errand::plan(&machine, config, &job)?.policy)
+        super::errand::plan(&machine, config, &job).map(|(_, policy)| policy)
     }
 }
 

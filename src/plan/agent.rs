@@ -7,7 +7,7 @@ use brig_sandbox::{Access, Backend, Policy};
 use serde_json::{Value, json};
 
 use super::files::grant_resolved;
-use super::{Door, Job, Plan, Scaffold, Task};
+use super::{Blank, Door, Draft, Job, LoginFacts, Scaffold, Task};
 use crate::agent::{command, install, managed};
 use crate::config::{FromProject, SystemPrompt, Transport, read_resource, without_unset};
 use crate::gate::{self, Gate};
@@ -21,8 +21,8 @@ pub(super) fn grant_program(policy: &mut Policy, program: Resolved) {
     }
 }
 
-impl Plan {
-    pub(super) fn add_agent(&mut self, job: &Job) -> Result<()> {
+impl Draft {
+    pub(super) fn add_agent(&mut self, job: &Job, login: Option<Result<LoginFacts>>) -> Result<()> {
         let (prompt, extra, resumes) = match &job.task {
             Task::Agent { prompt, args, resumes } => (prompt.as_deref(), &args[..], resumes.is_some()),
             _ => (None, &[][..], false),
@@ -37,7 +37,7 @@ impl Plan {
         grant_program(&mut self.policy, resolved);
         let project = self.config.project.clone().unwrap_or_default();
         self.add_project(&project, resumes)?;
-        self.add_login(job, &program)?;
+        self.add_login(job, login, &program)?;
 
         command::VARIABLES.iter().for_each(|(name, value)| self.set_var(name, value));
         self.set_var("CLAUDE_CONFIG_DIR", self.places.home.join(".claude"));
@@ -193,9 +193,10 @@ impl Plan {
             servers.insert(name.clone(), without_unset(server, 1));
         }
         if let Some(config) = self.config.gate.clone() {
-            let (program, address) = (self.grant_own_program()?, self.open_door(Door::Gate)?);
+            let (program, address) = (self.grant_own_program()?, self.open_door(Door::Gate));
             self.load_gate(&config, &program)?;
-            let env = json!({gate::ADDRESS_VARIABLE: address.to_string(), gate::TOKEN_VARIABLE: self.token.as_deref().unwrap_or_default()});
+            let token = if self.needs_token() { self.leave(Blank::Token) } else { String::new() };
+            let env = json!({gate::ADDRESS_VARIABLE: address, gate::TOKEN_VARIABLE: token});
             ensure!(!servers.contains_key("gate"), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
             servers.insert("gate".into(), json!({"type": "stdio", "command": program, "args": ["__gate"], "env": env}));
         }
@@ -206,7 +207,7 @@ impl Plan {
     }
 
     fn load_gate(&mut self, config: &crate::config::Gate, program: &Path) -> Result<()> {
-        let gate = Gate::load(config, program, &self.policy.cwd, self.token.clone())?;
+        let gate = Gate::load(config, program, &self.policy.cwd)?;
         let is_absent = |path: &&Path| self.config.sandbox.enabled && !self.policy.shows_host_at(path);
         if let Some(absent) = gate.programs().find(is_absent) {
             anyhow::bail!(
@@ -214,7 +215,7 @@ impl Plan {
                 absent.display()
             );
         }
-        self.gate = Some(gate);
+        self.gate = Some(gate.into());
         Ok(())
     }
 

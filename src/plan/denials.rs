@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use brig_sandbox::{Access, Denies, Grant, Guard};
 
-use super::Plan;
+use super::Draft;
 use crate::host::name::Name;
 use crate::host::paths::{Resolved, resolve};
 use crate::store::Kind;
@@ -20,7 +20,7 @@ pub(super) struct Pattern {
     depth: usize,
 }
 
-impl Plan {
+impl Draft {
     /// What a rule matches, if it has wildcards. As in `.gitignore`, one without a slash holds at any depth.
     pub(super) fn pattern(&self, written: &Path) -> Option<Pattern> {
         let has_wildcard = |path: &Path| path.as_os_str().as_bytes().iter().any(|byte| b"*?[".contains(byte));

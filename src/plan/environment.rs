@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use brig_sandbox::Backend;
 
-use super::Plan;
+use super::{Blank, Draft};
 use crate::config::looks_secret;
 use crate::workspace;
 
@@ -36,31 +36,25 @@ pub const BROKERED: [&str; 6] = [
     "ANTHROPIC_CUSTOM_HEADERS",
 ];
 
-impl Plan {
+impl Draft {
     pub(super) fn add_environment(&mut self, profile: Option<&str>) {
         let is_jailed = self.backend != Backend::Unconfined;
         let is_inherited = |name: &str| match is_jailed {
             true => INHERITED.contains(&name) || name.starts_with("LC_"),
             false => !BROKERED.contains(&name) && !name.starts_with("CLAUDE"),
         };
-        self.policy.env.extend(
-            self.machine
-                .env
-                .iter()
-                .filter(|(name, _)| is_inherited(name))
-                .map(|(name, value)| (name.clone(), value.clone())),
-        );
+        for (name, value) in self.machine.env.clone().into_iter().filter(|(name, _)| is_inherited(name)) {
+            if !is_jailed && looks_secret(&name, &value) {
+                self.pass_variable(&name);
+            } else {
+                self.set_var(&name, value);
+            }
+        }
         self.set_var("PWD", self.policy.cwd.clone());
         self.set_var("BRIG_SESSION", self.record.facts.id.clone());
         profile.iter().for_each(|profile| self.set_var("BRIG_PROFILE", profile));
         if !is_jailed {
-            return self.secrets.extend(
-                self.policy
-                    .env
-                    .iter()
-                    .filter(|(name, value)| looks_secret(name, value))
-                    .map(|(_, value)| value.clone()),
-            );
+            return;
         }
 
         let (home, tmp) = (self.places.home.clone(), self.places.tmp.clone());
@@ -86,28 +80,42 @@ impl Plan {
         }
     }
 
+    /// Hands the jail a variable of the host's, and keeps the value out of the plan.
+    fn pass_variable(&mut self, name: &str) {
+        let is_empty = self.machine.env.get(name).is_none_or(String::is_empty);
+        let value = if is_empty { String::new() } else { self.leave(Blank::Variable(name.to_owned())) };
+        self.set_var(name, value);
+    }
+
     /// `pass_env`, `sdk.env` and `--env`. They come last, and so replace what brig would have set.
     pub(super) fn add_given_variables(&mut self) -> Result<()> {
-        let passed =
-            self.config.sandbox.pass_env.iter().filter_map(|name| Some((name, self.machine.env.get(name)?, true)));
-        let given = self.config.sdk.env.iter().map(|(name, value)| (name, value, false));
-        for (name, value, is_secret) in passed.chain(given) {
-            let is_agent = self.broker.api.is_some();
-            ensure!(
-                !(is_agent && BROKERED.contains(&name.as_str())),
-                "{name} cannot be given to the agent: set it for brig itself, which keeps it outside the jail"
-            );
-            ensure!(
-                !self.broker.credentials.iter().any(|credential| credential.variable == *name),
-                "{name} is under `sandbox.credentials`, so it cannot be passed in as it is; remove one of the two"
-            );
-            ensure!(
-                !(is_agent && ["HOME", "CLAUDE_CONFIG_DIR"].contains(&name.as_str())),
-                "{name} cannot be given to the agent, which gets its own; see `project.claude_dir`"
-            );
-            self.secrets.extend(is_secret.then(|| value.clone()));
-            self.policy.env.insert(name.clone(), value.clone());
+        for name in self.config.sandbox.pass_env.clone() {
+            if self.machine.env.contains_key(&name) {
+                self.check_given(&name)?;
+                self.pass_variable(&name);
+            }
         }
+        for (name, value) in self.config.sdk.env.clone() {
+            self.check_given(&name)?;
+            self.set_var(&name, value);
+        }
+        Ok(())
+    }
+
+    fn check_given(&self, name: &str) -> Result<()> {
+        let is_agent = self.model.is_some();
+        ensure!(
+            !(is_agent && BROKERED.contains(&name)),
+            "{name} cannot be given to the agent: set it for brig itself, which keeps it outside the jail"
+        );
+        ensure!(
+            !self.credentials().iter().any(|credential| credential.env == name),
+            "{name} is under `sandbox.credentials`, so it cannot be passed in as it is; remove one of the two"
+        );
+        ensure!(
+            !(is_agent && ["HOME", "CLAUDE_CONFIG_DIR"].contains(&name)),
+            "{name} cannot be given to the agent, which gets its own; see `project.claude_dir`"
+        );
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, Grant, Policy};
 
-use super::{Plan, Scaffold};
+use super::{Draft, Scaffold};
 use crate::host::paths::{Resolved, resolve};
 
 const LINUX_SYSTEM: &[&str] = &[
@@ -86,7 +86,7 @@ pub fn grant_system(policy: &mut Policy, backend: Backend) {
     }
 }
 
-impl Plan {
+impl Draft {
     pub(super) fn add_own_folders(&mut self) {
         let (places, grants) = (&self.places, &mut self.policy.grants);
         let home_on_host = self.record.facts.home.clone();

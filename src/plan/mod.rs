@@ -1,7 +1,8 @@
-//! From a config to a [`Plan`]: plain data that says all that a launch will do. Building one looks
-//! at the host, and changes nothing on it.
+//! From a config to a [`Plan`]: plain data that says all that a launch will do. Building one reads
+//! the host's files, and changes nothing. It holds no credential, key or socket: see [`blanks`].
 
 mod agent;
+mod blanks;
 mod denials;
 mod environment;
 mod files;
@@ -12,6 +13,8 @@ mod private;
 mod project;
 mod render;
 mod shared;
+#[cfg(test)]
+mod tests;
 mod toolchains;
 mod trust;
 mod why;
@@ -20,19 +23,22 @@ mod workspace;
 use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use brig_sandbox::{Backend, File, Grant, Limits, Policy};
 use serde::Serialize;
 
+pub use self::blanks::{Blank, listener_address};
 pub use self::files::is_system_root;
+pub use self::login::{LoginFacts, ModelPlan, ModelSource};
 pub use self::oracle::OracleCell;
 pub use self::project::{Scaffold, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;
 pub use self::trust::Trust;
 pub use self::why::why;
-use crate::config::{Config, Loaded};
+use crate::config::{Config, Loaded, Profile};
 use crate::gate::Gate;
 use crate::host::machine::Machine;
 use crate::net::Rules;
@@ -88,14 +94,23 @@ pub struct Places {
     pub tmp: PathBuf,
 }
 
-/// Everything about one launch. See [`render`] to show it, and [`crate::launch()`] to run it.
-pub struct Plan {
+/// The host's variables that a plan keeps. Each names a place.
+const KEPT_VARIABLES: [&str; 5] = ["PATH", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
+
+/// Everything about one launch. Its parts can be read, and not changed. See [`render`] to show it.
+pub struct Plan(Draft);
+
+/// The parts of a [`Plan`]. Only the steps that build one can change them.
+pub struct Draft {
+    /// In a finished plan, it has only the variables that say where programs and brig's folders are.
     pub machine: Machine,
     pub config: Config,
     /// The session files, by absolute path.
     pub config_files: Vec<PathBuf>,
     pub backend: Backend,
+    /// It has a mark for each of the `blanks`.
     pub policy: Policy,
+    blanks: Vec<Blank>,
     pub places: Places,
     pub record: Record,
     /// What the host must be given before the jail starts, in order.
@@ -109,19 +124,14 @@ pub struct Plan {
     /// One for each of the policy's listeners.
     pub doors: Vec<Door>,
     pub rules: Rules,
-    /// The password of the proxy and the gate, where other programs on the host can reach them.
-    pub token: Option<String>,
-    pub broker: crate::model::Setup,
-    pub gate: Option<Gate>,
+    /// Absent when no agent runs.
+    pub model: Option<ModelPlan>,
+    pub gate: Option<Arc<Gate>>,
     pub oracle: Option<OracleCell>,
     /// Files that the agent must not read, wherever they lie.
     pub private_files: Vec<PathBuf>,
     /// Said to the user at the start.
     pub notes: Vec<String>,
-    /// Values in the policy that are never shown.
-    pub secrets: Vec<String>,
-    /// Those that the config itself holds, found when the plan is first shown.
-    config_secrets: std::sync::OnceLock<Vec<String>>,
     /// It may hold stand-ins, so it cannot be launched.
     pub is_for_show: bool,
 }
@@ -161,122 +171,164 @@ impl Task {
     }
 }
 
+impl std::ops::Deref for Plan {
+    type Target = Draft;
+
+    fn deref(&self) -> &Draft {
+        &self.0
+    }
+}
+
 impl Plan {
+    /// Finds out which login the host has, if the job needs one, and plans with that.
     pub fn build(machine: &Machine, loaded: Loaded, job: &Job) -> Result<Plan> {
-        let Loaded { mut config, files: config_files, profile } = loaded;
-        if let Task::Agent { resumes: Some(earlier), .. } = &job.task {
-            let rules = &mut config.sandbox.filesystem;
-            for (list, kept) in
-                [(&mut rules.deny_read, &earlier.facts.deny_read), (&mut rules.deny_write, &earlier.facts.deny_write)]
-            {
-                *list =
-                    indexmap::IndexSet::<PathBuf>::from_iter(list.iter().chain(kept).cloned()).into_iter().collect();
-            }
+        let needs_login = job.task.kind() != Kind::Exec && job.script.is_none();
+        let login = needs_login.then(|| LoginFacts::find(machine, loaded.config.auth));
+        Plan::from_facts(machine, login, loaded, job)
+    }
+
+    /// Binds no port and runs no program.
+    fn from_facts(machine: &Machine, login: Option<Result<LoginFacts>>, loaded: Loaded, job: &Job) -> Result<Plan> {
+        let profile = loaded.profile.as_ref().map(|profile| profile.label().to_owned());
+        let mut draft = Draft::new(machine, loaded, job)?;
+        draft.add_workspace(job)?;
+        draft.add_own_folders();
+        draft.add_granted_paths()?;
+        draft.add_environment(profile.as_deref());
+        draft.add_toolchains();
+        match &job.task {
+            Task::Command(argv) => draft.policy.argv.clone_from(argv),
+            _ => draft.add_agent(job, login)?,
         }
-        let backend = if config.sandbox.enabled { job.backend } else { Backend::Unconfined };
+        draft.add_network()?;
+        draft.add_shared()?;
+        draft.add_given_variables()?;
+        draft.add_denials(&job.hidden)?;
+        draft.finish_workspace();
+        draft.plan_oracle()?;
+        draft.seatbelt_profile()?;
+        draft.machine.env.retain(|name, _| KEPT_VARIABLES.contains(&name.as_str()));
+        Ok(Plan(draft))
+    }
+
+    /// The same plan, with more to say to the user at the start.
+    pub fn with_notes(mut self, notes: Vec<String>) -> Plan {
+        self.0.notes.extend(notes);
+        self
+    }
+}
+
+/// A resumed conversation stays under the rules that it began with.
+fn keep_earlier_denials(config: &mut Config, earlier: &Record) {
+    let rules = &mut config.sandbox.filesystem;
+    for (list, kept) in
+        [(&mut rules.deny_read, &earlier.facts.deny_read), (&mut rules.deny_write, &earlier.facts.deny_write)]
+    {
+        *list = indexmap::IndexSet::<PathBuf>::from_iter(list.iter().chain(kept).cloned()).into_iter().collect();
+    }
+}
+
+/// The model scripts that a job reads and writes.
+fn script_files(machine: &Machine, job: &Job) -> impl Iterator<Item = PathBuf> {
+    [&job.script, &job.record_to].into_iter().flatten().map(|path| machine.absolute(path, &machine.cwd))
+}
+
+fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend) -> Result<Record> {
+    let (config, profile, kind) = (&loaded.config, loaded.profile.as_ref(), job.task.kind());
+    let workspace = match &job.folder {
+        Some(folder) => workspace::named_workspace(machine, folder)?,
+        None => project::fresh_folder(machine, kind, profile.map_or("work", Profile::label))?,
+    };
+    let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(config))?;
+    record.dir = crate::host::paths::real(&record.dir);
+    record.facts.review = config.review;
+    record.facts.started_in = Some(machine.cwd.clone()).filter(|cwd| job.folder.is_none() && cwd.to_str().is_some());
+    record.facts.profile = profile.map(|profile| profile.name.clone());
+    record.facts.home = match &job.task {
+        Task::Command(_) if backend.capabilities().remaps_paths => None,
+        Task::Agent { resumes: Some(earlier), .. } => earlier.facts.home.clone(),
+        _ => Some(record.dir.join("home")),
+    };
+    if kind == Kind::Run {
+        let rules = &config.sandbox.filesystem;
+        record.facts.deny_read = rules.deny_read.iter().cloned().chain(script_files(machine, job)).collect();
+        record.facts.deny_write.clone_from(&rules.deny_write);
+    }
+    Ok(record)
+}
+
+fn places(record: &Record, backend: Backend) -> Places {
+    match &record.facts.home {
+        Some(home) if !backend.capabilities().remaps_paths => {
+            Places { home: home.clone(), run: record.dir.join("run"), tmp: record.dir.join("tmp") }
+        }
+        _ => Places { home: "/run/brig/home".into(), run: "/run/brig".into(), tmp: "/tmp".into() },
+    }
+}
+
+fn private_files(machine: &Machine, loaded: &Loaded, job: &Job) -> Vec<PathBuf> {
+    let mut files = loaded.files.clone();
+    files.extend(loaded.profile.iter().flat_map(|profile| profile.files()).map(Path::to_owned));
+    files.extend(loaded.config.gate.iter().filter_map(|gate| gate.memory.clone()).filter(|file| file.is_absolute()));
+    files.extend(script_files(machine, job));
+    files.push(machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json"));
+    if job.task.kind() == Kind::Session {
+        // The transcript itself, if stdout is a file.
+        files.extend(std::fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_absolute()));
+    }
+    files
+}
+
+/// A policy that grants nothing yet.
+fn bare_policy(config: &Config, workspace: &Path) -> Policy {
+    let (network, limits) = (&config.sandbox.network, &config.sandbox.limits);
+    Policy {
+        cwd: workspace.to_owned(),
+        allow_binding: network.allow_local_binding || !network.publish.is_empty(),
+        limits: Limits {
+            memory_bytes: limits.memory.map(|size| size.0),
+            processes: limits.processes.map(|count| count.get().into()),
+            cpus: limits.cpus,
+            scratch_bytes: limits.tmp_size.map(|size| size.0),
+        },
+        ..Policy::default()
+    }
+}
+
+impl Draft {
+    fn new(machine: &Machine, mut loaded: Loaded, job: &Job) -> Result<Draft> {
+        if let Task::Agent { resumes: Some(earlier), .. } = &job.task {
+            keep_earlier_denials(&mut loaded.config, earlier);
+        }
+        let backend = if loaded.config.sandbox.enabled { job.backend } else { Backend::Unconfined };
         ensure!(
             backend == Backend::Unconfined || job.is_for_show || !machine.is_jailed(),
             "this is a brig jail already, and jails do not nest; run the command as it is, or start brig outside"
         );
-        let kind = job.task.kind();
-        let workspace = match &job.folder {
-            Some(folder) => workspace::named_workspace(machine, folder)?,
-            None => project::fresh_folder(machine, kind, profile.as_ref().map_or("work", |profile| profile.label()))?,
-        };
-        let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(&config))?;
-        record.dir = crate::host::paths::real(&record.dir);
-        record.facts.review = config.review;
-        record.facts.started_in =
-            Some(machine.cwd.clone()).filter(|cwd| job.folder.is_none() && cwd.to_str().is_some());
-        record.facts.profile = profile.as_ref().map(|profile| profile.name.clone());
-        record.facts.home = match &job.task {
-            Task::Command(_) if backend.capabilities().remaps_paths => None,
-            Task::Agent { resumes: Some(earlier), .. } => earlier.facts.home.clone(),
-            _ => Some(record.dir.join("home")),
-        };
-        let places = match &record.facts.home {
-            Some(home) if !backend.capabilities().remaps_paths => {
-                Places { home: home.clone(), run: record.dir.join("run"), tmp: record.dir.join("tmp") }
-            }
-            _ => Places { home: "/run/brig/home".into(), run: "/run/brig".into(), tmp: "/tmp".into() },
-        };
-
-        let mut private_files = config_files.clone();
-        private_files.extend(profile.iter().flat_map(|profile| profile.files()).map(Path::to_owned));
-        private_files
-            .extend(config.gate.iter().filter_map(|gate| gate.memory.clone()).filter(|file| file.is_absolute()));
-        let scripts =
-            [&job.script, &job.record_to].into_iter().flatten().map(|path| machine.absolute(path, &machine.cwd));
-        private_files.extend(scripts.clone());
-        private_files.push(machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json"));
-        if kind == Kind::Session {
-            // The transcript itself, if stdout is a file.
-            private_files.extend(std::fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_absolute()));
-        }
-        if kind == Kind::Run {
-            let rules = &config.sandbox.filesystem;
-            record.facts.deny_read = rules.deny_read.iter().cloned().chain(scripts).collect();
-            record.facts.deny_write.clone_from(&rules.deny_write);
-        }
-        let limits = &config.sandbox.limits;
-        let policy = Policy {
-            cwd: record.facts.workspace.clone(),
-            allow_binding: config.sandbox.network.allow_local_binding || !config.sandbox.network.publish.is_empty(),
-            limits: Limits {
-                memory_bytes: limits.memory.map(|size| size.0),
-                processes: limits.processes.map(|count| count.get().into()),
-                cpus: limits.cpus,
-                scratch_bytes: limits.tmp_size.map(|size| size.0),
-            },
-            ..Policy::default()
-        };
-        let mut plan = Plan {
+        let record = draft_record(machine, &loaded, job, backend)?;
+        let no_jail = "`sandbox.enabled` is false: there is no jail, and no rule on files, network or limits applies";
+        Ok(Draft {
             machine: machine.clone(),
-            token: (!backend.capabilities().private_network).then(|| crate::host::random::hex(32)).transpose()?,
-            config,
-            config_files,
             backend,
-            policy,
-            places,
+            policy: bare_policy(&loaded.config, &record.facts.workspace),
+            blanks: Vec::new(),
+            places: places(&record, backend),
             record,
-            private_files,
+            private_files: private_files(machine, &loaded, job),
+            config: loaded.config,
+            config_files: loaded.files,
             scaffold: Vec::new(),
             is_fresh: job.folder.is_none(),
             layout: None,
             placeholders: Vec::new(),
             doors: Vec::new(),
             rules: Rules::default(),
-            broker: Default::default(),
+            model: None,
             gate: None,
             oracle: None,
-            notes: Vec::new(),
-            secrets: Vec::new(),
-            config_secrets: Default::default(),
+            notes: Vec::from_iter((backend == Backend::Unconfined).then(|| no_jail.to_owned())),
             is_for_show: job.is_for_show,
-        };
-        if backend == Backend::Unconfined {
-            plan.notes.push(
-                "`sandbox.enabled` is false: there is no jail, and no rule on files, network or limits applies".into(),
-            );
-        }
-
-        plan.add_workspace(job)?;
-        plan.add_own_folders();
-        plan.add_granted_paths()?;
-        plan.add_environment(profile.as_ref().map(|profile| profile.label()));
-        plan.add_toolchains();
-        match &job.task {
-            Task::Command(argv) => plan.policy.argv.clone_from(argv),
-            _ => plan.add_agent(job)?,
-        }
-        plan.add_network()?;
-        plan.add_shared()?;
-        plan.add_given_variables()?;
-        plan.add_denials(&job.hidden)?;
-        plan.finish_workspace();
-        plan.plan_oracle()?;
-        plan.seatbelt_profile()?;
-        Ok(plan)
+        })
     }
 
     fn add_file(&mut self, path: PathBuf, content: impl Into<String>) -> String {

@@ -1,47 +1,53 @@
 //! The jail's listeners, and the variables and files that lead its programs to them.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Backend, Listener};
 use ipnet::IpNet;
 
-use super::{Door, Plan};
-use crate::model::{Authority, Credential, Secret};
+use super::{Blank, Door, Draft};
+use crate::config::Credential;
+use crate::model::Secret;
 use crate::net::{CA_VARIABLES, Outside, Rule};
 
 /// brig's own ports in the jail start here, above the range that the kernel hands out.
 const FIRST_PORT: u16 = 61080;
 const PACKAGE_TOOL_VARIABLES: [&str; 4] = ["GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "PIP_CERT", "npm_config_cafile"];
-const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 
-/// Where a door listens. On a loopback that is shared with the host, that is wherever there is room.
-pub fn door_address(backend: Backend, door: Door) -> Result<SocketAddr> {
-    if backend.capabilities().private_network {
-        return Ok((Ipv4Addr::LOCALHOST, FIRST_PORT + door as u16).into());
-    }
-    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-        .and_then(|probe| probe.local_addr())
-        .context("cannot find a free port on loopback")
+/// Where a door listens. On a loopback that is shared with the host, the launch moves it to a free port.
+pub fn door_address(door: Door) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, FIRST_PORT + door as u16).into()
 }
 
-impl Plan {
+impl Draft {
     fn listen(&mut self, door: Door, listener: Listener) {
         self.doors.push(door);
         self.policy.listeners.push(listener);
     }
 
-    pub(super) fn open_door(&mut self, door: Door) -> Result<SocketAddr> {
-        let address = door_address(self.backend, door)?;
-        self.listen(door, Listener::Tcp(address));
-        Ok(address)
+    /// Returns the mark of its address.
+    pub(super) fn open_door(&mut self, door: Door) -> String {
+        let index = self.policy.listeners.len();
+        self.listen(door, Listener::Tcp(door_address(door)));
+        self.leave(Blank::Address(index))
+    }
+
+    /// Whether other programs on the host can reach the proxy and the gate.
+    pub fn needs_token(&self) -> bool {
+        !self.backend.capabilities().private_network
+    }
+
+    /// Whether the broker answers under any real host's name.
+    pub fn needs_authority(&self) -> bool {
+        self.serves_as_anthropic() || !self.credentials().is_empty()
+    }
+
+    /// Those that the broker swaps in. Without a jail no request passes through it.
+    pub fn credentials(&self) -> &[Credential] {
+        if self.backend == Backend::Unconfined { &[] } else { &self.config.sandbox.credentials }
     }
 
     pub(super) fn add_network(&mut self) -> Result<()> {
@@ -54,13 +60,12 @@ impl Plan {
         self.rules.allowed.clone_from(&network.allowed_domains);
         self.rules.host_ports = network.host_ports.iter().map(|port| port.get()).collect();
         self.add_credentials()?;
-        if !self.rules.allowed.is_empty() || self.broker.api.as_ref().is_some_and(|api| api.model.upstream().is_some())
-        {
+        if !self.rules.allowed.is_empty() || self.model.as_ref().is_some_and(|model| model.source.login().is_some()) {
             Outside::check(&self.machine)?;
         }
 
-        let login = self.token.as_ref().map(|token| format!("brig:{token}@")).unwrap_or_default();
-        let proxy = format!("http://{login}{}", self.open_door(Door::Proxy)?);
+        let login = if self.needs_token() { format!("brig:{}@", self.leave(Blank::Token)) } else { String::new() };
+        let proxy = format!("http://{login}{}", self.open_door(Door::Proxy));
         for (name, value) in
             [("HTTP_PROXY", proxy.as_str()), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1,0.0.0.0")]
         {
@@ -72,11 +77,12 @@ impl Plan {
         } else {
             self.set_var("NODE_USE_ENV_PROXY", "1");
         }
-        self.add_certificates()
+        self.add_certificates();
+        Ok(())
     }
 
     fn serves_as_anthropic(&self) -> bool {
-        self.broker.api.as_ref().is_some_and(|api| api.model.is_anthropic())
+        self.model.as_ref().is_some_and(|model| model.answers_by_name)
     }
 
     fn add_credentials(&mut self) -> Result<()> {
@@ -86,11 +92,11 @@ impl Plan {
                 .machine
                 .var(&variable)
                 .with_context(|| format!("`sandbox.credentials` needs {variable}, which is not set; export it"))?;
-            let (secret, placeholder) =
-                (Secret::hideable(value, &variable)?, format!("brig-placeholder-{}", crate::host::random::hex(32)?));
-            self.set_var(&variable, &placeholder);
-            self.rules.allowed.extend_from_slice(&credential.hosts);
-            self.broker.credentials.push(Credential { variable, placeholder, secret, hosts: credential.hosts });
+            // Only to find a value that the launch would refuse.
+            Secret::hideable(value, &variable)?;
+            let placeholder = self.leave(Blank::Credential(variable.clone()));
+            self.set_var(&variable, placeholder);
+            self.rules.allowed.extend(credential.hosts);
         }
         Ok(())
     }
@@ -134,33 +140,24 @@ impl Plan {
     }
 
     /// Has the jail trust the company's certificate authority, and the broker's.
-    fn add_certificates(&mut self) -> Result<()> {
-        let needs_authority = self.serves_as_anthropic() || !self.broker.credentials.is_empty();
-        self.broker.authority = (needs_authority && !self.is_for_show).then(Authority::new).transpose()?;
+    fn add_certificates(&mut self) {
         let given: Vec<(&str, String)> =
             CA_VARIABLES.iter().filter_map(|name| Some((*name, self.machine.var(name)?.to_owned()))).collect();
         let is_system = |(_, file): &(&str, String)| {
             Path::new(file).canonicalize().is_ok_and(|real| real.starts_with("/etc") || real.starts_with("/usr"))
         };
-        if !needs_authority && (self.rules.allowed.is_empty() || given.iter().all(is_system)) {
+        if !self.needs_authority() && (self.rules.allowed.is_empty() || given.iter().all(is_system)) {
             given.iter().filter(|given| is_system(given)).for_each(|(name, file)| self.set_var(name, file));
-            return Ok(());
+            return;
         }
-        let (system, extra) = if self.is_for_show {
-            ("(the system's certificates)".into(), "(your own, and any that brig makes for this launch)".into())
-        } else {
-            let own = self.broker.authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
-            let system = SYSTEM_BUNDLES.iter().find_map(|bundle| std::fs::read_to_string(bundle).ok());
-            (system.unwrap_or_default(), Outside::of(&self.machine).extra_certificates() + &own)
-        };
+        let (system, extra) = (self.leave(Blank::SystemCertificates), self.leave(Blank::ExtraCertificates));
         // Node adds its variable's file to its own list. The others replace theirs.
         let bundle = self.add_file(self.places.run.join("ca-bundle.pem"), format!("{system}\n{extra}"));
         // These outrank a tool's config file, which may name the company's authority. The model's API is no cause for that.
-        let is_for_model_alone = given.is_empty() && self.broker.credentials.is_empty();
+        let is_for_model_alone = given.is_empty() && self.credentials().is_empty();
         let is_needed = |name: &&&str| !(is_for_model_alone && PACKAGE_TOOL_VARIABLES.contains(name));
         CA_VARIABLES.iter().filter(is_needed).for_each(|name| self.set_var(name, &bundle));
         let extra = self.add_file(self.places.run.join("ca-extra.pem"), extra);
         self.set_var("NODE_EXTRA_CA_CERTS", extra);
-        Ok(())
     }
 }

@@ -8,9 +8,8 @@ use brig_sandbox::{Access, Grant, Listener, Policy};
 use super::agent::grant_program;
 use super::files::grant_system;
 use super::network::door_address;
-use super::{Door, Plan, Scaffold};
+use super::{Blank, Door, Draft, Scaffold};
 use crate::agent::{command, install};
-use crate::model::Login;
 use crate::store::Kind;
 
 /// The second, smaller jail in which the synthetic user runs. It has no workspace.
@@ -22,17 +21,15 @@ pub struct OracleCell {
     pub uses_claude: bool,
 }
 
-impl Plan {
+impl Draft {
     pub(super) fn plan_oracle(&mut self) -> Result<()> {
-        let Some(api) = self.broker.api.as_ref().filter(|_| self.record.facts.kind == Kind::Session) else {
+        let Some(model) = self.model.as_ref().filter(|_| self.record.facts.kind == Kind::Session) else {
             return Ok(());
         };
-        let login = api.model.upstream().map(|upstream| &upstream.login);
-        let uses_claude = login.is_some_and(Login::is_subscription);
+        let uses_claude = model.is_subscription();
         let program: PathBuf =
             if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
         let resolved = crate::host::paths::resolve(&program);
-        let address = door_address(self.backend, Door::Broker)?;
         let home = if self.backend.capabilities().remaps_paths {
             PathBuf::from("/tmp")
         } else {
@@ -41,7 +38,7 @@ impl Plan {
         let mut policy = Policy {
             argv: vec![program.clone().into()],
             cwd: home.clone(),
-            listeners: vec![Listener::Tcp(address)],
+            listeners: vec![Listener::Tcp(door_address(Door::Broker))],
             ..Policy::default()
         };
         policy.grants.push(Grant::new(
@@ -66,8 +63,8 @@ impl Plan {
         let key = if uses_claude { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
         let path = self.policy.env.get("PATH").cloned().unwrap_or_default();
         let variables = [
-            (key, api.oracle_placeholder.clone()),
-            ("ANTHROPIC_BASE_URL", format!("http://{address}")),
+            (key, self.leave(Blank::OraclePlaceholder)),
+            ("ANTHROPIC_BASE_URL", format!("http://{}", self.leave(Blank::Address(0)))),
             ("PATH", path),
         ];
         let folders = ["HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use brig_sandbox::{Access, Denies, Guard};
 
-use super::Plan;
+use super::Draft;
 use crate::workspace::is_secret;
 
 /// Within an installation: the addresses that packages came from, and variables. `*` is any one name.
@@ -44,7 +44,7 @@ pub(super) fn expand(top: &Path, pattern: &str) -> Vec<PathBuf> {
     pattern.split('/').fold(vec![top.to_owned()], step)
 }
 
-impl Plan {
+impl Draft {
     /// Hides the host's file at `path`, if a toolchain's grant shows it.
     fn hide_beside_programs(&mut self, path: PathBuf) {
         let Some(file) = path.symlink_metadata().ok().filter(|file| !file.is_symlink()) else { return };

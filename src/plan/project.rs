@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use brig_sandbox::{Access, Grant};
 use serde::Serialize;
 
-use super::Plan;
+use super::Draft;
 use crate::config::Project;
 use crate::host::machine::Machine;
 use crate::host::paths::resolve;
@@ -70,7 +70,7 @@ pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<Path
     })
 }
 
-impl Plan {
+impl Draft {
     /// In a folder of the user's, only `files` and `git_init` touch it: the agent finds its
     /// instructions, skills and settings in its own config folder instead.
     pub(super) fn add_project(&mut self, project: &Project, is_resumed: bool) -> Result<()> {

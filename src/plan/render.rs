@@ -1,45 +1,64 @@
 //! Showing a plan, to people and to programs, with its secrets masked.
 
+use std::convert::Infallible;
 use std::fmt::Write;
 use std::path::Path;
 
-use brig_sandbox::{Access, Denies, Grant, Listener};
+use brig_sandbox::{Access, Denies, Grant, Listener, Policy};
 use serde_json::{Value, json};
 
-use super::{Plan, Scaffold};
+use super::{Blank, Plan, Scaffold, listener_address};
 use crate::config::MASK;
 use crate::host::text::{inert, shell_word, word};
-use crate::model::Model;
 use crate::workspace::Layout;
 
-/// Longer files, such as bundles of certificates, are shown to people by their size.
+/// Longer files are shown to people by their size.
 const SHOWN_FILE_LIMIT: usize = 8192;
 
-impl Plan {
+/// The values that are never shown, wherever they stand.
+struct Masks(Vec<String>);
+
+impl Masks {
+    /// Those that the config holds, and the variables that the launch will pass in: the command may repeat one.
+    fn of(plan: &Plan) -> Masks {
+        let passed = plan.blanks.iter().filter_map(|blank| match blank {
+            Blank::Variable(name) => std::env::var(name).ok(),
+            _ => None,
+        });
+        Masks(passed.chain(plan.config.masked().1).filter(|secret| !secret.is_empty()).collect())
+    }
+
     /// A short secret is masked only where it is a whole value: `1` is in too many other places.
-    fn mask(&self, text: &str) -> String {
-        let placeholders = self
-            .broker
-            .api
-            .iter()
-            .map(|api| &api.placeholder)
-            .chain(self.broker.credentials.iter().map(|credential| &credential.placeholder));
-        let text = placeholders
-            .chain(&self.token)
-            .filter(|placeholder| text.contains(*placeholder))
-            .fold(text.to_owned(), |text, placeholder| text.replace(placeholder, "<placeholder>"));
-        self.secrets
-            .iter()
-            .chain(self.config_secrets.get_or_init(|| self.config.masked().1))
-            .filter(|secret| !secret.is_empty())
-            .fold(text, |text, secret| {
-                let in_json = json!(secret).to_string();
-                match secret.len() {
-                    ..8 if text == *secret => MASK.to_owned(),
-                    ..8 => text.replace(&in_json, &json!(MASK).to_string()),
-                    _ => text.replace(secret, MASK).replace(&in_json[1..in_json.len() - 1], MASK),
-                }
-            })
+    fn apply(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| {
+            let in_json = json!(secret).to_string();
+            match secret.len() {
+                ..8 if text == *secret => MASK.to_owned(),
+                ..8 => text.replace(&in_json, &json!(MASK).to_string()),
+                _ => text.replace(secret, MASK).replace(&in_json[1..in_json.len() - 1], MASK),
+            }
+        })
+    }
+}
+
+impl Plan {
+    /// The policy, with words in place of what the launch supplies.
+    fn shown_policy(&self) -> Policy {
+        let describe = |blank: &Blank| match blank {
+            Blank::Address(index) => {
+                listener_address(&self.policy, *index).map(|it| it.to_string()).unwrap_or_default()
+            }
+            Blank::Variable(_) => MASK.into(),
+            Blank::SystemCertificates => "(the system's certificates)".into(),
+            Blank::ExtraCertificates => "(your own, and any that brig makes for this launch)".into(),
+            Blank::Token
+            | Blank::Placeholder
+            | Blank::PlaceholderEnd(_)
+            | Blank::OraclePlaceholder
+            | Blank::Credential(_) => "<placeholder>".into(),
+        };
+        let Ok(policy) = self.fill::<Infallible>(&self.policy, |blank| Ok(describe(blank)));
+        policy
     }
 
     fn sorted_grants(&self) -> Vec<&Grant> {
@@ -48,12 +67,10 @@ impl Plan {
         grants
     }
 
-    fn model(&self) -> Option<String> {
-        Some(match &self.broker.api.as_ref()?.model {
-            Model::Scripted(_) => "a scripted model".to_owned(),
-            Model::Live(upstream) => {
-                format!("{}://{}, with the host's {}", upstream.url.scheme(), upstream.target, upstream.login.kind())
-            }
+    fn shown_model(&self) -> Option<String> {
+        Some(match self.model.as_ref()?.source.login() {
+            Some(login) => format!("{}, with the host's {}", login.address, login.kind),
+            None => "a scripted model".to_owned(),
         })
     }
 }
@@ -73,32 +90,28 @@ fn describe(access: &Access) -> &'static str {
 
 /// The plan as `--print --json` shows it.
 pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
-    let policy = &plan.policy;
+    let (policy, masks) = (plan.shown_policy(), Masks::of(plan));
     let to_json = |path: &Path| serde_json::to_value(path);
     let file =
-        |file: &brig_sandbox::File| Ok(json!({"path": to_json(&file.path)?, "content": plan.mask(&file.content)}));
+        |file: &brig_sandbox::File| Ok(json!({"path": to_json(&file.path)?, "content": masks.apply(&file.content)}));
     let listeners: Vec<Value> = plan
         .doors
         .iter()
         .zip(&policy.listeners)
         .map(|(door, listener)| json!({"serves": door, "on": listener}))
         .collect();
-    let credentials: Vec<Value> = plan
-        .broker
-        .credentials
-        .iter()
-        .map(|credential| json!({"env": credential.variable, "hosts": credential.hosts}))
-        .collect();
+    let credentials: Vec<Value> =
+        plan.credentials().iter().map(|credential| json!({"env": credential.env, "hosts": credential.hosts})).collect();
     let mut scaffold = serde_json::to_value(&plan.scaffold)?;
     for content in scaffold.as_array_mut().into_iter().flatten().filter_map(|step| step.get_mut("content")) {
-        *content = plan.mask(content.as_str().unwrap_or_default()).into();
+        *content = masks.apply(content.as_str().unwrap_or_default()).into();
     }
     Ok(json!({
         "version": 1,
         "backend": plan.backend,
-        "argv": policy.argv.iter().map(|word| plan.mask(&word.to_string_lossy())).collect::<Vec<_>>(),
+        "argv": policy.argv.iter().map(|word| masks.apply(&word.to_string_lossy())).collect::<Vec<_>>(),
         "cwd": to_json(&policy.cwd)?,
-        "env": policy.env.iter().map(|(name, value)| (name.clone(), plan.mask(value).into())).collect::<serde_json::Map<_, _>>(),
+        "env": policy.env.iter().map(|(name, value)| (name.clone(), masks.apply(value).into())).collect::<serde_json::Map<_, _>>(),
         "scaffold": scaffold,
         "files": policy.files.iter().map(file).collect::<serde_json::Result<Vec<Value>>>()?,
         "mounts": serde_json::to_value(plan.sorted_grants())?,
@@ -106,7 +119,7 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
         "guards": serde_json::to_value(&policy.guards)?,
         "network": {
             "allowed_domains": plan.rules.allowed, "host_ports": plan.rules.host_ports, "publish": plan.config.sandbox.network.publish,
-            "allow_local_binding": policy.allow_binding, "listeners": listeners, "credentials": credentials, "model": plan.model(),
+            "allow_local_binding": policy.allow_binding, "listeners": listeners, "credentials": credentials, "model": plan.shown_model(),
         },
         "limits": policy.limits,
         "seatbelt_profile": plan.seatbelt_profile().ok().flatten(),
@@ -116,7 +129,7 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
 
 /// The plan as `--print` shows it: the command, quoted for a shell, and all else as comments.
 pub fn render(plan: &Plan) -> String {
-    let policy = &plan.policy;
+    let (policy, masks) = (plan.shown_policy(), Masks::of(plan));
     let quoted = |path: &Path| shell_word(&path.to_string_lossy()).into_owned();
     let mut out = String::new();
     let mut section = |title: &str, lines: Vec<String>| {
@@ -127,7 +140,7 @@ pub fn render(plan: &Plan) -> String {
     };
     let file = |path: &Path, content: &str| match content.len() {
         size if size > SHOWN_FILE_LIMIT => format!("{} ({size} bytes)", quoted(path)),
-        _ => plan.mask(content).lines().fold(quoted(path), |shown, line| format!("{shown}\n  | {line}")),
+        _ => masks.apply(content).lines().fold(quoted(path), |shown, line| format!("{shown}\n  | {line}")),
     };
 
     section("Notes", plan.notes.clone());
@@ -175,10 +188,10 @@ pub fn render(plan: &Plan) -> String {
 
     let _ = writeln!(out, "cd {} && env -i \\", quoted(&policy.cwd));
     for (name, value) in &policy.env {
-        let _ = writeln!(out, "  {} \\", shell_word(&format!("{name}={}", plan.mask(value))));
+        let _ = writeln!(out, "  {} \\", shell_word(&format!("{name}={}", masks.apply(value))));
     }
     let words: Vec<String> =
-        policy.argv.iter().map(|word| shell_word(&plan.mask(&word.to_string_lossy())).into_owned()).collect();
+        policy.argv.iter().map(|word| shell_word(&masks.apply(&word.to_string_lossy())).into_owned()).collect();
     let _ = writeln!(out, "  {}", words.join(" "));
     inert(&out).into_owned()
 }
@@ -203,12 +216,12 @@ fn copy_lines(layout: &Layout) -> Vec<String> {
 }
 
 fn network_lines(plan: &Plan) -> Vec<String> {
-    let mut lines: Vec<String> = plan.model().map(|model| format!("model: {model}")).into_iter().collect();
+    let mut lines: Vec<String> = plan.shown_model().map(|model| format!("model: {model}")).into_iter().collect();
     lines.extend(plan.rules.allowed.iter().map(|rule| format!("allow {rule}")));
     lines.extend(plan.rules.host_ports.iter().map(|port| format!("host port {port}")));
     lines.extend(plan.config.sandbox.network.publish.iter().map(|port| format!("publish {port}")));
-    for credential in &plan.broker.credentials {
-        lines.extend(credential.hosts.iter().map(|host| format!("send the real {} to {host}", credential.variable)));
+    for credential in plan.credentials() {
+        lines.extend(credential.hosts.iter().map(|host| format!("send the real {} to {host}", credential.env)));
     }
     lines.push(format!(
         "refuse every other host{}",

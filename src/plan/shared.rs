@@ -1,12 +1,11 @@
 //! What a macOS jail needs because it shares the host's loopback, services and folder names.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use brig_sandbox::Backend;
 
-use super::Plan;
+use super::Draft;
 
 const MACH: &str = "mach:";
 const EVERY_PORT: &str = "loopback:*";
@@ -21,12 +20,7 @@ pub fn is_service(entry: &Path) -> bool {
     entry.to_str().is_some_and(|entry| entry.starts_with(MACH) || entry == EVERY_PORT)
 }
 
-fn is_served(port: u16) -> bool {
-    let addresses: [SocketAddr; 2] = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
-    TcpStream::connect(&addresses[..]).is_ok()
-}
-
-impl Plan {
+impl Draft {
     pub(super) fn add_shared(&mut self) -> Result<()> {
         if self.backend != Backend::Macos {
             return Ok(());
@@ -57,14 +51,6 @@ impl Plan {
             self.set_var("BRIG_PROGRAM", program);
             self.set_var("GIT_SSH_COMMAND", r#"ssh -F "$HOME/.ssh/config""#);
             self.add_file(self.places.home.join(".ssh/config"), SSH_CONFIG);
-        }
-        Ok(())
-    }
-
-    /// The jail may connect to its own ports, and would find there a server of the host's.
-    pub fn check_own_ports(&self) -> Result<()> {
-        for port in &self.policy.shared.own_ports {
-            ensure!(!is_served(*port), "cannot publish port {port}; free it on the host, or choose another");
         }
         Ok(())
     }

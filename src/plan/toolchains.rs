@@ -8,7 +8,7 @@ use serde_json::json;
 use toml::de::{DeTable, DeValue};
 
 use super::files::{grant_resolved, is_system_root};
-use super::{Plan, Scaffold};
+use super::{Draft, Scaffold};
 use crate::config::looks_secret;
 use crate::config::yaml::read_text;
 use crate::host::paths::resolve;
@@ -94,7 +94,7 @@ fn mise_versions(config: &str) -> Option<String> {
     Some(format!("[tools]\n{}", String::from_iter(tools.filter_map(line))))
 }
 
-impl Plan {
+impl Draft {
     /// Grants a toolchain's folder or file for reading, and says whether the jail then has it.
     fn grant_tool(&mut self, path: &Path) -> bool {
         let resolved = resolve(path);

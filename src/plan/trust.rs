@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::Plan;
+use super::Draft;
 use crate::host::machine::Machine;
 use crate::host::paths::{Resolved, real, resolve};
 use crate::host::text::{shell_word, shown};
@@ -84,7 +84,7 @@ impl<'a> Trust<'a> {
     }
 }
 
-impl Plan {
+impl Draft {
     pub fn trust(&self) -> Trust<'_> {
         Trust { machine: &self.machine, writable: self.writable_folders().collect() }
     }
@@ -118,7 +118,7 @@ impl Plan {
         self.hidden_paths().iter().any(|hidden| real.starts_with(hidden)) || self.hides_by_kind(real)
     }
 
-    /// As [`Plan::hides`], by a pattern or as a secret in the workspace.
+    /// As [`Draft::hides`], by a pattern or as a secret in the workspace.
     pub fn hides_by_kind(&self, real: &Path) -> bool {
         let patterns = self.config.sandbox.filesystem.deny_read.iter().filter_map(|written| self.pattern(written));
         let rules = Rules { patterns: patterns.map(|pattern| pattern.glob).collect(), ..Rules::default() };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, Denies, Grant, Guard};
 
-use super::{Job, Plan, Scaffold, Task, Trust, files};
+use super::{Draft, Job, Scaffold, Task, Trust, files};
 use crate::host::machine::Machine;
 use crate::host::name::Name;
 use crate::host::paths::resolve;
@@ -29,7 +29,7 @@ pub fn named_workspace(machine: &Machine, folder: &Path) -> Result<PathBuf> {
     Ok(real)
 }
 
-impl Plan {
+impl Draft {
     pub(super) fn add_workspace(&mut self, job: &Job) -> Result<()> {
         let workspace = self.record.facts.workspace.clone();
         if self.is_fresh {

@@ -12,6 +12,7 @@ mod user;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -23,6 +24,7 @@ use self::driver::Driver;
 use self::transcript::Format;
 use crate::host::text::say;
 use crate::launch::{Launch, Services, remove_old_projects};
+use crate::model::batch_link::Link;
 use crate::plan::Plan;
 
 /// How long an interrupted session may look for changed files. Its caller may kill it after 500 ms.
@@ -87,12 +89,12 @@ fn piped_stdio() -> std::io::Result<(Stdio, UnixStream, UnixStream)> {
 }
 
 /// Runs the session, with its transcript on stdout, and returns its exit code.
-pub fn run(mut plan: Plan, options: Options) -> Result<u8> {
+pub fn run(plan: Plan, options: Options, batch: Option<Arc<Link>>) -> Result<u8> {
     let (stdio, talk, errors) = piped_stdio()?;
     let mut before = None;
     let note_files =
         |plan: &Plan| before = plan.layout.is_none().then(|| Snapshot::take(&plan.record.facts.workspace, None));
-    let mut launch = Launch::start(&mut plan, stdio, note_files)?;
+    let mut launch = Launch::start(&plan, stdio, batch, note_files)?;
     let started = Instant::now();
     let machine = plan.machine.clone();
     let sweeper = std::thread::Builder::new().spawn(move || remove_old_projects(&machine));

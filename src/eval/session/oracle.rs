@@ -47,7 +47,7 @@ pub async fn ask(plan: &Plan, services: &Services, query: Query) -> Result<Oracl
 }
 
 async fn run_cell(plan: &Plan, services: &Services, request: &Request) -> Result<Outcome> {
-    let cell = plan.oracle.as_ref().context("there is no oracle")?;
+    let cell = services.oracle.as_ref().context("there is no oracle")?;
     let mut policy = cell.policy.clone();
     let input = if cell.uses_claude {
         let fixed = [

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::config::Config;
 use crate::hooks::project;
 use crate::host::machine::Machine;
-use crate::plan::{Job, Plan, Task, is_system_root};
+use crate::plan::{Job, Task, is_system_root};
 
 /// The policy for running `argv` in `folder`. Where the backend cannot remap paths, it comes with the
 /// folder that holds the jail's HOME and /tmp.
@@ -34,17 +34,16 @@ pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(
     let mut machine = machine.clone();
     let scratch = (!Backend::NATIVE.capabilities().remaps_paths).then(tempfile::tempdir).transpose()?;
     machine.env.extend(scratch.iter().map(|dir| ("XDG_STATE_HOME".into(), dir.path().to_string_lossy().into())));
-    let Plan { mut policy, record, places, .. } =
-        crate::launch::errand::plan(&machine, config, &Job::new(Task::Command(argv)))?;
+    let (plan, mut policy) = crate::launch::errand::plan(&machine, config, &Job::new(Task::Command(argv)))?;
 
     // The plan's fresh workspace is never made.
-    policy.grants.retain(|grant| grant.path != record.facts.workspace);
+    policy.grants.retain(|grant| grant.path != plan.record.facts.workspace);
     for grant in policy.grants.iter_mut().filter(|grant| grant.access == Access::Write) {
-        if !grant.path.starts_with(&record.dir) {
+        if !grant.path.starts_with(&plan.record.dir) {
             grant.access = Access::Read;
         }
     }
-    policy.cwd = root.map_or(places.tmp, |_| folder.into());
+    policy.cwd = root.map_or(plan.places.tmp.clone(), |_| folder.into());
     policy.env.insert("PWD".into(), policy.cwd.to_string_lossy().into());
     Ok((policy, scratch))
 }
