@@ -55,7 +55,7 @@ pub fn get(name: &str) -> Result<Profile> {
 /// Works out all that running `job` under `profile` would do. It creates and runs nothing.
 pub fn build(profile: Profile, job: &Job) -> Result<Plan> {
     let machine = Machine::current()?;
-    let loaded = config::Layers::of(&machine, Some(profile), &[])?.finish(job.task.kind())?;
+    let loaded = config::Layers::of(&machine, Some(profile), &[])?.finish(job.task.defaults())?;
     Plan::build(&machine, loaded, job)
 }
 

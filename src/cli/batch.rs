@@ -11,6 +11,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 
 use super::session::Session;
+use crate::config::{Defaults, Loaded};
 use crate::eval::batch::output::{Output, Status};
 use crate::eval::batch::summary::Summary;
 use crate::eval::batch::{self, Fingerprints, Pool, Run, Scenario, Shard, Stop};
@@ -20,7 +21,6 @@ use crate::host::machine::Machine;
 use crate::host::text::{count, inert_line, print, say};
 use crate::model::batch_link::Greeting;
 use crate::plan::{Job, Plan, Task, Trust};
-use crate::store::Kind;
 
 const RUN_LIMIT: usize = 1_000_000;
 
@@ -212,10 +212,10 @@ impl Batch {
         Job { folder, script, hidden, is_for_show: true, ..Job::new(Task::Session) }
     }
 
-    fn load(&self, machine: &Machine, scenario: &Scenario) -> Result<crate::config::Loaded> {
+    fn load(&self, machine: &Machine, scenario: &Scenario) -> Result<Loaded> {
         let mut layers = self.session.layers(machine, &self.files(scenario))?;
         self.session.launching.apply(machine, &mut layers)?;
-        layers.finish(Kind::Session)
+        layers.finish(Defaults::Session)
     }
 
     /// This shard's runs. A bad scenario is among them, to fail in its turn; if all are bad, that is the error.

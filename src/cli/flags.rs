@@ -154,7 +154,7 @@ impl Launching {
             Some(System::Macos) => Backend::Macos,
             None => job.backend,
         };
-        let plan = Plan::build(machine, layers.finish(job.task.kind())?, &job)?;
+        let plan = Plan::build(machine, layers.finish(job.task.defaults())?, &job)?;
         // A profile's rule may well be for another project, but one that was just typed may have a slip in it.
         let folders = [&machine.cwd, &plan.record.facts.workspace];
         let is_absent = |path: &&PathBuf| folders.iter().all(|folder| !machine.absolute(path, folder).exists());

@@ -4,11 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::flags::Rules;
-use crate::config::{Config, Layers, Profile, profile_names};
+use crate::config::{Config, Defaults, Layers, Profile, profile_names};
 use crate::host::machine::Machine;
 use crate::host::text::{inert_line, print};
 use crate::plan::{Job, Plan, Task, why};
-use crate::store::Kind;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,7 +43,7 @@ pub fn list(machine: &Machine) -> String {
     let describe = |profile: Profile| {
         let description = profile.description().unwrap_or_default().trim().to_owned();
         if profile.path.is_some() {
-            Layers::of(machine, Some(profile), &[])?.finish(Kind::Run)?;
+            Layers::of(machine, Some(profile), &[])?.finish(Defaults::Run)?;
         }
         Ok(description)
     };
@@ -67,7 +66,7 @@ pub fn run(command: Command) -> Result<u8> {
     print(match command {
         Command::List => list(&machine),
         Command::Show { profile } => {
-            super::session::show(&layers(Some(&profile))?.finish(Kind::Run)?.config, json!({}))
+            super::session::show(&layers(Some(&profile))?.finish(Defaults::Run)?.config, json!({}))
         }
         Command::Schema => format!("{:#}\n", schemars::schema_for!(Config).as_value()),
         Command::Why(question) => {
@@ -76,7 +75,7 @@ pub fn run(command: Command) -> Result<u8> {
             // From HOME itself, which cannot be a workspace, the answer is for a fresh folder.
             let folder = Some(machine.cwd.clone()).filter(|cwd| !machine.home.starts_with(cwd));
             let job = Job { folder, is_for_show: true, ..Job::new(Task::Command(Vec::new())) };
-            why(&Plan::build(&machine, layers.finish(Kind::Exec)?, &job)?, &question.subject)?
+            why(&Plan::build(&machine, layers.finish(Defaults::Run)?, &job)?, &question.subject)?
         }
     })?;
     Ok(0)

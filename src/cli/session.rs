@@ -9,13 +9,12 @@ use serde_json::{Value, json};
 
 use super::flags::{Launching, Model};
 use super::report;
-use crate::config::{Config, Layers, Profile};
+use crate::config::{Config, Defaults, Layers, Profile};
 use crate::eval::session::transcript::{Format, legend};
 use crate::eval::session::{self, Options};
 use crate::host::machine::Machine;
 use crate::model::batch_link::{Link, Notice};
 use crate::plan::{Plan, Task};
-use crate::store::Kind;
 
 const CONFIG_ERROR: u8 = 1;
 const RUNTIME_ERROR: u8 = 2;
@@ -154,7 +153,7 @@ impl Session {
         }
         self.launching.apply(&machine, &mut layers)?;
         job.is_for_show = true;
-        let plan = Plan::build(&machine, layers.finish(Kind::Session)?, &job)?;
+        let plan = Plan::build(&machine, layers.finish(Defaults::Session)?, &job)?;
         crate::host::text::print(show(&plan.config, json!({"legend": legend()})))?;
         Ok(None)
     }

@@ -8,7 +8,6 @@ use serde_json::{Map, Value, json};
 use super::yaml::{self, Document, Problem};
 use super::{Config, Profile, checks};
 use crate::host::machine::Machine;
-use crate::store::Kind;
 
 /// The lists that never lose an entry that a profile gave.
 const PROTECTING: [&str; 4] =
@@ -88,15 +87,24 @@ fn each_at(value: &mut Value, path: &[&str], change: &impl Fn(&mut String)) {
     }
 }
 
-fn defaults(kind: Kind) -> Value {
+/// Which defaults a config gets.
+#[derive(Debug, Clone, Copy)]
+pub enum Defaults {
+    /// For a scripted session.
+    Session,
+    /// For a command or an agent that the user starts.
+    Run,
+}
+
+fn defaults(kind: Defaults) -> Value {
     let mut defaults = serde_json::to_value(Config::default()).unwrap_or_default();
     let for_kind = match kind {
-        Kind::Session => json!({
+        Defaults::Session => json!({
             "model": "claude-haiku-4-5", "effort": "high", "max_turns": 50, "timeout": 300,
             "tools": ["Read", "Write", "Edit", "Bash", "Glob", "Grep", "AskUserQuestion", "Skill", "Agent"],
             "sandbox": {"filesystem": {"deny_write": [".env"]}},
         }),
-        Kind::Exec | Kind::Run => json!({"sandbox": {"network": {"allow_local_binding": true}}}),
+        Defaults::Run => json!({"sandbox": {"network": {"allow_local_binding": true}}}),
     };
     merge(&mut defaults, for_kind);
     defaults
@@ -156,7 +164,7 @@ impl Layers {
     }
 
     /// Fills in the defaults for this kind of launch, and validates the result.
-    pub fn finish(mut self, kind: Kind) -> Result<Loaded> {
+    pub fn finish(mut self, kind: Defaults) -> Result<Loaded> {
         for section in SECTIONS {
             match self.merged.pointer_mut(section) {
                 Some(Value::Object(map)) => map.retain(|_, value| !value.is_null()),

@@ -1,6 +1,7 @@
 //! One schema for profiles and session files, and the merging of their layers.
 
 mod checks;
+pub mod hosts;
 mod layers;
 mod profile;
 mod schema;
@@ -8,7 +9,7 @@ mod sdk;
 mod secrets;
 pub mod yaml;
 
-pub use layers::{Layers, Loaded};
+pub use layers::{Defaults, Layers, Loaded};
 pub use profile::{Profile, is_built_in, profile_names, read_document, read_resource};
 pub use schema::*;
 pub use sdk::*;

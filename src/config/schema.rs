@@ -10,8 +10,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::hosts::Rule;
 use super::sdk::Sdk;
-use crate::net::Rule;
 
 /// A brig profile or session file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

@@ -1,34 +1,11 @@
 //! The allow-list, and its verdicts. Nothing here resolves or dials.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
-use std::str::FromStr;
 
-use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::host::split_port;
-use super::{Host, Reach, Target, reach};
-
-const DEFAULT_PORTS: [u16; 2] = [80, 443];
-
-/// One entry of `allowed_domains`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Rule {
-    pattern: Pattern,
-    port: Option<u16>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Pattern {
-    AnyPublic,
-    Name(String),
-    /// Holds the dot too, so that it matches whole labels only.
-    Below(String),
-    Range(IpNet),
-}
+use crate::config::hosts::{DEFAULT_PORTS, Host, Reach, Rule, Target, reach};
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Rules {
@@ -42,101 +19,6 @@ pub enum Refusal {
     /// The name is allowed, but this is where it leads.
     Private(IpAddr),
     Loopback,
-}
-
-impl FromStr for Rule {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Rule, String> {
-        let parse = |text: &str| -> Result<Rule, &'static str> {
-            if text.contains("://") {
-                return Err("give the host alone, without a scheme or path");
-            }
-            let (host, port) = split_port(text)?;
-            let pattern = match (host, host.strip_prefix("*.")) {
-                ("*", _) => Pattern::AnyPublic,
-                (_, Some(parent)) => match parent.parse()? {
-                    Host::Name(name) => Pattern::Below(format!(".{name}")),
-                    Host::Ip(_) => return Err("write a range of addresses like 203.0.113.0/24"),
-                },
-                _ if host.contains('*') => return Err("`*` stands alone, or first, as in *.example.com"),
-                _ if host.contains('/') => {
-                    let range: IpNet = host
-                        .trim_matches(['[', ']'])
-                        .parse()
-                        .map_err(|_| "give a host without a path, or a range like 203.0.113.0/24")?;
-                    if range.trunc().addr().to_canonical() != range.trunc().addr() {
-                        return Err("write a range of IPv4 addresses like 203.0.113.0/24");
-                    }
-                    Pattern::Range(range.trunc())
-                }
-                _ => match host.parse()? {
-                    Host::Name(name) => Pattern::Name(name),
-                    Host::Ip(ip) => Pattern::Range(ip.into()),
-                },
-            };
-            Ok(Rule { pattern, port })
-        };
-        parse(text.trim()).map_err(|why| format!("`{text}` is not a host: {why}"))
-    }
-}
-
-impl TryFrom<String> for Rule {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Rule, String> {
-        text.parse()
-    }
-}
-
-impl From<Rule> for String {
-    fn from(rule: Rule) -> String {
-        rule.to_string()
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.pattern {
-            Pattern::AnyPublic => f.write_str("*"),
-            Pattern::Name(name) => f.write_str(name),
-            Pattern::Below(suffix) => write!(f, "*{suffix}"),
-            Pattern::Range(range) if range.prefix_len() == range.max_prefix_len() => Host::from(range.addr()).fmt(f),
-            Pattern::Range(IpNet::V4(range)) => range.fmt(f),
-            Pattern::Range(IpNet::V6(range)) => write!(f, "[{range}]"),
-        }?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
-    }
-}
-
-impl Rule {
-    pub fn is_any_host(&self) -> bool {
-        self.pattern == Pattern::AnyPublic
-    }
-
-    pub fn ports(&self) -> &[u16] {
-        if self.port.is_some() { self.port.as_slice() } else { &DEFAULT_PORTS }
-    }
-
-    pub fn range(&self) -> Option<IpNet> {
-        if let Pattern::Range(range) = self.pattern { Some(range) } else { None }
-    }
-
-    /// Whatever the port.
-    pub fn covers_host(&self, host: &Host) -> bool {
-        match (&self.pattern, host) {
-            (Pattern::AnyPublic, Host::Name(_)) => true,
-            (Pattern::AnyPublic, Host::Ip(ip)) => reach(*ip) == Reach::Public,
-            (Pattern::Name(allowed), Host::Name(name)) => allowed == name,
-            (Pattern::Below(suffix), Host::Name(name)) => name.ends_with(suffix),
-            (Pattern::Range(range), Host::Ip(ip)) => range.contains(ip),
-            _ => false,
-        }
-    }
-
-    pub fn covers(&self, target: &Target) -> bool {
-        self.ports().contains(&target.port) && self.covers_host(&target.host)
-    }
 }
 
 impl Rules {
@@ -160,12 +42,7 @@ impl Rules {
 
     /// Whether an allowed name may lead to `ip`.
     pub fn judge_address(&self, ip: IpAddr, port: u16) -> Result<(), Refusal> {
-        let is_listed = || {
-            self.allowed.iter().any(|rule| {
-                rule.range().is_some_and(|range| range.contains(&ip.to_canonical()))
-                    && rule.port.is_none_or(|only| only == port)
-            })
-        };
+        let is_listed = || self.allowed.iter().any(|rule| rule.lists_address(ip, port));
         match reach(ip) {
             Reach::Public => Ok(()),
             Reach::Private if is_listed() => Ok(()),
@@ -266,15 +143,5 @@ mod tests {
         assert_eq!(judge(&open, "::ffff:127.0.0.1"), Err(Refusal::Loopback));
         assert_eq!((judge(&listed, "10.1.2.3"), judge(&listed, "127.0.0.1")), (Ok(()), Ok(())));
         assert!(judge(&listed, "10.2.0.1").is_err() && judge(&listed, "169.254.169.254").is_err());
-    }
-
-    #[test]
-    fn a_rule_reads_back_as_it_prints() {
-        for text in ["*", "*:22", "*.example.com", "a.test:8080", "10.0.0.0/8:5432", "[::1]:80", "[2001:db8::/32]"] {
-            assert_eq!(text.parse::<Rule>().unwrap().to_string(), text);
-        }
-        for text in ["https://example.com", "example.com/path", "a.*.test", "*example.com", "*.10.0.0.1", ""] {
-            assert!(text.parse::<Rule>().is_err(), "{text}");
-        }
     }
 }

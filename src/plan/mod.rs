@@ -38,7 +38,7 @@ pub use self::render::{render, render_json};
 pub use self::shared::is_service;
 pub use self::trust::Trust;
 pub use self::why::why;
-use crate::config::{Config, Loaded, Profile};
+use crate::config::{Config, Defaults, Loaded, Profile};
 use crate::gate::Gate;
 use crate::host::machine::Machine;
 use crate::net::Rules;
@@ -157,6 +157,10 @@ impl Task {
             Task::Agent { .. } => Kind::Run,
             Task::Session => Kind::Session,
         }
+    }
+
+    pub fn defaults(&self) -> Defaults {
+        if self.kind() == Kind::Session { Defaults::Session } else { Defaults::Run }
     }
 
     fn title(&self, config: &Config) -> String {
