@@ -55,7 +55,7 @@ pub fn get(name: &str) -> Result<Profile> {
 /// Works out all that running `job` under `profile` would do. It creates and runs nothing.
 pub fn build(profile: Profile, job: &Job) -> Result<Plan> {
     let machine = Machine::current()?;
-    let loaded = config::Layers::of(&machine, Some(profile), &[])?.finish(job.task.kind())?;
+    let loaded = config::Layers::of(&machine, Some(profile), &[])?.finish(job.task.defaults())?;
     Plan::build(&machine, loaded, job)
 }
 
@@ -63,7 +63,7 @@ pub fn build(profile: Profile, job: &Job) -> Result<Plan> {
 /// SIGTERM and the terminal's signals from then on. Call it outside any async runtime.
 pub fn launch(plan: Plan) -> Result<u8> {
     match plan.record.facts.kind {
-        store::Kind::Session => eval::session::run(plan, eval::session::Options::default()),
+        store::Kind::Session => eval::session::run(plan, eval::session::Options::default(), None),
         store::Kind::Exec | store::Kind::Run => launch::run(plan),
     }
 }

@@ -28,7 +28,7 @@ pub struct Policy {
     pub shared: Shared,
 }
 
-/// What a jail may use of the things that it shares with the host. See [`crate::Backend::remaps`].
+/// What a jail may use of the things that it shares with the host. See [`crate::Capabilities`].
 #[derive(Debug, Clone, Default)]
 pub struct Shared {
     /// Ports on loopback that it may connect to, beside the listeners.
@@ -49,7 +49,7 @@ pub struct Grant {
     pub path: PathBuf,
     #[serde(flatten)]
     pub access: Access,
-    /// The host path that appears at `path`, if it is another. See [`crate::Backend::remaps`].
+    /// The host path that appears at `path`, if it is another. See [`crate::Capabilities::remaps_paths`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<PathBuf>,
 }
@@ -139,14 +139,8 @@ impl Access {
 impl Policy {
     /// The grant that decides `path`.
     pub fn grant_for(&self, path: &std::path::Path) -> Option<&Grant> {
-        // Comparing by components is slow, and most grants differ from the path in their first letter.
-        let initial = |path: &std::path::Path| {
-            path.as_os_str().as_encoded_bytes().get(1).copied().filter(u8::is_ascii_alphabetic)
-        };
-        let may_hold = |grant: &&Grant| initial(&grant.path).zip(initial(path)).is_none_or(|(one, other)| one == other);
         self.grants
             .iter()
-            .filter(may_hold)
             .filter(|grant| path.starts_with(&grant.path))
             .max_by_key(|grant| grant.path.as_os_str().len())
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use brig_sandbox::{Access, Denies, Grant, Guard};
 
-use super::Plan;
+use super::Draft;
 use crate::host::name::Name;
 use crate::host::paths::{Resolved, resolve};
 use crate::store::Kind;
@@ -20,7 +20,7 @@ pub(super) struct Pattern {
     depth: usize,
 }
 
-impl Plan {
+impl Draft {
     /// What a rule matches, if it has wildcards. As in `.gitignore`, one without a slash holds at any depth.
     pub(super) fn pattern(&self, written: &Path) -> Option<Pattern> {
         let has_wildcard = |path: &Path| path.as_os_str().as_bytes().iter().any(|byte| b"*?[".contains(byte));
@@ -213,7 +213,7 @@ impl Plan {
         let path = self.in_jail(real);
         let Some(grant) = self.policy.grant_for(&path).filter(|grant| grant.host_path().is_some()) else { return };
         let is_needed = if denies == Denies::Reading { !self.is_in_copy(real) } else { grant.access.is_writable() };
-        if is_needed && (self.backend.remaps() || !self.record.dir.starts_with(&path)) {
+        if is_needed && (self.backend.capabilities().remaps_paths || !self.record.dir.starts_with(&path)) {
             self.policy.guards.push(Guard { path, denies });
         } else if is_needed {
             // Without remapping, the jail's own folders lie below it, and a guard would close them too.

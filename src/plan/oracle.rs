@@ -8,9 +8,8 @@ use brig_sandbox::{Access, Grant, Listener, Policy};
 use super::agent::grant_program;
 use super::files::grant_system;
 use super::network::door_address;
-use super::{Door, Plan, Scaffold};
+use super::{Blank, Door, Draft, Scaffold};
 use crate::agent::{command, install};
-use crate::model::Login;
 use crate::store::Kind;
 
 /// The second, smaller jail in which the synthetic user runs. It has no workspace.
@@ -22,25 +21,30 @@ pub struct OracleCell {
     pub uses_claude: bool,
 }
 
-impl Plan {
+impl Draft {
     pub(super) fn plan_oracle(&mut self) -> Result<()> {
-        let Some(api) = self.broker.api.as_ref().filter(|_| self.record.facts.kind == Kind::Session) else {
+        let Some(model) = self.model.as_ref().filter(|_| self.record.facts.kind == Kind::Session) else {
             return Ok(());
         };
-        let login = api.model.upstream().map(|upstream| &upstream.login);
-        let uses_claude = login.is_some_and(Login::is_subscription);
+        let uses_claude = model.is_subscription();
         let program: PathBuf =
             if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
         let resolved = crate::host::paths::resolve(&program);
-        let address = door_address(self.backend, Door::Broker)?;
-        let home = if self.backend.remaps() { PathBuf::from("/tmp") } else { self.record.dir.join("oracle") };
+        let home = if self.backend.capabilities().remaps_paths {
+            PathBuf::from("/tmp")
+        } else {
+            self.record.dir.join("oracle")
+        };
         let mut policy = Policy {
             argv: vec![program.clone().into()],
             cwd: home.clone(),
-            listeners: vec![Listener::Tcp(address)],
+            listeners: vec![Listener::Tcp(door_address(Door::Broker))],
             ..Policy::default()
         };
-        policy.grants.push(Grant::new(&home, if self.backend.remaps() { Access::Scratch } else { Access::Write }));
+        policy.grants.push(Grant::new(
+            &home,
+            if self.backend.capabilities().remaps_paths { Access::Scratch } else { Access::Write },
+        ));
         grant_system(&mut policy, self.backend);
         if uses_claude {
             // A script needs its interpreter.
@@ -59,14 +63,14 @@ impl Plan {
         let key = if uses_claude { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
         let path = self.policy.env.get("PATH").cloned().unwrap_or_default();
         let variables = [
-            (key, api.oracle_placeholder.clone()),
-            ("ANTHROPIC_BASE_URL", format!("http://{address}")),
+            (key, self.leave(Blank::OraclePlaceholder)),
+            ("ANTHROPIC_BASE_URL", format!("http://{}", self.leave(Blank::Address(0)))),
             ("PATH", path),
         ];
         let folders = ["HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"]
             .map(|name| (name, home.display().to_string()));
         policy.env.extend(variables.into_iter().chain(folders).map(|(name, value)| (name.to_owned(), value)));
-        self.scaffold.extend((!self.backend.remaps()).then_some(Scaffold::Folder { path: home }));
+        self.scaffold.extend((!self.backend.capabilities().remaps_paths).then_some(Scaffold::Folder { path: home }));
         self.oracle = Some(OracleCell { policy, uses_claude });
         Ok(())
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use brig_sandbox::{Access, Grant};
 use serde::Serialize;
 
-use super::Plan;
+use super::Draft;
 use crate::config::Project;
 use crate::host::machine::Machine;
 use crate::host::paths::resolve;
@@ -70,7 +70,7 @@ pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<Path
     })
 }
 
-impl Plan {
+impl Draft {
     /// In a folder of the user's, only `files` and `git_init` touch it: the agent finds its
     /// instructions, skills and settings in its own config folder instead.
     pub(super) fn add_project(&mut self, project: &Project, is_resumed: bool) -> Result<()> {
@@ -125,7 +125,8 @@ impl Plan {
         let sources: indexmap::IndexSet<&PathBuf> =
             of_project.chain(self.config.sdk.plugins.iter().map(|plugin| &plugin.path)).collect();
         let copies = self.record.dir.join("plugins");
-        let inside = if self.backend.remaps() { self.places.run.join("plugins") } else { copies.clone() };
+        let inside =
+            if self.backend.capabilities().remaps_paths { self.places.run.join("plugins") } else { copies.clone() };
         if !sources.is_empty() {
             self.policy.grants.push(Grant {
                 path: inside.clone(),
