@@ -1,10 +1,10 @@
 //! Bringing one file of the user's into the copy, or what stands in for it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::{self, ErrorKind};
 use std::sync::Mutex;
 
-use aho_corasick::AhoCorasick;
+use serde::{Deserialize, Serialize};
 
 use super::Copy;
 use super::ledger::{Entry, View};
@@ -17,15 +17,26 @@ use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
 use crate::workspace::git::index::Tracked;
 use crate::workspace::git::layout;
+use crate::workspace::ignores::Ignores;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
-use crate::workspace::secrets::{self, Secret, Shown};
+use crate::workspace::secrets::{self, News, Secret, Shown, Telling};
 use crate::workspace::swap::{changed_meanwhile, swap_in};
 
-/// What gives away a file that is, or was made from, a hidden one.
+/// What a kept copy remembers of the user's secrets.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Remembered {
+    /// The identity of each file that has been hidden for its kind.
+    identities: BTreeMap<(u64, i64), Secret>,
+    /// Where such files lie now under a name that does not tell.
+    renamed: BTreeMap<Name, Secret>,
+    /// The hashes of what the copy's files have been searched for.
+    searched: BTreeSet<u64>,
+}
+
+/// What this session has learnt from the hidden files.
 #[derive(Default)]
-pub struct Telling {
-    values: BTreeSet<String>,
-    searcher: Option<AhoCorasick>,
+pub struct Learnt {
+    telling: Telling,
     /// Of hidden files that have other hard links.
     inodes: HashSet<(u64, i64)>,
     has_read_ledger: bool,
@@ -43,15 +54,18 @@ const ABSENT: Incoming = Incoming { view: View::Absent, content: None, note: Non
 
 impl Copy {
     pub(super) fn secret_kind(&self, path: &Name) -> Option<Secret> {
-        let kind =
-            self.ledger.header.aliases.get(path).copied().or_else(|| secrets::kind_of(self.scope().relative(path)));
+        let header = &self.ledger.header;
+        let kind = (header.aliases.get(path).copied())
+            .or_else(|| secrets::kind_of(self.scope().relative(path)))
+            .or_else(|| header.secrets.renamed.get(path).copied());
         kind.filter(|_| !self.scope().revealed.contains(path))
     }
 
     /// Learns from the secrets among the host's changes, and the first time from all, before any other file is copied.
     pub(super) fn learn_secrets(&mut self, tracked: &Mutex<Tracked>) {
+        self.follow_renames();
         let changed = self.host_changes.iter().filter_map(|(path, node)| Some((path.clone(), (*node)?)));
-        let is_first = !std::mem::replace(&mut self.telling.has_read_ledger, true);
+        let is_first = !std::mem::replace(&mut self.learnt.has_read_ledger, true);
         let hidden = self
             .ledger
             .entries()
@@ -60,7 +74,6 @@ impl Copy {
             .filter(|(_, entry)| entry.view != View::Whole);
         let mut candidates =
             Vec::from_iter(changed.chain(hidden.filter_map(|(path, entry)| Some((path.clone(), entry.host?)))));
-        let known = self.telling.values.len();
         while let Some((path, node)) = candidates.pop() {
             let kind = if node.is_folder() { None } else { self.secret_kind(&path) };
             if node.kind == Kind::Link {
@@ -71,17 +84,67 @@ impl Copy {
             let is_secret = kind.is_some_and(|kind| secrets::shown(kind, content.as_deref()) != Shown::Whole)
                 && !content.as_ref().is_some_and(|content| locked(tracked).has(&path, content));
             if node.kind == Kind::File && node.links > 1 && (is_secret || self.scope().hidden.cover(&path)) {
-                self.telling.inodes.insert(node.identity());
+                self.learnt.inodes.insert(node.identity());
             }
-            if let (true, Some(kind @ (Secret::Environment | Secret::Settings)), Some(content)) =
-                (is_secret, kind, content)
+            if let Some(kind) = kind.filter(|_| is_secret && node.inode != 0) {
+                self.ledger.header.secrets.identities.insert(node.identity(), kind);
+            }
+            if let Some((kind, content)) = kind.zip(content).filter(|_| is_secret) {
+                self.learnt.telling.learn(kind, &content);
+            }
+        }
+        let news = self.learnt.telling.prepare(&mut self.ledger.header.secrets.searched);
+        if !news.is_empty() {
+            self.search_again(&news, tracked);
+        }
+    }
+
+    /// Keeps a secret file secret under its new name, unless that is a template's.
+    fn follow_renames(&mut self) {
+        let Remembered { identities, renamed, .. } = &mut self.ledger.header.secrets;
+        for (path, now) in &self.host_changes {
+            let Some(node) = now.filter(|node| node.kind == Kind::File) else {
+                renamed.remove(path);
+                continue;
+            };
+            let is_unnamed = || secrets::kind_of(self.ledger.header.scope.relative(path)).is_none();
+            if let Some(kind) = identities.get(&node.identity()).filter(|_| is_unnamed() && !secrets::is_template(path))
             {
-                self.telling.values.extend(secrets::telling_values(kind, &content));
+                renamed.insert(path.clone(), *kind);
             }
         }
-        if self.telling.values.len() > known {
-            self.telling.searcher = AhoCorasick::new(&self.telling.values).ok();
+    }
+
+    /// Counts as changed each file that entered before its secret was known. Ignored folders are too large to read again.
+    fn search_again(&mut self, news: &News, tracked: &Mutex<Tracked>) {
+        let mut ignores = Ignores::new(&HOST, self.scope());
+        let mut found = Vec::new();
+        for (path, entry) in self.ledger.entries().iter().filter(|(_, entry)| entry.view == View::Whole) {
+            let Some(host) = entry.host.filter(|host| host.kind == Kind::File && host.size <= MAX_TEXT_BYTES) else {
+                continue;
+            };
+            let is_searched = news.bears_on(host.size)
+                && !self.host_changes.contains_key(path)
+                && !self.copy_changes.contains_key(path)
+                && !self.scope().revealed.contains(path)
+                && !secrets::is_in_package(self.scope().relative(path))
+                && !path.parent().is_some_and(|folder| ignores.is_ignored(folder, true));
+            if is_searched && HOST.read(path, MAX_TEXT_BYTES).is_ok_and(|content| self.tells(path, &content, tracked)) {
+                // With another ctime, every scan finds it changed until it has been dealt with.
+                found.push((path.clone(), Entry { host: Some(Node { changed_ns: 0, ..host }), ..*entry }));
+            }
         }
+        for (path, entry) in found {
+            self.ledger.set(&path, entry);
+            self.host_changes.insert(path.clone(), HOST.node(&path).ok().flatten());
+        }
+    }
+
+    /// Whether a file is a copy of a hidden one, or holds one of its values. A tracked file that has entered stays.
+    fn tells(&self, path: &Name, content: &[u8], tracked: &Mutex<Tracked>) -> bool {
+        let (telling, entry) = (&self.learnt.telling, self.ledger.get(path));
+        (telling.finds_value(content) || (telling.is_copy(content) && !secrets::is_template(path)))
+            && !(entry.host.is_some() && entry.view == View::Whole && locked(tracked).id(path).is_some())
     }
 
     /// Makes the file behind a link as secret as the link's name, and returns it if that is news.
@@ -109,7 +172,7 @@ impl Copy {
             || self.scope().hidden.cover(path)
             || path.parent().is_some_and(|folder| self.ledger.get(folder).view == View::Absent)
             || (node.links > 1
-                && self.telling.inodes.contains(&node.identity())
+                && self.learnt.inodes.contains(&node.identity())
                 && self.secret_kind(path).is_none()
                 && !self.scope().revealed.contains(path))
     }
@@ -135,18 +198,16 @@ impl Copy {
             return Ok(Incoming { view: View::Whole, content, note: None });
         }
         let (bytes, relative) = (content.as_deref().unwrap_or_default(), self.scope().relative(path));
-        let entry = self.ledger.get(path);
-        // Builds copy secrets into their output, which is far too much to search at the start.
-        let is_searched = (entry.host.is_none() || entry.view != View::Whole) && (self.is_live || !is_ignored);
-        let tells = || is_searched && self.telling.searcher.as_ref().is_some_and(|searcher| searcher.is_match(bytes));
-        let (shown, note) = match self.secret_kind(path) {
-            Some(kind) => (secrets::shown(kind, content.as_deref()), None),
-            None if secrets::holds_private_key(bytes) && !secrets::is_in_package(relative) => (Shown::Nothing, None),
-            None if tells() && !secrets::is_in_package(relative) => {
-                (Shown::Nothing, Some(relative).filter(|_| !is_ignored).map(note_on_value))
-            }
-            None => (Shown::Whole, None),
-        };
+        let (shown, note) =
+            match self.secret_kind(path).map_or(Shown::Whole, |kind| secrets::shown(kind, content.as_deref())) {
+                Shown::Whole if secrets::is_in_package(relative) => (Shown::Whole, None),
+                Shown::Whole if secrets::holds_private_key(bytes) => (Shown::Nothing, None),
+                // Ignored files are searched too, since the agent can write the ignore rules.
+                Shown::Whole if self.tells(path, bytes, tracked) => {
+                    (Shown::Nothing, Some(relative).filter(|_| !is_ignored).map(note_on_value))
+                }
+                shown => (shown, None),
+            };
         Ok(match shown {
             _ if shown == Shown::Whole || (content.is_some() && locked(tracked).has(path, bytes)) => Incoming {
                 view: View::Whole,

@@ -16,7 +16,7 @@ use crate::workspace::scope::Scope;
 use crate::workspace::secrets::Secret;
 
 /// A copy with another version is made anew.
-const HEADER: &[u8] = b"brig copy 1\n";
+const HEADER: &[u8] = b"brig copy 2\n";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum View {
@@ -58,6 +58,7 @@ pub struct Header {
     /// Files that are secret because a link with a secret's name leads to them.
     pub aliases: BTreeMap<Name, Secret>,
     pub git_folders: BTreeSet<Name>,
+    pub secrets: super::incoming::Remembered,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -28,7 +28,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use self::incoming::Telling;
+use self::incoming::Learnt;
 use self::ledger::{Ledger, View};
 pub use self::stage::Staging;
 use super::blobs::Blobs;
@@ -71,7 +71,7 @@ pub struct Copy {
     first_seen: HashMap<Name, Instant>,
     /// The two versions of each file whose edits were found to clash.
     clashes: HashMap<Name, (Option<Node>, Option<Node>)>,
-    telling: Telling,
+    learnt: Learnt,
     /// The set of hidden files has changed since git in the jail was told of it.
     has_new_hidden: bool,
     /// Whether a jailed process may be using it.
@@ -98,7 +98,7 @@ impl Copy {
             is_behind: false,
             first_seen: HashMap::new(),
             clashes: HashMap::new(),
-            telling: Telling::default(),
+            learnt: Learnt::default(),
             has_new_hidden: false,
             is_live: false,
             notes: BTreeSet::new(),

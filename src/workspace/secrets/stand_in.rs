@@ -1,25 +1,24 @@
 //! Stand-ins: a file of variables or settings with a placeholder for each secret, so that it still loads.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::LazyLock;
 
 use gix::bstr::ByteSlice;
-use regex_lite::Regex;
 
 use super::kinds::Secret;
-use crate::config::looks_secret;
+use super::words::{is_among, names_credential, regex};
+use super::{script, settings};
 
 const HEADER: &str = "# brig has hidden the secret values in this file.\n";
-const PLACEHOLDER: &str = "hidden-by-brig";
+pub const PLACEHOLDER: &str = "hidden-by-brig";
 const HARMLESS_WORDS: &str = "true false yes no on off dev development test testing staging prod production local localhost debug info warn error";
 
-/// One line of a file, or several if a quoted value runs on.
-struct Record<'a> {
-    real: &'a [u8],
+/// One line of a file, or several if a value runs on.
+pub struct Record<'a> {
+    pub real: &'a [u8],
     /// The line that stands for it, if it is hidden.
-    shown: Option<String>,
+    pub shown: Option<String>,
     /// Its name and its value, if it has them.
-    setting: Option<(String, String)>,
+    pub setting: Option<(String, String)>,
 }
 
 /// `text` with the user and password taken out of each URL. Over HTTP, the user alone is often a token.
@@ -37,92 +36,73 @@ pub fn without_logins(text: &[u8]) -> Vec<u8> {
     [&clean, rest].concat()
 }
 
-fn is_plainly_harmless(name: &str, value: &str) -> bool {
-    static LOCAL: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"^([0-9]{1,5}|([a-z]+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0)(:[0-9]+)?/?)$").ok()
-    });
-    let is_word = HARMLESS_WORDS.split(' ').any(|word| value.eq_ignore_ascii_case(word));
-    let is_switch = value.eq_ignore_ascii_case("true") || value.eq_ignore_ascii_case("false");
-    value.is_empty()
-        || is_switch
-        || (!looks_secret(name, "") && (is_word || LOCAL.as_ref().is_some_and(|local| local.is_match(value))))
+pub fn is_plainly_harmless(name: &str, value: &str) -> bool {
+    let local = regex!(r"^([0-9]{1,5}|([a-z]+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0)(:[0-9]+)?/?)$");
+    let is_common = is_among(HARMLESS_WORDS, value) || local.is_some_and(|local| local.is_match(value));
+    value.is_empty() || is_among("true false", value) || (is_common && !names_credential(name))
 }
 
-/// As in `${NPM_TOKEN}`.
-fn is_reference(value: &str) -> bool {
-    let name = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
-    name.is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'))
+/// A program that parses a URL would stop at a bare word.
+pub fn placeholder_for(value: &str) -> String {
+    let scheme = value
+        .split_once("://")
+        .map(|(scheme, _)| scheme)
+        .filter(|it| it.len() < 24 && it.bytes().all(|byte| byte.is_ascii_lowercase() || b"+23".contains(&byte)));
+    scheme.map_or(PLACEHOLDER.to_owned(), |scheme| format!("{scheme}://{PLACEHOLDER}.invalid/"))
 }
 
-/// The length of the record at the start of `text`: a line, or up to the line on which its value's quote closes.
-fn record_length(text: &[u8]) -> usize {
+/// The length of the line at the start of `text`, or up to the line on which its value's quote closes.
+fn quoted_length(text: &[u8]) -> usize {
     let line_end = |from: usize| text[from..].find_byte(b'\n').map_or(text.len(), |at| from + at + 1);
     let line = &text[..line_end(0)];
     let Some(equals) = line.find_byte(b'=').filter(|_| !line.trim_ascii_start().starts_with(b"#")) else {
         return line.len();
     };
     let start = line.len() - line[equals + 1..].trim_ascii_start().len();
-    let Some(&quote @ (b'"' | b'\'' | b'`')) = line.get(start) else { return line.len() };
-    let closes = |at: &usize| text[*at] == quote && (quote == b'\'' || text[at - 1] != b'\\');
-    (start + 1..text.len()).find(closes).map_or(line.len(), line_end)
+    let quotes = ["\"\"\"", "'''", "\"", "'", "`"].map(str::as_bytes);
+    let Some(quote) = quotes.into_iter().find(|quote| line[start..].starts_with(quote)) else { return line.len() };
+    let closes = |at: &usize| text[*at..].starts_with(quote) && (quote[0] == b'\'' || text[at - 1] != b'\\');
+    (start + quote.len()..text.len()).find(closes).map_or(line.len(), line_end)
 }
 
-fn variable(real: &[u8], number: usize) -> Record<'_> {
-    static NAME: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"^\s*(export\s+)?[A-Za-z_][A-Za-z0-9_.-]{0,62}\s*$").ok());
+fn record_length(kind: Secret, text: &[u8]) -> usize {
+    let mut length = quoted_length(text);
+    let may_continue = kind != Secret::Environment && !text.trim_ascii_start().starts_with(b"#");
+    while may_continue
+        && (text[..length].ends_with(b"\\\n") || text[..length].ends_with(b"\\\r\n"))
+        && length < text.len()
+    {
+        length += quoted_length(&text[length..]);
+    }
+    let (first, rest) = text.split_at(length);
+    length + if kind == Secret::Settings { settings::continuation(first, rest) } else { 0 }
+}
+
+fn variable(kind: Secret, real: &[u8], number: usize) -> Record<'_> {
     let text = real.to_str_lossy();
     let text = text.trim_start_matches('\u{feff}');
     // The last line of a key in base64 looks like a name with no value.
     let is_base64 = |name: &str, value: &str| {
         value.trim().trim_matches('=').is_empty() && !name.contains([' ', '_']) && name.contains(char::is_lowercase)
     };
-    let is_setting =
-        |(name, value): &(&str, &str)| NAME.as_ref().is_some_and(|it| it.is_match(name)) && !is_base64(name, value);
+    let is_setting = |(name, value): &(&str, &str)| {
+        regex!(r"^\s*(export\s+)?[A-Za-z_][A-Za-z0-9_.-]{0,62}\s*$").is_some_and(|it| it.is_match(name))
+            && !is_base64(name, value)
+    };
     let Some((name, value)) = text.split_once('=').filter(is_setting) else {
         // A comment often holds an old value, and a command a password.
-        let shown = (!text.trim().is_empty()).then(|| format!("# {PLACEHOLDER} {number}\n"));
+        let shown = match kind {
+            Secret::Script => script::shown(text, number),
+            _ => (!text.trim().is_empty()).then(|| format!("# {PLACEHOLDER} {number}\n")),
+        };
         return Record { real, shown, setting: None };
     };
     let value = value.trim().trim_matches(['"', '\'', '`']);
-    // A program that parses a URL would stop at a bare word.
-    let scheme = value
-        .split_once("://")
-        .map(|(scheme, _)| scheme)
-        .filter(|it| it.len() < 24 && it.bytes().all(|byte| byte.is_ascii_lowercase() || b"+23".contains(&byte)));
-    let placeholder = scheme.map_or(PLACEHOLDER.to_owned(), |scheme| format!("{scheme}://{PLACEHOLDER}.invalid/"));
-    let shown = (!is_plainly_harmless(name, value)).then(|| format!("{name}={placeholder}\n"));
-    Record { real, shown, setting: Some((name.trim().to_owned(), value.to_owned())) }
-}
-
-fn setting(real: &[u8], number: usize) -> Record<'_> {
-    let text = real.to_str_lossy();
-    let line = text.trim_end();
-    let separator = line
-        .find(": ")
-        .into_iter()
-        .chain(line.find('='))
-        .min()
-        .or_else(|| line.trim_start().find(' ').map(|at| at + line.len() - line.trim_start().len()));
-    let (name, rest) = line.split_at(separator.map_or(line.len(), |at| at + 1));
-    let value = rest.trim().trim_matches(['"', '\'']);
-    let is_credential =
-        looks_secret(name, "") || name.contains("BUNDLE_") && value.contains(':') && !value.contains("://");
-    // As in `scope = { token = "..." }` and `<password>...</password>`.
-    let is_nested = line.contains(['{', '<']) && !is_reference(value) && looks_secret(line, "");
-    let cleaned = without_logins(real);
-    let shown = if is_nested || (is_credential && line.trim_start().starts_with(['#', ';'])) {
-        Some(if line.contains('<') {
-            format!("<!-- {PLACEHOLDER} {number} -->\n")
-        } else {
-            format!("# {PLACEHOLDER} {number}\n")
-        })
-    } else if is_credential && !is_reference(value) && !is_plainly_harmless(name, value) {
-        let space = if rest.starts_with(' ') { " " } else { "" };
-        let quote = if rest.trim_start().starts_with(['"', '\'']) { "\"" } else { "" };
-        Some(format!("{}{space}{quote}{PLACEHOLDER}{quote}\n", without_logins(name.as_bytes()).to_str_lossy()))
-    } else {
-        (cleaned != real).then(|| format!("{}\n", cleaned.to_str_lossy().trim_end()))
-    };
+    // With a placeholder for PATH, no program would be found.
+    let is_search_path =
+        name.ends_with("PATH") && value.contains('$') && !value.contains(' ') && script::has_only_names(value);
+    let is_kept = is_plainly_harmless(name, value) || (is_search_path && !names_credential(name));
+    let shown = (!is_kept).then(|| format!("{name}={}\n", placeholder_for(value)));
     Record { real, shown, setting: Some((name.trim().to_owned(), value.to_owned())) }
 }
 
@@ -130,11 +110,10 @@ fn records(kind: Secret, mut rest: &[u8]) -> Vec<Record<'_>> {
     let mut records = Vec::new();
     while !rest.is_empty() {
         let real;
-        (real, rest) = rest.split_at(record_length(rest));
-        records.push(if kind == Secret::Environment {
-            variable(real, records.len())
-        } else {
-            setting(real, records.len())
+        (real, rest) = rest.split_at(record_length(kind, rest));
+        records.push(match kind {
+            Secret::Settings => settings::record(real, records.len()),
+            _ => variable(kind, real, records.len()),
         });
     }
     records
@@ -183,18 +162,9 @@ pub fn restore(kind: Secret, real: &[u8], edited: &[u8]) -> Option<Vec<u8>> {
     Some(restored)
 }
 
-/// The hidden values by which a copy of this file gives itself away. A short or plain one, such as the
-/// password `postgres`, is in too many other files to tell anything.
-pub fn telling_values(kind: Secret, content: &[u8]) -> Vec<String> {
-    let is_telling = |(name, value): &(String, String)| {
-        let is_mixed = value.contains(|c: char| c.is_ascii_digit() || c == '-');
-        let is_random =
-            value.len() >= 20 && is_mixed && value.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=".contains(c));
-        let is_local = ["localhost", "127.0.0.1"].iter().any(|host| value.contains(host));
-        is_random || (value.len() >= 8 && is_mixed && !is_local && looks_secret(name, value))
-    };
-    let hidden = records(kind, content).into_iter().filter(|record| record.shown.is_some());
-    hidden.filter_map(|record| record.setting).filter(is_telling).map(|(_, value)| value).collect()
+/// The name and the value of each setting that the stand-in hides.
+pub fn hidden_settings(kind: Secret, content: &[u8]) -> impl Iterator<Item = (String, String)> {
+    records(kind, content).into_iter().filter(|record| record.shown.is_some()).filter_map(|record| record.setting)
 }
 
 #[cfg(test)]
@@ -231,11 +201,5 @@ mod tests {
         let edited = |more: &str| [make(Secret::Environment, real).unwrap(), more.into()].concat();
         assert_eq!(restore(Secret::Environment, real, &edited("NEW=1\n")).unwrap(), b"KEY=canary\nNEW=1\n");
         assert_eq!(restore(Secret::Environment, real, &edited("COPY=hidden-by-brig\n")), None);
-    }
-
-    #[test]
-    fn only_unusual_values_tell() {
-        let file = b"DB_PASSWORD=postgres\nNAME=my-project-1\nAPI_KEY=made-up-key\nX=0123456789abcdef0123456789\n";
-        assert_eq!(telling_values(Secret::Environment, file), ["made-up-key", "0123456789abcdef0123456789"]);
     }
 }

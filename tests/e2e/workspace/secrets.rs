@@ -127,6 +127,64 @@ fn one_behind_a_link_or_in_a_copy_is_hidden_too() {
 }
 
 #[test]
+fn a_duplicate_is_hidden_whatever_its_name_and_values() {
+    let world = World::new();
+    world.write(".env", "K=canary\n");
+    world.write(".netrc", "password canary\n");
+    world.outside("cp .env env.txt && cp .netrc login && echo L=canary > '.env copy' && cp .env .env.example").ok();
+    assert_eq!(world.inside(&[], SEARCH).ok().stdout, "./.env.example\n");
+}
+
+#[test]
+fn a_file_is_hidden_for_a_password_and_not_for_a_name() {
+    let world = repository();
+    world.write(".gitignore", "local.json\nbuild\n");
+    world.write(".env", "URL=postgres://u:canaryZk3vQ9xLm2Rt@db.example/x\nMODEL=claude-sonnet-4-5-20250929\n");
+    ["notes.txt", "local.json", "build/out.js"].iter().for_each(|path| drop(world.write(path, "canaryZk3vQ9xLm2Rt")));
+    world.write("app.py", "claude-sonnet-4-5-20250929\n");
+    assert_eq!(world.inside(&[], &format!("{SEARCH}; cat app.py")).ok().stdout, "claude-sonnet-4-5-20250929\n");
+}
+
+#[test]
+fn a_file_that_has_entered_goes_once_it_holds_a_secret() {
+    let world = repository();
+    world.outside("echo canary-1 > one && echo canary-2 > two && echo x > three").ok();
+    assert_eq!(world.inside(&[], SEARCH).ok().stdout, "./one\n./two\n");
+    world.outside("echo KEY=canary-1 > .env && echo canary-1 >> three").ok();
+    let mut shell = Shell::start(&world, &[]);
+    assert_eq!(shell.run(SEARCH).stdout, "./two\n");
+    world.outside("echo TOKEN=canary-2 >> .env").ok();
+    shell.sees("test ! -e two");
+    shell.finish().ok().says("one is hidden").says("two is hidden");
+    assert_eq!(world.outside("cat one two").stdout, "canary-1\ncanary-2\n");
+}
+
+#[test]
+fn an_ignore_rule_uncovers_nothing() {
+    for rule in ["notes.txt", "docs"] {
+        let world = repository();
+        world.write(".env", "KEY=canary-1234\n");
+        world.write("docs/notes.txt", "canary-1234");
+        world.inside(&[], &format!("echo {rule} >> .gitignore; echo x > docs/notes.txt")).ok();
+        assert!(world.exists(".gitignore") && world.read("docs/notes.txt") == "canary-1234");
+        assert_eq!(world.inside(&[], SEARCH).ok().stdout, "");
+    }
+}
+
+#[test]
+fn a_secret_that_the_user_renames_stays_hidden() {
+    let world = World::new();
+    world.outside("echo K=canary > .env && echo canary > .netrc").ok();
+    world.inside(&[], "echo NEW=1 >> .env").ok();
+    for step in ["mv .env env.prod && mkdir a && mv .netrc a/login", "sed -i s/K=/L=/ env.prod", "mv env.prod old"] {
+        world.outside(step).ok();
+        assert_eq!(world.inside(&[], SEARCH).ok().stdout, "", "{step}");
+    }
+    world.write("env.prod", "canary of another sort");
+    assert_eq!(world.inside(&[], SEARCH).ok().stdout, "./env.prod\n");
+}
+
+#[test]
 fn deny_read_takes_patterns() {
     let world = repository();
     ["a.csv", "deep/er/b.csv", "private/x/c", "~/data/d.csv", "~/data/sub/e.csv"]

@@ -1,0 +1,159 @@
+//! What gives away a file that was made from a hidden one: its unusual values, or all its bytes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use aho_corasick::AhoCorasick;
+
+use super::kinds::Secret;
+use super::stand_in::hidden_settings;
+use super::words::{is_abbreviation, is_random, names_description, regex, words};
+
+/// Anything shorter is in too many other files to tell anything.
+const MIN_LENGTH: usize = 8;
+
+#[derive(Default)]
+pub struct Telling {
+    values: BTreeSet<String>,
+    searcher: Option<AhoCorasick>,
+    /// The hashes of hidden files, by their size.
+    files: BTreeMap<u64, BTreeSet<u64>>,
+}
+
+/// What has been learnt that an earlier search did not look for.
+pub struct News {
+    has_values: bool,
+    sizes: BTreeSet<u64>,
+}
+
+impl News {
+    pub fn is_empty(&self) -> bool {
+        !self.has_values && self.sizes.is_empty()
+    }
+
+    pub fn bears_on(&self, size: u64) -> bool {
+        self.has_values || self.sizes.contains(&size)
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Telling {
+    /// Takes note of a hidden file. It counts once [`Telling::prepare`] has been called.
+    pub fn learn(&mut self, kind: Secret, content: &[u8]) {
+        if content.trim_ascii().len() >= MIN_LENGTH {
+            self.files.entry(content.len() as u64).or_default().insert(hash(content));
+        }
+        if kind.has_stand_in() {
+            self.values.extend(telling_values(kind, content));
+        }
+    }
+
+    /// Readies the search, and replaces `searched`, the hashes of what the last one looked for.
+    pub fn prepare(&mut self, searched: &mut BTreeSet<u64>) -> News {
+        if self.searcher.as_ref().map_or(0, AhoCorasick::patterns_len) < self.values.len() {
+            self.searcher = AhoCorasick::new(&self.values).ok();
+        }
+        let values = BTreeSet::from_iter(self.values.iter().map(hash));
+        let sizes = self.files.iter().filter(|(_, hashes)| !hashes.is_subset(searched)).map(|(size, _)| *size);
+        let news = News { has_values: !values.is_subset(searched), sizes: sizes.collect() };
+        *searched = self.files.values().flatten().copied().chain(values).collect();
+        news
+    }
+
+    pub fn finds_value(&self, content: &[u8]) -> bool {
+        self.searcher.as_ref().is_some_and(|searcher| searcher.is_match(content))
+    }
+
+    pub fn is_copy(&self, content: &[u8]) -> bool {
+        self.files.get(&(content.len() as u64)).is_some_and(|hashes| hashes.contains(&hash(content)))
+    }
+}
+
+/// Whether this is surely a credential, as `API_KEY` is and `TOKENIZER` and `KEY_FILE` are not.
+fn is_credential(name: &str) -> bool {
+    const ENDS: [&str; 9] = ["key", "token", "secret", "pass", "password", "passwd", "passphrase", "auth", "cookie"];
+    let is_credential = |word: &str| is_abbreviation(word) || ENDS.iter().any(|end| word.to_lowercase().ends_with(end));
+    words(name).any(is_credential) && !names_description(name)
+}
+
+/// A plain one, such as `postgres`, is in too many other files to tell anything.
+fn is_unusual_password(value: &str) -> bool {
+    value.len() >= MIN_LENGTH
+        && value.contains(|letter: char| letter.is_ascii_digit() || letter == '-')
+        && !value.starts_with(['/', '.', '~', '$'])
+        && !["://", "localhost", "127.0.0.1"].iter().any(|mark| value.contains(mark))
+}
+
+/// The hidden passwords and tokens of a file, also where they are only a part of a value.
+fn telling_values(kind: Secret, content: &[u8]) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for (name, value) in hidden_settings(kind, content) {
+        let value = value.split(" #").next().unwrap_or_default();
+        let value = value.trim_start_matches(">-").trim_start_matches("|-").trim_matches([' ', '"', '\'', '>', '|']);
+        let logins = regex!(r"://[^\s/:@]*:([^\s/]+)@").into_iter().flat_map(|login| login.captures_iter(value));
+        let pairs = regex!(r#"([\w.-]+)=([^\s&;"']+)"#).into_iter().flat_map(|pair| pair.captures_iter(value));
+        let passwords = (logins.filter_map(|login| login.get(1)))
+            .chain(pairs.filter(|pair| is_credential(&pair[1])).filter_map(|pair| pair.get(2)))
+            .map(|password| password.as_str())
+            .chain(is_credential(&name).then_some(value));
+        found.extend(passwords.filter(|password| is_unusual_password(password)).map(str::to_owned));
+
+        // A host's name is no secret, however random.
+        let host = regex!(r"(://|@)[\w.-]+(:[0-9]+)?(/|\s|$)").filter(|_| !names_description(&name));
+        let rest = host.map(|host| host.replace_all(value, " ")).unwrap_or_default();
+        let parts = rest.split(|letter: char| !letter.is_ascii_alphanumeric() && !"_-+".contains(letter));
+        found.extend(parts.filter(|part| is_random(part)).map(str::to_owned));
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passwords_and_tokens_tell() {
+        let token = "Zk3vQ9xLm2Rt7bWc5NpY8dHs4JfA";
+        for (kind, line, value) in [
+            (Secret::Environment, "API_KEY=% # mine", "made-up-key"),
+            (Secret::Environment, "X=%", "0123456789abcdef0123456789"),
+            (Secret::Environment, "DATABASE_URL=postgres://u:%@db.example/x", token),
+            (Secret::Environment, "CACHE=redis://:%@localhost", "hunter2024"),
+            (Secret::Environment, "HOOK=https://example.com/services/%", token),
+            (Secret::Environment, "DB=\"Server=db;Password=%;\"", "hunter2024"),
+            (Secret::Settings, "npmAuthToken: >-\n  %", "made-up-key"),
+            (Secret::Settings, "index = https://%@example.com/", token),
+        ] {
+            assert_eq!(Vec::from_iter(telling_values(kind, line.replace('%', value).as_bytes())), [value], "{line}");
+        }
+    }
+
+    #[test]
+    fn other_values_do_not() {
+        let file = "DB_PASSWORD=postgres\nNAME=my-project-1\nLLM=claude-sonnet-4-5-20250929\nS3=my-company-assets-2024\n\
+                    TOKENIZER=bert-base-uncased\nAUTH0_DOMAIN=my-app.example.com\nKEY_FILE=keys/dev-1.pem\n\
+                    URL=postgres://postgres:postgres@db:5432/app\nAPI=https://qzjvkxwpmtrhgfdlqzjv.example.com\n\
+                    SHEET_ID=Zk3vQ9xLm2Rt7bWc5NpY8dHs4JfA\n";
+        assert_eq!(telling_values(Secret::Environment, file.as_bytes()), BTreeSet::new());
+    }
+
+    #[test]
+    fn only_what_was_not_searched_for_is_news() {
+        let mut searched = BTreeSet::new();
+        let mut start = |content: &str| {
+            let mut telling = Telling::default();
+            telling.learn(Secret::Environment, content.as_bytes());
+            telling.prepare(&mut searched)
+        };
+        assert!(start("KEY=made-up-1").bears_on(1));
+        assert!(start("KEY=made-up-1").is_empty());
+        let news = start("KEY=made-up-1\n");
+        assert!(news.bears_on(14) && !news.bears_on(1));
+        assert!(start("KEY=made-up-2\n").bears_on(1));
+    }
+}
