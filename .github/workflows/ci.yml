@@ -33,3 +33,7 @@ jobs:
       - run: cargo fmt --all --check
       - run: cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
       - run: tests/run.sh
+      # Only root can test sudo, the memory and CPU limits, and a jail whose files land as root's.
+      - name: Test as root
+        if: runner.os == 'Linux'
+        run: sudo env "PATH=$PATH" "HOME=$HOME" BRIG_TEST_USERS=root tests/run.sh

@@ -91,6 +91,30 @@ fn every_key_is_in_the_config_page() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn every_name_in_the_table_of_protected_files_is_held() {
+    let page = std::fs::read_to_string(repo("docs/review.md")).unwrap();
+    let table = page.split_once("| Used by | Folders | Files |").unwrap().1.split("\n\n").next().unwrap();
+    let names = |cell: &str| Vec::from_iter(cell.split('`').skip(1).step_by(2).map(|name| name.replace('*', "x")));
+    let mut paths = Vec::new();
+    for row in table.lines().skip(2) {
+        let cells = Vec::from_iter(row.split('|'));
+        paths.extend(names(cells[2]).iter().map(|folder| format!("{folder}/x")));
+        paths.extend(names(cells[3].split(", and the keys").next().unwrap()));
+    }
+    assert!(paths.len() > 60, "{paths:?}");
+
+    let world = World::new();
+    let plant = format!(
+        "for path in ordinary {}; do mkdir -p $(dirname $path) && echo x > $path || exit; done",
+        paths.join(" ")
+    );
+    world.inside(&[], &plant).ok();
+    assert!(world.exists("ordinary"));
+    assert_eq!(Vec::from_iter(paths.iter().filter(|path| world.exists(path))), [""; 0]);
+}
+
 #[test]
 fn every_link_leads_somewhere() {
     let anchor = |heading: &str| {

@@ -206,11 +206,47 @@ mod tests {
         assert_eq!(answer(&program, 0x4000_0003, 3, [0; 4]), libc::SECCOMP_RET_KILL_PROCESS);
     }
 
+    /// The numbers are written out from the kernel's tables, so a call that leaves the filter's list fails here.
+    #[test]
+    fn exactly_these_calls_are_refused() {
+        // The name, then the number on x86-64 and on aarch64.
+        let refused = [
+            ("ptrace", 101, 117),
+            ("process_vm_readv", 310, 270),
+            ("process_vm_writev", 311, 271),
+            ("pidfd_getfd", 438, 438),
+            ("mount", 165, 40),
+            ("umount2", 166, 39),
+            ("pivot_root", 155, 41),
+            ("fsopen", 430, 430),
+            ("open_tree", 428, 428),
+            ("open_tree_attr", 467, 467),
+            ("move_mount", 429, 429),
+            ("mount_setattr", 442, 442),
+            ("setns", 308, 268),
+            ("open_by_handle_at", 304, 265),
+            ("keyctl", 250, 219),
+            ("add_key", 248, 217),
+            ("request_key", 249, 218),
+            ("syslog", 103, 116),
+            ("bpf", 321, 280),
+            ("perf_event_open", 298, 241),
+            ("userfaultfd", 323, 282),
+            ("fanotify_init", 300, 262),
+        ];
+        let program = compile(false).unwrap();
+        // No rule on arguments refuses these.
+        let is_refused = |call| answer(&program, NATIVE, call, [libc::AF_INET as u64, 0, 0, 0]) == EPERM;
+        for (name, x86_64, aarch64) in refused {
+            assert!(is_refused(if cfg!(target_arch = "aarch64") { aarch64 } else { x86_64 }), "{name}");
+        }
+        assert_eq!((0..=NEWEST_REVIEWED).filter(|call| is_refused((*call).into())).count(), refused.len());
+    }
+
     #[test]
     fn arguments_decide_whatever_their_upper_half() {
         let program = compile(false).unwrap();
         let ask = |call, args| answer(&program, NATIVE, call, args);
-        assert!(DENIED.iter().all(|call| ask(*call, [0; 4]) == EPERM));
         assert_eq!(ask(libc::SYS_ioctl, [0, 1 << 32 | libc::TIOCSTI, 0, 0]), EPERM);
         assert_eq!(ask(libc::SYS_ioctl, [0, libc::TIOCGWINSZ, 0, 0]), ALLOW);
         assert_eq!(ask(libc::SYS_clone, [libc::CLONE_NEWUSER as u64 | 17, 0, 0, 0]), EPERM);

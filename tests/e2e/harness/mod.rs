@@ -11,6 +11,34 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+/// How programs word the errors that a jail's walls give.
+const REFUSALS: &[&str] = &[
+    "Permission denied",
+    "Operation not permitted",
+    "No such file or directory",
+    "Directory nonexistent",
+    // A path that is denied and absent has a folder as its placeholder.
+    "Is a directory",
+    "No such process",
+    "Read-only file system",
+    "Device or resource busy",
+    "Invalid cross-device link",
+    "Connection refused",
+    "Failed to connect",
+    "Could not resolve host",
+    "returned error: 403",
+];
+/// How a shell or the loader says that a part of a probe was missing or crashed.
+const BREAKAGES: &[&str] = &[
+    ": not found",
+    "command not found",
+    "error while loading",
+    "Segmentation fault",
+    "Aborted",
+    "Bad system call",
+    "Killed",
+];
+
 pub struct World {
     _root: tempfile::TempDir,
     pub root: PathBuf,
@@ -130,12 +158,10 @@ impl World {
         self.jail(flags, script).ran()
     }
 
-    /// The probe runs and fails in the jail, and succeeds outside it.
+    /// The probe is [refused](Ran::is_refused) in the jail, and succeeds outside it.
     #[track_caller]
     pub fn guards(&self, flags: &[&str], probe: &str) {
-        let jailed = self.inside(flags, &format!("echo started; {probe}"));
-        assert!(jailed.stdout.starts_with("started"), "the jail did not start: {jailed:#?}");
-        assert_ne!(jailed.code, 0, "`{probe}` got through: {jailed:#?}");
+        self.inside(flags, &format!("echo started; {probe}")).prints("started").is_refused(probe);
         self.outside(probe).ok();
     }
 
@@ -244,6 +270,24 @@ impl Ran {
         self.exits(0)
     }
 
+    /// The probe ran to its end and failed, for a reason that a wall gives.
+    #[track_caller]
+    pub fn is_refused(&self, probe: &str) {
+        assert_ne!(self.code, 0, "`{probe}` got through: {self:#?}");
+        assert!(self.shows_refusal(), "`{probe}` failed, but not by a refusal: {self:#?}");
+    }
+
+    fn shows_refusal(&self) -> bool {
+        // 125 is brig's own failure, 126 and 127 a program that could not be run, and 128 + N death by signal N.
+        let has_run = matches!(self.code, 1..=124 | 128 | 255);
+        let complaints =
+            Vec::from_iter(self.stderr.lines().filter(|line| !line.is_empty() && !line.starts_with("brig: ")));
+        let is_broken = |line: &&str| BREAKAGES.iter().any(|words| line.contains(words));
+        // `test`, `grep` and `getent` answer "no" with their exit code alone.
+        let has_reason = complaints.last().is_none_or(|line| REFUSALS.iter().any(|words| line.contains(words)));
+        has_run && has_reason && !complaints.iter().any(is_broken)
+    }
+
     #[track_caller]
     pub fn prints(self, text: &str) -> Ran {
         assert!(
@@ -275,5 +319,23 @@ impl Ran {
             self.stderr
         );
         self
+    }
+}
+
+#[test]
+fn a_probe_that_is_missing_or_crashes_is_no_refusal() {
+    let world = World::new();
+    for probe in ["cat absent", "test -e absent"] {
+        assert!(world.outside(probe).shows_refusal(), "{probe}");
+    }
+    for probe in [
+        "true",
+        "no-such-tool",
+        "no-such-tool | grep x",
+        "kill -KILL $$",
+        "cat --no-such-flag",
+        "python3 -c 'import absent'",
+    ] {
+        assert!(!world.outside(probe).shows_refusal(), "{probe}");
     }
 }

@@ -1,11 +1,16 @@
 //! `sandbox.limits`, and the bounds that apply without it.
 
+use std::process::Command;
+
 use super::python;
-use crate::harness::{Ran, World};
+use crate::harness::{Ran, Run, World, is_root};
+
+fn jail(world: &World, limits: &str, script: &str) -> Command {
+    world.jail(&["--profile", &world.write("~/limited.yaml", format!("sandbox: {{limits: {limits}}}"))], script)
+}
 
 fn limited(limits: &str, script: &str) -> Ran {
-    let world = World::new();
-    world.inside(&["--profile", &world.write("~/limited.yaml", format!("sandbox: {{limits: {limits}}}"))], script)
+    jail(&World::new(), limits, script).ran()
 }
 
 #[test]
@@ -42,7 +47,17 @@ fn the_size_of_tmp_holds_and_is_named() {
     limited("{tmp_size: 64MiB}", "head -c 20000000 /dev/zero > /tmp/big").ok().never_shows("limit");
 }
 
-/// Whether a cgroup can be had depends on the host and the user. Running unbounded is never right.
+#[test]
+fn without_a_cgroup_memory_and_cpu_limits_are_refused() {
+    let world = World::new();
+    for limits in ["{memory: 64MiB}", "{cpus: 0.1}"] {
+        let mut bare =
+            world.with_mounts("mount -t tmpfs -o ro none /sys/fs/cgroup", &jail(&world, limits, "echo started"));
+        bare.ran().exits(125).says("cannot enforce `sandbox.limits`").never_shows("started");
+    }
+}
+
+/// Root must get a cgroup, so its pass proves the limits. An ordinary user has one only if the host delegates it.
 #[test]
 fn memory_and_cpu_limits_hold_or_are_refused() {
     let ran = limited(
@@ -50,7 +65,7 @@ fn memory_and_cpu_limits_hold_or_are_refused() {
         &format!("echo started; {}", python("held = b'x' * (300 << 20); print('survived')")),
     )
     .never_shows("survived");
-    if ran.code == 125 {
+    if ran.code == 125 && !is_root() {
         ran.says("cannot enforce `sandbox.limits`").never_shows("started");
         limited("{cpus: 0.1}", "echo started").exits(125).never_shows("started");
         return;

@@ -24,12 +24,8 @@ fn abis() -> impl Iterator<Item = &'static str> {
 #[track_caller]
 fn guards(world: &World, flags: &[&str], probe: &str) {
     for abi in abis() {
-        let jailed = world
-            .jail(flags, &format!("echo started; {probe}"))
-            .env("BRIG_TEST_LANDLOCK_ABI", abi)
-            .ran()
-            .prints("started");
-        assert_ne!(jailed.code, 0, "`{probe}` got through at ABI {abi}: {jailed:#?}");
+        let mut jail = world.jail(flags, &format!("echo started; {probe}"));
+        jail.env("BRIG_TEST_LANDLOCK_ABI", abi).ran().prints("started").is_refused(&format!("{probe} (at ABI {abi})"));
     }
     world.outside(probe).ok();
 }

@@ -41,9 +41,12 @@ fn init_is_out_of_reach() {
 #[test]
 fn no_process_can_be_traced_or_written_to() {
     let world = World::new();
-    guards(&world, &[], &python("sys.exit(ctypes.CDLL(None).ptrace(0, 0, 0, 0))"));
+    let call = |call: &str| {
+        python(&format!("if ctypes.CDLL(None, use_errno=True).{call}: sys.exit(os.strerror(ctypes.get_errno()))"))
+    };
+    guards(&world, &[], &call("ptrace(0, 0, 0, 0)"));
     guards(&world, &[], &python("open('/proc/self/mem', 'r+b')"));
-    guards(&world, &[], &python("sys.exit(ctypes.CDLL(None).process_vm_readv(os.getpid(), 0, 0, 0, 0, 0))"));
+    guards(&world, &[], &call("process_vm_readv(os.getpid(), 0, 0, 0, 0, 0)"));
 }
 
 #[test]
