@@ -5,6 +5,7 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::{ByteSize, EB, MB};
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -285,19 +286,10 @@ impl TryFrom<Value> for Size {
 
     fn try_from(value: Value) -> Result<Size, String> {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let factor = match unit.trim().to_ascii_lowercase().as_bytes() {
-            [] | [b'b'] => Some(1.0),
-            [prefix, rest @ ..] => {
-                b"kmgt".iter().zip(1..).find(|(known, _)| *known == prefix).and_then(|(_, power)| match rest {
-                    b"" | b"i" | b"ib" => Some(1024f64.powi(power)),
-                    b"b" => Some(1000f64.powi(power)),
-                    _ => None,
-                })
-            }
-        };
-        match number.trim().parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor) {
-            Some(bytes) if (1e6..1e18).contains(&bytes) => Ok(Size(bytes as u64)),
+        // `8G` means 8GiB, as it does to Docker and systemd. bytesize would read it as 8GB.
+        let binary = if text.to_lowercase().ends_with(['k', 'm', 'g', 't']) { "i" } else { "" };
+        match format!("{text}{binary}").parse() {
+            Ok(ByteSize(bytes)) if (MB..EB).contains(&bytes) => Ok(Size(bytes)),
             _ => Err(format!("`{text}` is not a size of 1MB or more; write it like 512MiB or 8GiB")),
         }
     }

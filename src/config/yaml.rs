@@ -5,8 +5,6 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
@@ -16,10 +14,7 @@ use crate::host::text::nearest;
 const FILE_LIMIT: u64 = 16 << 20;
 /// What a file may grow to in memory, aliases expanded.
 const EXPANDED_LIMIT: usize = 128 << 20;
-/// Smaller files are parsed quickly whatever they hold.
-const WATCHED_FROM: usize = 8 << 10;
-/// Processor time for each MiB, many times what a real file takes.
-const PARSING_MS: usize = 1000;
+const DEPTH_LIMIT: usize = 128;
 /// What a value costs beyond its text.
 const VALUE_SIZE: usize = 96;
 
@@ -54,24 +49,29 @@ fn parse(text: &str) -> serde_yaml::Result<Value> {
     Bounded(&Cell::new(EXPANDED_LIMIT)).deserialize(serde_yaml::Deserializer::from_str(text))
 }
 
-/// The parser reads all of a file before any limit of its own applies, in time that grows with the
-/// square of the nesting. So a large file is parsed on the side, and given up on if that runs away.
-fn parse_watched(text: String) -> Option<serde_yaml::Result<Value>> {
-    let usage = || {
-        let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
-        let memory = usage.max_rss() as usize * if cfg!(target_os = "macos") { 1 } else { 1024 };
-        Some((usage.user_time().num_milliseconds() as usize, memory))
-    };
-    let ((time_before, memory_before), time_limit) = (usage()?, PARSING_MS * (1 + (text.len() >> 20)));
-    let (sender, parsed) = std::sync::mpsc::channel();
-    let parser = std::thread::Builder::new().spawn(move || drop(sender.send(parse(&text)))).ok()?;
-    loop {
-        if let Ok(parsed) = parsed.recv_timeout(std::time::Duration::from_millis(10)) {
-            return parser.join().ok().map(|()| parsed);
-        }
-        usage()
-            .filter(|(time, memory)| time - time_before < time_limit && memory - memory_before < 2 * EXPANDED_LIMIT)?;
+/// libyaml holds all of a file before [`Bounded`] sees any of it. That takes memory for each value and each use of a
+/// `%TAG`, and time for each value times its depth in brackets. So a file in which those could add up is first read
+/// by a parser that streams, and stops at a limit.
+fn check_cost(name: &str, text: &str) -> Result<()> {
+    let (brackets, has_tag_directive) = (text.matches(['[', '{']).count(), text.contains("%TAG"));
+    if text.len() <= 1 << 20 && brackets * text.len() <= 1 << 28 && !has_tag_directive {
+        return Ok(());
     }
+    // libyaml follows YAML 1.1, in which these end a line too.
+    let text = text.replace(['\u{85}', '\u{2028}', '\u{2029}'], "\n");
+    let options = granit_parser::options! {
+        disallow_directives: has_tag_directive,
+        flow_nesting_limit: DEPTH_LIMIT,
+        block_nesting_limit: DEPTH_LIMIT,
+    };
+    for (count, event) in granit_parser::Parser::new_from_str_with_options(&text, options).enumerate() {
+        event.map_err(|error| anyhow!("{name}:{}: {}", error.marker().line(), error.info()))?;
+        ensure!(
+            count < EXPANDED_LIMIT / VALUE_SIZE,
+            "{name} passes the limit on the number of values; simplify or split it"
+        );
+    }
+    Ok(())
 }
 
 impl Document {
@@ -89,11 +89,8 @@ impl Document {
             ensure!(value.is_object(), "{name}:1: expected a JSON object");
             return Ok(Document { name, text, value });
         }
-        let parsed = if text.len() < WATCHED_FROM { Some(parse(&text)) } else { parse_watched(text.clone()) };
-        let parsed = parsed.with_context(|| {
-            format!("{name} passes the limit on nesting or on the number of values; simplify or split it")
-        })?;
-        let value = match parsed {
+        check_cost(&name, &text)?;
+        let value = match parse(&text) {
             Ok(Value::Null) => Value::Object(Map::new()),
             Ok(value @ Value::Object(_)) => value,
             Ok(_) => anyhow::bail!("{name}:1: expected lines of the form `key: value`"),

@@ -78,6 +78,16 @@ fn memory_and_cpu_limits_hold_or_are_refused() {
 }
 
 #[test]
+fn a_size_is_binary_unless_its_unit_is_decimal() {
+    for (size, kib) in
+        [("8MiB", 8192), ("8m", 8192), ("8 Mi", 8192), ("8388608", 8192), ("0.5G", 524_288), ("4.096MB", 4000)]
+    {
+        let shown = limited(&format!("{{tmp_size: {size}}}"), "df -k --output=size /tmp | tail -n 1").ok().stdout;
+        assert_eq!(shown.trim().parse(), Ok(kib), "{size}");
+    }
+}
+
+#[test]
 fn a_size_that_makes_no_sense_is_refused() {
     limited("{memory: 8 gigs}", "true").exits(125).says("limited.yaml:1").says("write it like 512MiB");
 }

@@ -148,6 +148,8 @@ fn input_past_a_limit_is_refused_within_a_cap_on_memory_and_time() {
         (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(100_000)), "use fewer aliases"),
         (format!("a: {}", "[".repeat(1 << 20)), "limit"),
         (format!("a: {}", "- ".repeat(1 << 20)).replace("a: ", "a:\n"), "limit"),
+        (format!("# \u{2028}a: {}", "[".repeat(1 << 20)), "limit"),
+        (format!("%TAG ! {}\n---\na: [{}]", "x".repeat(1 << 18), "!a b, ".repeat(100_000)), "directive"),
         (format!("a: [{}]", "1,".repeat(8_000_000)), "limit"),
     ];
     for (config, message) in cases {
