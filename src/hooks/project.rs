@@ -1,13 +1,14 @@
 //! Finding and replacing the user's files, in a folder where an agent may have left links.
 
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};
 
+use crate::host::files::write_atomic_with;
 use crate::host::paths;
 
 /// In the order in which they are read.
@@ -44,17 +45,14 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
     let old = fs::metadata(path).ok();
     fs::create_dir_all(folder)?;
-    let first_mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o644 });
-    let mut new = tempfile::Builder::new().prefix(".brig-").permissions(first_mode).tempfile_in(folder)?;
-    new.write_all(content)?;
-    if let Some(old) = old {
-        // Only root can give a file away. A file that changes hands must not stay setuid.
-        let group_kept = fchown(new.as_file(), None, Some(old.gid())).is_ok();
-        let owner_kept = fchown(new.as_file(), Some(old.uid()), None).is_ok();
-        let mask = if group_kept && owner_kept { 0o7777 } else { 0o777 };
-        new.as_file().set_permissions(Permissions::from_mode(old.mode() & mask))?;
-    }
-    new.as_file().sync_data()?;
-    new.persist(path)?;
-    Ok(())
+    write_atomic_with(path, content, if old.is_some() { 0o600 } else { 0o644 }, |new| {
+        if let Some(old) = old {
+            // Only root can give a file away. A file that changes hands must not stay setuid.
+            let group_kept = fchown(new, None, Some(old.gid())).is_ok();
+            let owner_kept = fchown(new, Some(old.uid()), None).is_ok();
+            let mask = if group_kept && owner_kept { 0o7777 } else { 0o777 };
+            new.set_permissions(Permissions::from_mode(old.mode() & mask))?;
+        }
+        new.sync_data()
+    })
 }

@@ -1,10 +1,10 @@
 //! Plain work on files of brig's own, and on trees that a jail wrote.
 
 use std::ffi::CString;
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use nix::sys::stat::{FchmodatFlags, fchmodat};
@@ -21,9 +21,22 @@ pub fn create_private(dir: &Path) -> io::Result<()> {
 
 /// Replaces a file of brig's own in one step, so that a reader or a crash never meets half of it.
 pub fn write_atomic(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    file.write_all(content)?;
-    file.persist(path)?;
+    write_atomic_with(path, content, 0o600, |_| Ok(()))
+}
+
+/// As [`write_atomic`]. The new file starts with `mode`, and takes the name only if `prepare` succeeds on it.
+pub fn write_atomic_with<E: From<io::Error>>(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    prepare: impl FnOnce(&File) -> Result<(), E>,
+) -> Result<(), E> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut new =
+        tempfile::Builder::new().prefix(".brig-").permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    new.write_all(content)?;
+    prepare(new.as_file())?;
+    new.persist(path).map_err(io::Error::from)?;
     Ok(())
 }
 
@@ -101,7 +114,7 @@ mod tests {
         let (tree, kept) = (root.path().join("tree"), root.path().join("kept"));
         [&tree, &kept].iter().for_each(|folder| create_private(folder).unwrap());
         std::fs::write(kept.join("file"), "").unwrap();
-        let mut folder = OwnedFd::from(std::fs::File::open(&tree).unwrap());
+        let mut folder = OwnedFd::from(File::open(&tree).unwrap());
         for _ in 0..3000 {
             rustix::fs::symlinkat(&kept, &folder, "link").unwrap();
             rustix::fs::mkdirat(&folder, "deeper", Mode::RWXU).unwrap();

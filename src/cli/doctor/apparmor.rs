@@ -1,12 +1,14 @@
 //! The AppArmor profile that lets brig use user namespaces on Ubuntu, and `brig doctor --fix`.
 
-use std::io::{Seek, Write};
+use std::fs::{File, Permissions};
+use std::io::Seek;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::host::files::write_atomic_with;
 use crate::host::machine::Machine;
 use crate::host::text::{print, say, shell_word};
 
@@ -62,27 +64,13 @@ pub fn fix(machine: &Machine) -> Result<()> {
         shell_word(&program.to_string_lossy())
     );
 
+    ensure!(Path::new(PROFILES).is_dir(), "cannot write to {PROFILES}; install the `apparmor` package");
     // Loaded before it is stored, so that a profile which the parser refuses cannot spoil the next boot.
-    let mut draft = tempfile::Builder::new()
-        .prefix(".brig")
-        .tempfile_in(PROFILES)
-        .with_context(|| format!("cannot write to {PROFILES}; install the `apparmor` package"))?;
-    draft.write_all(text.as_bytes())?;
-    draft.rewind()?;
-    let parser = PARSERS.into_iter().find(|parser| Path::new(parser).exists());
-    let parser = parser.context("there is no apparmor_parser; install the `apparmor` package")?;
-    let loaded = Command::new(parser)
-        .args(["--replace", "--skip-cache"])
-        .env_clear()
-        .stdin(draft.as_file().try_clone()?)
-        .output()?;
-    ensure!(
-        loaded.status.success(),
-        "apparmor_parser refused the profile, so nothing was installed: {}",
-        String::from_utf8_lossy(&loaded.stderr).trim()
-    );
-    draft.as_file().set_permissions(std::fs::Permissions::from_mode(0o644))?;
-    draft.persist(&file).with_context(|| format!("cannot write {}", file.display()))?;
+    write_atomic_with(&file, text.as_bytes(), 0o600, |draft| {
+        load(draft)?;
+        anyhow::Ok(draft.set_permissions(Permissions::from_mode(0o644))?)
+    })
+    .with_context(|| format!("cannot install {}", file.display()))?;
 
     say("installed and loaded. Check it with `brig doctor`, without sudo");
     if program.ancestors().any(|part| part.metadata().is_ok_and(|meta| meta.uid() != 0 || meta.mode() & 0o022 != 0)) {
@@ -91,6 +79,20 @@ pub fn fix(machine: &Machine) -> Result<()> {
             program.display()
         ));
     }
+    Ok(())
+}
+
+fn load(mut profile: &File) -> Result<()> {
+    profile.rewind()?;
+    let parser = PARSERS.into_iter().find(|parser| Path::new(parser).exists());
+    let parser = parser.context("there is no apparmor_parser; install the `apparmor` package")?;
+    let loaded =
+        Command::new(parser).args(["--replace", "--skip-cache"]).env_clear().stdin(profile.try_clone()?).output()?;
+    ensure!(
+        loaded.status.success(),
+        "apparmor_parser refused the profile, so nothing was installed: {}",
+        String::from_utf8_lossy(&loaded.stderr).trim()
+    );
     Ok(())
 }
 
