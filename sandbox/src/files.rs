@@ -36,16 +36,6 @@ pub(crate) fn make_parent<'a>(root: BorrowedFd<'_>, path: &'a Path) -> io::Resul
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
-    // Most often it is there already, and one call finds it.
-    #[cfg(target_os = "linux")]
-    {
-        use nix::fcntl::{OpenHow, ResolveFlag, openat2};
-        let how = OpenHow::new().flags(SEARCH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
-        let how = how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS | ResolveFlag::RESOLVE_IN_ROOT);
-        if let Ok(folder) = openat2(root, parent, how) {
-            return Ok((folder, name));
-        }
-    }
     Ok((make_folder(root, parent)?, name))
 }
 
