@@ -6,7 +6,7 @@ pub mod name;
 pub mod node;
 pub mod paths;
 pub mod place;
-pub mod progress;
+pub(crate) mod progress;
 pub mod random;
 pub mod sudo;
 pub mod text;
