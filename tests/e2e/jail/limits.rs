@@ -1,11 +1,16 @@
 //! `sandbox.limits`, and the bounds that apply without it.
 
+use std::process::Command;
+
 use super::python;
-use crate::harness::{Ran, World};
+use crate::harness::{Ran, Run, World, is_root};
+
+fn jail(world: &World, limits: &str, script: &str) -> Command {
+    world.jail(&["--profile", &world.write("~/limited.yaml", format!("sandbox: {{limits: {limits}}}"))], script)
+}
 
 fn limited(limits: &str, script: &str) -> Ran {
-    let world = World::new();
-    world.inside(&["--profile", &world.write("~/limited.yaml", format!("sandbox: {{limits: {limits}}}"))], script)
+    jail(&World::new(), limits, script).ran()
 }
 
 #[test]
@@ -42,7 +47,17 @@ fn the_size_of_tmp_holds_and_is_named() {
     limited("{tmp_size: 64MiB}", "head -c 20000000 /dev/zero > /tmp/big").ok().never_shows("limit");
 }
 
-/// Whether a cgroup can be had depends on the host and the user. Running unbounded is never right.
+#[test]
+fn without_a_cgroup_memory_and_cpu_limits_are_refused() {
+    let world = World::new();
+    for limits in ["{memory: 64MiB}", "{cpus: 0.1}"] {
+        let mut bare =
+            world.with_mounts("mount -t tmpfs -o ro none /sys/fs/cgroup", &jail(&world, limits, "echo started"));
+        bare.ran().exits(125).says("cannot enforce `sandbox.limits`").never_shows("started");
+    }
+}
+
+/// Root must get a cgroup, so its pass proves the limits. An ordinary user has one only if the host delegates it.
 #[test]
 fn memory_and_cpu_limits_hold_or_are_refused() {
     let ran = limited(
@@ -50,7 +65,7 @@ fn memory_and_cpu_limits_hold_or_are_refused() {
         &format!("echo started; {}", python("held = b'x' * (300 << 20); print('survived')")),
     )
     .never_shows("survived");
-    if ran.code == 125 {
+    if ran.code == 125 && !is_root() {
         ran.says("cannot enforce `sandbox.limits`").never_shows("started");
         limited("{cpus: 0.1}", "echo started").exits(125).never_shows("started");
         return;
@@ -60,6 +75,16 @@ fn memory_and_cpu_limits_hold_or_are_refused() {
         "import time\nstart, used = time.time(), time.process_time()\nwhile time.process_time() < used + 0.2: pass\nsys.exit(time.time() - start < 1)",
     );
     limited("{cpus: 0.1}", &share).ok();
+}
+
+#[test]
+fn a_size_is_binary_unless_its_unit_is_decimal() {
+    for (size, kib) in
+        [("8MiB", 8192), ("8m", 8192), ("8 Mi", 8192), ("8388608", 8192), ("0.5G", 524_288), ("4.096MB", 4000)]
+    {
+        let shown = limited(&format!("{{tmp_size: {size}}}"), "df -k --output=size /tmp | tail -n 1").ok().stdout;
+        assert_eq!(shown.trim().parse(), Ok(kib), "{size}");
+    }
 }
 
 #[test]
