@@ -1,93 +1,108 @@
-//! The stream-json protocol. The agent is not trusted, so any field may be absent or of any type.
+//! What a session sees of any agent: typed events, and the few things that it can say in return.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
-use crate::config::Config;
-use crate::host::text::clip;
+/// One conversation, in lines of JSON both ways. It does no input or output itself: what it returns is sent.
+pub trait Protocol {
+    /// What one line of the agent's output tells. `None` if it is no message at all.
+    fn read(&mut self, line: &[u8]) -> Option<Vec<Event>>;
 
-/// One line of the agent's output, if it is a JSON object.
-pub fn parse(line: &[u8]) -> Option<Value> {
-    // JavaScript cuts text between the halves of a surrogate pair, and writes the half as an escape.
-    let mend = || {
-        let escapes = regex_lite::Regex::new(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..").ok()?;
-        let whole = |found: &regex_lite::Captures<'_>| found.get(1).map_or("\u{fffd}", |kept| kept.as_str()).to_owned();
-        serde_json::from_str(&escapes.replace_all(&String::from_utf8_lossy(line), whole)).ok()
-    };
-    let may_be_mended = || line.starts_with(b"{") && memchr::memmem::find(line, b"\\ud").is_some();
-    serde_json::from_slice(line).ok().or_else(|| may_be_mended().then(mend).flatten()).filter(Value::is_object)
+    /// The user's next message, which starts a turn.
+    fn user_message(&mut self, text: &str) -> Value;
+
+    /// The reply to [`Event::Asked`], with an answer under the text of each question.
+    fn answer(&mut self, request: Value, answers: Map<String, Value>) -> Value;
+
+    /// The reply to [`Event::Asked`] that gives no answers.
+    fn decline(&mut self, request: Value) -> Value;
+
+    /// What the agent must be told before its input is closed. `is_idle` if its last turn ended in order.
+    fn farewell(&mut self, is_idle: bool) -> Option<Value>;
 }
 
-/// What the config asked for that the agent's first message does not show.
-pub fn shortfalls(config: &Config, init: &Value) -> Vec<String> {
-    let mut shortfalls = Vec::new();
-    // The Agent tool goes by its older name there.
-    let is_offered =
-        |name: &str| items(&init["tools"]).iter().any(|tool| tool == name || name == "Agent" && tool == "Task");
-    for name in
-        config.tools.iter().flatten().filter(|name| !is_offered(name) && !config.disallowed_tools.contains(name))
-    {
-        shortfalls.push(format!("the tool `{name}` was asked for, but this Claude Code does not offer it"));
-    }
-    for server in items(&init["mcp_servers"])
-        .iter()
-        .filter(|server| server["status"] != "connected" && server["status"] != "pending")
-    {
-        let [name, status] = ["name", "status"].map(|key| clip(text(&server[key]), 100));
-        shortfalls.push(format!("the MCP server `{name}` did not start ({status}); check that the jail can read its program and reach its host"));
-    }
-    let command = config.prompt.as_deref().and_then(|prompt| prompt.strip_prefix('/')?.split_whitespace().next());
-    let known: Vec<&str> = items(&init["slash_commands"]).iter().map(text).collect();
-    if let Some(command) = command.filter(|command| !command.contains('/') && !known.contains(command)) {
-        shortfalls.push(format!(
-            "the prompt starts with /{command}, which is no command here. These are: {}",
-            clip(&known.join(", "), 2000)
-        ));
-    }
-    shortfalls
+/// The agent is not trusted, so any text here may be of any length, and ids may match nothing.
+#[derive(Debug, PartialEq)]
+pub enum Event {
+    Started(Start),
+    /// The main agent's words. A subagent's are left out.
+    Said(String),
+    Thought(String),
+    Called(ToolCall),
+    Returned(ToolResult),
+    /// Work that a call left running has ended.
+    BackgroundEnded(ToolResult),
+    HookRan(HookRun),
+    /// The agent waits for the user. `request` goes back to the protocol with the reply.
+    Asked {
+        request: Value,
+        call: String,
+        questions: Vec<Question>,
+    },
+    /// A message to send at once, which the protocol needs no one to decide.
+    Respond(Value),
+    /// The agent's own count of its turns.
+    CountedTurns(u64),
+    /// The turn is over, and the agent waits for a message.
+    Idle,
+    OutOfTurns,
+    Failed(String),
 }
 
-pub fn user_message(text: &str) -> Value {
-    json!({"type": "user", "message": {"role": "user", "content": text}})
+#[derive(Debug, Default, PartialEq)]
+pub struct Start {
+    pub session: Option<String>,
+    pub version: Option<String>,
+    pub model: Option<String>,
+    /// What the config asked for and the agent lacks.
+    pub warnings: Vec<String>,
 }
 
-pub fn request(subtype: &str) -> Value {
-    json!({"type": "control_request", "request_id": format!("brig-{subtype}"), "request": {"subtype": subtype}})
+#[derive(Debug, PartialEq)]
+pub struct ToolCall {
+    pub id: String,
+    /// The call that started the subagent that made this one.
+    pub parent: Option<String>,
+    pub name: String,
+    pub kind: ToolKind,
+    /// The file that it names.
+    pub path: Option<String>,
+    /// What a transcript shows of its input, under the transcript's own keys.
+    pub shown: Vec<(&'static str, Value)>,
+    /// It goes on after its first result.
+    pub is_lasting: bool,
 }
 
-fn response(id: &Value, response: Value) -> Value {
-    json!({"type": "control_response", "response": {"subtype": "success", "request_id": id, "response": response}})
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ToolKind {
+    Read,
+    Write,
+    Edit,
+    Shell,
+    /// It puts questions to the user.
+    Question,
+    /// It puts a plan to the user.
+    Proposal,
+    Other,
 }
 
-pub fn allow(id: &Value, input: &Value) -> Value {
-    response(id, json!({"behavior": "allow", "updatedInput": input}))
+#[derive(Debug, PartialEq)]
+pub struct ToolResult {
+    pub call: String,
+    pub is_error: bool,
+    pub text: String,
 }
 
-pub fn deny(id: &Value, message: &str) -> Value {
-    response(id, json!({"behavior": "deny", "message": message}))
+#[derive(Debug, PartialEq)]
+pub struct HookRun {
+    pub name: String,
+    pub outcome: String,
+    pub exit_code: Option<i64>,
+    pub stdout: String,
+    pub stderr: String,
 }
 
-pub fn unsupported(id: &Value) -> Value {
-    json!({"type": "control_response", "response": {"subtype": "error", "request_id": id, "error": "brig does not serve this request"}})
-}
-
-/// A field's text, or nothing.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// A field's items, or none.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A tool's result as text. Other parts appear by their type, as `[image]`.
-pub fn result_text(content: &Value) -> String {
-    let part = |part: &Value| part["text"].as_str().map_or_else(|| format!("[{}]", text(&part["type"])), str::to_owned);
-    content.as_str().map_or_else(|| items(content).iter().map(part).collect::<Vec<_>>().join("\n"), str::to_owned)
-}
-
-/// One question of an AskUserQuestion call.
-#[derive(Debug, Clone, serde::Deserialize, serde::Serialize)]
+/// One question to the user. The oracle is shown it in this form.
+#[derive(Debug, Clone, PartialEq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Question {
     pub question: String,
@@ -99,17 +114,9 @@ pub struct Question {
     pub options: Vec<Choice>,
 }
 
-#[derive(Debug, Clone, serde::Deserialize, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct Choice {
     pub label: String,
     #[serde(default)]
     pub description: String,
-}
-
-/// The questions of an AskUserQuestion call, if they are well formed.
-pub fn questions(input: &Value) -> Option<Vec<Question>> {
-    let questions: Vec<Question> = serde::Deserialize::deserialize(&input["questions"]).ok()?;
-    Some(questions).filter(|questions| {
-        (1..=4).contains(&questions.len()) && questions.iter().all(|question| question.options.len() <= 4)
-    })
 }

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 
 use super::trail::Trail;
 use super::{Command, Gate, MESSAGE_LIMIT, Order, result, tool_result};
-use crate::agent::protocol::text;
+use crate::host::json::text;
 use crate::host::text::clip;
 use crate::store::audit::{Audit, Denial, Entry, Verdict};
 

@@ -1,6 +1,7 @@
 //! The machine that brig runs on: its files, its user, and text for its terminal.
 
 pub mod files;
+pub mod json;
 pub mod machine;
 pub mod name;
 pub mod node;

@@ -10,7 +10,7 @@ use brig_sandbox::{Listener, Policy};
 use crate::host::machine::Machine;
 use crate::host::random;
 use crate::model::batch_link::Link;
-use crate::model::{ApiSetup, Authority, Credential, Login, Model, Renewer, Secret, Setup, Upstream};
+use crate::model::{ApiSetup, Authority, Credential, Login, Messages, Model, Renewer, Secret, Setup, Upstream};
 use crate::net::Outside;
 use crate::plan::{Blank, LoginFacts, ModelPlan, ModelSource, Plan, listener_address};
 
@@ -104,6 +104,7 @@ fn api_setup(plan: &Plan, planned: &ModelPlan, machine: &Machine, batch: Option<
         }
     };
     Ok(ApiSetup {
+        dialect: &Messages,
         model,
         placeholder: Login::placeholder(planned.is_subscription())?,
         oracle_placeholder: Login::placeholder(planned.is_subscription())?,

@@ -18,7 +18,6 @@ use nix::sys::signal::{Signal, kill};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::reply::{BYTES_PER_TOKEN, Usage};
 use crate::host::threads::locked;
 
 /// The batch's first message.
@@ -91,13 +90,12 @@ impl Link {
         self.was_refused.load(Ordering::Relaxed)
     }
 
-    /// Waits for the batch's leave to send a request of `bytes`. There is none once its budget is spent.
-    pub(super) async fn ask(self: &Arc<Self>, model: &str, bytes: usize) -> Option<Permit> {
+    /// Waits for the batch's leave to send a request. There is none once its budget is spent.
+    pub(super) async fn ask(self: &Arc<Self>, estimate_usd: f64) -> Option<Permit> {
         let (request, (sender, answer)) = (self.requests.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         let permit = Permit { link: self.clone(), request, cost_usd: None };
         locked(&self.waiting).as_mut().and_then(|waiting| waiting.insert(request, sender));
-        let input = Usage { input_tokens: (bytes / BYTES_PER_TOKEN) as u64, ..Usage::default() };
-        self.tell(&Notice::Asks { request, estimate_usd: super::prices::cost_usd(model, &input) });
+        self.tell(&Notice::Asks { request, estimate_usd });
         // With no batch to answer, the session is about to be interrupted.
         let Ok(may_send) = answer.await else { return std::future::pending().await };
         self.was_refused.fetch_or(!may_send, Ordering::Relaxed);

@@ -12,10 +12,8 @@ pub struct Spend {
 }
 
 impl Spend {
-    /// Returns the cost of this one reply.
-    pub(super) fn add(&mut self, model: &str, usage: &Usage, is_estimate: bool) -> f64 {
-        let cost = super::prices::cost_usd(model, usage);
-        self.cost_usd += cost;
+    pub(super) fn add(&mut self, cost_usd: f64, usage: &Usage, is_estimate: bool) {
+        self.cost_usd += cost_usd;
         self.calls += 1;
         self.is_estimate |= is_estimate;
         let total = &mut self.usage;
@@ -24,6 +22,5 @@ impl Spend {
         total.cache_read_input_tokens = total.cache_read_input_tokens.saturating_add(usage.cache_read_input_tokens);
         total.cache_creation_input_tokens =
             total.cache_creation_input_tokens.saturating_add(usage.cache_creation_input_tokens);
-        cost
     }
 }

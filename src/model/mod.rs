@@ -4,37 +4,40 @@
 mod api;
 mod authority;
 pub mod batch_link;
-mod exchange;
+pub mod dialect;
 mod keychain;
 mod ledger;
-mod live;
 mod login;
-mod prices;
+pub mod messages;
+mod oracle;
+pub mod reader;
 mod renewer;
-pub mod reply;
-pub mod request;
+mod reply;
 mod script;
 mod scripted;
 mod secret;
 mod service;
-mod turns;
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 
-use hyper::body::Incoming;
 use hyper::{Request, StatusCode};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsAcceptor;
 
 pub use self::api::{Api, ApiSetup, Caller, Model, Stop};
 pub use self::authority::Authority;
+pub use self::dialect::Dialect;
 pub use self::ledger::Spend;
 pub use self::login::{ANTHROPIC_HOST, Login, Upstream};
+pub use self::messages::Messages;
+pub use self::oracle::{OracleOutcome, OracleRequest};
 pub use self::renewer::Renewer;
 pub use self::script::{OracleReply, Script};
 pub use self::secret::Secret;
 pub use self::service::Credential;
-use crate::net::http::{self, Body, PATIENCE, Response, explain};
+use crate::net::egress::Interceptor;
+use crate::net::http::{Body, Response, explain};
 use crate::net::{Host, Outside, Target};
 use crate::store::audit::Audit;
 
@@ -65,55 +68,40 @@ impl Broker {
         }
     }
 
-    /// Whether `target` is Anthropic's host and the agent's way to the model.
-    pub fn is_api(&self, target: &Target) -> bool {
+    /// The model's API, if `target` is Anthropic's host and the agent's way to it.
+    fn api_at(&self, target: &Target) -> Option<&Arc<Api>> {
         let is_anthropic = matches!(&target.host, Host::Name(name) if name == ANTHROPIC_HOST) && target.port == 443;
-        is_anthropic && self.api.as_ref().is_some_and(|api| api.setup.model.is_anthropic())
+        self.api.as_ref().filter(|api| is_anthropic && api.setup.model.is_anthropic())
+    }
+}
+
+impl Interceptor for Broker {
+    fn is_always_allowed(&self, target: &Target) -> bool {
+        self.api_at(target).is_some()
     }
 
-    /// Whether connections to `target` end here, and not at the real host.
-    pub fn answers_for(&self, target: &Target) -> bool {
-        self.is_api(target) || self.services.has_credential_for(target)
+    fn answers_for(&self, target: &Target) -> bool {
+        self.api_at(target).is_some() || self.services.has_credential_for(target)
     }
 
-    /// Plays the server `target` on a connection from the jail.
-    pub async fn impersonate(
-        self: Arc<Self>,
-        client: impl AsyncRead + AsyncWrite + Unpin + Send,
-        is_tls: bool,
-        target: Target,
-        addresses: Vec<SocketAddr>,
-    ) {
-        let answer = |request: Request<Incoming>, scheme| {
-            self.clone().answer_as(request.map(http::boxed), target.clone(), addresses.clone(), scheme)
-        };
-        if !is_tls {
-            return http::serve(client, |request| answer(request, "http")).await;
-        }
-        let Some(Ok(acceptor)) = self.authority.as_ref().map(|authority| authority.acceptor(&target.host)) else {
-            return;
-        };
-        if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, acceptor.accept(client)).await {
-            http::serve(stream, |request| answer(request, "https")).await;
-        }
+    fn acceptor(&self, host: &Host) -> Option<TlsAcceptor> {
+        self.authority.as_ref()?.acceptor(host).ok()
     }
 
-    /// Answers one request that the jail meant for `target`.
-    pub async fn answer_as(
+    fn answer(
         self: Arc<Self>,
         request: Request<Body>,
         target: Target,
         addresses: Vec<SocketAddr>,
         scheme: &'static str,
-    ) -> Response {
-        match &self.api {
-            Some(api) if self.is_api(&target) => api.clone().answer(request, Caller::Agent).await,
-            _ => match self.services.forward(request, &target, &addresses, scheme).await {
-                Ok(response) => response,
-                Err(error) => {
-                    explain(StatusCode::BAD_GATEWAY, format_args!("cannot reach {target}: {}", error.root_cause()))
-                }
-            },
+    ) -> Pin<Box<dyn Future<Output = Response> + Send>> {
+        if let Some(api) = self.api_at(&target) {
+            return Box::pin(api.clone().answer(request, Caller::Agent));
         }
+        Box::pin(async move {
+            self.services.forward(request, &target, &addresses, scheme).await.unwrap_or_else(|error| {
+                explain(StatusCode::BAD_GATEWAY, format_args!("cannot reach {target}: {}", error.root_cause()))
+            })
+        })
     }
 }

@@ -116,39 +116,8 @@ impl Script {
 }
 
 impl Reply {
-    fn is_valid(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         (self.tool.is_some() || self.input.is_none() && (self.text.is_some() || self.thinking.is_some()))
             && self.also.iter().all(Reply::is_valid)
-    }
-
-    /// The reply that gives these content blocks of the API again.
-    pub fn from_content(content: &[Value], usage: Usage) -> Reply {
-        let mut parts = vec![Reply::default()];
-        for block in content {
-            let text = |key: &str| block[key].as_str().map(str::to_owned);
-            // A part holds at most one of each, in this order.
-            let Some(rank) = ["thinking", "text", "tool_use"].iter().position(|kind| block["type"] == *kind) else {
-                continue;
-            };
-            if parts
-                .last()
-                .is_some_and(|last| [&last.thinking, &last.text, &last.tool][rank..].iter().any(|slot| slot.is_some()))
-            {
-                parts.push(Reply::default());
-            }
-            let Some(part) = parts.last_mut() else { continue };
-            match rank {
-                0 => part.thinking = text("thinking").filter(|thinking| !thinking.is_empty()),
-                1 => part.text = text("text"),
-                _ => {
-                    let streamed = text("partial_json").and_then(|json| serde_json::from_str(&json).ok());
-                    (part.tool, part.input) = (text("name"), streamed.or_else(|| block["input"].as_object().cloned()));
-                }
-            }
-        }
-        parts.retain(Reply::is_valid);
-        let mut parts = parts.into_iter();
-        let first = parts.next().unwrap_or(Reply { text: Some(String::new()), ..Reply::default() });
-        Reply { also: parts.collect(), usage: Some(usage), ..first }
     }
 }

@@ -17,9 +17,9 @@ use super::output::{FORMAT_VERSION, Outcome, Status};
 use super::pacer::Account;
 use super::summary::rounded;
 use super::{Pool, Run};
-use crate::agent::protocol::items;
 use crate::eval::session::transcript;
 use crate::host::files::{create_private, write_atomic};
+use crate::host::json::items;
 use crate::model::batch_link::{Answer, Notice};
 use crate::store::audit;
 

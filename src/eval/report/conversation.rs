@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
-use crate::agent::protocol::{items, text};
+use crate::host::json::{items, text};
 use crate::host::text::clip;
 
 const TEXT_LIMIT: usize = 20_000;

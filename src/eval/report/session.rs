@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::excerpt::Excerpt;
 use super::{conversation, usd};
-use crate::agent::protocol::{items, text};
 use crate::eval::session::transcript;
+use crate::host::json::{items, text};
 use crate::host::text::{clip, count, shell_word};
 use crate::store::audit::{self, Entry, Line, Verdict};
 

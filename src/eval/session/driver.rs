@@ -17,7 +17,8 @@ use super::outlet::Outlet;
 use super::transcript::Transcript;
 use super::user::{Query, SyntheticUser};
 use super::{Ending, Options, oracle};
-use crate::agent::protocol::{self, items, text};
+use crate::agent::Agent;
+use crate::agent::protocol::{Event, Protocol, Question, Start, ToolKind};
 use crate::host::progress::Progress;
 use crate::host::text::{clip, inert_line, say};
 use crate::launch::{Cell, Happening, Services, Signals};
@@ -32,10 +33,9 @@ const WARNING_LIMIT: usize = 50;
 
 /// What an answer from the oracle is for.
 enum Purpose {
-    /// A call's request id and input, and each question with its answer if that is fixed.
+    /// The request, and each question with its answer if that is fixed.
     Questions {
-        id: Value,
-        input: Value,
+        request: Value,
         answers: Vec<(String, Option<String>)>,
     },
     Turn,
@@ -44,13 +44,15 @@ enum Purpose {
 type Asking<'a> = Pin<Box<dyn Future<Output = (Purpose, Result<OracleReply>)> + 'a>>;
 
 pub struct Driver<'a> {
+    agent: &'static dyn Agent,
+    protocol: Box<dyn Protocol + 'a>,
     plan: &'a Plan,
     services: &'a Services,
     verbose: bool,
     pub transcript: Transcript,
     pub entries: Entries,
     pub warnings: Vec<String>,
-    /// As the last result counted them.
+    /// As the agent last counted them.
     pub turns: u64,
     user: SyntheticUser<'a>,
     progress: Progress,
@@ -59,21 +61,18 @@ pub struct Driver<'a> {
     /// Polled one at a time, in order.
     asking: VecDeque<Asking<'a>>,
     messages_sent: usize,
-    has_started: bool,
-    /// Whether the agent says when it is idle. If it does, a result is not the end of its turn.
-    tells_idle: bool,
-    has_result: bool,
-    has_background_work: bool,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(plan: &'a Plan, services: &'a Services, options: Options) -> Driver<'a> {
+    pub fn new(agent: &'static dyn Agent, plan: &'a Plan, services: &'a Services, options: Options) -> Driver<'a> {
         let progress = Progress::new();
         Driver {
+            agent,
+            protocol: agent.protocol(&plan.config),
             plan,
             services,
             verbose: options.verbose,
-            transcript: Transcript::new(plan, options.format, Outlet::start(progress.clone())),
+            transcript: Transcript::new(agent, plan, options.format, Outlet::start(progress.clone())),
             entries: Entries::default(),
             warnings: Vec::new(),
             turns: 0,
@@ -83,10 +82,6 @@ impl<'a> Driver<'a> {
             to_agent: None,
             asking: VecDeque::new(),
             messages_sent: 0,
-            has_started: false,
-            tells_idle: false,
-            has_result: false,
-            has_background_work: false,
         }
     }
 
@@ -110,7 +105,7 @@ impl<'a> Driver<'a> {
         self.to_agent = Some(sender);
         self.say_to_agent(self.plan.config.prompt.as_deref().unwrap_or_default())?;
 
-        let limit = self.plan.config.time_limit();
+        let (agent, limit) = (self.agent, self.plan.config.time_limit());
         let (mut output, mut time_limit, mut stop) =
             (Lines::new(output), std::pin::pin!(tokio::time::sleep(limit)), api.stop.subscribe());
         let (mut tick, mut exit) = (tokio::time::interval(Duration::from_millis(100)), None);
@@ -123,7 +118,7 @@ impl<'a> Driver<'a> {
                     self.progress.show(&format!("turn {} · {} · ${:.4}", self.messages_sent, clip(&self.activity, 30), api.cost_usd()));
                     None
                 }
-                happened = ended(cell), if exit.is_none() => {
+                happened = ended(agent, cell), if exit.is_none() => {
                     exit = Some(happened?);
                     None
                 }
@@ -133,7 +128,7 @@ impl<'a> Driver<'a> {
                 }
                 line = async { self.transcript.outlet.room().await; output.next().await } => match line? {
                     Some(line) => self.on_line(&line)?,
-                    None => return early_exit(exit, cell, errors).await,
+                    None => return early_exit(agent, exit, cell, errors).await,
                 },
                 // After the agent's own words, so that the transcript has all that led up to it.
                 Ok(()) = stop.changed() => Some(Ending::Budget),
@@ -148,10 +143,9 @@ impl<'a> Driver<'a> {
             _ => ending,
         };
 
-        // Closing its input is the quicker way, but is not heeded while work goes on.
         self.asking.clear();
-        if self.has_background_work || ending != Ending::Completed {
-            let _ = self.send(protocol::request("end_session"));
+        if let Some(message) = self.protocol.farewell(ending == Ending::Completed) {
+            let _ = self.send(message);
         }
         self.to_agent = None;
         let drain = async {
@@ -160,7 +154,7 @@ impl<'a> Driver<'a> {
         };
         if exit.is_none() {
             tokio::select! {
-                _ = tokio::time::timeout(FAREWELL, ended(cell)) => {}
+                _ = tokio::time::timeout(FAREWELL, ended(agent, cell)) => {}
                 () = interrupted(signals) => {}
                 () = drain => {}
             }
@@ -173,11 +167,13 @@ impl<'a> Driver<'a> {
         self.transcript.close(&footer).and(self.transcript.outlet.close(is_hasty))
     }
 
+    /// Adds an entry that the synthetic user sees too.
     fn add(&mut self, entry: Value) -> Result<()> {
         self.user.observe(&entry);
-        if let Some(tool) = entry["tool"].as_str() {
-            self.activity = clip(tool, 100).into_owned();
-        }
+        self.record(entry)
+    }
+
+    fn record(&mut self, entry: Value) -> Result<()> {
         self.transcript.add(entry).context("cannot write the transcript")
     }
 
@@ -198,68 +194,59 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    fn say_to_agent(&mut self, message: &str) -> Result<()> {
-        (self.messages_sent, self.has_result, self.activity) = (self.messages_sent + 1, false, "thinking".into());
-        self.add(json!({"user": message}))?;
-        self.send(protocol::user_message(message))
+    fn say_to_agent(&mut self, text: &str) -> Result<()> {
+        self.messages_sent += 1;
+        self.activity = "thinking".into();
+        self.add(json!({"user": text}))?;
+        let message = self.protocol.user_message(text);
+        self.send(message)
     }
 
     fn on_line(&mut self, line: &[u8]) -> Result<Option<Ending>> {
-        let Some(event) = protocol::parse(line) else {
+        let Some(events) = self.protocol.read(line) else {
             self.warn("the agent wrote lines that are not JSON; they are left out".into());
             return Ok(None);
         };
-        for entry in self.entries.of(&event) {
-            self.add(entry)?;
-        }
-        match (text(&event["type"]), text(&event["subtype"])) {
-            ("system", "init") if !self.has_started => self.on_start(&event)?,
-            ("system", "task_started") => self.has_background_work = true,
-            ("system", "model_fallback") => {
-                let [from, to] = ["original_model", "fallback_model"].map(|key| clip(text(&event[key]), 100));
-                return Ok(Some(Ending::Error(format!(
-                    "Claude Code changed the model from {from} to {to}; name one that the account can use"
-                ))));
+        for event in events {
+            if let Some(ending) = self.on_event(event)? {
+                return Ok(Some(ending));
             }
-            ("system", "session_state_changed") => {
-                self.tells_idle = true;
-                if event["state"] == "idle" && self.has_result {
-                    return self.on_idle();
-                }
-            }
-            ("control_request", _) => self.on_request(&event["request_id"], &event["request"])?,
-            ("result", _) => return self.on_result(&event),
-            _ => {}
         }
         Ok(None)
     }
 
-    fn on_start(&mut self, init: &Value) -> Result<()> {
-        self.has_started = true;
-        self.transcript.open(init).context("cannot write the transcript")?;
-        for warning in protocol::shortfalls(&self.plan.config, init) {
+    fn on_event(&mut self, event: Event) -> Result<Option<Ending>> {
+        match (self.entries.of(&event), &event) {
+            // The user sees the questions when they are put.
+            (Some(entry), Event::Called(call)) if call.kind == ToolKind::Question => self.record(entry)?,
+            (Some(entry), _) => self.add(entry)?,
+            (None, _) => {}
+        }
+        match event {
+            Event::Started(start) => self.on_start(start)?,
+            Event::Called(call) => self.activity = clip(&call.name, 100).into_owned(),
+            Event::Asked { request, call, questions } => self.on_questions(request, &call, &questions)?,
+            Event::Respond(message) => self.send(message)?,
+            Event::CountedTurns(turns) => self.turns = turns,
+            Event::Idle => return self.on_idle(),
+            Event::OutOfTurns => return Ok(Some(Ending::MaxTurns)),
+            Event::Failed(why) => return Ok(Some(Ending::Error(why))),
+            Event::Said(_) | Event::Thought(_) | Event::Returned(_) | Event::BackgroundEnded(_) | Event::HookRan(_) => {
+            }
+        }
+        Ok(None)
+    }
+
+    fn on_start(&mut self, start: Start) -> Result<()> {
+        self.transcript.open(&start).context("cannot write the transcript")?;
+        for warning in start.warnings {
             self.warn(warning);
         }
         Ok(())
     }
 
-    fn on_result(&mut self, result: &Value) -> Result<Option<Ending>> {
-        (self.turns, self.has_result) = (result["num_turns"].as_u64().unwrap_or(0), true);
-        if result["subtype"] == "error_max_turns" || result["terminal_reason"] == "max_turns" {
-            return Ok(Some(Ending::MaxTurns));
-        }
-        // An error from the API arrives as a `success` with `is_error`.
-        if result["is_error"] == true || result["subtype"] != "success" {
-            let said: Vec<&str> =
-                [&result["result"]].into_iter().chain(items(&result["errors"])).filter_map(Value::as_str).collect();
-            return Ok(Some(Ending::Error(format!("the agent failed: {}", clip(&said.join("; "), 2000)))));
-        }
-        if self.tells_idle { Ok(None) } else { self.on_idle() }
-    }
-
     /// The turn is over: the user writes again, or the session ends.
     fn on_idle(&mut self) -> Result<Option<Ending>> {
-        self.has_result = false;
         let (user, follow_ups) = (&self.plan.config.user, self.messages_sent - 1);
         match user.messages.get(follow_ups) {
             _ if !self.asking.is_empty() => {}
@@ -271,23 +258,17 @@ impl<'a> Driver<'a> {
     }
 
     fn ask(&mut self, purpose: Purpose, query: Query) {
-        let (plan, services) = (self.plan, self.services);
+        let (agent, plan, services) = (self.agent, self.plan, self.services);
         self.activity = "oracle".into();
-        self.asking.push_back(Box::pin(async move { (purpose, oracle::ask(plan, services, query).await) }));
+        self.asking.push_back(Box::pin(async move { (purpose, oracle::ask(agent, plan, services, query).await) }));
     }
 
-    /// The jail is the boundary, so every tool is allowed. Only a question needs the user.
-    fn on_request(&mut self, id: &Value, request: &Value) -> Result<()> {
-        let input = &request["input"];
-        match (text(&request["subtype"]), text(&request["tool_name"])) {
-            ("can_use_tool", "AskUserQuestion") => {}
-            ("can_use_tool", _) => return self.send(protocol::allow(id, input)),
-            _ => return self.send(protocol::unsupported(id)),
+    fn on_questions(&mut self, request: Value, call: &str, questions: &[Question]) -> Result<()> {
+        if self.asking.len() >= BACKLOG_LIMIT {
+            let message = self.protocol.decline(request);
+            return self.send(message);
         }
-        let Some(questions) = protocol::questions(input).filter(|_| self.asking.len() < BACKLOG_LIMIT) else {
-            return self.send(protocol::deny(id, "Ask one to four questions, each with up to four options."));
-        };
-        self.entries.note_questions(&request["tool_use_id"], input);
+        self.entries.note_questions(call, questions);
         let answers: Vec<_> =
             questions.iter().map(|question| (question.question.clone(), self.user.fixed_answer(question))).collect();
         let open: Vec<_> = questions
@@ -296,7 +277,7 @@ impl<'a> Driver<'a> {
             .filter(|(_, (_, fixed))| fixed.is_none())
             .map(|(question, _)| question)
             .collect();
-        let purpose = Purpose::Questions { id: id.clone(), input: input.clone(), answers };
+        let purpose = Purpose::Questions { request, answers };
         if open.is_empty() {
             return self
                 .on_oracle(
@@ -318,7 +299,7 @@ impl<'a> Driver<'a> {
             }
         };
         match purpose {
-            Purpose::Questions { id, mut input, answers } => {
+            Purpose::Questions { request, answers } => {
                 let mut given = reply.answers.iter().flatten().map(|answer| answer.text());
                 let answers: Map<String, Value> = answers
                     .into_iter()
@@ -327,8 +308,8 @@ impl<'a> Driver<'a> {
                 self.add(
                     json!({"oracle": "ask_user", "answers": answers, "reasoning": reply.reasoning.unwrap_or_default()}),
                 )?;
-                input["answers"] = answers.into();
-                self.send(protocol::allow(&id, &input))?;
+                let message = self.protocol.answer(request, answers);
+                self.send(message)?;
             }
             Purpose::Turn => {
                 let entry = json!({"oracle": "turn", "decision": reply.decision, "message": reply.message, "reasoning": reply.reasoning});
@@ -346,12 +327,12 @@ async fn interrupted(signals: &mut Signals) {
 }
 
 /// Waits for the agent's end, and says how it came.
-async fn ended(cell: &mut Cell) -> Result<String> {
+async fn ended(agent: &dyn Agent, cell: &mut Cell) -> Result<String> {
     loop {
         match cell.next().await? {
             Happening::Ended(status) => return Ok(format!("exit code {}", status.code())),
             Happening::NotStarted(error) => {
-                anyhow::bail!("cannot run Claude Code in the jail: {error}; grant what it needs with --allow-read")
+                anyhow::bail!("cannot run {} in the jail: {error}; grant what it needs with --allow-read", agent.name())
             }
             Happening::Stopped => {}
         }
@@ -359,11 +340,18 @@ async fn ended(cell: &mut Cell) -> Result<String> {
 }
 
 /// Why the agent's output ended while the session was under way.
-async fn early_exit(known: Option<String>, cell: &mut Cell, errors: tokio::task::JoinHandle<String>) -> Result<Ending> {
+async fn early_exit(
+    agent: &dyn Agent,
+    known: Option<String>,
+    cell: &mut Cell,
+    errors: tokio::task::JoinHandle<String>,
+) -> Result<Ending> {
     const PATIENCE: Duration = Duration::from_millis(200);
     let how = match known {
         Some(how) => how,
-        None => tokio::time::timeout(PATIENCE, ended(cell)).await.unwrap_or(Ok("it closed its output".into()))?,
+        None => {
+            tokio::time::timeout(PATIENCE, ended(agent, cell)).await.unwrap_or(Ok("it closed its output".into()))?
+        }
     };
     let said = tokio::time::timeout(PATIENCE, errors).await.ok().and_then(Result::ok).filter(|said| !said.is_empty());
     Ok(Ending::Error(format!(

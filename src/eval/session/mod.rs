@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 use self::changes::Snapshot;
 use self::driver::Driver;
 use self::transcript::Format;
+use crate::agent::claude::ClaudeCode;
 use crate::host::text::say;
 use crate::launch::{Launch, Services, remove_old_projects};
 use crate::model::batch_link::Link;
@@ -103,7 +104,7 @@ pub fn run(plan: Plan, options: Options, batch: Option<Arc<Link>>) -> Result<u8>
     }
 
     let services = launch.services.clone();
-    let mut driver = Driver::new(&plan, &services, options);
+    let mut driver = Driver::new(&ClaudeCode, &plan, &services, options);
     let driven = launch.runtime.block_on(driver.drive(&mut launch.cell, &mut launch.signals, talk, errors));
     let ending = driven.unwrap_or_else(|error| Ending::Error(format!("{error:#}")));
 
@@ -156,7 +157,6 @@ fn footer(
         denial
     });
     let (status, exit_code) = ending.status();
-    let [written, edited, read] = &driver.entries.files;
     let oracle_usage = json!({
         "input_tokens": oracle.usage.input_tokens, "output_tokens": oracle.usage.output_tokens, "calls": oracle.calls,
         "cache_creation_input_tokens": oracle.usage.cache_creation_input_tokens, "cache_read_input_tokens": oracle.usage.cache_read_input_tokens,
@@ -171,9 +171,9 @@ fn footer(
         "cost_incomplete": if_true(agent.is_estimate || oracle.is_estimate),
         "transcript_incomplete": if_true(driver.transcript.is_incomplete(*ending == Ending::Completed)),
         "timed_out": if_true(*ending == Ending::Timeout),
-        "files_written": written,
-        "files_edited": edited,
-        "files_read": read,
+        "files_written": driver.entries.written,
+        "files_edited": driver.entries.edited,
+        "files_read": driver.entries.read,
         "oracle_usage": (oracle.calls > 0).then_some(oracle_usage),
         "status": status,
         "exit_code": exit_code,

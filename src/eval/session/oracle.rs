@@ -7,19 +7,18 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
 use super::lines::{self, Lines};
-use super::oracle_client::{Outcome, Request};
 use super::user::Query;
-use crate::agent::protocol::text;
+use crate::agent::Agent;
 use crate::launch::Services;
-use crate::model::{Caller, OracleReply};
+use crate::model::{Caller, OracleOutcome, OracleReply, OracleRequest};
 use crate::plan::Plan;
 
 /// Tries for a reply that is valid. Within each, the client retries what the API says it may.
 const ATTEMPTS: usize = 4;
 
-pub async fn ask(plan: &Plan, services: &Services, query: Query) -> Result<OracleReply> {
+pub async fn ask(agent: &dyn Agent, plan: &Plan, services: &Services, query: Query) -> Result<OracleReply> {
     let api = services.broker.api.as_ref().context("there is no model")?;
-    let mut request = Request {
+    let mut request = OracleRequest {
         model: plan.config.user.oracle_model.clone(),
         system: query.system.clone(),
         prompt: query.prompt.clone(),
@@ -29,10 +28,10 @@ pub async fn ask(plan: &Plan, services: &Services, query: Query) -> Result<Oracl
     let attempts = if api.setup.model.upstream().is_some() { ATTEMPTS } else { 1 };
     let mut complaint = String::new();
     for _ in 0..attempts {
-        let validated = match run_cell(plan, services, &request).await? {
-            Outcome::Reply(reply) => query.validate(&reply),
-            Outcome::Unusable(why) => Err(why),
-            Outcome::Failed(why) => bail!("{why}"),
+        let validated = match run_cell(agent, plan, services, &request).await? {
+            OracleOutcome::Reply(reply) => query.validate(&reply),
+            OracleOutcome::Unusable(why) => Err(why),
+            OracleOutcome::Failed(why) => bail!("{why}"),
         };
         complaint = match validated {
             Ok(reply) => {
@@ -46,25 +45,16 @@ pub async fn ask(plan: &Plan, services: &Services, query: Query) -> Result<Oracl
     bail!("no usable reply in {}: {complaint}", crate::host::text::count(attempts, "attempt"))
 }
 
-async fn run_cell(plan: &Plan, services: &Services, request: &Request) -> Result<Outcome> {
+async fn run_cell(
+    agent: &dyn Agent,
+    plan: &Plan,
+    services: &Services,
+    request: &OracleRequest,
+) -> Result<OracleOutcome> {
     let cell = services.oracle.as_ref().context("there is no oracle")?;
     let mut policy = cell.policy.clone();
     let input = if cell.uses_claude {
-        let fixed = [
-            "--print",
-            "--output-format=json",
-            "--tools=",
-            "--setting-sources=",
-            "--strict-mcp-config",
-            "--no-session-persistence",
-            "--max-turns=10",
-        ];
-        let given = [
-            format!("--model={}", request.model),
-            format!("--json-schema={}", request.schema),
-            format!("--system-prompt={}", request.system),
-        ];
-        policy.argv.extend(fixed.map(String::from).into_iter().chain(given).map(Into::into));
+        policy.argv.extend(agent.oracle_args(request).into_iter().map(Into::into));
         request.prompt.clone()
     } else {
         policy.argv.push("__oracle".into());
@@ -87,10 +77,5 @@ async fn run_cell(plan: &Plan, services: &Services, request: &Request) -> Result
     let Some(reply) = line?.and_then(|line| serde_json::from_slice::<Value>(&line).ok()) else {
         bail!("it ended without a reply: {}", lines::tail(errors, false).await);
     };
-    Ok(match &reply["structured_output"] {
-        _ if !cell.uses_claude => serde_json::from_value(reply)?,
-        _ if reply["is_error"] == true => Outcome::Failed(text(&reply["result"]).to_owned()),
-        Value::Null => Outcome::Unusable("it gave no structured output".into()),
-        structured => Outcome::Reply(structured.clone()),
-    })
+    Ok(if cell.uses_claude { agent.oracle_outcome(&reply) } else { serde_json::from_value(reply)? })
 }

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::agent::command::project_folder_name;
-use crate::agent::protocol::text;
+use crate::agent::Agent;
+use crate::agent::protocol::Start;
 use crate::config::without_unset;
 use crate::host::yaml_out;
 use crate::plan::Plan;
@@ -42,30 +42,34 @@ pub struct Transcript {
     format: Format,
     /// Until it has been written, with the entries that wait for it.
     header: Option<(Value, Vec<Value>)>,
-    projects: PathBuf,
+    agent: &'static dyn Agent,
+    agent_config: PathBuf,
+    workspace: PathBuf,
     agent_log: Option<PathBuf>,
     copy: Option<File>,
     pub(super) outlet: super::outlet::Outlet,
 }
 
 impl Transcript {
-    pub(super) fn new(plan: &Plan, format: Format, outlet: super::outlet::Outlet) -> Transcript {
+    pub(super) fn new(
+        agent: &'static dyn Agent,
+        plan: &Plan,
+        format: Format,
+        outlet: super::outlet::Outlet,
+    ) -> Transcript {
         let facts = &plan.record.facts;
         let files: Vec<String> = plan.config_files.iter().map(|file| file.display().to_string()).collect();
         let header = json!({
-            "session": null, "claude_code": null, "model": plan.config.model, "oracle_model": plan.config.user.oracle_model,
+            "session": null, agent.version_key(): null, "model": plan.config.model, "oracle_model": plan.config.user.oracle_model,
             "config": if let [only] = &files[..] { json!(only) } else { json!(files) },
             "project": facts.workspace.to_string_lossy(), "transcript": null, "record": facts.id, "version": FORMAT_VERSION, "legend": legend(),
         });
-        let projects = plan
-            .agent_config_on_host()
-            .unwrap_or_default()
-            .join("projects")
-            .join(project_folder_name(&facts.workspace));
         Transcript {
             format,
             header: Some((header, Vec::new())),
-            projects,
+            agent,
+            agent_config: plan.agent_config_on_host().unwrap_or_default(),
+            workspace: facts.workspace.clone(),
             agent_log: None,
             outlet,
             copy: File::create(plan.record.dir.join(FILE)).ok(),
@@ -73,17 +77,17 @@ impl Transcript {
     }
 
     /// Writes the header, if that is still to do, with what the agent's first message tells.
-    pub fn open(&mut self, init: &Value) -> io::Result<()> {
+    pub fn open(&mut self, start: &Start) -> io::Result<()> {
         let Some((mut header, waiting)) = self.header.take() else { return Ok(()) };
         // It goes into a path that a grader will read, so it must be nothing but an id.
-        let session = Some(text(&init["session_id"])).filter(|id| {
+        let session = start.session.as_deref().filter(|id| {
             (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         });
-        self.agent_log = session.map(|id| self.projects.join(format!("{id}.jsonl")));
+        self.agent_log = session.and_then(|id| self.agent.own_log(&self.agent_config, &self.workspace, id));
         header["session"] = session.into();
         header["transcript"] = self.agent_log.as_ref().map(|path| path.to_string_lossy()).into();
-        header["claude_code"] = init["claude_code_version"].as_str().into();
-        header["model"] = init["model"].as_str().map_or(header["model"].take(), Value::from);
+        header[self.agent.version_key()] = start.version.as_deref().into();
+        header["model"] = start.model.as_deref().map_or(header["model"].take(), Value::from);
         self.write("header", &without_unset(&header, 1))?;
         waiting.iter().try_for_each(|entry| self.write("entry", entry))
     }
@@ -91,7 +95,7 @@ impl Transcript {
     pub fn add(&mut self, entry: Value) -> io::Result<()> {
         match &mut self.header {
             Some((_, waiting)) if waiting.len() < WAITING_LIMIT => waiting.push(entry),
-            _ => self.open(&Value::Null).and_then(|()| self.write("entry", &entry))?,
+            _ => self.open(&Start::default()).and_then(|()| self.write("entry", &entry))?,
         }
         Ok(())
     }
@@ -100,11 +104,11 @@ impl Transcript {
         // Whoever reads the header opens this path, and must not be led elsewhere by the agent.
         let link =
             self.agent_log.as_ref().and_then(|log| crate::host::paths::resolve(log).link_paths().next().cloned());
-        let is_agents =
-            |link: &&PathBuf| self.projects.ancestors().nth(2).is_some_and(|config| link.starts_with(config));
-        link.iter().filter(is_agents).for_each(|link| drop(std::fs::remove_file(link)));
+        if let Some(link) = link.filter(|link| link.starts_with(&self.agent_config)) {
+            let _ = std::fs::remove_file(link);
+        }
         // The record's copy gets its footer even when stdout has gone.
-        self.open(&Value::Null).and(self.write("footer", footer))
+        self.open(&Start::default()).and(self.write("footer", footer))
     }
 
     /// Whether the record's copy lost lines, or a session that ended in order left no log of its own.

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
-use crate::agent::protocol::{Question, text};
+use crate::agent::protocol::Question;
 use crate::config::User;
+use crate::host::json::text;
 use crate::host::text::clip;
 use crate::model::OracleReply;
 
@@ -44,7 +45,7 @@ impl<'a> SyntheticUser<'a> {
             _ if !entry["subagent_of"].is_null() => return,
             (Some(message), ..) => json!({"you_said": message}),
             (_, Some(message), _) => json!({"assistant_said": message}),
-            (.., Some(tool)) if tool != "AskUserQuestion" => {
+            (.., Some(tool)) => {
                 let subject =
                     ["path", "command", "pattern"].into_iter().find_map(|key| entry[key].as_str().map(str::to_owned));
                 json!({"assistant_used": tool, "on": clip(&subject.unwrap_or_else(|| entry["input"].to_string()), 200)})

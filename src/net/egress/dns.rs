@@ -82,7 +82,7 @@ impl Egress {
         if target.is_local() || name.ends_with(".localhost") {
             return Some(Ipv4Addr::LOCALHOST);
         }
-        if self.rules.knows(host) || self.broker.is_api(&target) {
+        if self.rules.knows(host) || self.broker.is_always_allowed(&target) {
             return locked(&self.names).address_of(host);
         }
         // One look-up asks several questions; this one stands for them all.

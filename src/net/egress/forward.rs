@@ -55,7 +55,7 @@ impl Egress {
         let addresses = self.admit(ticket).await?;
         if is_https || self.broker.answers_for(target) {
             let scheme = if is_https { "https" } else { "http" };
-            return Ok(self.broker.clone().answer_as(request, target.clone(), addresses, scheme).await);
+            return Ok(self.broker.clone().answer(request, target.clone(), addresses, scheme).await);
         }
         let exchange = async {
             let (mut head, body) = request.into_parts();

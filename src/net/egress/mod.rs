@@ -8,6 +8,7 @@ mod company;
 pub mod dns;
 mod forward;
 pub mod greeting;
+mod intercept;
 pub mod proxy;
 pub mod relay;
 pub mod socks;
@@ -23,8 +24,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_util::io::{InspectReader, InspectWriter};
 
+pub use self::intercept::Interceptor;
 use crate::host::threads::locked;
-use crate::model::Broker;
 use crate::net::http::{PATIENCE, is_tls};
 use crate::net::{Host, Outside, Refusal, Rules, Target};
 use crate::store::audit::{Audit, Denial, Entry, Verdict};
@@ -36,7 +37,7 @@ const DIAL_TIMEOUT_EACH: Duration = Duration::from_secs(3);
 pub struct Egress {
     pub rules: Rules,
     pub outside: Arc<Outside>,
-    pub broker: Arc<Broker>,
+    pub broker: Arc<dyn Interceptor>,
     pub audit: Arc<Audit>,
     /// The password of the proxy, where other programs on the host can reach it.
     pub token: Option<String>,
@@ -134,7 +135,7 @@ impl Egress {
     }
 
     async fn admit(&self, ticket: &Ticket) -> Result<Vec<SocketAddr>, Closed> {
-        if self.broker.is_api(&ticket.target) {
+        if self.broker.is_always_allowed(&ticket.target) {
             return Ok(Vec::new());
         }
         self.outside.admit(&self.rules, &ticket.target).await.map_err(|refusal| ticket.refuse_by_rule(&refusal))
@@ -182,7 +183,7 @@ impl Egress {
         let Ok(Ok(1)) = tokio::time::timeout(PATIENCE, client.peek(&mut first)).await else { return };
         let client = InspectReader::new(client, |bytes: &[u8]| add(&ticket.sent, bytes.len()));
         let client = InspectWriter::new(client, |bytes: &[u8]| add(&ticket.received, bytes.len()));
-        self.broker.clone().impersonate(client, is_tls(first[0]), ticket.target.clone(), addresses).await;
+        intercept::impersonate(&self.broker, client, is_tls(first[0]), &ticket.target, addresses).await;
     }
 
     /// Serves a connection that a program made with no thought of a proxy.

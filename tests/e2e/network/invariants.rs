@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use brig::model::{reply, request};
+use brig::model::messages::{Messages, request};
+use brig::model::reader::Reader;
 use brig::net::egress::greeting::{self, Greeting};
 use brig::net::egress::{dns, proxy, socks};
 use brig::net::{Host, Reach, Rule, Rules, Target, reach};
@@ -103,9 +104,9 @@ pub fn api_request(data: &[u8]) {
 pub fn event_stream(data: &[u8]) {
     for is_stream in [true, false] {
         let read = |size: usize| {
-            let mut reader = reply::Reader::new(is_stream, true);
+            let mut reader = Reader::new(&Messages, is_stream, true);
             data.chunks(size).map(Some).chain([None]).for_each(|chunk| reader.feed(chunk));
-            (reader.charge(300), reader.is_whole, reader.model, reader.content)
+            (reader.reading.charge(300), reader.reading)
         };
         assert_eq!(read(data.len() % 7 + 1), read(usize::MAX));
     }

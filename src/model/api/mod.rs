@@ -1,5 +1,9 @@
 //! The model's API as the jail sees it: a few paths, one placeholder, and a budget.
 
+mod exchange;
+mod live;
+mod turns;
+
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -8,21 +12,22 @@ use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap};
 use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::Instant;
 
+use self::exchange::{Exchange, Progress};
 use super::batch_link::Link;
-use super::exchange::{Exchange, Progress};
+use super::dialect::{Dialect, Route, Summary};
 use super::ledger::Spend;
 use super::login::{Renewal, Upstream};
-use super::reply::{BYTES_PER_TOKEN, Reader, Usage};
-use super::request::{self, Summary};
+use super::reader::Reader;
+use super::reply::{BYTES_PER_TOKEN, Reading, Usage};
 use super::script::{OracleReply, Script, WORKSPACE};
-use super::scripted::{self, Player, Recorder, Speaker};
+use super::scripted::{Player, Recorder, Speaker};
 use crate::host::threads::locked;
 use crate::net::Outside;
 use crate::net::http::{Body, Response, respond};
@@ -36,9 +41,6 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const MEMORY_LIMIT: usize = 512 << 20;
 /// Requests under way at a time where there is a budget. This bounds how far a flood can pass it.
 const IN_FLIGHT_LIMIT: usize = 16;
-/// What Claude Code reads at its start from Anthropic's own host: the organisation's policy, and the account.
-const READABLE: [&str; 4] =
-    ["/api/claude_code/settings", "/api/claude_code/policy_limits", "/api/oauth/profile", "/v1/models"];
 
 #[derive(Debug)]
 pub enum Model {
@@ -48,6 +50,7 @@ pub enum Model {
 
 #[derive(Debug)]
 pub struct ApiSetup {
+    pub dialect: &'static dyn Dialect,
     pub model: Model,
     pub placeholder: String,
     /// Another, so that the agent cannot speak as the oracle where both share a loopback.
@@ -77,38 +80,38 @@ pub enum Stop {
 
 pub struct Api {
     pub setup: ApiSetup,
-    pub(super) outside: Arc<Outside>,
-    pub(super) audit: Arc<Audit>,
-    pub(super) client: tokio::sync::OnceCell<reqwest::Client>,
-    pub(super) renewal: Renewal,
+    outside: Arc<Outside>,
+    audit: Arc<Audit>,
+    client: tokio::sync::OnceCell<reqwest::Client>,
+    renewal: Renewal,
     in_flight: Arc<Semaphore>,
     memory: Arc<Semaphore>,
-    pub(super) state: Mutex<State>,
+    state: Mutex<State>,
     pub stop: watch::Sender<Option<Stop>>,
     /// Set if the agent works in a copy of the user's folder.
     pub turns: OnceLock<Turns>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub agent: Spend,
-    pub oracle: Spend,
+struct State {
+    agent: Spend,
+    oracle: Spend,
     player: Player,
-    pub recorder: Recorder,
+    recorder: Recorder,
     /// Failures in a row to reach the upstream.
-    pub unreachable: u32,
+    unreachable: u32,
 }
 
 /// A request that will not be served.
-pub(super) struct Refused {
-    pub status: StatusCode,
-    pub verdict: Verdict,
-    pub reason: String,
-    pub is_final: bool,
+struct Refused {
+    status: StatusCode,
+    verdict: Verdict,
+    reason: String,
+    is_final: bool,
 }
 
 impl Caller {
-    pub(super) fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         if self == Caller::Agent { "agent" } else { "oracle" }
     }
 }
@@ -127,18 +130,14 @@ fn refuse(reason: impl Into<String>) -> Refused {
     Refused { status: StatusCode::FORBIDDEN, verdict: Verdict::Refused, reason: reason.into(), is_final: true }
 }
 
-pub(super) fn fail(status: StatusCode, reason: impl std::fmt::Display) -> Refused {
+fn fail(status: StatusCode, reason: impl std::fmt::Display) -> Refused {
     Refused { status, verdict: Verdict::Failed, reason: format!("{reason:#}"), is_final: true }
 }
 
-fn has_only_key(headers: &HeaderMap, placeholder: &str) -> bool {
-    let keys = headers.get_all("x-api-key").iter().chain(headers.get_all(header::AUTHORIZATION));
+fn has_only_key(headers: &HeaderMap, key_header: &str, placeholder: &str) -> bool {
+    let keys = headers.get_all(key_header).iter().chain(headers.get_all(header::AUTHORIZATION));
     let mut keys = keys.map(|key| key.as_bytes().strip_prefix(b"Bearer ").unwrap_or(key.as_bytes())).peekable();
     keys.peek().is_some() && keys.all(|key| key == placeholder.as_bytes())
-}
-
-pub(super) fn forbid_retry(headers: &mut HeaderMap) {
-    headers.insert("x-should-retry", HeaderValue::from_static("false"));
 }
 
 /// Room is taken as bytes arrive, so a client that stalls keeps no other waiting.
@@ -224,11 +223,9 @@ impl Api {
             Ok(response) => return response,
             Err(refused) => refused,
         };
-        let body =
-            json!({"type": "error", "error": {"type": "permission_error", "message": format!("brig: {reason}")}});
-        let mut response = respond(status, "application/json", body.to_string());
+        let mut response = self.setup.dialect.error(status, &format!("brig: {reason}"));
         if is_final {
-            forbid_retry(response.headers_mut());
+            self.setup.dialect.forbid_retry(response.headers_mut());
         }
         if verdict == Verdict::Refused {
             self.audit.deny(Denial {
@@ -256,20 +253,15 @@ impl Api {
         caller: Caller,
         line: String,
     ) -> Result<Response, Refused> {
-        let (method, path) = (head.method.as_str(), head.uri.path());
-        if matches!(method, "HEAD" | "GET") && path == "/api/hello" {
+        let dialect = self.setup.dialect;
+        let route = dialect.route(head.method.as_str(), head.uri.path());
+        let route = route.ok_or_else(|| refuse("the agent has no need of this path"))?;
+        if route == Route::Ping {
             return Ok(respond(StatusCode::OK, "application/json", "{}"));
         }
-        let is_message = match (method, path) {
-            ("POST", "/v1/messages") => true,
-            ("POST", "/v1/messages/count_tokens") => false,
-            ("GET", _) if READABLE.contains(&path) => false,
-            _ => return Err(refuse("the agent has no need of this path")),
-        };
         let placeholder =
             if caller == Caller::Agent { &self.setup.placeholder } else { &self.setup.oracle_placeholder };
-
-        if !has_only_key(&head.headers, placeholder) {
+        if !has_only_key(&head.headers, dialect.key_header(), placeholder) {
             return Err(refuse("only the key that brig gave the jail is accepted"));
         }
         let mut exchange = Exchange {
@@ -278,41 +270,36 @@ impl Api {
             line,
             body: Bytes::new(),
             message: None,
-            reader: Reader::default(),
+            reader: Reader::new(dialect, false, false),
             progress: Progress::Unsent,
             permit: None,
             held: Vec::new(),
         };
-        if method == "POST" {
+        if route != Route::Read {
             let (body, room) = take_body(body, &self.memory).await?;
             (exchange.body, exchange.held) = (body, vec![room]);
-            let summary = self.judge(&exchange.body)?;
-            if is_message && (self.setup.budget_usd.is_some() || self.setup.batch.is_some()) {
-                exchange.held.extend(self.in_flight.clone().acquire_owned().await);
+            let summary = self.judge(&head, &exchange.body)?;
+            if route == Route::Generate {
+                self.wait_for_budget(&summary, &mut exchange).await?;
+                exchange.message = Some((self.speaker(caller, &summary), summary));
             }
-            if let Some(batch) = self.setup.batch.as_ref().filter(|_| is_message && !self.is_over_budget()) {
-                exchange.permit = batch.ask(&summary.model, exchange.body.len()).await;
-            }
-            if is_message && self.is_over_budget() {
-                self.stop.send_replace(Some(Stop::Budget));
-                return Err(fail(StatusCode::FORBIDDEN, super::BUDGET_SPENT));
-            }
-            exchange.message = is_message.then(|| (self.speaker(caller, &head.headers, &summary), summary));
         }
-        let turns = self.turns.get().filter(|_| is_message && caller == Caller::Agent);
-        turns.into_iter().for_each(Turns::land);
+        let turns = self.turns.get().filter(|_| route == Route::Generate && caller == Caller::Agent);
+        if let Some(turns) = turns {
+            turns.land();
+        }
         let response = match &self.setup.model {
             Model::Scripted(script) => self.play(script, exchange)?,
             Model::Live(upstream) => self.pass_on(upstream, head, exchange).await?,
         };
         Ok(match turns {
-            Some(turns) => super::turns::after_refresh(response, turns.clone()),
+            Some(turns) => turns::after_refresh(response, dialect, turns.clone()),
             None => response,
         })
     }
 
-    fn judge(&self, body: &[u8]) -> Result<Summary, Refused> {
-        let summary = request::summarize(body).map_err(|error| {
+    fn judge(&self, head: &Parts, body: &[u8]) -> Result<Summary, Refused> {
+        let summary = self.setup.dialect.summarize(head, body).map_err(|error| {
             fail(StatusCode::BAD_REQUEST, format_args!("the request is not a JSON object: {error}"))
         })?;
         if let Some(what) = &summary.reaches_out {
@@ -324,9 +311,24 @@ impl Api {
         Ok(summary)
     }
 
-    fn speaker(&self, caller: Caller, headers: &HeaderMap, summary: &Summary) -> Speaker {
-        let subagent =
-            headers.get("x-claude-code-agent-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+    /// Waits for a place among the requests under way, and for the batch's leave.
+    async fn wait_for_budget(&self, summary: &Summary, exchange: &mut Exchange) -> Result<(), Refused> {
+        if self.setup.budget_usd.is_some() || self.setup.batch.is_some() {
+            exchange.held.extend(self.in_flight.clone().acquire_owned().await);
+        }
+        if let Some(batch) = self.setup.batch.as_ref().filter(|_| !self.is_over_budget()) {
+            let input = Usage { input_tokens: (exchange.body.len() / BYTES_PER_TOKEN) as u64, ..Usage::default() };
+            exchange.permit = batch.ask(self.setup.dialect.cost_usd(&summary.model, &input)).await;
+        }
+        if self.is_over_budget() {
+            self.stop.send_replace(Some(Stop::Budget));
+            return Err(fail(StatusCode::FORBIDDEN, super::BUDGET_SPENT));
+        }
+        Ok(())
+    }
+
+    fn speaker(&self, caller: Caller, summary: &Summary) -> Speaker {
+        let subagent = summary.subagent.clone();
         let is_side = !summary.has_own_tools
             && (self.setup.agent_has_tools && subagent.is_none() || summary.has_format || summary.searches_web);
         match caller {
@@ -337,24 +339,25 @@ impl Api {
     }
 
     fn play(&self, script: &Script, mut exchange: Exchange) -> Result<Response, Refused> {
+        let dialect = self.setup.dialect;
         let Some((speaker, summary)) = &exchange.message else {
-            let count = json!({"input_tokens": exchange.body.len() / BYTES_PER_TOKEN});
-            return Ok(respond(StatusCode::OK, "application/json", count.to_string()));
+            return Ok(dialect.scripted_count(exchange.body.len() / BYTES_PER_TOKEN));
         };
-        let next = locked(&self.state).player.next(script, speaker, &exchange.body);
+        let next = locked(&self.state).player.next(script, speaker, || dialect.opening_texts(&exchange.body));
         let reply = next.map_err(|lack| {
             self.stop.send_replace(Some(Stop::ScriptRanOut(lack.clone())));
             fail(StatusCode::FORBIDDEN, lack)
         })?;
         let id = crate::host::random::hex(16).map_err(|error| fail(StatusCode::BAD_GATEWAY, error))?;
-        let content = scripted::content(&reply, &id);
+        let content = dialect.content(&reply, &id);
         let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
         // Only what is new counts as input: a count that grew with the conversation would set off compaction.
         let estimate =
             || Usage { input_tokens: 100, output_tokens: tokens(json!(content).to_string().len()), ..Usage::default() };
         let usage = reply.usage.unwrap_or_else(estimate);
-        let response = scripted::response(&content, &usage, &summary.model, &id, summary.is_stream);
-        (exchange.reader.usage, exchange.reader.content, exchange.reader.is_whole) = (usage, content, true);
+        let response = dialect.scripted_reply(summary, &content, &usage, &id);
+        let content = self.setup.record_to.is_some().then_some(content);
+        exchange.reader.reading = Reading { usage, content, is_whole: true, ..Reading::default() };
         exchange.progress = Progress::Answered(StatusCode::OK);
         Ok(response)
     }

@@ -6,13 +6,12 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::api::{Api, Caller};
-use super::batch_link::Permit;
-use super::reply::Reader;
-use super::request::Summary;
-use super::script::Reply;
-use super::scripted::Speaker;
+use super::{Api, Caller};
 use crate::host::threads::locked;
+use crate::model::batch_link::Permit;
+use crate::model::dialect::Summary;
+use crate::model::reader::Reader;
+use crate::model::scripted::Speaker;
 use crate::store::audit::{Entry, Verdict};
 
 pub(super) struct Exchange {
@@ -41,13 +40,16 @@ pub(super) enum Progress {
 
 impl Exchange {
     fn charge(&self, speaker: &Speaker, summary: &Summary) -> f64 {
-        let (reader, mut state) = (&self.reader, locked(&self.api.state));
-        let usage = reader.charge(self.body.len());
-        if reader.is_whole && self.api.setup.record_to.is_some() {
-            state.recorder.add(speaker, &self.body, Reply::from_content(&reader.content, usage));
+        let (reading, dialect) = (&self.reader.reading, self.api.setup.dialect);
+        let usage = reading.charge(self.body.len());
+        let cost_usd = dialect.cost_usd(reading.model.as_ref().unwrap_or(&summary.model), &usage);
+        let mut state = locked(&self.api.state);
+        if let Some(content) = reading.content.as_ref().filter(|_| reading.is_whole) {
+            state.recorder.add(speaker, || dialect.opening_texts(&self.body), dialect.recorded(content, usage));
         }
         let spend = if self.caller == Caller::Oracle { &mut state.oracle } else { &mut state.agent };
-        spend.add(reader.model.as_ref().unwrap_or(&summary.model), &usage, !reader.is_whole)
+        spend.add(cost_usd, &usage, !reading.is_whole);
+        cost_usd
     }
 }
 
@@ -66,7 +68,9 @@ impl Drop for Exchange {
             from: self.caller.name().into(),
             request: format!("{}{model}", self.line),
             verdict: Verdict::Allowed,
-            reason: charged.filter(|_| !self.reader.is_whole).map(|_| "the reply broke off; cost estimated".into()),
+            reason: charged
+                .filter(|_| !self.reader.reading.is_whole)
+                .map(|_| "the reply broke off; cost estimated".into()),
             status: status.map_or(0, |status| status.as_u16()),
             cost_usd,
         });

@@ -1,6 +1,6 @@
 //! What tokens cost, by the list prices that Claude Code reckons with.
 
-use super::reply::Usage;
+use crate::model::reply::Usage;
 
 /// Dollars per million tokens. Output and cache writes are fixed multiples of input.
 #[derive(Clone, Copy)]

@@ -5,6 +5,9 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use crate::model::dialect::Summary;
 
 /// Keys whose values the API takes as data, whatever is in them.
 const OPAQUE: [&str; 9] =
@@ -14,24 +17,20 @@ const HARMLESS_TOOLS: [&str; 6] = ["custom", "bash_2", "text_editor_2", "compute
 /// The sources that hold their content, and name nothing to be fetched.
 const INLINE_SOURCES: [&str; 3] = ["base64", "text", "content"];
 
-/// What the broker needs to know of a request.
-#[derive(Debug, Default)]
-pub struct Summary {
-    pub model: String,
-    pub is_stream: bool,
-    pub has_own_tools: bool,
-    /// It asks for structured output, as a request for a title does.
-    pub has_format: bool,
-    pub searches_web: bool,
-    /// The first thing in it that would have the API reach elsewhere, web search aside.
-    pub reaches_out: Option<String>,
-}
-
 pub fn summarize(body: &[u8]) -> serde_json::Result<Summary> {
     let mut summary = Summary::default();
     let mut deserializer = serde_json::Deserializer::from_slice(body);
     de::Deserializer::deserialize_map(&mut deserializer, Walk { summary: &mut summary, place: Place::Top })?;
     deserializer.end().map(|()| summary)
+}
+
+/// The texts of a request's first message.
+pub fn opening_texts(body: &[u8]) -> Vec<String> {
+    let request: Value = serde_json::from_slice(body).unwrap_or_default();
+    match &request["messages"][0]["content"] {
+        Value::Array(blocks) => blocks.iter().filter_map(|block| block["text"].as_str().map(str::to_owned)).collect(),
+        content => content.as_str().map(str::to_owned).into_iter().collect(),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -6,36 +6,35 @@ use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 
-use super::api::{Api, Refused, fail, forbid_retry};
 use super::exchange::{Exchange, Progress};
-use super::login::{Login, Upstream};
-use super::reply::Reader;
-use super::secret::{Scrubber, Secret, carries_login};
+use super::{Api, Refused, fail};
 use crate::host::threads::locked;
+use crate::model::dialect::Dialect;
+use crate::model::login::{Login, Upstream};
+use crate::model::reader::Reader;
+use crate::model::secret::{Scrubber, Secret, carries_login};
 use crate::net::http::Response;
 
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 /// After this many failures in a row to reach the upstream, the agent is told not to try again.
 const UNREACHABLE_LIMIT: u32 = 4;
 
-/// Only what the API's clients send goes on: a gateway might take another header as a key, a route or a method.
-fn is_known_header(name: &str) -> bool {
-    ["accept", "cache-control", "pragma", "if-none-match", "user-agent", "x-app", "x-client-request-id"].contains(&name)
-        || ["anthropic-", "x-stainless-", "x-claude-", "x-anthropic-"].iter().any(|prefix| name.starts_with(prefix))
-}
-
-fn outgoing_headers(given: &HeaderMap, upstream: &Upstream, secret: &Secret) -> anyhow::Result<HeaderMap> {
-    let known = given.iter().filter(|(name, _)| is_known_header(name.as_str()));
+fn outgoing_headers(
+    dialect: &dyn Dialect,
+    given: &HeaderMap,
+    upstream: &Upstream,
+    secret: &Secret,
+) -> anyhow::Result<HeaderMap> {
+    let known = given.iter().filter(|(name, _)| dialect.passes_header(name.as_str()));
     let mut headers: HeaderMap = known.map(|(name, value)| (name.clone(), value.clone())).collect();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     match upstream.login {
-        Login::ApiKey(_) => headers.insert("x-api-key", secret.expose().parse()?),
+        Login::ApiKey(_) => headers.insert(dialect.key_header(), secret.expose().parse()?),
         _ => headers.insert(header::AUTHORIZATION, format!("Bearer {}", secret.expose()).parse()?),
     };
     for (name, value) in &upstream.headers {
-        // It is a list, and the request's body depends on the agent's own entries.
-        if name == "anthropic-beta" {
+        if dialect.is_list_header(name.as_str()) {
             headers.append(name, value.clone());
         } else {
             headers.insert(name, value.clone());
@@ -72,8 +71,9 @@ impl Api {
     ) -> Result<Response, Refused> {
         let secret = upstream.secret(&self.renewal).await.map_err(|error| fail(StatusCode::FORBIDDEN, error))?;
         let broken = |error| fail(StatusCode::BAD_GATEWAY, error);
-        let headers = outgoing_headers(&head.headers, upstream, &secret).map_err(broken)?;
-        let query = if head.uri.query() == Some("beta=true") { "?beta=true" } else { "" };
+        let dialect = self.setup.dialect;
+        let headers = outgoing_headers(dialect, &head.headers, upstream, &secret).map_err(broken)?;
+        let query = dialect.passed_query(&head.uri);
         let url = format!("{}{}{query}", upstream.url.as_str().trim_end_matches('/'), head.uri.path());
         let request = self.client(upstream).await.map_err(broken)?.request(head.method, url);
 
@@ -93,16 +93,16 @@ impl Api {
         self.setup.batch.iter().for_each(|batch| batch.note_reply(&reply));
         // Claude Code would try a wrong key for three minutes.
         if reply.status() == StatusCode::UNAUTHORIZED && !matches!(upstream.login, Login::Subscription(_)) {
-            forbid_retry(reply.headers_mut());
+            dialect.forbid_retry(reply.headers_mut());
         }
         let kind = reply.headers().get(header::CONTENT_TYPE);
         let is_stream = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        exchange.reader = Reader::new(is_stream, self.setup.record_to.is_some());
+        exchange.reader = Reader::new(dialect, is_stream, self.setup.record_to.is_some());
         let mut exchange = Some(exchange);
         let watch = move |chunk: Option<&[u8]>| {
             exchange.iter_mut().for_each(|exchange| exchange.reader.feed(chunk));
             // Charged before the jail sees the last event, and can send its next request.
-            exchange.take_if(|exchange| exchange.reader.is_whole);
+            exchange.take_if(|exchange| exchange.reader.reading.is_whole);
         };
         let relayed = self.scrubber(upstream, &secret).relay(reply, watch);
         relayed.map_err(|error| broken(error.context(format!("cannot use the model's API at {}", upstream.target))))

@@ -9,21 +9,20 @@ use http_body_util::BodyExt;
 use hyper::body::Frame;
 use tokio::sync::oneshot;
 
+use crate::model::dialect::Dialect;
 use crate::net::http::{Body, Response};
 use crate::workspace::Turns;
 
-/// The event that ends each tool call in a stream.
-const END_OF_BLOCK: &[u8] = b"content_block_stop";
-
 struct AfterRefresh {
     body: Body,
+    dialect: &'static dyn Dialect,
     turns: Turns,
     is_first: bool,
     waiting: Option<(oneshot::Receiver<()>, Frame<Bytes>)>,
 }
 
-pub fn after_refresh(response: Response, turns: Turns) -> Response {
-    response.map(|body| AfterRefresh { body, turns, is_first: true, waiting: None }.boxed())
+pub fn after_refresh(response: Response, dialect: &'static dyn Dialect, turns: Turns) -> Response {
+    response.map(|body| AfterRefresh { body, dialect, turns, is_first: true, waiting: None }.boxed())
 }
 
 impl hyper::body::Body for AfterRefresh {
@@ -40,8 +39,8 @@ impl hyper::body::Body for AfterRefresh {
             let Some(frame) = ready!(Pin::new(&mut this.body).poll_frame(context)).transpose()? else {
                 return Poll::Ready(None);
             };
-            let ends_block = frame.data_ref().is_some_and(|data| memchr::memmem::find(data, END_OF_BLOCK).is_some());
-            if !(std::mem::take(&mut this.is_first) || ends_block) {
+            let ends_call = frame.data_ref().is_some_and(|data| this.dialect.may_end_call(data));
+            if !(std::mem::take(&mut this.is_first) || ends_call) {
                 return Poll::Ready(Some(Ok(frame)));
             }
             this.waiting = Some((this.turns.refresh(), frame));

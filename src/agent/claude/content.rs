@@ -1,0 +1,72 @@
+//! The content blocks of Claude Code's messages, and what its tools are.
+
+use serde_json::Value;
+
+use crate::agent::protocol::{Event, ToolCall, ToolKind, ToolResult};
+use crate::host::json::{items, text};
+
+pub(super) fn of_assistant(message: &Value) -> Vec<Event> {
+    let parent = Some(&message["parent_tool_use_id"]).filter(|parent| !parent.is_null()).map(text);
+    let own_text =
+        |field: &Value| Some(text(field).to_owned()).filter(|text| !text.trim().is_empty() && parent.is_none());
+    let event = |block: &Value| match text(&block["type"]) {
+        "text" => own_text(&block["text"]).map(Event::Said),
+        "thinking" => own_text(&block["thinking"]).map(Event::Thought),
+        "tool_use" => Some(Event::Called(tool_call(block, parent))),
+        _ => None,
+    };
+    items(&message["message"]["content"]).iter().filter_map(event).collect()
+}
+
+pub(super) fn of_user(message: &Value) -> Vec<Event> {
+    let results = items(&message["message"]["content"]).iter().filter(|block| block["type"] == "tool_result");
+    let result = |block: &Value| ToolResult {
+        call: text(&block["tool_use_id"]).into(),
+        is_error: block["is_error"] == true,
+        text: result_text(&block["content"]),
+    };
+    results.map(result).map(Event::Returned).collect()
+}
+
+fn tool_call(block: &Value, parent: Option<&str>) -> ToolCall {
+    let (name, input) = (text(&block["name"]), &block["input"]);
+    let kind = match name {
+        "Read" => ToolKind::Read,
+        "Write" => ToolKind::Write,
+        "Edit" => ToolKind::Edit,
+        "Bash" => ToolKind::Shell,
+        "AskUserQuestion" => ToolKind::Question,
+        "ExitPlanMode" => ToolKind::Proposal,
+        _ => ToolKind::Other,
+    };
+    ToolCall {
+        id: text(&block["id"]).into(),
+        parent: parent.map(str::to_owned),
+        name: name.into(),
+        kind,
+        path: input["file_path"].as_str().map(str::to_owned),
+        shown: shown_input(name, input),
+        is_lasting: matches!(name, "Agent" | "Task" | "Skill") || input["run_in_background"] == true,
+    }
+}
+
+fn shown_input(tool: &str, input: &Value) -> Vec<(&'static str, Value)> {
+    let field = |key: &str| Value::from(text(&input[key]));
+    match tool {
+        "Read" | "Write" | "Edit" => vec![("path", field("file_path"))],
+        "Bash" => vec![("command", field("command"))],
+        "Glob" | "Grep" => vec![("pattern", field("pattern"))],
+        "TaskCreate" => vec![("subject", field("subject")), ("description", field("description"))],
+        "TaskGet" => vec![("task_id", field("taskId"))],
+        "TaskUpdate" => vec![("task_id", field("taskId")), ("status", input["status"].clone())],
+        "TaskList" => Vec::new(),
+        "TodoWrite" => vec![("todos", input["todos"].clone())],
+        _ => vec![("input", input.clone())],
+    }
+}
+
+/// A tool's result as text. Other parts appear by their type, as `[image]`.
+pub fn result_text(content: &Value) -> String {
+    let part = |part: &Value| part["text"].as_str().map_or_else(|| format!("[{}]", text(&part["type"])), str::to_owned);
+    content.as_str().map_or_else(|| items(content).iter().map(part).collect::<Vec<_>>().join("\n"), str::to_owned)
+}

@@ -1,0 +1,109 @@
+//! Anthropic's Messages API.
+
+pub mod client;
+mod prices;
+mod reply;
+pub mod request;
+mod scripted;
+
+use hyper::header::{HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{StatusCode, Uri};
+use serde_json::{Value, json};
+
+use super::dialect::{Dialect, Route, Summary};
+use super::reply::{Reading, Usage};
+use super::script::Reply;
+use crate::net::http::{Response, respond};
+
+/// What Claude Code reads at its start from Anthropic's own host: the organisation's policy, and the account.
+const READABLE: [&str; 4] =
+    ["/api/claude_code/settings", "/api/claude_code/policy_limits", "/api/oauth/profile", "/v1/models"];
+/// What the API's clients send.
+const HEADERS: [&str; 7] =
+    ["accept", "cache-control", "pragma", "if-none-match", "user-agent", "x-app", "x-client-request-id"];
+const HEADER_PREFIXES: [&str; 4] = ["anthropic-", "x-stainless-", "x-claude-", "x-anthropic-"];
+
+#[derive(Debug)]
+pub struct Messages;
+
+impl Dialect for Messages {
+    fn route(&self, method: &str, path: &str) -> Option<Route> {
+        match (method, path) {
+            ("HEAD" | "GET", "/api/hello") => Some(Route::Ping),
+            ("POST", "/v1/messages") => Some(Route::Generate),
+            ("POST", "/v1/messages/count_tokens") => Some(Route::CountTokens),
+            ("GET", _) if READABLE.contains(&path) => Some(Route::Read),
+            _ => None,
+        }
+    }
+
+    fn summarize(&self, head: &Parts, body: &[u8]) -> serde_json::Result<Summary> {
+        let id = head.headers.get("x-claude-code-agent-id");
+        let subagent = id.map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+        Ok(Summary { subagent, ..request::summarize(body)? })
+    }
+
+    fn opening_texts(&self, body: &[u8]) -> Vec<String> {
+        request::opening_texts(body)
+    }
+
+    fn key_header(&self) -> &'static str {
+        "x-api-key"
+    }
+
+    fn passes_header(&self, name: &str) -> bool {
+        HEADERS.contains(&name) || HEADER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// The request's body depends on the agent's own entries.
+    fn is_list_header(&self, name: &str) -> bool {
+        name == "anthropic-beta"
+    }
+
+    fn passed_query(&self, uri: &Uri) -> &'static str {
+        if uri.query() == Some("beta=true") { "?beta=true" } else { "" }
+    }
+
+    fn read_event(&self, event: &Value, reading: &mut Reading) {
+        reply::read_event(event, reading);
+    }
+
+    fn read_whole(&self, message: &Value, reading: &mut Reading) {
+        reply::read_message(message, reading);
+        reading.is_whole = message["usage"].is_object();
+    }
+
+    fn may_end_call(&self, chunk: &[u8]) -> bool {
+        memchr::memmem::find(chunk, b"content_block_stop").is_some()
+    }
+
+    fn cost_usd(&self, model: &str, usage: &Usage) -> f64 {
+        prices::cost_usd(model, usage)
+    }
+
+    fn error(&self, status: StatusCode, message: &str) -> Response {
+        let body = json!({"type": "error", "error": {"type": "permission_error", "message": message}});
+        respond(status, "application/json", body.to_string())
+    }
+
+    fn forbid_retry(&self, headers: &mut HeaderMap) {
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+    }
+
+    fn content(&self, reply: &Reply, id: &str) -> Vec<Value> {
+        scripted::content(reply, id)
+    }
+
+    fn recorded(&self, content: &[Value], usage: Usage) -> Reply {
+        scripted::recorded(content, usage)
+    }
+
+    fn scripted_reply(&self, request: &Summary, content: &[Value], usage: &Usage, id: &str) -> Response {
+        scripted::response(content, usage, &request.model, id, request.is_stream)
+    }
+
+    fn scripted_count(&self, tokens: usize) -> Response {
+        respond(StatusCode::OK, "application/json", json!({"input_tokens": tokens}).to_string())
+    }
+}

@@ -1,0 +1,63 @@
+//! The usage and content in a reply of the Messages API.
+
+use serde_json::Value;
+
+use crate::host::json::{items, text};
+use crate::model::reply::{Reading, Usage};
+
+pub fn read_message(message: &Value, reading: &mut Reading) {
+    reading.model = message["model"].as_str().map(str::to_owned);
+    update_usage(&mut reading.usage, &message["usage"]);
+    if let Some(content) = &mut reading.content {
+        *content = items(&message["content"]).to_vec();
+    }
+}
+
+pub fn read_event(event: &Value, reading: &mut Reading) {
+    match text(&event["type"]) {
+        "message_start" => read_message(&event["message"], reading),
+        "message_delta" => update_usage(&mut reading.usage, &event["usage"]),
+        "message_stop" => reading.is_whole = true,
+        "content_block_start" => {
+            if let Some(content) = &mut reading.content {
+                content.push(event["content_block"].clone());
+            }
+        }
+        "content_block_delta" => read_delta(event, reading),
+        _ => {}
+    }
+}
+
+/// A streamed tool call keeps its input as text, in `partial_json`.
+fn read_delta(event: &Value, reading: &mut Reading) {
+    for key in ["text", "thinking", "partial_json"] {
+        let Some(more) = event["delta"][key].as_str() else { continue };
+        reading.content_bytes += more.len();
+        let block = event["index"].as_u64().and_then(|index| reading.content.as_mut()?.get_mut(index as usize));
+        if let Some(Value::Object(block)) = block
+            && let Value::String(so_far) = block.entry(key).or_insert("".into())
+        {
+            so_far.push_str(more);
+        }
+    }
+}
+
+/// Every count in a reply is a running total.
+fn update_usage(total: &mut Usage, usage: &Value) {
+    let counts = [
+        (&mut total.input_tokens, "/input_tokens"),
+        (&mut total.output_tokens, "/output_tokens"),
+        (&mut total.cache_creation_input_tokens, "/cache_creation_input_tokens"),
+        (&mut total.cache_read_input_tokens, "/cache_read_input_tokens"),
+        (&mut total.cache_creation_1h_tokens, "/cache_creation/ephemeral_1h_input_tokens"),
+        (&mut total.web_searches, "/server_tool_use/web_search_requests"),
+    ];
+    for (count, pointer) in counts {
+        let told = |usage: &Value| usage.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
+        // Work such as compaction on the server may be counted among the iterations alone.
+        let iterations = usage["iterations"].as_array().into_iter().flatten().map(told);
+        *count = told(usage).max(iterations.fold(0, u64::saturating_add)).max(*count);
+    }
+    total.us_only |= usage["inference_geo"] == "us";
+    total.fast |= usage["speed"] == "fast";
+}
