@@ -1,5 +1,6 @@
 //! The host's login to the model's API, and the placeholder of the same kind that the jail gets.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -7,12 +8,14 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::keychain::StoredLogin;
 use super::renewer::Renewer;
 use super::secret::Secret;
 use crate::config::Auth;
 use crate::host::machine::Machine;
+use crate::host::threads::off_runtime;
 use crate::net::Target;
 
 pub const ANTHROPIC_HOST: &str = "api.anthropic.com";
@@ -21,7 +24,8 @@ const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VER
 const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
 
 /// Held while the login is read or renewed. It tells when a renewal last failed.
-pub type Renewal = tokio::sync::Mutex<Option<Instant>>;
+pub type Renewal = Arc<Mutex<Option<Instant>>>;
+type RenewalGuard = OwnedMutexGuard<Option<Instant>>;
 
 #[derive(Debug, Clone)]
 pub enum Login {
@@ -65,6 +69,12 @@ fn read_stored(file: &StoredLogin) -> Result<Stored> {
         serde_json::from_value(whole.get_mut("claudeAiOauth")?.take()).ok()
     };
     read().with_context(|| format!("{file} holds no login; run `claude auth login` on the host"))
+}
+
+/// The Keychain may wait for the user. The lock goes with the read, so requests that hang up start no more of them.
+async fn read_stored_off_runtime(file: &StoredLogin, lock: RenewalGuard) -> Result<(Stored, RenewalGuard)> {
+    let file = file.clone();
+    off_runtime(move || Ok((read_stored(&file)?, lock))).await?
 }
 
 impl Stored {
@@ -111,12 +121,11 @@ impl Upstream {
             Login::ApiKey(secret) | Login::AuthToken(secret) | Login::OauthToken(secret) => return Ok(secret.clone()),
             Login::Subscription(file) => file,
         };
-        let mut failed_at = renewal.lock().await;
+        let (mut stored, mut failed_at) = read_stored_off_runtime(file, renewal.clone().lock_owned().await).await?;
         let may_try = failed_at.is_none_or(|at| at.elapsed() > RENEWAL_PAUSE);
-        let mut stored = read_stored(file)?;
         if let (true, true, Some(renewer)) = (stored.has_expired(), may_try, &self.renewer) {
             let _ = renewer.run().await;
-            stored = read_stored(file)?;
+            (stored, failed_at) = read_stored_off_runtime(file, failed_at).await?;
             *failed_at = stored.has_expired().then(Instant::now);
         }
         ensure!(

@@ -9,6 +9,7 @@ use tokio::net::UnixStream;
 use super::lines::{self, Lines};
 use super::user::Query;
 use crate::agent::Agent;
+use crate::host::threads::off_runtime;
 use crate::launch::Services;
 use crate::model::{Caller, OracleOutcome, OracleReply, OracleRequest};
 use crate::plan::Plan;
@@ -62,9 +63,14 @@ async fn run_cell(
     };
 
     let (stdio, talk, errors) = super::piped_stdio()?;
-    let mut jail = Jail::spawn(plan.backend, &policy, stdio)?;
+    let backend = plan.backend;
+    let start = move || {
+        let mut jail = Jail::spawn(backend, &policy, stdio)?;
+        anyhow::Ok((jail.ready()?.listeners, jail))
+    };
+    let (listeners, jail) = off_runtime(start).await??;
     let mut broker = tokio::task::JoinSet::new();
-    for (_, listener) in jail.ready()?.listeners {
+    for (_, listener) in listeners {
         broker.spawn(services.api_server(listener, Caller::Oracle)?);
     }
     let (output, mut to_oracle) = UnixStream::from_std(talk)?.into_split();
@@ -72,7 +78,8 @@ async fn run_cell(
     let send = async move { to_oracle.write_all(input.as_bytes()).await };
     let (_, line) = tokio::join!(send, output.next());
     broker.shutdown().await;
-    drop(jail);
+    // Dropping a jail waits for its processes to end.
+    off_runtime(move || drop(jail)).await?;
 
     let Some(reply) = line?.and_then(|line| serde_json::from_slice::<Value>(&line).ok()) else {
         bail!("it ended without a reply: {}", lines::tail(errors, false).await);
