@@ -28,11 +28,15 @@ fn after_first_event(world: &World, script: &str, then: impl Fn(TcpStream) + Sen
 fn a_chunk_is_never_held_back_and_a_cut_is_passed_on_and_charged() {
     for cut in [drop, reset] {
         let world = World::new();
-        let out = world.path("out");
-        let ran = after_first_event(&world, "ask -N -o out", move |stream| {
-            eventually("the event reaches the jail", || std::fs::read_to_string(&out).is_ok_and(|text| text == START));
+        // A file that is open for writing does not land, so the server looks at a copy of it.
+        let script = "ask -N -o out & until [ -s out ]; do sleep 0.01; done; cp out seen; wait $!";
+        let (seen, (sender, arrived)) = (world.path("seen"), std::sync::mpsc::channel());
+        let ran = after_first_event(&world, script, move |stream| {
+            eventually("the event reaches the jail", || std::fs::read_to_string(&seen).is_ok_and(|text| text == START));
+            sender.send(()).unwrap();
             cut(stream);
         });
+        assert!(arrived.try_recv().is_ok(), "the event was held back until the stream ended");
         assert!([18, 56].contains(&ran.code) && world.read("out") == START, "{ran:#?}");
         assert_eq!(logged_costs(&world), [0.001]);
     }
