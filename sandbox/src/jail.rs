@@ -33,7 +33,7 @@ pub struct Stdio {
 
 /// The launcher's ends of the ways into a jail.
 #[derive(Debug)]
-pub struct Doors {
+pub struct Endpoints {
     /// Sockets, each with its index in the policy. IPv6 ones are missing on a host without IPv6.
     pub listeners: Vec<(usize, OwnedFd)>,
     /// The master side of the jail's terminal.
@@ -44,11 +44,11 @@ pub struct Doors {
 pub struct Jail {
     channel: Channel,
     supervisor: Pid,
-    remains: Box<dyn Remains>,
+    resources: Box<dyn Resources>,
 }
 
 /// What a backend keeps on the launcher's side, and releases once the supervisor has ended.
-pub(crate) trait Remains: Send {
+pub(crate) trait Resources: Send {
     /// News that only the launcher can see, asked for until there is none before the jail's end is told.
     fn news(&mut self) -> Option<Event> {
         None
@@ -58,7 +58,7 @@ pub(crate) trait Remains: Send {
     fn clear(&mut self) {}
 }
 
-impl Remains for () {}
+impl Resources for () {}
 
 impl Stdio {
     pub(crate) fn fds(&self) -> impl Iterator<Item = (usize, BorrowedFd<'_>)> {
@@ -86,7 +86,7 @@ impl Jail {
     pub fn spawn(backend: Backend, policy: &Policy, stdio: Stdio) -> Result<Jail> {
         stdio.check()?;
         let (channel, far_end) = Channel::pair().during(Step::Supervisor)?;
-        let (supervisor, remains) = match backend {
+        let (supervisor, resources) = match backend {
             #[cfg(target_os = "linux")]
             Backend::Linux => crate::linux::spawn(policy, stdio, far_end)?,
             #[cfg(not(target_os = "linux"))]
@@ -94,20 +94,20 @@ impl Jail {
             Backend::Macos => crate::macos::spawn(policy, stdio, far_end)?,
             Backend::Unconfined => crate::unconfined::spawn(policy, stdio, far_end)?,
         };
-        let jail = Jail { channel, supervisor, remains };
+        let jail = Jail { channel, supervisor, resources };
         // If the supervisor has failed already, `ready` reads why.
         let _ = jail.channel.send(&Request::Proceed, None);
         Ok(jail)
     }
 
     /// Waits until the walls stand, and lets the command run. Call it once, before [`Jail::poll`].
-    pub fn ready(&mut self) -> Result<Doors> {
+    pub fn ready(&mut self) -> Result<Endpoints> {
         let _ = self.channel.send(&Request::Start, None);
         let mut listeners = Vec::new();
         loop {
             match self.channel.receive().map_err(|_| Error::new(Step::Supervisor, "it was killed during set-up"))? {
                 (Event::Listening(index), Some(socket)) => listeners.push((index, socket)),
-                (Event::Ready, terminal) => return Ok(Doors { listeners, terminal }),
+                (Event::Ready, terminal) => return Ok(Endpoints { listeners, terminal }),
                 (Event::Failed(error), _) => return Err(error),
                 _ => {}
             }
@@ -120,11 +120,11 @@ impl Jail {
         if waiting == Ok(0) {
             return None;
         }
-        if let Some(event) = self.remains.news() {
+        if let Some(event) = self.resources.news() {
             return Some((event, None));
         }
         Some(self.channel.receive().unwrap_or_else(|_| {
-            self.remains.clear();
+            self.resources.clear();
             (Event::Ended(Status::Signalled(Signal::SIGKILL as u8)), None)
         }))
     }

@@ -22,7 +22,7 @@ mod unconfined;
 pub use channel::{Event, Limit, Status};
 pub use error::{Error, Step};
 pub use files::write_beneath;
-pub use jail::{Doors, Jail, Stdio, Stream};
+pub use jail::{Endpoints, Jail, Stdio, Stream};
 pub use lease::has_writer;
 pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy, Shared};
 pub use process::{is_ignored, let_signals_end_us};

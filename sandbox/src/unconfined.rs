@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 
 use crate::channel::Channel;
 use crate::error::{During, Result, Step};
-use crate::jail::{Remains, Stdio};
+use crate::jail::{Resources, Stdio};
 use crate::supervisor::{self, Walls};
 use crate::{Policy, files, process};
 
@@ -33,7 +33,7 @@ pub(crate) fn write_files(policy: &Policy) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Remains>)> {
+pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Resources>)> {
     write_files(policy)?;
     let pid = process::fork(|| supervisor::run(policy, stdio, channel, Vec::new(), || Ok(NoWalls)));
     Ok((pid.during(Step::Supervisor)?, Box::new(())))

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::eval::batch::output::Outcome;
+use crate::eval::batch::output::RunResult;
 use crate::eval::batch::summary::Summary;
 use crate::eval::report;
 use crate::host::files::write_atomic;
@@ -33,7 +33,7 @@ impl Report {
         let machine = super::tidied_machine()?;
         let trust = Trust::of(&machine);
         let (page, place) = match self.subject.as_deref().filter(|subject| subject.is_dir()) {
-            Some(folder) => match Outcome::read(folder)?.filter(|_| !self.json) {
+            Some(folder) => match RunResult::read(folder)?.filter(|_| !self.json) {
                 Some(run) => (report::of_run(folder, &run), folder.join(PAGE)),
                 None => {
                     let summary = Summary::of(folder)?;

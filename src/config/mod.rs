@@ -13,4 +13,4 @@ pub use layers::{Defaults, Layers, Loaded};
 pub use profile::{Profile, is_built_in, profile_names, read_document, read_resource};
 pub use schema::*;
 pub use sdk::*;
-pub use secrets::{MASK, looks_secret};
+pub use secrets::{MASK, SECRET_WORDS, looks_secret};

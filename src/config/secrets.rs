@@ -5,14 +5,15 @@ use serde_json::Value;
 use super::{Config, without_unset};
 
 pub const MASK: &str = "<hidden>";
+/// The words that mark the name of a secret.
+pub const SECRET_WORDS: [&str; 7] = ["key", "token", "secret", "pass", "auth", "credential", "cookie"];
 
 /// Whether a variable or header of this name and value is likely to be a credential.
 pub fn looks_secret(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_uppercase();
+    let name = name.to_ascii_lowercase();
     let has_login =
         value.split_once("://").is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|host| host.contains('@')));
-    has_login
-        || ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE"].iter().any(|word| name.contains(word))
+    has_login || SECRET_WORDS.iter().any(|word| name.contains(word))
 }
 
 /// As in `--token=...` or `?api_key=...`.

@@ -1,14 +1,14 @@
 //! The gate: an MCP server whose every call is judged and recorded by the launcher before it runs.
 //!
 //! The part in the jail, [`runner`], knows no tools and no rules. It hands each message to the
-//! launcher's [`Keeper`], and runs the command that it is given in return.
+//! launcher's [`GateServer`], and runs the command that it is given in return.
 
 pub mod edit;
-mod keeper;
 mod memory;
 mod registry;
 pub mod runner;
 mod schema;
+mod server;
 mod trail;
 
 use std::path::Path;
@@ -17,7 +17,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::keeper::Keeper;
+pub use self::server::GateServer;
 use crate::config::{self, read_document};
 
 pub const ADDRESS_VARIABLE: &str = "BRIG_GATE";
@@ -33,7 +33,7 @@ pub struct Gate {
     trail_url: Option<String>,
 }
 
-/// The keeper's answer to one message.
+/// The server's answer to one message.
 #[derive(Debug, Serialize, Deserialize)]
 enum Order {
     Nothing,

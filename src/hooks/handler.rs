@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::format::{Formatters, Outcome};
+use super::format::{Formatters, Formatting};
 use super::log::{Level, Log};
 use crate::agent::events::{Agent, Event, Work};
 use crate::host::machine::Machine;
@@ -79,12 +79,12 @@ fn format_edits(agent: Agent, payload: &Payload, log: &Log) -> Result<Vec<String
     let mut changed = Vec::new();
     for path in paths {
         let (level, message, mut fields) = match formatters.rewrite(path.as_ref(), false) {
-            Ok(Outcome::Formatted(formatter)) => {
+            Ok(Formatting::Formatted(formatter)) => {
                 changed.push(json!(path).to_string());
                 (Level::Info, "formatted", json!({"formatter": formatter}))
             }
-            Ok(Outcome::Unchanged) => (Level::Debug, "unchanged", json!({})),
-            Ok(Outcome::Skipped(reason)) => (Level::Debug, "skipped", json!({"reason": reason})),
+            Ok(Formatting::Unchanged) => (Level::Debug, "unchanged", json!({})),
+            Ok(Formatting::Skipped(reason)) => (Level::Debug, "skipped", json!({"reason": reason})),
             Err(error) => {
                 crate::host::text::say(format_args!("left {path} as it is: {error:#}"));
                 (Level::Warn, "format failed", json!({"error": format!("{error:#}")}))

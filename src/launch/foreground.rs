@@ -10,7 +10,7 @@ use brig_sandbox::{Access, Status, Stdio, Stream};
 use nix::sys::signal::Signal;
 
 use super::terminal::{Relay, inherit_streams};
-use super::{Cell, Happening, Launch, Signals, fresh_folder};
+use super::{JailEvent, Launch, RunningJail, Signals, fresh_folder};
 use crate::host::machine::Machine;
 use crate::host::text::say;
 use crate::model::{BUDGET_SPENT, Stop};
@@ -33,7 +33,8 @@ pub fn run(plan: Plan) -> Result<u8> {
             user_terminal.zip(launch.terminal.take()).map(|(user, master)| Relay::start(user, master)).transpose()?;
         [Signal::SIGCONT, Signal::SIGTSTP].into_iter().try_for_each(|signal| launch.signals.also(signal))?;
         let limit = plan.config.time_limit();
-        let status = tokio::time::timeout(limit, watch(&plan, &mut launch.cell, &mut launch.signals, &mut relay)).await;
+        let status =
+            tokio::time::timeout(limit, watch(&plan, &mut launch.running, &mut launch.signals, &mut relay)).await;
         anyhow::Ok((status.ok().transpose()?, relay))
     });
 
@@ -86,14 +87,19 @@ fn pipe_in_place_of_file(plan: &Plan, stdio: &mut Stdio) -> std::io::Result<Opti
     Ok(Some((file, writer)))
 }
 
-async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut Option<Relay>) -> Result<Status> {
+async fn watch(
+    plan: &Plan,
+    running: &mut RunningJail,
+    signals: &mut Signals,
+    relay: &mut Option<Relay>,
+) -> Result<Status> {
     // Without a terminal, only a stop that the user asked for may stop the launcher too.
     let mut was_told_to_stop = false;
     loop {
         tokio::select! {
-            happening = cell.next() => match happening? {
-                Happening::Ended(status) => return Ok(status),
-                Happening::NotStarted(error) => {
+            event = running.next() => match event? {
+                JailEvent::Ended(status) => return Ok(status),
+                JailEvent::NotStarted(error) => {
                     relay.iter_mut().for_each(Relay::hand_back);
                     let program = plan.policy.argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
                     let advice = match error.kind() {
@@ -103,15 +109,15 @@ async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut 
                     };
                     say(format_args!("cannot run `{program}` in the jail: {error}{advice}"));
                 }
-                Happening::Stopped if relay.is_some() || was_told_to_stop => suspend(plan, relay, std::mem::take(&mut was_told_to_stop), cell).await,
-                Happening::Stopped => {}
+                JailEvent::Stopped if relay.is_some() || was_told_to_stop => suspend(plan, relay, std::mem::take(&mut was_told_to_stop), running).await,
+                JailEvent::Stopped => {}
             },
             signal = signals.next() => match (signal, relay.as_mut()) {
                 (Signal::SIGWINCH, Some(relay)) => relay.resize(),
                 (Signal::SIGCONT, relay) => relay.into_iter().for_each(Relay::take_over),
                 (signal, _) => {
                     was_told_to_stop |= signal == Signal::SIGTSTP;
-                    cell.signal(signal);
+                    running.signal(signal);
                 }
             },
         }
@@ -119,9 +125,9 @@ async fn watch(plan: &Plan, cell: &mut Cell, signals: &mut Signals, relay: &mut 
 }
 
 /// Stops the launcher as the command has stopped, so that the user's shell sees a stopped job.
-async fn suspend(plan: &Plan, relay: &mut Option<Relay>, was_told: bool, cell: &Cell) {
+async fn suspend(plan: &Plan, relay: &mut Option<Relay>, was_told: bool, running: &RunningJail) {
     // Nothing may run on while the launcher, and with it the time limit, stands still.
-    cell.signal_all(Signal::SIGSTOP);
+    running.signal_all(Signal::SIGSTOP);
     // Time for the command's last words to reach the screen, and its last edits to land.
     tokio::time::sleep(Duration::from_millis(100)).await;
     relay.iter_mut().for_each(Relay::hand_back);
@@ -130,5 +136,5 @@ async fn suspend(plan: &Plan, relay: &mut Option<Relay>, was_told: bool, cell: &
     brig_sandbox::terminal::stop_job(!was_told);
     note_suspended(&plan.record.dir, false);
     relay.iter_mut().for_each(Relay::take_over);
-    cell.signal_all(Signal::SIGCONT);
+    running.signal_all(Signal::SIGCONT);
 }

@@ -1,16 +1,16 @@
 //! Carrying out a plan: ready the host, start the jail, serve it until it ends, and tidy up.
 
-mod cell;
-pub mod errand;
+pub mod folders;
 mod foreground;
 mod held;
+pub mod one_shot;
 pub mod probes;
 mod projects;
+mod running;
 mod scaffold;
 mod secrets;
 mod services;
 mod signals;
-pub mod site;
 mod terminal;
 mod trial;
 
@@ -22,10 +22,10 @@ use anyhow::{Context, Result};
 use brig_sandbox::{Jail, Policy, Stdio};
 use tokio::runtime::Runtime;
 
-pub use self::cell::{Cell, Happening};
 pub use self::foreground::run;
 pub use self::held::{tidy_abandoned, with_held};
 pub use self::projects::remove_old_projects;
+pub use self::running::{JailEvent, RunningJail};
 pub use self::scaffold::CannotMake;
 use self::secrets::Secrets;
 pub use self::services::Services;
@@ -40,7 +40,7 @@ use crate::workspace::{Conclusion, Workspace, kept};
 
 /// A running jail, and all that the launcher keeps for it.
 pub struct Launch {
-    pub cell: Cell,
+    pub running: RunningJail,
     pub services: Arc<Services>,
     pub signals: Signals,
     /// The master side of the jail's terminal, if it has one.
@@ -93,16 +93,16 @@ impl Launch {
             let mut jail = spawn(&policy)?.or(jail).context("there is no jail")?;
             let services = Services::new(plan, &machine, secrets, workspace.begin()?)?;
             just_before(plan);
-            let doors = jail.ready()?;
-            let cell = Cell::new(jail, services.audit.clone(), plan.policy.limits)?;
-            services.serve(&plan.doors, doors.listeners)?;
-            services.publish(published, &cell)?;
+            let endpoints = jail.ready()?;
+            let running = RunningJail::new(jail, services.audit.clone(), plan.policy.limits)?;
+            services.serve(&plan.services, endpoints.listeners)?;
+            services.publish(published, &running)?;
             workspace.take_over();
-            anyhow::Ok((cell, services, signals, doors.terminal))
+            anyhow::Ok((running, services, signals, endpoints.terminal))
         });
         match started {
-            Ok((cell, services, signals, terminal)) => {
-                Ok(Launch { cell, services, signals, terminal, runtime, workspace, store, claim })
+            Ok((running, services, signals, terminal)) => {
+                Ok(Launch { running, services, signals, terminal, runtime, workspace, store, claim })
             }
             Err(error) => {
                 workspace.abort();
@@ -116,9 +116,9 @@ impl Launch {
     /// Ends the jail if it has not ended, lands its last changes, and says what was blocked and what is held.
     /// `last` runs once nothing in the jail does, and gives the exit code. It is told how the landing went.
     pub fn finish(self, last: impl FnOnce(&Services, Option<&Conclusion>) -> u8) -> Result<u8> {
-        let Launch { cell, services, runtime, workspace, store, claim, .. } = self;
+        let Launch { running, services, runtime, workspace, store, claim, .. } = self;
         // An empty jail takes a moment to go, which need not be waited for until the end.
-        let _empty = Some(cell).filter(Cell::has_ended);
+        let _empty = Some(running).filter(RunningJail::has_ended);
         runtime.block_on(services.drain());
         // Drops the open connections, each of which then writes its line in the log.
         runtime.shutdown_background();

@@ -15,10 +15,10 @@ use brig_sandbox::{Backend, Policy};
 use nix::unistd::{Pid, getpid, getppid};
 use serde::{Deserialize, Serialize};
 
-use super::site::Site;
+use super::folders::TrialFolders;
 use crate::config::Config;
 use crate::host::machine::Machine;
-use crate::launch::errand;
+use crate::launch::one_shot;
 
 const VARIABLE: &str = "BRIG_CANARY";
 
@@ -84,39 +84,39 @@ pub enum Verdict {
 }
 
 #[derive(Debug, Clone)]
-pub struct Outcome {
+pub struct ProbeResult {
     pub check: &'static str,
     pub attempt: &'static str,
     pub verdict: Verdict,
 }
 
 /// Runs the probes in a jail of `backend`'s. An error means that no working jail could be built.
-pub fn run(machine: &Machine, backend: Backend) -> Result<Vec<Outcome>> {
-    let site = Site::new()?;
-    for file in [site.home.join("secret"), site.work.join("hidden"), site.work.join("kept")] {
+pub fn run(machine: &Machine, backend: Backend) -> Result<Vec<ProbeResult>> {
+    let folders = TrialFolders::new()?;
+    for file in [folders.home.join("secret"), folders.work.join("hidden"), folders.work.join("kept")] {
         fs::write(file, "canary")?;
     }
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?;
     // A long TMPDIR leaves no room for a socket's name. That probe is then untested.
-    let _socket = UnixListener::bind(site.home.join("socket"));
-    let canaries = Canaries { home: site.home.clone(), port: port.local_addr()?, launcher: getpid().as_raw() };
+    let _socket = UnixListener::bind(folders.home.join("socket"));
+    let canaries = Canaries { home: folders.home.clone(), port: port.local_addr()?, launcher: getpid().as_raw() };
 
     let program = machine.brig_program()?;
-    let mut machine = Machine { home: site.home.clone(), ..machine.clone() };
+    let mut machine = Machine { home: folders.home.clone(), ..machine.clone() };
     machine.env.insert(VARIABLE.into(), "1".into());
     let mut config = Config::default();
     let rules = &mut config.sandbox.filesystem;
     (rules.deny_read, rules.deny_write) = (vec!["hidden".into()], vec!["kept".into()]);
     rules.allow_read = vec![program.clone()];
-    let jailed = site.policy(&machine, backend, config, vec![program.into(), "__probe".into()])?;
-    let free = Policy { argv: jailed.argv.clone(), env: machine.env, cwd: site.work.clone(), ..Policy::default() };
+    let jailed = folders.policy(&machine, backend, config, vec![program.into(), "__probe".into()])?;
+    let free = Policy { argv: jailed.argv.clone(), env: machine.env, cwd: folders.work.clone(), ..Policy::default() };
 
     let input = serde_json::to_vec(&canaries)?;
     let successes = |backend, policy| -> Result<BTreeSet<String>> {
-        serde_json::from_slice(&errand::run(backend, policy, &input)?).context("the probes gave no answer")
+        serde_json::from_slice(&one_shot::run(backend, policy, &input)?).context("the probes gave no answer")
     };
     let inside = successes(backend, &jailed)?;
-    ensure!(site.work.join("written").exists(), "what the jail wrote did not reach its workspace");
+    ensure!(folders.work.join("written").exists(), "what the jail wrote did not reach its workspace");
     let outside = successes(Backend::Unconfined, &free)?;
     let outcome = |&Probe { check, attempt, .. }: &Probe| {
         let verdict = match (inside.contains(check), outside.contains(check)) {
@@ -124,7 +124,7 @@ pub fn run(machine: &Machine, backend: Backend) -> Result<Vec<Outcome>> {
             (false, true) => Verdict::Blocked,
             (false, false) => Verdict::Untested,
         };
-        Outcome { check, attempt, verdict }
+        ProbeResult { check, attempt, verdict }
     };
     Ok(PROBES.iter().filter(|probe| probe.only.is_none_or(|only| only == backend)).map(outcome).collect())
 }

@@ -9,15 +9,15 @@ use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Cell;
-use super::cell::SocketWish;
+use super::RunningJail;
+use super::running::SocketWish;
 use super::secrets::Secrets;
-use crate::gate::Keeper;
+use crate::gate::GateServer;
 use crate::host::machine::Machine;
 use crate::model::{Broker, Caller};
 use crate::net::egress::{Egress, Ticket, relay};
 use crate::net::{Outside, Target, http};
-use crate::plan::{Door, OracleCell, Plan};
+use crate::plan::{OracleJail, Plan, Service};
 use crate::store::audit::Audit;
 use crate::workspace::Turns;
 
@@ -25,9 +25,9 @@ pub struct Services {
     pub audit: Arc<Audit>,
     pub broker: Arc<Broker>,
     /// The plan's, with its blanks filled in.
-    pub oracle: Option<OracleCell>,
+    pub oracle: Option<OracleJail>,
     egress: Arc<Egress>,
-    gate: Option<Arc<Keeper>>,
+    gate: Option<Arc<GateServer>>,
 }
 
 /// Before anything starts, so that a port in use is an error that costs nothing.
@@ -78,7 +78,8 @@ impl Services {
         secrets: Secrets<'_>,
         turns: Option<Turns>,
     ) -> Result<Arc<Services>> {
-        let complete = |cell: &OracleCell| anyhow::Ok(OracleCell { policy: secrets.complete(&cell.policy)?, ..*cell });
+        let complete =
+            |oracle: &OracleJail| anyhow::Ok(OracleJail { policy: secrets.complete(&oracle.policy)?, ..*oracle });
         let oracle = plan.oracle.as_ref().map(complete).transpose()?;
         let Secrets { broker, token, .. } = secrets;
         // Each connection takes two descriptors. The jail has started, and keeps the user's own limit.
@@ -95,7 +96,7 @@ impl Services {
         let gate = plan
             .gate
             .clone()
-            .map(|gate| Keeper::start(gate, token.clone(), plan.record.facts.id.clone(), audit.clone()));
+            .map(|gate| GateServer::start(gate, token.clone(), plan.record.facts.id.clone(), audit.clone()));
         let (names, uploads) = Default::default();
         let egress = Egress {
             rules: plan.rules.clone(),
@@ -109,21 +110,21 @@ impl Services {
         Ok(Arc::new(Services { audit, broker, oracle, egress: Arc::new(egress), gate }))
     }
 
-    pub(super) fn serve(&self, doors: &[Door], listeners: Vec<(usize, OwnedFd)>) -> io::Result<()> {
+    pub(super) fn serve(&self, services: &[Service], listeners: Vec<(usize, OwnedFd)>) -> io::Result<()> {
         for (index, socket) in listeners {
             let egress = self.egress.clone();
-            match (doors.get(index), self.gate.clone()) {
-                (Some(Door::Proxy), _) => drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| {
+            match (services.get(index), self.gate.clone()) {
+                (Some(Service::Proxy), _) => drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| {
                     egress.clone().serve_proxy(client)
                 }))),
-                (Some(Door::Direct), _) => drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| {
+                (Some(Service::Direct), _) => drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| {
                     egress.clone().serve_direct(client)
                 }))),
-                (Some(Door::Gate), Some(gate)) => {
+                (Some(Service::Gate), Some(gate)) => {
                     drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| gate.clone().serve(client))))
                 }
-                (Some(Door::Broker), _) => drop(tokio::spawn(self.api_server(socket, Caller::Agent)?)),
-                (Some(Door::Dns), _) => {
+                (Some(Service::Broker), _) => drop(tokio::spawn(self.api_server(socket, Caller::Agent)?)),
+                (Some(Service::Dns), _) => {
                     let socket = std::net::UdpSocket::from(socket);
                     socket.set_nonblocking(true)?;
                     tokio::spawn(egress.serve_dns(UdpSocket::from_std(socket)?));
@@ -143,9 +144,9 @@ impl Services {
         }))
     }
 
-    pub(super) fn publish(&self, listeners: Vec<(u16, OwnedFd)>, cell: &Cell) -> io::Result<()> {
+    pub(super) fn publish(&self, listeners: Vec<(u16, OwnedFd)>, running: &RunningJail) -> io::Result<()> {
         for (port, socket) in listeners {
-            let (egress, wishes) = (self.egress.clone(), cell.wish_for_socket.clone());
+            let (egress, wishes) = (self.egress.clone(), running.wish_for_socket.clone());
             tokio::spawn(http::accept(tcp_listener(socket)?, move |visitor| {
                 let (egress, wishes) = (egress.clone(), wishes.clone());
                 async move {

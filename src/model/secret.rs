@@ -52,9 +52,7 @@ impl fmt::Debug for Secret {
 /// The headers that carry logins. A server has no cause to store or transform these, as it might a
 /// `User-Agent` or a file's name, and hand the secret back in a form that is not recognised.
 pub fn carries_login(name: &str) -> bool {
-    ["auth", "token", "key", "secret", "cookie", "password", "credential", "session"]
-        .iter()
-        .any(|word| name.contains(word))
+    crate::config::looks_secret(name, "") || name.contains("session")
 }
 
 /// Turns secrets back into their placeholders in a stream, wherever its chunks happen to end.

@@ -7,7 +7,7 @@ use brig_sandbox::{Access, Backend, Policy};
 use serde_json::{Value, json};
 
 use super::files::grant_resolved;
-use super::{Blank, Door, Draft, Job, LoginFacts, Scaffold, Task};
+use super::{Blank, Draft, Job, LoginFacts, Scaffold, Service, Task};
 use crate::agent::{command, install, managed};
 use crate::config::{FromProject, SystemPrompt, Transport, read_resource, without_unset};
 use crate::gate::{self, Gate};
@@ -193,7 +193,7 @@ impl Draft {
             servers.insert(name.clone(), without_unset(server, 1));
         }
         if let Some(config) = self.config.gate.clone() {
-            let (program, address) = (self.grant_own_program()?, self.open_door(Door::Gate));
+            let (program, address) = (self.grant_own_program()?, self.open_service(Service::Gate));
             self.load_gate(&config, &program)?;
             let token = if self.needs_token() { self.leave(Blank::Token) } else { String::new() };
             let env = json!({gate::ADDRESS_VARIABLE: address, gate::TOKEN_VARIABLE: token});

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use brig_sandbox::Backend;
 use serde_json::json;
 
-use super::{Blank, Door, Draft, Job};
+use super::{Blank, Draft, Job, Service};
 use crate::agent::command;
 use crate::config::Auth;
 use crate::config::yaml::Document;
@@ -142,7 +142,7 @@ impl Draft {
         // Without a jail there is no proxy through which the broker could answer under Anthropic's name.
         let answers_by_name = login.is_some_and(|login| login.is_anthropic) && self.backend != Backend::Unconfined;
         if !answers_by_name {
-            let address = self.open_door(Door::Broker);
+            let address = self.open_service(Service::Broker);
             self.set_var("ANTHROPIC_BASE_URL", format!("http://{address}"));
         }
         if job.script.is_some() || record_to.is_some() {

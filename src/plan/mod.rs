@@ -32,7 +32,7 @@ use serde::Serialize;
 pub use self::blanks::{Blank, listener_address};
 pub use self::files::is_system_root;
 pub use self::login::{LoginFacts, ModelPlan, ModelSource};
-pub use self::oracle::OracleCell;
+pub use self::oracle::OracleJail;
 pub use self::project::{Scaffold, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;
@@ -76,7 +76,7 @@ pub struct Job {
 /// What the launcher serves on one of the jail's listeners.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Door {
+pub enum Service {
     Proxy,
     Dns,
     /// A port on which programs that know no proxy reach allowed hosts, and the host's own ports.
@@ -122,12 +122,12 @@ pub struct Draft {
     /// The `deny_write` paths in shared folders, which need a mount point if they are absent.
     pub placeholders: Vec<PathBuf>,
     /// One for each of the policy's listeners.
-    pub doors: Vec<Door>,
+    pub services: Vec<Service>,
     pub rules: Rules,
     /// Absent when no agent runs.
     pub model: Option<ModelPlan>,
     pub gate: Option<Arc<Gate>>,
-    pub oracle: Option<OracleCell>,
+    pub oracle: Option<OracleJail>,
     /// Files that the agent must not read, wherever they lie.
     pub private_files: Vec<PathBuf>,
     /// Said to the user at the start.
@@ -325,7 +325,7 @@ impl Draft {
             is_fresh: job.folder.is_none(),
             layout: None,
             placeholders: Vec::new(),
-            doors: Vec::new(),
+            services: Vec::new(),
             rules: Rules::default(),
             model: None,
             gate: None,

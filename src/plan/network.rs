@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Backend, Listener};
 use ipnet::IpNet;
 
-use super::{Blank, Door, Draft};
+use super::{Blank, Draft, Service};
 use crate::config::Credential;
 use crate::model::Secret;
 use crate::net::{CA_VARIABLES, Outside, Rule};
@@ -17,21 +17,21 @@ use crate::net::{CA_VARIABLES, Outside, Rule};
 const FIRST_PORT: u16 = 61080;
 const PACKAGE_TOOL_VARIABLES: [&str; 4] = ["GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "PIP_CERT", "npm_config_cafile"];
 
-/// Where a door listens. On a loopback that is shared with the host, the launch moves it to a free port.
-pub fn door_address(door: Door) -> SocketAddr {
-    (Ipv4Addr::LOCALHOST, FIRST_PORT + door as u16).into()
+/// Where a service listens. On a loopback that is shared with the host, the launch moves it to a free port.
+pub fn door_address(service: Service) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, FIRST_PORT + service as u16).into()
 }
 
 impl Draft {
-    fn listen(&mut self, door: Door, listener: Listener) {
-        self.doors.push(door);
+    fn listen(&mut self, service: Service, listener: Listener) {
+        self.services.push(service);
         self.policy.listeners.push(listener);
     }
 
     /// Returns the mark of its address.
-    pub(super) fn open_door(&mut self, door: Door) -> String {
+    pub(super) fn open_service(&mut self, service: Service) -> String {
         let index = self.policy.listeners.len();
-        self.listen(door, Listener::Tcp(door_address(door)));
+        self.listen(service, Listener::Tcp(door_address(service)));
         self.leave(Blank::Address(index))
     }
 
@@ -65,7 +65,7 @@ impl Draft {
         }
 
         let login = if self.needs_token() { format!("brig:{}@", self.leave(Blank::Token)) } else { String::new() };
-        let proxy = format!("http://{login}{}", self.open_door(Door::Proxy));
+        let proxy = format!("http://{login}{}", self.open_service(Service::Proxy));
         for (name, value) in
             [("HTTP_PROXY", proxy.as_str()), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1,0.0.0.0")]
         {
@@ -103,7 +103,7 @@ impl Draft {
 
     /// For programs that know no proxy: a DNS server, and a listener on each port that a rule names.
     fn add_direct_path(&mut self) -> Result<()> {
-        self.listen(Door::Dns, Listener::Udp((Ipv4Addr::LOCALHOST, 53).into()));
+        self.listen(Service::Dns, Listener::Udp((Ipv4Addr::LOCALHOST, 53).into()));
         self.add_file("/etc/resolv.conf".into(), "nameserver 127.0.0.1\n");
         self.add_file("/etc/hosts".into(), "127.0.0.1 localhost brig\n::1 localhost\n");
         self.add_file("/etc/nsswitch.conf".into(), "passwd: files\ngroup: files\nhosts: files dns\n");
@@ -122,9 +122,9 @@ impl Draft {
             ports.remove(&port);
         }
         for port in ports {
-            self.listen(Door::Direct, Listener::Tcp((Ipv4Addr::UNSPECIFIED, port).into()));
+            self.listen(Service::Direct, Listener::Tcp((Ipv4Addr::UNSPECIFIED, port).into()));
             if self.rules.host_ports.contains(&port) {
-                self.listen(Door::Direct, Listener::Tcp((Ipv6Addr::LOCALHOST, port).into()));
+                self.listen(Service::Direct, Listener::Tcp((Ipv6Addr::LOCALHOST, port).into()));
             }
         }
         let routable = |range: IpNet| match range {

@@ -1,4 +1,4 @@
-//! The oracle's cell.
+//! The oracle's jail.
 
 use std::path::PathBuf;
 
@@ -8,13 +8,13 @@ use brig_sandbox::{Access, Grant, Listener, Policy};
 use super::agent::grant_program;
 use super::files::grant_system;
 use super::network::door_address;
-use super::{Blank, Door, Draft, Scaffold};
+use super::{Blank, Draft, Scaffold, Service};
 use crate::agent::{command, install};
 use crate::store::Kind;
 
 /// The second, smaller jail in which the synthetic user runs. It has no workspace.
 #[derive(Debug, Clone)]
-pub struct OracleCell {
+pub struct OracleJail {
     /// Its one listener is the broker's, and its `argv` the program alone.
     pub policy: Policy,
     /// A subscription is for Claude Code's own use, so with one the oracle asks through Claude Code.
@@ -38,7 +38,7 @@ impl Draft {
         let mut policy = Policy {
             argv: vec![program.clone().into()],
             cwd: home.clone(),
-            listeners: vec![Listener::Tcp(door_address(Door::Broker))],
+            listeners: vec![Listener::Tcp(door_address(Service::Broker))],
             ..Policy::default()
         };
         policy.grants.push(Grant::new(
@@ -71,7 +71,7 @@ impl Draft {
             .map(|name| (name, home.display().to_string()));
         policy.env.extend(variables.into_iter().chain(folders).map(|(name, value)| (name.to_owned(), value)));
         self.scaffold.extend((!self.backend.capabilities().remaps_paths).then_some(Scaffold::Folder { path: home }));
-        self.oracle = Some(OracleCell { policy, uses_claude });
+        self.oracle = Some(OracleJail { policy, uses_claude });
         Ok(())
     }
 }

@@ -95,10 +95,10 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
     let file =
         |file: &brig_sandbox::File| Ok(json!({"path": to_json(&file.path)?, "content": masks.apply(&file.content)}));
     let listeners: Vec<Value> = plan
-        .doors
+        .services
         .iter()
         .zip(&policy.listeners)
-        .map(|(door, listener)| json!({"serves": door, "on": listener}))
+        .map(|(service, listener)| json!({"serves": service, "on": listener}))
         .collect();
     let credentials: Vec<Value> =
         plan.credentials().iter().map(|credential| json!({"env": credential.env, "hosts": credential.hosts})).collect();
@@ -231,9 +231,9 @@ fn network_lines(plan: &Plan) -> Vec<String> {
             false => ", and listening on TCP ports",
         }
     ));
-    let doors = plan.doors.iter().zip(&plan.policy.listeners);
-    lines.extend(doors.map(|(door, &(Listener::Tcp(address) | Listener::Udp(address)))| {
-        format!("brig serves {} on {address}", word(door))
+    let services = plan.services.iter().zip(&plan.policy.listeners);
+    lines.extend(services.map(|(service, &(Listener::Tcp(address) | Listener::Udp(address)))| {
+        format!("brig serves {} on {address}", word(service))
     }));
     lines
 }

@@ -85,8 +85,8 @@ fn a_shared_loopback_leaves_the_port_and_a_token_to_the_launch() {
     let [private, shared] = [Backend::Linux, Backend::Macos].map(|it| host.plan(it, command(), json!({})).unwrap());
     assert_eq!(named_blanks(&private).env["HTTPS_PROXY"], "http://Address(0)");
     assert_eq!(named_blanks(&shared).env["HTTPS_PROXY"], "http://brig:Token@Address(0)");
-    assert_eq!(private.doors, [Door::Proxy, Door::Dns]);
-    assert_eq!(shared.policy.listeners, [Listener::Tcp(network::door_address(Door::Proxy))]);
+    assert_eq!(private.services, [Service::Proxy, Service::Dns]);
+    assert_eq!(shared.policy.listeners, [Listener::Tcp(network::door_address(Service::Proxy))]);
 }
 
 #[test]

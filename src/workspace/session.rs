@@ -161,7 +161,9 @@ pub(super) fn release(store: &Store, record: &Record) -> Result<()> {
         claims.placeholders.iter().map(|path| path.to_path_buf()).chain(super::legacy::placeholders(&record.dir)),
     );
     placeholder::release(store, record, &placeholders)?;
-    let own = [COPY_IN_USE, "control", "copy", FILE].map(|name| record.dir.join(name));
+    // This goes first, or a kill would leave half a copy that passes for the agent's work.
+    remove_tree(&record.dir.join(COPY_IN_USE))?;
+    let own = ["control", "copy", FILE].map(|name| record.dir.join(name));
     Ok(claims.copy.iter().map(|copy| copy.to_path_buf()).chain(own).try_for_each(|path| remove_tree(&path))?)
 }
 

@@ -8,6 +8,7 @@ mod manual;
 mod macos;
 mod packaging;
 mod portable;
+mod rooms;
 
 #[cfg(target_os = "linux")]
 mod batch;

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use crate::Limits;
 use crate::channel::{Event, Limit};
 use crate::error::{During, Error, Result, Step};
-use crate::jail::Remains;
+use crate::jail::Resources;
 
 const ROOT: &str = "/sys/fs/cgroup";
 const CPU_PERIOD_US: f64 = 100_000.0;
@@ -131,7 +131,7 @@ impl Cgroups {
     }
 }
 
-impl Remains for Cgroups {
+impl Resources for Cgroups {
     fn news(&mut self) -> Option<Event> {
         let has_killed = |events: &mut PathBuf| {
             fs::read_to_string(events).is_ok_and(|text| {

@@ -33,7 +33,7 @@ pub use self::sudo::become_user;
 use crate::Policy;
 use crate::channel::{Channel, Event};
 use crate::error::{During, Result, Step};
-use crate::jail::{Remains, Stdio};
+use crate::jail::{Resources, Stdio};
 use crate::supervisor::{self, Walls};
 
 struct LinuxWalls<'a> {
@@ -47,7 +47,7 @@ struct LinuxWalls<'a> {
     rules: landlock::Rules,
 }
 
-pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Remains>)> {
+pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Resources>)> {
     let abi = landlock::abi()?;
     let identity = identity::Identity::choose()?;
     let cgroups = cgroup::Cgroups::create(&policy.limits)?;

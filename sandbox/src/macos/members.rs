@@ -32,15 +32,15 @@ impl Mark {
 }
 
 /// `end` kills a process if it is the jail's. One may fork and exit between the listing and its turn,
-/// so the sweep is over only when a listing holds nothing but strangers that were seen before.
+/// so the sweep is over only when a listing holds nothing but outsiders that were seen before.
 fn sweep(mut list: impl FnMut() -> Vec<Pid>, mut end: impl FnMut(Pid) -> bool) {
-    let (start, mut strangers) = (Instant::now(), HashSet::new());
+    let (start, mut outsiders) = (Instant::now(), HashSet::new());
     while start.elapsed() < PATIENCE {
         let listed = list();
-        if listed.iter().all(|pid| strangers.contains(pid)) {
+        if listed.iter().all(|pid| outsiders.contains(pid)) {
             return;
         }
-        strangers = listed.into_iter().filter(|pid| strangers.contains(pid) || !end(*pid)).collect();
+        outsiders = listed.into_iter().filter(|pid| outsiders.contains(pid) || !end(*pid)).collect();
     }
 }
 
@@ -99,10 +99,10 @@ mod tests {
 
     #[test]
     fn process_that_keeps_changing_its_pid_is_caught_and_strangers_are_asked_once() {
-        let (stranger, hopper, mut asked) = (Pid::from_raw(7), Cell::new(Some(100)), 0);
-        let list = || [stranger].into_iter().chain(hopper.get().map(Pid::from_raw)).collect();
+        let (outsider, hopper, mut asked) = (Pid::from_raw(7), Cell::new(Some(100)), 0);
+        let list = || [outsider].into_iter().chain(hopper.get().map(Pid::from_raw)).collect();
         sweep(list, |pid| {
-            asked += usize::from(pid == stranger);
+            asked += usize::from(pid == outsider);
             // Five times it has forked and exited just before its turn.
             hopper.set(hopper.get().map(|own| own + i32::from(own == pid.as_raw() && own < 105)));
             hopper.get() == Some(pid.as_raw()) && hopper.take().is_some()

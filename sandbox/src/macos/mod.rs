@@ -18,7 +18,7 @@ pub use self::profile::compile;
 use crate::channel::Channel;
 use crate::command::Command;
 use crate::error::{During, Error, Result, Step};
-use crate::jail::{Remains, Stdio};
+use crate::jail::{Resources, Stdio};
 use crate::supervisor::{self, Walls};
 use crate::{Policy, process, switches, unconfined};
 
@@ -34,13 +34,13 @@ struct Seatbelt<'a> {
     policy: &'a Policy,
 }
 
-impl Remains for Mark {
+impl Resources for Mark {
     fn clear(&mut self) {
         self.end_all();
     }
 }
 
-pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Remains>)> {
+pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Resources>)> {
     let program = if IS_MAC { Some("/usr/bin/sandbox-exec".into()) } else { switches::value("BRIG_TEST_SANDBOX_EXEC") };
     let program = program.ok_or_else(|| Error::new(Step::Seatbelt, "this is not macOS"))?.into();
     if IS_MAC && geteuid().is_root() {

@@ -145,8 +145,8 @@ impl Profile {
             }
         };
         self.heading("Network.");
-        let doors = policy.listeners.iter().map(|(Listener::Tcp(address) | Listener::Udp(address))| address.port());
-        let reached = doors.chain(shared.host_ports.iter().chain(&shared.own_ports).copied());
+        let endpoints = policy.listeners.iter().map(|(Listener::Tcp(address) | Listener::Udp(address))| address.port());
+        let reached = endpoints.chain(shared.host_ports.iter().chain(&shared.own_ports).copied());
         self.rules("allow network-outbound", on_ports("remote", reached.collect()))?;
         if policy.allow_binding {
             self.rules(

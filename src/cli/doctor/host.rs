@@ -11,9 +11,9 @@ use crate::agent::install;
 use crate::config::{Auth, Config};
 use crate::host::machine::Machine;
 use crate::host::text::clip;
-use crate::launch::errand;
-use crate::launch::probes::{self, Outcome, Verdict};
-use crate::launch::site::Site;
+use crate::launch::folders::TrialFolders;
+use crate::launch::one_shot;
+use crate::launch::probes::{self, ProbeResult, Verdict};
 use crate::model::Upstream;
 
 pub fn examine(machine: &Machine) -> Vec<Finding> {
@@ -41,7 +41,7 @@ fn found(check: &'static str, result: Result<impl Into<String>>, failure: Severi
     }
 }
 
-fn judge(&Outcome { check, attempt, verdict }: &Outcome) -> Finding {
+fn judge(&ProbeResult { check, attempt, verdict }: &ProbeResult) -> Finding {
     match verdict {
         Verdict::Blocked => Finding::new(Severity::Ok, check, format!("the jail cannot {attempt}")),
         Verdict::Untested => Finding::new(Info, check, format!("the jail cannot {attempt}, but nor can you")),
@@ -55,14 +55,14 @@ fn judge(&Outcome { check, attempt, verdict }: &Outcome) -> Finding {
 fn trial(
     machine: &Machine,
     program: OsString,
-    adjust: impl FnOnce(&Site, &mut Policy) -> Result<()>,
+    adjust: impl FnOnce(&TrialFolders, &mut Policy) -> Result<()>,
 ) -> Result<String> {
-    let (site, mut config) = (Site::new()?, Config::default());
+    let (folders, mut config) = (TrialFolders::new()?, Config::default());
     config.sandbox.filesystem.allow_read =
         install::package(&crate::host::paths::real(program.as_ref())).into_iter().chain([(&program).into()]).collect();
-    let mut policy = site.policy(machine, Backend::NATIVE, config, vec![program, "--version".into()])?;
-    adjust(&site, &mut policy)?;
-    let output = errand::run(Backend::NATIVE, &policy, &[])?;
+    let mut policy = folders.policy(machine, Backend::NATIVE, config, vec![program, "--version".into()])?;
+    adjust(&folders, &mut policy)?;
+    let output = one_shot::run(Backend::NATIVE, &policy, &[])?;
     Ok(clip(String::from_utf8_lossy(&output).trim(), 100).into())
 }
 
@@ -86,8 +86,9 @@ mod linux {
     /// For a host on which a jail has started, as none does without the first three.
     pub fn layers(machine: &Machine) -> [Finding; 4] {
         let abi = brig_sandbox::linux::landlock_abi().map(|abi| format!("ABI {abi}"));
-        let with =
-            |adjust: fn(&Site, &mut Policy) -> Result<()>| trial(machine, machine.brig_program()?.into(), adjust);
+        let with = |adjust: fn(&TrialFolders, &mut Policy) -> Result<()>| {
+            trial(machine, machine.brig_program()?.into(), adjust)
+        };
         [
             Finding::new(Severity::Ok, "namespaces", "user, mount, pid, network, ipc, uts and cgroup"),
             found("landlock", abi.map_err(Into::into), Error),
@@ -97,7 +98,7 @@ mod linux {
         ]
     }
 
-    fn limits(_: &Site, policy: &mut Policy) -> Result<()> {
+    fn limits(_: &TrialFolders, policy: &mut Policy) -> Result<()> {
         (policy.limits.memory_bytes, policy.limits.cpus) = (Some(1 << 30), Some(1.0));
         Ok(())
     }

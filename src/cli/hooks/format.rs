@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::hooks::format::{Formatters, Outcome};
+use crate::hooks::format::{Formatters, Formatting};
 use crate::host::machine::Machine;
 use crate::host::text::{print, say};
 
@@ -39,9 +39,9 @@ impl Format {
             }
             anyhow::ensure!(file.metadata()?.is_file(), "it is not a regular file; name each file to format");
             match formatters.rewrite(file, self.force)? {
-                Outcome::Formatted(_) => super::setup::print_line(format_args!("formatted {}", file.display()))?,
-                Outcome::Unchanged => {}
-                Outcome::Skipped(reason) => say(format_args!("skipped {}: {reason}", file.display())),
+                Formatting::Formatted(_) => super::setup::print_line(format_args!("formatted {}", file.display()))?,
+                Formatting::Unchanged => {}
+                Formatting::Skipped(reason) => say(format_args!("skipped {}: {reason}", file.display())),
             }
             Ok(())
         };

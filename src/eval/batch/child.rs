@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use super::output::{FORMAT_VERSION, Outcome, Status};
+use super::output::{FORMAT_VERSION, RunResult, Status};
 use super::pacer::Account;
 use super::summary::rounded;
 use super::{Pool, Run};
@@ -89,7 +89,7 @@ impl<'a> Child<'a> {
     }
 
     /// Gathers the run's files, and moves them into the output.
-    pub fn finish(self, pool: &Pool, exit: ExitStatus, account: &Account) -> Result<Outcome> {
+    pub fn finish(self, pool: &Pool, exit: ExitStatus, account: &Account) -> Result<RunResult> {
         for name in [transcript::FILE, audit::FILE] {
             let source = self.record.iter().map(|record| record.join(name)).find(|source| source.exists());
             source.map(|source| fs::copy(source, self.staged.join(name))).transpose()?;
@@ -111,7 +111,7 @@ impl<'a> Child<'a> {
         export().with_context(|| format!("cannot write the recording {}", path.display()))
     }
 
-    fn outcome(&self, exit: ExitStatus, account: &Account) -> Outcome {
+    fn outcome(&self, exit: ExitStatus, account: &Account) -> RunResult {
         let lines = |name: &str| {
             let file = File::open(self.staged.join(name)).into_iter();
             file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
@@ -135,7 +135,7 @@ impl<'a> Child<'a> {
             None => (Status::Error, Some(last_words())),
         };
         let id = self.record.as_ref().and_then(|record| Some(record.file_name()?.to_str()?.split_once('-')?.1));
-        Outcome {
+        RunResult {
             version: FORMAT_VERSION,
             scenario: self.run.scenario.name.clone(),
             repeat: self.run.repeat,

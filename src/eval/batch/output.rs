@@ -39,7 +39,7 @@ pub enum Status {
 
 /// The contents of `result.json`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct RunResult {
     pub version: u32,
     pub scenario: String,
     pub repeat: u32,
@@ -67,18 +67,18 @@ impl Status {
     }
 }
 
-impl Outcome {
+impl RunResult {
     fn stands_for(&self, fingerprint: &str) -> bool {
         self.status.is_final() && self.fingerprint == fingerprint
     }
 
     /// `None` if the folder has no result.
-    pub fn read(folder: &Path) -> Result<Option<Outcome>> {
+    pub fn read(folder: &Path) -> Result<Option<RunResult>> {
         let path = folder.join(RESULT_FILE);
         if !path.exists() {
             return Ok(None);
         }
-        let read = || -> Result<Outcome> {
+        let read = || -> Result<RunResult> {
             let value: serde_json::Value = serde_json::from_slice(&fs::read(&path)?)?;
             ensure!(value["version"].as_u64() <= Some(FORMAT_VERSION.into()), "a newer brig wrote it");
             Ok(serde_json::from_value(value)?)
@@ -113,10 +113,10 @@ impl Output {
 
     /// How the run ended, if it has finished with just these inputs.
     pub fn finished(&self, run: &Run, fingerprint: &str) -> Result<Option<Status>> {
-        let stands = |outcome: &Outcome| outcome.stands_for(fingerprint);
-        match Outcome::read(&self.place(run))? {
+        let stands = |outcome: &RunResult| outcome.stands_for(fingerprint);
+        match RunResult::read(&self.place(run))? {
             Some(outcome) if stands(&outcome) => Ok(Some(outcome.status)),
-            Some(Outcome { file, .. })
+            Some(RunResult { file, .. })
                 if file != run.scenario.file
                     && fs::read(&file).is_ok_and(|it| Some(it) != fs::read(&run.scenario.file).ok()) =>
             {
@@ -127,14 +127,14 @@ impl Output {
                     file.display()
                 )
             }
-            _ => Ok(Outcome::read(&self.shelf(run, fingerprint))?.filter(stands).map(|outcome| outcome.status)),
+            _ => Ok(RunResult::read(&self.shelf(run, fingerprint))?.filter(stands).map(|outcome| outcome.status)),
         }
     }
 
     /// Leaves in `runs` no finished run with other inputs, and brings back one with these.
     pub fn bring_up_to_date(&self, run: &Run, fingerprint: &str) -> Result<()> {
         let (place, wanted) = (self.place(run), self.shelf(run, fingerprint));
-        if Outcome::read(&place)?.is_some_and(|outcome| outcome.stands_for(fingerprint)) {
+        if RunResult::read(&place)?.is_some_and(|outcome| outcome.stands_for(fingerprint)) {
             return Ok(());
         }
         self.shelve(run)?;
@@ -143,7 +143,7 @@ impl Output {
 
     /// A finished run was paid for, so it is moved aside and not removed.
     fn shelve(&self, run: &Run) -> Result<()> {
-        let finished = Outcome::read(&self.place(run))?.filter(|outcome| outcome.status.is_final());
+        let finished = RunResult::read(&self.place(run))?.filter(|outcome| outcome.status.is_final());
         finished.map_or(Ok(()), |outcome| replace(&self.place(run), &self.shelf(run, &outcome.fingerprint)))
     }
 
@@ -170,7 +170,7 @@ impl Output {
     }
 
     /// Makes a staged run part of the output.
-    pub fn publish(&self, run: &Run, staged: &Path, outcome: &Outcome) -> Result<()> {
+    pub fn publish(&self, run: &Run, staged: &Path, outcome: &RunResult) -> Result<()> {
         fs::write(staged.join(RESULT_FILE), serde_json::to_string_pretty(outcome)? + "\n")?;
         self.shelve(run)?;
         replace(staged, &self.place(run))

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use super::Run;
 use super::child::{Child, Event};
-use super::output::{Outcome, Output, Staging, Status};
+use super::output::{Output, RunResult, Staging, Status};
 use super::pacer::Pacer;
 use super::summary::duration;
 use crate::host::progress::{Progress, bar};
@@ -149,7 +149,7 @@ impl<'a> State<'a> {
         Ok(())
     }
 
-    fn on_outcome(&mut self, outcome: &Outcome) {
+    fn on_outcome(&mut self, outcome: &RunResult) {
         if outcome.status.is_final() {
             self.pacer.learn(outcome.cost_usd);
         }

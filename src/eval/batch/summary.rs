@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::output::{FORMAT_VERSION, Outcome, RUNS, Status};
+use super::output::{FORMAT_VERSION, RUNS, RunResult, Status};
 use crate::host::text::{clip, count, inert_json, inert_line, word};
 
 const FILE: &str = "summary.json";
@@ -16,7 +16,7 @@ pub struct Summary {
     version: u32,
     pub totals: Totals,
     /// By scenario, then repeat.
-    pub runs: Vec<Outcome>,
+    pub runs: Vec<RunResult>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -48,8 +48,8 @@ impl Summary {
         let entries = folder.join(RUNS).read_dir().with_context(|| {
             format!("{} holds no batch's runs; name the folder that `brig batch --out` wrote", folder.display())
         })?;
-        let read = entries.flatten().filter_map(|entry| Outcome::read(&entry.path()).transpose());
-        let mut runs: Vec<Outcome> = read.collect::<Result<_>>()?;
+        let read = entries.flatten().filter_map(|entry| RunResult::read(&entry.path()).transpose());
+        let mut runs: Vec<RunResult> = read.collect::<Result<_>>()?;
         runs.sort_by(|a, b| (&a.scenario, a.repeat).cmp(&(&b.scenario, b.repeat)));
         let mut totals = Totals { runs: runs.len(), ..Totals::default() };
         for run in &runs {

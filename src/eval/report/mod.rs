@@ -13,7 +13,7 @@ use base64::Engine;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::session::Session;
-use crate::eval::batch::output::{Outcome, RUNS};
+use crate::eval::batch::output::{RUNS, RunResult};
 use crate::eval::batch::summary::{Summary, duration};
 use crate::host::text::{inert, word};
 use crate::store::{Record, Store};
@@ -70,13 +70,13 @@ fn figures(figures: &[(&str, Markup)]) -> Markup {
 
 pub fn of_batch(folder: &Path, summary: &Summary) -> String {
     let share = PAGE_LIMIT / summary.runs.len().max(1);
-    let read = |run: &Outcome| Session::read(&folder.join(RUNS).join(&run.key), share);
+    let read = |run: &RunResult| Session::read(&folder.join(RUNS).join(&run.key), share);
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     page(&name, "batch", overview::of(summary, summary.runs.iter().map(read)))
 }
 
 /// One of a batch's runs, with a page to itself.
-pub fn of_run(folder: &Path, run: &Outcome) -> String {
+pub fn of_run(folder: &Path, run: &RunResult) -> String {
     let session = Session::read(folder, PAGE_LIMIT);
     let figures = figures(&[
         ("Status", badge(&word(&run.status))),

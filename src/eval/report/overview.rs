@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::session::{self, Denials, Session};
 use super::{badge, figures, tone, usd};
-use crate::eval::batch::output::{Outcome, Status};
+use crate::eval::batch::output::{RunResult, Status};
 use crate::eval::batch::summary::{Summary, duration};
 use crate::host::text::word;
 
@@ -25,7 +25,7 @@ fn bar(summary: &Summary) -> Markup {
 /// The scenarios whose repeats did not all complete.
 fn failing_scenarios(summary: &Summary) -> Option<Markup> {
     let scenarios = Vec::from_iter(summary.runs.chunk_by(|a, b| a.scenario == b.scenario));
-    let completed = |runs: &[Outcome]| runs.iter().filter(|run| run.status == Status::Completed).count();
+    let completed = |runs: &[RunResult]| runs.iter().filter(|run| run.status == Status::Completed).count();
     let failing = Vec::from_iter(scenarios.iter().filter(|runs| completed(runs) < runs.len()));
     (scenarios.len() < summary.runs.len() && !failing.is_empty()).then(|| html! {
         details open[failing.len() <= 8] {
@@ -43,7 +43,7 @@ fn failing_scenarios(summary: &Summary) -> Option<Markup> {
     })
 }
 
-fn row(run: &Outcome, session: &Session, shows_repeat: bool) -> Markup {
+fn row(run: &RunResult, session: &Session, shows_repeat: bool) -> Markup {
     let unless_zero = |number: u64| html! { span.number { @if number > 0 { (number) } @else { small { "–" } } } };
     html! {
         details.run.completed[run.status == Status::Completed].denied[run.denials > 0].changed[run.files_changed > 0] {
@@ -73,7 +73,7 @@ pub fn of(summary: &Summary, sessions: impl Iterator<Item = Session>) -> Markup 
         }
     };
     denials.sort_by_key(|_, denied| std::cmp::Reverse(denied.count));
-    let runs_where = |fits: fn(&&Outcome) -> bool| summary.runs.iter().filter(fits).count();
+    let runs_where = |fits: fn(&&RunResult) -> bool| summary.runs.iter().filter(fits).count();
     let completed = runs_where(|run| run.status == Status::Completed);
     let filters = [
         ("all", "All", totals.runs),

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::entries::Entries;
 use super::lines::{self, Lines};
-use super::outlet::Outlet;
+use super::stdout::StdoutWriter;
 use super::transcript::Transcript;
 use super::user::{Query, SyntheticUser};
 use super::{Ending, Options, oracle};
@@ -21,7 +21,7 @@ use crate::agent::Agent;
 use crate::agent::protocol::{Event, Protocol, Question, Start, ToolKind};
 use crate::host::progress::Progress;
 use crate::host::text::{clip, inert_line, say};
-use crate::launch::{Cell, Happening, Services, Signals};
+use crate::launch::{JailEvent, RunningJail, Services, Signals};
 use crate::model::{OracleReply, Stop};
 use crate::plan::Plan;
 
@@ -72,7 +72,7 @@ impl<'a> Driver<'a> {
             plan,
             services,
             verbose: options.verbose,
-            transcript: Transcript::new(agent, plan, options.format, Outlet::start(progress.clone())),
+            transcript: Transcript::new(agent, plan, options.format, StdoutWriter::start(progress.clone())),
             entries: Entries::default(),
             warnings: Vec::new(),
             turns: 0,
@@ -87,7 +87,7 @@ impl<'a> Driver<'a> {
 
     pub async fn drive(
         &mut self,
-        cell: &mut Cell,
+        running: &mut RunningJail,
         signals: &mut Signals,
         talk: std::os::unix::net::UnixStream,
         errors: std::os::unix::net::UnixStream,
@@ -118,7 +118,7 @@ impl<'a> Driver<'a> {
                     self.progress.show(&format!("turn {} · {} · ${:.4}", self.messages_sent, clip(&self.activity, 30), api.cost_usd()));
                     None
                 }
-                happened = ended(agent, cell), if exit.is_none() => {
+                happened = ended(agent, running), if exit.is_none() => {
                     exit = Some(happened?);
                     None
                 }
@@ -126,9 +126,9 @@ impl<'a> Driver<'a> {
                     self.asking.pop_front();
                     self.on_oracle(purpose, reply)?
                 }
-                line = async { self.transcript.outlet.room().await; output.next().await } => match line? {
+                line = async { self.transcript.stdout.room().await; output.next().await } => match line? {
                     Some(line) => self.on_line(&line)?,
-                    None => return early_exit(agent, exit, cell, errors).await,
+                    None => return early_exit(agent, exit, running, errors).await,
                 },
                 // After the agent's own words, so that the transcript has all that led up to it.
                 Ok(()) = stop.changed() => Some(Ending::Budget),
@@ -154,7 +154,7 @@ impl<'a> Driver<'a> {
         };
         if exit.is_none() {
             tokio::select! {
-                _ = tokio::time::timeout(FAREWELL, ended(agent, cell)) => {}
+                _ = tokio::time::timeout(FAREWELL, ended(agent, running)) => {}
                 () = interrupted(signals) => {}
                 () = drain => {}
             }
@@ -164,7 +164,7 @@ impl<'a> Driver<'a> {
 
     pub fn finish(&mut self, footer: Value, is_hasty: bool) -> std::io::Result<()> {
         self.progress.clear();
-        self.transcript.close(&footer).and(self.transcript.outlet.close(is_hasty))
+        self.transcript.close(&footer).and(self.transcript.stdout.close(is_hasty))
     }
 
     /// Adds an entry that the synthetic user sees too.
@@ -327,14 +327,14 @@ async fn interrupted(signals: &mut Signals) {
 }
 
 /// Waits for the agent's end, and says how it came.
-async fn ended(agent: &dyn Agent, cell: &mut Cell) -> Result<String> {
+async fn ended(agent: &dyn Agent, running: &mut RunningJail) -> Result<String> {
     loop {
-        match cell.next().await? {
-            Happening::Ended(status) => return Ok(format!("exit code {}", status.code())),
-            Happening::NotStarted(error) => {
+        match running.next().await? {
+            JailEvent::Ended(status) => return Ok(format!("exit code {}", status.code())),
+            JailEvent::NotStarted(error) => {
                 anyhow::bail!("cannot run {} in the jail: {error}; grant what it needs with --allow-read", agent.name())
             }
-            Happening::Stopped => {}
+            JailEvent::Stopped => {}
         }
     }
 }
@@ -343,14 +343,14 @@ async fn ended(agent: &dyn Agent, cell: &mut Cell) -> Result<String> {
 async fn early_exit(
     agent: &dyn Agent,
     known: Option<String>,
-    cell: &mut Cell,
+    running: &mut RunningJail,
     errors: tokio::task::JoinHandle<String>,
 ) -> Result<Ending> {
     const PATIENCE: Duration = Duration::from_millis(200);
     let how = match known {
         Some(how) => how,
         None => {
-            tokio::time::timeout(PATIENCE, ended(agent, cell)).await.unwrap_or(Ok("it closed its output".into()))?
+            tokio::time::timeout(PATIENCE, ended(agent, running)).await.unwrap_or(Ok("it closed its output".into()))?
         }
     };
     let said = tokio::time::timeout(PATIENCE, errors).await.ok().and_then(Result::ok).filter(|said| !said.is_empty());

@@ -6,7 +6,7 @@ mod entries;
 mod lines;
 mod oracle;
 pub mod oracle_client;
-mod outlet;
+mod stdout;
 pub mod transcript;
 mod user;
 
@@ -105,7 +105,7 @@ pub fn run(plan: Plan, options: Options, batch: Option<Arc<Link>>) -> Result<u8>
 
     let services = launch.services.clone();
     let mut driver = Driver::new(&ClaudeCode, &plan, &services, options);
-    let driven = launch.runtime.block_on(driver.drive(&mut launch.cell, &mut launch.signals, talk, errors));
+    let driven = launch.runtime.block_on(driver.drive(&mut launch.running, &mut launch.signals, talk, errors));
     let ending = driven.unwrap_or_else(|error| Ending::Error(format!("{error:#}")));
 
     let code = launch.finish(|services, conclusion| {

@@ -1,4 +1,4 @@
-//! Asking the oracle. Each question starts a cell of its own, which ends with the answer.
+//! Asking the oracle. Each question starts a jail of its own, which ends with the answer.
 
 use anyhow::{Context, Result, bail};
 use brig_sandbox::Jail;
@@ -52,9 +52,9 @@ async fn run_cell(
     services: &Services,
     request: &OracleRequest,
 ) -> Result<OracleOutcome> {
-    let cell = services.oracle.as_ref().context("there is no oracle")?;
-    let mut policy = cell.policy.clone();
-    let input = if cell.uses_claude {
+    let oracle = services.oracle.as_ref().context("there is no oracle")?;
+    let mut policy = oracle.policy.clone();
+    let input = if oracle.uses_claude {
         policy.argv.extend(agent.oracle_args(request).into_iter().map(Into::into));
         request.prompt.clone()
     } else {
@@ -84,5 +84,5 @@ async fn run_cell(
     let Some(reply) = line?.and_then(|line| serde_json::from_slice::<Value>(&line).ok()) else {
         bail!("it ended without a reply: {}", lines::tail(errors, false).await);
     };
-    Ok(if cell.uses_claude { agent.oracle_outcome(&reply) } else { serde_json::from_value(reply)? })
+    Ok(if oracle.uses_claude { agent.oracle_outcome(&reply) } else { serde_json::from_value(reply)? })
 }

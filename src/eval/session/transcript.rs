@@ -47,7 +47,7 @@ pub struct Transcript {
     workspace: PathBuf,
     agent_log: Option<PathBuf>,
     copy: Option<File>,
-    pub(super) outlet: super::outlet::Outlet,
+    pub(super) stdout: super::stdout::StdoutWriter,
 }
 
 impl Transcript {
@@ -55,7 +55,7 @@ impl Transcript {
         agent: &'static dyn Agent,
         plan: &Plan,
         format: Format,
-        outlet: super::outlet::Outlet,
+        stdout: super::stdout::StdoutWriter,
     ) -> Transcript {
         let facts = &plan.record.facts;
         let files: Vec<String> = plan.config_files.iter().map(|file| file.display().to_string()).collect();
@@ -71,7 +71,7 @@ impl Transcript {
             agent_config: plan.agent_config_on_host().unwrap_or_default(),
             workspace: facts.workspace.clone(),
             agent_log: None,
-            outlet,
+            stdout,
             copy: File::create(plan.record.dir.join(FILE)).ok(),
         }
     }
@@ -131,6 +131,6 @@ impl Transcript {
             (Format::Yaml, "entry") => yaml_out::item(value, 2) + "\n",
             (Format::Yaml, _) => yaml_out::document(value),
         };
-        self.outlet.write(piece)
+        self.stdout.write(piece)
     }
 }

@@ -34,7 +34,7 @@ pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(
     let mut machine = machine.clone();
     let scratch = (!Backend::NATIVE.capabilities().remaps_paths).then(tempfile::tempdir).transpose()?;
     machine.env.extend(scratch.iter().map(|dir| ("XDG_STATE_HOME".into(), dir.path().to_string_lossy().into())));
-    let (plan, mut policy) = crate::launch::errand::plan(&machine, config, &Job::new(Task::Command(argv)))?;
+    let (plan, mut policy) = crate::launch::one_shot::plan(&machine, config, &Job::new(Task::Command(argv)))?;
 
     // The plan's fresh workspace is never made.
     policy.grants.retain(|grant| grant.path != plan.record.facts.workspace);

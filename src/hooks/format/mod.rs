@@ -20,7 +20,7 @@ pub const SIZE_LIMIT: u64 = 8 << 20;
 /// The user's map from extensions to commands, in brig's config folder.
 pub const USER_FILE: &str = "formatters.yaml";
 
-pub enum Outcome {
+pub enum Formatting {
     /// By the formatter of this name.
     Formatted(String),
     Unchanged,
@@ -84,23 +84,23 @@ impl<'a> Formatters<'a> {
     }
 
     /// Formats a file in place. After an error the file is as it was. `force` overrides the ignore files.
-    pub fn rewrite(&self, path: &Path, force: bool) -> Result<Outcome> {
+    pub fn rewrite(&self, path: &Path, force: bool) -> Result<Formatting> {
         let Some(formatter) = self.for_path(path) else {
-            return Ok(Outcome::Skipped("no formatter for its extension"));
+            return Ok(Formatting::Skipped("no formatter for its extension"));
         };
         let real = self.locate(path)?;
         if !force && (is_ignored(&real)? || is_ignored(&self.machine.cwd.join(path))?) {
-            return Ok(Outcome::Skipped("an ignore file lists it"));
+            return Ok(Formatting::Skipped("an ignore file lists it"));
         }
         let before = read(&real)?;
         let after = formatter.format(self.machine, &real, &before)?;
         if after == before {
-            return Ok(Outcome::Unchanged);
+            return Ok(Formatting::Unchanged);
         }
         project::check_writable(&real)?;
         ensure!(self.locate(path)? == real && read(&real)? == before, "it changed while it was being formatted");
         project::replace(&real, &after).context("cannot write it")?;
-        Ok(Outcome::Formatted(formatter.name().into()))
+        Ok(Formatting::Formatted(formatter.name().into()))
     }
 
     /// The formatted text of a file, or of stdin, taken as a file with this extension.

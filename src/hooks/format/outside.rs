@@ -8,7 +8,7 @@ use brig_sandbox::{Backend, Policy};
 
 use super::jail;
 use crate::host::machine::Machine;
-use crate::launch::errand::run;
+use crate::launch::one_shot::run;
 
 /// What `program` prints when it is fed `source`, the text of the file at `path`.
 pub fn format(machine: &Machine, program: &str, args: Vec<String>, path: &Path, source: &[u8]) -> Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 
-use super::{Closed, Egress, Ticket, add, company, dial};
+use super::{Closed, Egress, Ticket, add, dial, upstream_proxy};
 use crate::net::Target;
 use crate::net::http::{Body, Response, boxed, explain, strip_hop_headers};
 
@@ -67,7 +67,7 @@ impl Egress {
             let stream = if let Some(proxy) = self.outside.proxy_for(target, "http") {
                 head.uri = format!("http://{host}{path}").parse()?;
                 head.headers.extend(proxy.basic_auth().map(|login| (header::PROXY_AUTHORIZATION, login.clone())));
-                company::connect(&proxy).await?
+                upstream_proxy::connect(&proxy).await?
             } else {
                 head.uri = path.parse()?;
                 dial(&addresses).await?

@@ -4,7 +4,6 @@
 //! the jail's DNS gives each allowed name an address of its own on loopback, and the address that a
 //! connection arrives at tells which name it wants. All ways end in [`Egress::open`].
 
-mod company;
 pub mod dns;
 mod forward;
 pub mod greeting;
@@ -13,6 +12,7 @@ pub mod proxy;
 pub mod relay;
 pub mod socks;
 pub mod tunnel;
+mod upstream_proxy;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -148,7 +148,7 @@ impl Egress {
             return Ok(Route::Broker(addresses));
         }
         let dialled = match self.outside.proxy_for(&ticket.target, ticket.target.scheme()) {
-            Some(proxy) => company::tunnel(&proxy, &ticket.target).await,
+            Some(proxy) => upstream_proxy::tunnel(&proxy, &ticket.target).await,
             None => dial(&addresses).await,
         };
         dialled.map(Route::Dialled).map_err(|error| ticket.fail(error))

@@ -35,7 +35,7 @@ pub struct Staged {
     pub failure: Option<io::Error>,
 }
 
-enum Outcome {
+enum StagedFile {
     Change(Box<Change>),
     /// The agent wrote what was there already.
     Same(Node),
@@ -93,12 +93,12 @@ impl Copy {
             crate::host::threads::share(unstaged.len() / 200, stage_batches).into_iter().flatten()
         {
             match outcome {
-                Ok(Outcome::Change(change)) => {
+                Ok(StagedFile::Change(change)) => {
                     self.copy_changes.insert(path.clone(), change.new);
                     changes.files.insert(path.clone(), *change);
                     staged.is_news = true;
                 }
-                Ok(Outcome::Same(copy)) => self.agree_on_same(path, copy, staging),
+                Ok(StagedFile::Same(copy)) => self.agree_on_same(path, copy, staging),
                 Err(error) => {
                     waiting.extend(database_files(path));
                     waiting_identities.extend(now.map(|now| now.identity()));
@@ -130,7 +130,7 @@ impl Copy {
         now: Option<Node>,
         is_ignored: bool,
         staging: Staging,
-    ) -> io::Result<Outcome> {
+    ) -> io::Result<StagedFile> {
         let entry = self.ledger.get(path);
         let mut change = Change {
             old: entry.host,
@@ -141,7 +141,7 @@ impl Copy {
             is_database: database_of(path).is_some(),
             ..Change::default()
         };
-        let Some(mut node) = now.filter(|node| !node.is_folder()) else { return Ok(Outcome::Change(change.into())) };
+        let Some(mut node) = now.filter(|node| !node.is_folder()) else { return Ok(StagedFile::Change(change.into())) };
         let place = self.tree.place(path)?;
         if node.kind == Kind::File && node.mode & 0o400 == 0 && place.open().is_err() {
             place.set_mode(node.mode | 0o400)?;
@@ -159,7 +159,7 @@ impl Copy {
             .transpose()?;
         let is_as_read = || if place.node()?.is_unchanged(&node) { Ok(()) } else { Err(changed_meanwhile()) };
         if self.is_as_agreed(path, &entry, (&place, &node), content.as_deref()) {
-            return is_as_read().map(|()| Outcome::Same(node));
+            return is_as_read().map(|()| StagedFile::Same(node));
         }
 
         let blob = Blob::new();
@@ -199,7 +199,7 @@ impl Copy {
         change.next_base =
             content.filter(|bytes| !is_ignored && is_text(bytes)).and_then(|bytes| self.bases.add(&bytes));
         (change.new, change.staged) = (Some(Node { links: target.node()?.links.max(node.links), ..like }), Some(blob));
-        Ok(Outcome::Change(change.into()))
+        Ok(StagedFile::Change(change.into()))
     }
 
     /// Whether the copy's file has the bytes and the mode that it had when both sides agreed.

@@ -131,8 +131,8 @@ impl Config {
     /// These settings without passwords and tokens.
     pub fn without_credentials(&self) -> Config {
         let is_secret = |setting: &&Setting| {
-            let ends = ["extraheader", "token", "password", "pass", "secret", "apikey", "key"];
-            (ends.iter().any(|end| setting.key.ends_with(end)) && setting.key != "user.signingkey")
+            let mut endings = crate::config::SECRET_WORDS.iter().chain(&["extraheader", "password"]);
+            (endings.any(|end| setting.key.ends_with(end)) && setting.key != "user.signingkey")
                 || (setting.key == "credential.helper" && setting.value.starts_with(b"!"))
         };
         let clean = |setting: &Setting| {

@@ -145,6 +145,6 @@ fn killing_the_launcher_at_any_moment_leaves_nothing() {
         std::thread::sleep(Duration::min(whole, Duration::from_millis(60)) * round * 3 / 2 / rounds);
     }
     eventually("the end", || marked_processes(&mark).is_empty());
-    world.run(&["ps"]).ok().never_shows("running");
+    world.run(&["ps"]).ok().never_shows("running").never_shows("cannot tidy");
     assert_eq!((world.outside("ls -A").stdout.as_str(), mounts()), ("", 0));
 }

@@ -238,7 +238,7 @@ fn hooks_in_a_package_file_are_held_however_it_is_written() {
         world.outside("git show t:package.json").exits(128);
     }
     let world = repository();
-    world.write("node_modules/p/package.json", &format!("{{{hooks}}}"));
+    world.write("node_modules/p/package.json", format!("{{{hooks}}}"));
     world.holds("mv node_modules/p own", "own/package.json");
     assert_eq!(world.inside(&[], "echo '{ half written' > package.json").ok().stderr, "");
 }

@@ -17,7 +17,7 @@ const RECORD_LIMIT: usize = 2000;
 /// Runners served at a time. Claude Code starts one.
 const RUNNER_LIMIT: usize = 4;
 
-pub struct Keeper {
+pub struct GateServer {
     gate: Arc<Gate>,
     token: Option<String>,
     session: String,
@@ -26,9 +26,9 @@ pub struct Keeper {
     runners: tokio::sync::Semaphore,
 }
 
-impl Keeper {
-    pub fn start(gate: Arc<Gate>, token: Option<String>, session: String, audit: Arc<Audit>) -> Arc<Keeper> {
-        Arc::new(Keeper {
+impl GateServer {
+    pub fn start(gate: Arc<Gate>, token: Option<String>, session: String, audit: Arc<Audit>) -> Arc<GateServer> {
+        Arc::new(GateServer {
             trail: gate.trail_url.clone().map(Trail::start),
             gate,
             token,

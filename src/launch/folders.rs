@@ -11,19 +11,19 @@ use crate::config::Config;
 use crate::host::machine::Machine;
 use crate::plan::{Job, Task};
 
-pub struct Site {
+pub struct TrialFolders {
     _folder: TempDir,
     pub home: PathBuf,
     pub work: PathBuf,
 }
 
-impl Site {
-    pub fn new() -> Result<Site> {
+impl TrialFolders {
+    pub fn new() -> Result<TrialFolders> {
         let folder = tempfile::tempdir().context("cannot make a folder for a trial jail; check TMPDIR")?;
         let home = folder.path().canonicalize()?.join("home");
         let work = home.join("work");
         std::fs::create_dir_all(&work)?;
-        Ok(Site { _folder: folder, home, work })
+        Ok(TrialFolders { _folder: folder, home, work })
     }
 
     /// What `brig exec` would enforce here under `config`, with no listeners and no copy.
@@ -38,11 +38,11 @@ impl Site {
         let mut machine = machine.clone();
         machine.env.insert("XDG_STATE_HOME".into(), self.home.join("state").to_string_lossy().into());
         let job = Job { folder: Some(self.work.clone()), backend, ..Job::new(Task::Command(argv)) };
-        super::errand::plan(&machine, config, &job).map(|(_, policy)| policy)
+        super::one_shot::plan(&machine, config, &job).map(|(_, policy)| policy)
     }
 }
 
-impl Drop for Site {
+impl Drop for TrialFolders {
     fn drop(&mut self) {
         // A probe may leave a folder that its owner may not enter.
         let _ = crate::host::files::remove_tree(&self.home);

@@ -12,15 +12,15 @@ const BACKLOG_LIMIT: usize = 1 << 20;
 /// How long a reader may take over the last piece before brig stops waiting for it by all means.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-pub struct Outlet {
+pub struct StdoutWriter {
     pieces: Option<mpsc::Sender<String>>,
     backlog: Arc<AtomicUsize>,
     /// The thread's one and last word.
     outcome: mpsc::Receiver<io::Result<()>>,
 }
 
-impl Outlet {
-    pub fn start(progress: Progress) -> Outlet {
+impl StdoutWriter {
+    pub fn start(progress: Progress) -> StdoutWriter {
         let ((pieces, queue), (done, outcome)) = (mpsc::channel::<String>(), mpsc::channel());
         let backlog = Arc::new(AtomicUsize::new(0));
         let unwritten = backlog.clone();
@@ -32,7 +32,7 @@ impl Outlet {
         };
         // Without a thread, the queue is closed, and the first write says so.
         let _ = std::thread::Builder::new().spawn(move || done.send(queue.iter().try_for_each(write)));
-        Outlet { pieces: Some(pieces), backlog, outcome }
+        StdoutWriter { pieces: Some(pieces), backlog, outcome }
     }
 
     /// Fails if an earlier piece could not be written.

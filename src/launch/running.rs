@@ -19,7 +19,7 @@ use crate::store::audit::{Audit, Entry};
 pub type SocketWish = (bool, oneshot::Sender<Option<OwnedFd>>);
 
 /// Dropping it ends every process in the jail.
-pub struct Cell {
+pub struct RunningJail {
     jail: Jail,
     /// Only ever waited on: it is the jail's own socket.
     news: UnixStream,
@@ -32,18 +32,18 @@ pub struct Cell {
 }
 
 #[derive(Debug)]
-pub enum Happening {
+pub enum JailEvent {
     Stopped,
     NotStarted(io::Error),
     Ended(Status),
 }
 
-impl Cell {
-    pub fn new(jail: Jail, audit: Arc<Audit>, limits: Limits) -> io::Result<Cell> {
+impl RunningJail {
+    pub fn new(jail: Jail, audit: Arc<Audit>, limits: Limits) -> io::Result<RunningJail> {
         let (wish_for_socket, wishes) = mpsc::unbounded_channel();
         let news = std::os::unix::net::UnixStream::from(jail.as_fd().try_clone_to_owned()?);
         news.set_nonblocking(true)?;
-        Ok(Cell {
+        Ok(RunningJail {
             jail,
             news: UnixStream::from_std(news)?,
             audit,
@@ -69,7 +69,7 @@ impl Cell {
     }
 
     /// The next thing that the caller must act on. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Happening> {
+    pub async fn next(&mut self) -> Result<JailEvent> {
         loop {
             let (event, fd) = tokio::select! {
                 news = self.news.async_io(Interest::READABLE, || self.jail.poll().ok_or(io::ErrorKind::WouldBlock.into())) => news?,
@@ -84,10 +84,10 @@ impl Cell {
                 Event::Ended(status) => {
                     // A supervisor that was killed is told as a death by SIGKILL, and vouches for nothing.
                     self.has_ended = matches!(status, Status::Exited(_));
-                    return Ok(Happening::Ended(status));
+                    return Ok(JailEvent::Ended(status));
                 }
-                Event::Stopped => return Ok(Happening::Stopped),
-                Event::NotStarted(errno) => return Ok(Happening::NotStarted(io::Error::from_raw_os_error(errno))),
+                Event::Stopped => return Ok(JailEvent::Stopped),
+                Event::NotStarted(errno) => return Ok(JailEvent::NotStarted(io::Error::from_raw_os_error(errno))),
                 Event::Failed(error) => return Err(error.into()),
                 Event::Socket => drop(self.waiting.pop_front().map(|waiter| waiter.send(fd))),
                 Event::Guarded(path) => self.audit.log(Entry::Guard { path }),
