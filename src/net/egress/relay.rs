@@ -147,7 +147,7 @@ async fn splice_burst(from: &TcpStream, to: &TcpStream, bytes: &AtomicU64) -> Re
     // Once a user's pipes hold 64 MiB, the kernel makes all their new ones tiny, on the host too.
     static PIPES: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
     let Ok(_permit) = PIPES.try_acquire() else { return Ok(()) };
-    let Ok((stdout, inlet)) = std::io::pipe() else { return Ok(()) };
+    let Ok((outlet, inlet)) = std::io::pipe() else { return Ok(()) };
     let _ = fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32));
     // Over loopback, buffers that the kernel has grown only push the bytes out of the processor's cache.
     // Nor is there congestion to control: BBR would pace each packet with a timer, and Reno does not.
@@ -168,7 +168,7 @@ async fn splice_burst(from: &TcpStream, to: &TcpStream, bytes: &AtomicU64) -> Re
         };
         add(bytes, held);
         while held > 0 {
-            let empty = to.async_io(Interest::WRITABLE, || Ok(splice(&stdout, None, to, None, held, flags)?));
+            let empty = to.async_io(Interest::WRITABLE, || Ok(splice(&outlet, None, to, None, held, flags)?));
             held -= empty.await.or(Err(Cut::Destination))?;
         }
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Copy;
 use super::ledger::Mirror;
 use super::refresh::Checkouts;
-use super::stage::Staged;
+use super::stage::{Staged, Staging};
 use crate::host::name::{Name, at_or_inside};
 use crate::host::text::shown;
 use crate::host::tree::HOST;
@@ -238,14 +238,15 @@ impl Copy {
         }
     }
 
-    pub(super) fn stage_repositories(&mut self, changes: &mut Changes) -> Staged {
+    pub(super) fn stage_repositories(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
         let mut staged = Staged::default();
         let folders = Vec::from_iter(
             std::mem::take(&mut self.unstaged_repositories).into_iter().chain(self.dirty_repositories.iter().cloned()),
         );
         for folder in std::collections::BTreeSet::from_iter(folders) {
-            match self.stage_repository(changes, &folder) {
-                Ok(has_changed) => staged.is_news |= has_changed,
+            match self.stage_repository(changes, &folder, staging) {
+                Ok(Some(has_changed)) => staged.is_news |= has_changed,
+                Ok(None) => staged.has_deferred |= self.unstaged_repositories.insert(folder),
                 Err(error) if self.is_live => drop((error, self.unstaged_repositories.insert(folder))),
                 Err(error) => {
                     match objects::is_disk_full(&error) {
@@ -270,10 +271,11 @@ impl Copy {
         })
     }
 
-    fn stage_repository(&mut self, changes: &mut Changes, folder: &Name) -> Result<bool> {
+    /// Says whether `changes` has changed, or nothing if the repository must be looked at again soon.
+    fn stage_repository(&mut self, changes: &mut Changes, folder: &Name, staging: Staging) -> Result<Option<bool>> {
         let mirror = self.ledger.mirrors().get(folder).cloned();
         if self.is_untouched(folder) && !changes.repositories.contains_key(folder) {
-            return Ok(false);
+            return Ok(Some(false));
         }
         let base = self.base(folder)?;
         let jail = self.with_repository(&changes.record, folder, |_, copy| copy.read(&base))?;
@@ -292,17 +294,37 @@ impl Copy {
                     ..mirror
                 }),
             );
-            return Ok(changes.repositories.remove(folder).is_some());
+            return Ok(Some(changes.repositories.remove(folder).is_some()));
         }
         let earlier = changes.repositories.get(folder).filter(|earlier| earlier.edits == edits);
         if earlier.is_some() && self.is_live {
-            return Ok(false);
+            return Ok(Some(false));
+        }
+        // Half way through `rm -r .git`, it looks like a repository whose branches were deleted.
+        let has_lost_data = edits.iter().any(|(item, edit)| {
+            edit.new.is_none()
+                && match item {
+                    Item::Entry { checkout, .. } => !jail.indexes.contains_key(checkout),
+                    _ => true,
+                }
+        });
+        if self.is_live
+            && staging.lands
+            && has_lost_data
+            && self.shrinking.insert(folder.clone(), jail.fingerprint) != Some(jail.fingerprint)
+        {
+            return Ok(None);
         }
         if edits.iter().any(|(item, edit)| !edit.needs(item).is_empty()) {
             let quarantine = changes.quarantine(folder);
             // A shallow clone's commits lack their parents, and are whole all the same.
             if let (true, Ok(shallow)) = (base.tips().is_empty(), self.tree.read(&folder.join("shallow"), 64 << 20)) {
                 crate::host::tree::Tree::create(&quarantine.folder)?.write("shallow-of-jail".as_ref(), &shallow)?;
+                // The file must land with the refs, though the watcher may not have reported it yet.
+                let file = folder.child("shallow");
+                if self.ledger.get(&file).copy.is_none() {
+                    self.copy_changes.insert(file.clone(), self.tree.node(&file)?);
+                }
             }
             quarantine.import(hash, &self.tree)?;
         }
@@ -316,7 +338,7 @@ impl Copy {
             folder.clone(),
             RepositoryChange { hash, edits, tops: jail.tops, start_tips, is_replaced, is_seen },
         );
-        Ok(true)
+        Ok(Some(true))
     }
 
     /// Takes the agent's side of `edits` for agreed. Wherever the host differs from that, refresh puts the copy right.

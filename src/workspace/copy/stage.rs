@@ -29,7 +29,7 @@ pub struct Staging {
 #[derive(Default)]
 pub struct Staged {
     pub is_news: bool,
-    /// Ignored files were passed over.
+    /// Ignored files, or a repository that is still changing, were passed over.
     pub has_deferred: bool,
     /// Why some files could not be staged.
     pub failure: Option<io::Error>,
@@ -44,7 +44,7 @@ enum StagedFile {
 impl Copy {
     /// Makes `changes` the list of all that the agent has changed.
     pub fn stage(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
-        let mut staged = self.stage_repositories(changes);
+        let mut staged = self.stage_repositories(changes, staging);
         let is_current = |path: &Name, change: &Change| {
             self.copy_changes.get(path).is_some_and(|now| is_unchanged(now.as_ref(), change.new.as_ref()))
         };
@@ -78,7 +78,7 @@ impl Copy {
                     || !changes.repositories.is_empty() && all < 1000
                     || identities(path, now).iter().any(|it| wanted.contains(it))
             });
-            staged.has_deferred = unstaged.len() < all;
+            staged.has_deferred |= unstaged.len() < all;
         }
 
         let batches = std::sync::Mutex::new(unstaged.chunks(64));

@@ -38,7 +38,8 @@ impl World {
     pub fn holds(&self, script: &str, path: &str) {
         let look = || self.outside(&format!("find '{path}' -printf '%p %y %m %l\\n' -type f -exec cat {{}} +")).stdout;
         let before = look();
-        self.inside(&[], script).ok().says("held back");
+        let ran = self.inside(&[], script).ok();
+        assert!(ran.stderr.contains("held back"), "{script}: {ran:#?}");
         self.run(&["apply"]).ok().says("--protected");
         assert_eq!(look(), before, "{script}");
         self.run(&["apply", "--protected"]).ok();
