@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds brig, installs its peers under target/peers, and measures them side by side.
 #
-#   benches/run.sh               everything; also draws docs/speed.svg
+#   benches/run.sh               everything; also draws target/speed.svg
 #   benches/run.sh launch gate   only these measures (see benches/measure.py for the names)
 #
 # The measuring runs as an ordinary user, in a network namespace that has only loopback: the peers
@@ -25,4 +25,4 @@ rm -rf target/bench-homes
 mkdir -m 700 target/bench-homes
 [ "$(id -u)" != 0 ] || [ "${BRIG_TEST_USERS:-}" = root ] || chown 4242 target/bench-homes
 BRIG_TEST_USERS=${BRIG_TEST_USERS:-user} tests/isolate.sh python3 -B benches/measure.py "$@" >target/bench.json
-[ $# -gt 0 ] || python3 -B benches/chart.py <target/bench.json >docs/speed.svg
+[ $# -gt 0 ] || python3 -B benches/chart.py <target/bench.json >target/speed.svg
