@@ -1,13 +1,11 @@
 //! Bringing one file of the user's into the copy, or what stands in for it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::sync::Mutex;
 
-use serde::{Deserialize, Serialize};
-
 use super::Copy;
-use super::ledger::{Entry, View};
+use super::ledger::{Entry, Remembered, View};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::place::{Content, Place};
@@ -21,17 +19,6 @@ use crate::workspace::ignores::Ignores;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
 use crate::workspace::secrets::{self, News, Secret, Shown, Telling};
 use crate::workspace::swap::{changed_meanwhile, swap_in};
-
-/// What a kept copy remembers of the user's secrets.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Remembered {
-    /// The identity of each file that has been hidden for its kind.
-    identities: BTreeMap<(u64, i64), Secret>,
-    /// Where such files lie now under a name that does not tell.
-    renamed: BTreeMap<Name, Secret>,
-    /// The hashes of what the copy's files have been searched for.
-    searched: BTreeSet<u64>,
-}
 
 /// What this session has learnt from the hidden files.
 #[derive(Default)]

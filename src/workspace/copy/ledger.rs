@@ -51,6 +51,17 @@ pub struct Mirror {
     pub start_tips: Vec<String>,
 }
 
+/// What a kept copy remembers of the user's secrets.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Remembered {
+    /// The identity of each file that has been hidden for its kind.
+    pub identities: BTreeMap<(u64, i64), Secret>,
+    /// Where such files lie now under a name that does not tell.
+    pub renamed: BTreeMap<Name, Secret>,
+    /// The hashes of what the copy's files have been searched for.
+    pub searched: BTreeSet<u64>,
+}
+
 /// What holds for the copy as a whole.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
@@ -58,7 +69,7 @@ pub struct Header {
     /// Files that are secret because a link with a secret's name leads to them.
     pub aliases: BTreeMap<Name, Secret>,
     pub git_folders: BTreeSet<Name>,
-    pub secrets: super::incoming::Remembered,
+    pub secrets: Remembered,
 }
 
 #[derive(Default, Serialize, Deserialize)]
