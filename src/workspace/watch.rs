@@ -29,6 +29,7 @@ impl Dirty {
         !self.is_everything && self.host.is_empty() && self.copy.is_empty()
     }
 
+    #[cfg(target_os = "linux")]
     pub fn of(&mut self, side: Side) -> &mut BTreeSet<Name> {
         if side == Side::Host { &mut self.host } else { &mut self.copy }
     }
