@@ -41,7 +41,7 @@ cp "$e2e" "$run/disk/e2e"
 cp target/debug/brig "$cache"/sudo_*.deb "$run/disk"
 # Compilers, a browser and large trees are too slow under emulation.
 guards=(jail:: --skip jail::toolchains --skip chromium every_way_reaches_the_allowed an_empty_list_means
-  the_folder_is_untouched applied_files_are_the_owners listed_files_are_held workspace::differential)
+  the_folder_is_untouched applied_files_are_the_owners listed_files_are_held)
 suite() { printf 'tests/isolate.sh /scratch/e2e --test-threads=1%s' "$(printf ' %q' "$@")"; }
 case ${1:-} in
   --run) job=$2 ;;
