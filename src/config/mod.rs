@@ -4,6 +4,7 @@ mod checks;
 pub mod hosts;
 mod layers;
 mod profile;
+mod sandbox;
 mod schema;
 mod sdk;
 mod secrets;
@@ -11,6 +12,7 @@ pub mod yaml;
 
 pub use layers::{Defaults, Layers, Loaded};
 pub use profile::{Profile, is_built_in, profile_names, read_document, read_resource};
+pub use sandbox::*;
 pub use schema::*;
 pub use sdk::*;
 pub use secrets::{MASK, SECRET_WORDS, looks_secret};

@@ -1,7 +1,7 @@
 //! The keys of a config. Their doc comments are the descriptions in `brig schema`.
 
 use std::borrow::Cow;
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::hosts::Rule;
+use super::Sandbox;
 use super::sdk::Sdk;
 
 /// A brig profile or session file.
@@ -174,104 +174,6 @@ pub struct Project {
     pub git_init: bool,
     /// Commit all of the above. Needs `git_init`.
     pub git_commit: bool,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Sandbox {
-    /// `false` runs with no jail at all.
-    pub enabled: bool,
-    /// Variables that are handed in from the host.
-    pub pass_env: Vec<String>,
-    pub filesystem: Filesystem,
-    pub network: Network,
-    pub credentials: Vec<Credential>,
-    pub limits: Limits,
-    /// A name under which package caches are kept between sessions.
-    pub cache: Option<String>,
-}
-
-impl Default for Sandbox {
-    fn default() -> Sandbox {
-        let (filesystem, network, limits) = Default::default();
-        Sandbox {
-            enabled: true,
-            pass_env: Vec::new(),
-            filesystem,
-            network,
-            credentials: Vec::new(),
-            limits,
-            cache: None,
-        }
-    }
-}
-
-/// Relative paths are taken from the work folder, and `~` is the real HOME.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Filesystem {
-    pub allow_read: Vec<PathBuf>,
-    pub allow_write: Vec<PathBuf>,
-    /// Paths and patterns. Wins over every grant.
-    pub deny_read: Vec<PathBuf>,
-    /// Wins over every grant.
-    pub deny_write: Vec<PathBuf>,
-    /// Paths and patterns whose changes are held, like those to the files that run by themselves.
-    pub protect: Vec<PathBuf>,
-    /// The host's Unix sockets that the jail may connect to.
-    pub allow_sockets: Vec<PathBuf>,
-    pub allow_devices: Vec<PathBuf>,
-}
-
-impl Default for Filesystem {
-    fn default() -> Filesystem {
-        Filesystem {
-            allow_read: Vec::new(),
-            allow_write: Vec::new(),
-            deny_read: ["~/.ssh", "~/.aws", "~/.config/gcloud"].map(PathBuf::from).into(),
-            deny_write: Vec::new(),
-            protect: Vec::new(),
-            allow_sockets: Vec::new(),
-            allow_devices: Vec::new(),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Network {
-    /// Names, `*.` wildcards, addresses, ranges or `*`, each with an optional `:port`.
-    #[schemars(with = "Vec<String>")]
-    pub allowed_domains: Vec<Rule>,
-    /// Whether programs in the jail may listen on its TCP ports.
-    pub allow_local_binding: bool,
-    /// Ports of the host's loopback that appear on the jail's.
-    pub host_ports: Vec<NonZeroU16>,
-    /// Ports of the jail's loopback that appear on the host's.
-    pub publish: Vec<NonZeroU16>,
-}
-
-/// A secret for which the jail gets a placeholder.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Credential {
-    /// The host's variable that holds it.
-    pub env: String,
-    /// Where the real value may be sent. These hosts are allowed too.
-    #[schemars(with = "Vec<String>")]
-    pub hosts: Vec<Rule>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    pub memory: Option<Size>,
-    /// Processes and threads together.
-    pub processes: Option<NonZeroU32>,
-    /// A number of cores, such as 1.5.
-    pub cpus: Option<f64>,
-    /// /tmp and /dev/shm together.
-    pub tmp_size: Option<Size>,
 }
 
 /// A number of bytes.
