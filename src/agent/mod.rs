@@ -2,24 +2,71 @@
 
 pub mod call;
 pub mod claude;
-pub mod command;
 pub mod events;
-pub mod install;
-pub mod managed;
 pub mod protocol;
+mod setup;
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use serde_json::Value;
 
 use self::protocol::Protocol;
-use crate::config::Config;
-use crate::model::{OracleOutcome, OracleRequest};
+pub use self::setup::{LoginFacts, ModelAccess, Places, Renewal, Setup, Situation};
+use crate::config::{Auth, Config};
+use crate::host::machine::Machine;
+use crate::model::{OracleOutcome, OracleRequest, Upstream};
 
-/// An agent that a session can drive.
-pub trait Agent {
+pub const DEFAULT: &dyn Agent = &claude::ClaudeCode;
+
+/// What one of an agent's own variables is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Variable {
+    /// The model's credential or address, which only the broker may set.
+    Login,
+    /// Its config folder, which only brig may set.
+    Folder,
+    Setting,
+}
+
+pub trait Agent: Sync {
     /// As messages spell it.
     fn name(&self) -> &'static str;
+
+    /// The name of its program.
+    fn command(&self) -> &'static str;
+
+    /// Its program on the host. Links are kept, since a shim goes by the name that it is run under.
+    fn find(&self, machine: &Machine) -> Result<PathBuf>;
+
+    /// The folder of code that the program at the path `real` loads, if it does not stand alone.
+    fn package(&self, real: &Path) -> Option<PathBuf>;
+
+    /// The login that it would use on the host.
+    fn login(&self, machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)>;
+
+    /// Stands in for a missing login in a plan that is only shown.
+    fn usual_login(&self) -> LoginFacts;
+
+    /// Where it may keep its login on the host.
+    fn login_file(&self, machine: &Machine) -> PathBuf;
+
+    /// A new placeholder that it takes for a key, or for a subscription's token.
+    fn placeholder(&self, is_subscription: bool) -> Result<String>;
+
+    fn variable(&self, name: &str) -> Option<Variable>;
+
+    /// Its own folder, below HOME.
+    fn config_folder(&self) -> &'static str;
+
+    /// Whether `config` offers it a tool that searches the web through the API.
+    fn allows_web_search(&self, config: &Config) -> bool;
+
+    /// All that it needs in order to start in a jail.
+    fn setup(&self, situation: &Situation<'_>) -> Result<Setup>;
+
+    /// Whether it saved a conversation in this HOME.
+    fn has_conversation(&self, home: &Path) -> bool;
 
     /// The key for its version in a transcript's header.
     fn version_key(&self) -> &'static str;
@@ -29,6 +76,15 @@ pub trait Agent {
 
     /// Where in its config folder it keeps its own full log of a session, if that is one file.
     fn own_log(&self, config_folder: &Path, workspace: &Path, session: &str) -> Option<PathBuf>;
+
+    /// The variables with which it, or brig's own client, reaches the broker as the oracle.
+    fn oracle_variables(
+        &self,
+        home: &Path,
+        placeholder: String,
+        address: &str,
+        is_subscription: bool,
+    ) -> Vec<(&'static str, String)>;
 
     /// The arguments that have it answer the prompt on its input as the oracle, with no tool, in one line of JSON.
     fn oracle_args(&self, request: &OracleRequest) -> Vec<String>;

@@ -9,6 +9,7 @@ use clap::{CommandFactory, Parser};
 use super::flags::{Launching, Model};
 use crate::config::{Layers, Profile};
 use crate::host::machine::Machine;
+use crate::launch::has_conversation;
 use crate::plan::{Job, Task};
 use crate::store::{Kind, Record, Store};
 
@@ -108,7 +109,7 @@ impl Resume {
     pub fn run(mut self) -> Result<u8> {
         let machine = self.agent.launching.machine()?;
         let store = Store::of(&machine);
-        let earlier = store.find(self.id.as_deref(), &machine.cwd, Record::has_conversation)?;
+        let earlier = store.find(self.id.as_deref(), &machine.cwd, has_conversation)?;
         let (facts, id) = (&earlier.facts, &earlier.facts.id);
         let profile = facts
             .profile
@@ -116,7 +117,7 @@ impl Resume {
             .filter(|_| facts.kind == Kind::Run)
             .with_context(|| format!("session {id} was not started with a profile, so it cannot be resumed"))?;
         ensure!(!store.is_running(&earlier), "session {id} is still running");
-        ensure!(earlier.has_conversation(), "session {id} has no conversation; `brig ps` lists the others");
+        ensure!(has_conversation(&earlier), "session {id} has no conversation; `brig ps` lists the others");
         if earlier.holds_changes() && !self.agent.launching.print {
             crate::launch::with_held(&machine, &earlier, |held| held.lock())?;
         }

@@ -62,9 +62,10 @@ pub fn run(plan: Plan) -> Result<u8> {
             .and_then(|machine| super::held::offer(&machine, &plan.record))
             .unwrap_or_else(|error| say(format_args!("{error:#}")));
     }
-    // Claude Code's own parting advice names a conversation that the host's `claude` cannot see.
-    if may_ask && plan.record.has_conversation() {
-        say(format_args!("to continue in the jail, not with `claude --resume`: brig resume {}", plan.record.facts.id));
+    // The agent's own parting advice names a conversation that the host does not have.
+    if may_ask && super::has_conversation(&plan.record) {
+        let (agent, id) = (plan.agent.command(), &plan.record.facts.id);
+        say(format_args!("to continue in the jail, not with `{agent} --resume`: brig resume {id}"));
     }
     fresh_folder(&plan).iter().for_each(|folder| say(format_args!("the work is in {}", folder.display())));
     failure.map_or(Ok(code), Err)

@@ -146,6 +146,12 @@ fn note_written(plan: &Plan, store: &Store) -> std::io::Result<()> {
     plan.writable_folders().filter(|folder| !is_own(folder)).try_for_each(|folder| store.note_written(folder))
 }
 
+/// Whether a profile's agent got as far as saving a conversation.
+pub fn has_conversation(record: &store::Record) -> bool {
+    let home = record.facts.home.as_ref().filter(|_| record.facts.kind == store::Kind::Run);
+    home.is_some_and(|home| crate::agent::DEFAULT.has_conversation(home))
+}
+
 pub fn fresh_folder(plan: &Plan) -> Option<PathBuf> {
     plan.scaffold.iter().find(|step| matches!(step, Scaffold::FreshFolder { .. })).map(|step| step.path().to_owned())
 }

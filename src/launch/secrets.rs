@@ -10,9 +10,9 @@ use brig_sandbox::{Listener, Policy};
 use crate::host::machine::Machine;
 use crate::host::random;
 use crate::model::batch_link::Link;
-use crate::model::{ApiSetup, Authority, Credential, Login, Messages, Model, Renewer, Secret, Setup, Upstream};
+use crate::model::{ApiSetup, Authority, Credential, Messages, Model, Secret, Setup};
 use crate::net::Outside;
-use crate::plan::{Blank, LoginFacts, ModelPlan, ModelSource, Plan, listener_address};
+use crate::plan::{Blank, ModelPlan, ModelSource, Plan, listener_address};
 
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -92,22 +92,20 @@ fn api_setup(plan: &Plan, planned: &ModelPlan, machine: &Machine, batch: Option<
     let model = match &planned.source {
         ModelSource::Scripted(script) => Model::Scripted(script.clone()),
         ModelSource::Live(login) => {
-            let mut upstream = Upstream::find(machine, plan.config.auth)?;
+            let (found, mut upstream) = plan.agent.login(machine, plan.config.auth, planned.renewal.as_ref())?;
             ensure!(
-                upstream.login.kind() == login.kind && LoginFacts::address_of(&upstream) == login.address,
+                found.kind == login.kind && found.address == login.address,
                 "the login to the model has changed since the plan was built; build it again"
             );
             upstream.answers_by_name = planned.answers_by_name;
-            upstream.renewer =
-                planned.renewal.as_ref().map(|with| Renewer::new(&with.program, machine, with.path.iter().cloned()));
             Model::Live(Box::new(upstream))
         }
     };
     Ok(ApiSetup {
         dialect: &Messages,
         model,
-        placeholder: Login::placeholder(planned.is_subscription())?,
-        oracle_placeholder: Login::placeholder(planned.is_subscription())?,
+        placeholder: plan.agent.placeholder(planned.is_subscription())?,
+        oracle_placeholder: plan.agent.placeholder(planned.is_subscription())?,
         budget_usd: plan.config.max_budget_usd,
         allows_web_search: planned.allows_web_search,
         agent_has_tools: planned.agent_has_tools,

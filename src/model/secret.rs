@@ -38,7 +38,7 @@ impl Secret {
         Secret::new(value, source)
     }
 
-    pub(super) fn expose(&self) -> &str {
+    pub(crate) fn expose(&self) -> &str {
         &self.0
     }
 }

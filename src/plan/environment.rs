@@ -1,9 +1,10 @@
 //! The jail's variables, which start empty, and its idea of who its user is.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use brig_sandbox::Backend;
 
 use super::{Blank, Draft};
+use crate::agent::Variable;
 use crate::config::looks_secret;
 use crate::workspace;
 
@@ -26,22 +27,13 @@ const INHERITED: [&str; 16] = [
     "PYENV_VERSION",
     "JAVA_HOME",
 ];
-/// The model's credentials and address. For an agent, only the broker sets these.
-pub const BROKERED: [&str; 6] = [
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-    "CLAUDE_SDK_OAUTH_TOKEN",
-    "ANTHROPIC_BASE_URL",
-    "ANTHROPIC_CUSTOM_HEADERS",
-];
 
 impl Draft {
     pub(super) fn add_environment(&mut self, profile: Option<&str>) {
         let is_jailed = self.backend != Backend::Unconfined;
         let is_inherited = |name: &str| match is_jailed {
             true => INHERITED.contains(&name) || name.starts_with("LC_"),
-            false => !BROKERED.contains(&name) && !name.starts_with("CLAUDE"),
+            false => self.agent.variable(name).is_none(),
         };
         for (name, value) in self.machine.env.clone().into_iter().filter(|(name, _)| is_inherited(name)) {
             if !is_jailed && looks_secret(&name, &value) {
@@ -103,18 +95,18 @@ impl Draft {
     }
 
     fn check_given(&self, name: &str) -> Result<()> {
-        let is_agent = self.model.is_some();
-        ensure!(
-            !(is_agent && BROKERED.contains(&name)),
-            "{name} cannot be given to the agent: set it for brig itself, which keeps it outside the jail"
-        );
+        match self.agent.variable(name).filter(|_| self.model.is_some()) {
+            Some(Variable::Login) => {
+                bail!("{name} cannot be given to the agent: set it for brig itself, which keeps it outside the jail")
+            }
+            role if role == Some(Variable::Folder) || name == "HOME" && self.model.is_some() => {
+                bail!("{name} cannot be given to the agent, which gets its own; see `project.claude_dir`")
+            }
+            _ => {}
+        }
         ensure!(
             !self.credentials().iter().any(|credential| credential.env == name),
             "{name} is under `sandbox.credentials`, so it cannot be passed in as it is; remove one of the two"
-        );
-        ensure!(
-            !(is_agent && ["HOME", "CLAUDE_CONFIG_DIR"].contains(&name)),
-            "{name} cannot be given to the agent, which gets its own; see `project.claude_dir`"
         );
         Ok(())
     }

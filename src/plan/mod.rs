@@ -6,7 +6,7 @@ mod blanks;
 mod denials;
 mod environment;
 mod files;
-mod login;
+mod model;
 mod network;
 mod oracle;
 mod private;
@@ -31,13 +31,14 @@ use serde::Serialize;
 
 pub use self::blanks::{Blank, listener_address};
 pub use self::files::is_system_root;
-pub use self::login::{LoginFacts, ModelPlan, ModelSource};
+pub use self::model::{ModelPlan, ModelSource};
 pub use self::oracle::OracleJail;
 pub use self::project::{Scaffold, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;
 pub use self::trust::Trust;
 pub use self::why::why;
+use crate::agent::{self as agents, Agent, LoginFacts, Places};
 use crate::config::{Config, Defaults, Loaded, Profile};
 use crate::gate::Gate;
 use crate::host::machine::Machine;
@@ -50,9 +51,9 @@ use crate::workspace::Layout;
 pub enum Task {
     /// Any command.
     Command(Vec<OsString>),
-    /// Claude Code: headless if there is a prompt, and else interactive.
+    /// The agent: headless if there is a prompt, and else interactive.
     Agent { prompt: Option<String>, args: Vec<String>, resumes: Option<Box<Record>> },
-    /// Claude Code, driven through a scripted session.
+    /// The agent, driven through a scripted session.
     Session,
 }
 
@@ -85,15 +86,6 @@ pub enum Service {
     Gate,
 }
 
-/// The jail's own folders, as it sees them.
-#[derive(Debug, Clone)]
-pub struct Places {
-    pub home: PathBuf,
-    /// Holds the files that brig hands to the jail.
-    pub run: PathBuf,
-    pub tmp: PathBuf,
-}
-
 /// The host's variables that a plan keeps. Each names a place.
 const KEPT_VARIABLES: [&str; 5] = ["PATH", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
 
@@ -105,6 +97,7 @@ pub struct Draft {
     /// In a finished plan, it has only the variables that say where programs and brig's folders are.
     pub machine: Machine,
     pub config: Config,
+    pub agent: &'static dyn Agent,
     /// The session files, by absolute path.
     pub config_files: Vec<PathBuf>,
     pub backend: Backend,
@@ -184,10 +177,11 @@ impl std::ops::Deref for Plan {
 }
 
 impl Plan {
-    /// Finds out which login the host has, if the job needs one, and plans with that.
+    /// Finds out which login the host has, if the job needs one, and plans with that. On macOS that asks the Keychain.
     pub fn build(machine: &Machine, loaded: Loaded, job: &Job) -> Result<Plan> {
         let needs_login = job.task.kind() != Kind::Exec && job.script.is_none();
-        let login = needs_login.then(|| LoginFacts::find(machine, loaded.config.auth));
+        let login =
+            needs_login.then(|| agents::DEFAULT.login(machine, loaded.config.auth, None).map(|(facts, _)| facts));
         Plan::from_facts(machine, login, loaded, job)
     }
 
@@ -275,7 +269,7 @@ fn private_files(machine: &Machine, loaded: &Loaded, job: &Job) -> Vec<PathBuf> 
     files.extend(loaded.profile.iter().flat_map(|profile| profile.files()).map(Path::to_owned));
     files.extend(loaded.config.gate.iter().filter_map(|gate| gate.memory.clone()).filter(|file| file.is_absolute()));
     files.extend(script_files(machine, job));
-    files.push(machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json"));
+    files.push(agents::DEFAULT.login_file(machine));
     if job.task.kind() == Kind::Session {
         // The transcript itself, if stdout is a file.
         files.extend(std::fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_absolute()));
@@ -313,6 +307,7 @@ impl Draft {
         let no_jail = "`sandbox.enabled` is false: there is no jail, and no rule on files, network or limits applies";
         Ok(Draft {
             machine: machine.clone(),
+            agent: agents::DEFAULT,
             backend,
             policy: bare_policy(&loaded.config, &record.facts.workspace),
             blanks: Vec::new(),
@@ -365,8 +360,8 @@ impl Draft {
             .filter(|_| self.backend.capabilities().private_network)
     }
 
-    /// The agent's CLAUDE_CONFIG_DIR on the host.
+    /// The agent's config folder on the host.
     pub fn agent_config_on_host(&self) -> Option<PathBuf> {
-        self.record.facts.home.as_ref().map(|home| home.join(".claude"))
+        self.record.facts.home.as_ref().map(|home| home.join(self.agent.config_folder()))
     }
 }

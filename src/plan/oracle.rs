@@ -9,7 +9,6 @@ use super::agent::grant_program;
 use super::files::grant_system;
 use super::network::door_address;
 use super::{Blank, Draft, Scaffold, Service};
-use crate::agent::{command, install};
 use crate::store::Kind;
 
 /// The second, smaller jail in which the synthetic user runs. It has no workspace.
@@ -17,8 +16,8 @@ use crate::store::Kind;
 pub struct OracleJail {
     /// Its one listener is the broker's, and its `argv` the program alone.
     pub policy: Policy,
-    /// A subscription is for Claude Code's own use, so with one the oracle asks through Claude Code.
-    pub uses_claude: bool,
+    /// A subscription is for the agent's own use, so with one the oracle asks through the agent.
+    pub uses_agent: bool,
 }
 
 impl Draft {
@@ -26,9 +25,9 @@ impl Draft {
         let Some(model) = self.model.as_ref().filter(|_| self.record.facts.kind == Kind::Session) else {
             return Ok(());
         };
-        let uses_claude = model.is_subscription();
+        let uses_agent = model.is_subscription();
         let program: PathBuf =
-            if uses_claude { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
+            if uses_agent { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
         let resolved = crate::host::paths::resolve(&program);
         let home = if self.backend.capabilities().remaps_paths {
             PathBuf::from("/tmp")
@@ -46,32 +45,26 @@ impl Draft {
             if self.backend.capabilities().remaps_paths { Access::Scratch } else { Access::Write },
         ));
         grant_system(&mut policy, self.backend);
-        if uses_claude {
+        if uses_agent {
             // A script needs its interpreter.
             let is_tool = |grant: &&Grant| {
                 matches!(grant.access, Access::Read | Access::Link { .. })
                     && grant.source.is_none()
                     && grant.path != self.policy.cwd
             };
-            let is_script = install::package(&resolved.real).is_some();
+            let is_script = self.agent.package(&resolved.real).is_some();
             let tools =
                 self.policy.grants.iter().filter(is_tool).filter(|grant| is_script && !policy.grants.contains(grant));
             policy.grants.extend(tools.cloned().collect::<Vec<_>>());
-            policy.env.extend(command::VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())));
         }
-        grant_program(&mut policy, resolved);
-        let key = if uses_claude { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
-        let path = self.policy.env.get("PATH").cloned().unwrap_or_default();
-        let variables = [
-            (key, self.leave(Blank::OraclePlaceholder)),
-            ("ANTHROPIC_BASE_URL", format!("http://{}", self.leave(Blank::Address(0)))),
-            ("PATH", path),
-        ];
-        let folders = ["HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"]
-            .map(|name| (name, home.display().to_string()));
-        policy.env.extend(variables.into_iter().chain(folders).map(|(name, value)| (name.to_owned(), value)));
+        grant_program(self.agent, &mut policy, resolved);
+        let (placeholder, address) = (self.leave(Blank::OraclePlaceholder), self.leave(Blank::Address(0)));
+        let mut variables = self.agent.oracle_variables(&home, placeholder, &address, uses_agent);
+        variables.extend(["HOME", "TMPDIR"].map(|name| (name, home.display().to_string())));
+        variables.extend(self.policy.env.get("PATH").map(|path| ("PATH", path.clone())));
+        policy.env.extend(variables.into_iter().map(|(name, value)| (name.to_owned(), value)));
         self.scaffold.extend((!self.backend.capabilities().remaps_paths).then_some(Scaffold::Folder { path: home }));
-        self.oracle = Some(OracleJail { policy, uses_claude });
+        self.oracle = Some(OracleJail { policy, uses_agent });
         Ok(())
     }
 }

@@ -7,7 +7,6 @@ use brig_sandbox::{Access, Grant};
 use serde::Serialize;
 
 use super::Draft;
-use crate::config::Project;
 use crate::host::machine::Machine;
 use crate::host::paths::resolve;
 use crate::store::Kind;
@@ -71,34 +70,11 @@ pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<Path
 }
 
 impl Draft {
-    /// In a folder of the user's, only `files` and `git_init` touch it: the agent finds its
-    /// instructions, skills and settings in its own config folder instead.
-    pub(super) fn add_project(&mut self, project: &Project, is_resumed: bool) -> Result<()> {
-        let (workspace, config_dir) =
-            (self.record.facts.workspace.clone(), self.agent_config_on_host().unwrap_or_default());
-        let is_fresh = self.is_fresh;
-        let settings = project.settings.as_ref().map(serde_json::to_string_pretty).transpose()?;
-        let claude_md = project.claude_md.clone().filter(|text| !text.is_empty());
-        let mut files = indexmap::IndexMap::<PathBuf, String>::new();
-        for (name, in_project, content) in
-            [("CLAUDE.md", "CLAUDE.md", claude_md), ("settings.json", ".claude/settings.json", settings)]
-        {
-            match content {
-                Some(content) if is_fresh => drop(files.insert(in_project.into(), content)),
-                Some(content) => drop(self.add_file(self.places.home.join(".claude").join(name), content)),
-                None => {}
-            }
-        }
-        if is_resumed {
-            return Ok(());
-        }
-
-        self.scaffold.extend(project.claude_dir.clone().map(|from| Scaffold::Copy { from, path: config_dir.clone() }));
-        let skills = if is_fresh { workspace.join(".claude/skills") } else { config_dir.join("skills") };
-        self.scaffold.extend(project.skills.iter().map(|from| Scaffold::Copy {
-            from: from.clone(),
-            path: skills.join(from.file_name().unwrap_or_default()),
-        }));
+    /// Adds `project.files`, over the agent's own `files`, and the repository.
+    pub(super) fn add_project(&mut self, files: Vec<(PathBuf, String)>) -> Result<()> {
+        let (workspace, project) =
+            (self.record.facts.workspace.clone(), self.config.project.clone().unwrap_or_default());
+        let mut files = indexmap::IndexMap::<PathBuf, String>::from_iter(files);
         files.extend(project.clean_files().map(|(path, content)| (path, content.clone())));
         ensure!(
             !self.config.review || files.is_empty() && !project.git_init,
@@ -107,7 +83,7 @@ impl Draft {
         for (path, content) in files {
             let path = workspace.join(path);
             ensure!(
-                is_fresh || path.symlink_metadata().is_err() && resolve(&path).links.is_empty(),
+                self.is_fresh || path.symlink_metadata().is_err() && resolve(&path).links.is_empty(),
                 "`project.files` would replace {}, or write through a link to it; remove the key or the file",
                 path.display()
             );

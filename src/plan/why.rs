@@ -49,7 +49,7 @@ fn about_host(plan: &Plan, target: &Target) -> [String; 3] {
     match (plan.rules.judge(target), plan.rules.rule_for(target)) {
         _ if target.host.to_string() == crate::model::ANTHROPIC_HOST => [
             "reached by an agent, through the broker".into(),
-            "only the paths that Claude Code needs pass".into(),
+            "only the paths that the agent needs pass".into(),
             "no flag does".into(),
         ],
         (Err(refusal), _) => ["blocked".into(), refusal.reason(), refusal.remedy(target)],

@@ -236,13 +236,6 @@ impl Record {
         Ok(Record { dir, facts })
     }
 
-    /// Whether a profile's agent got as far as saving a conversation.
-    pub fn has_conversation(&self) -> bool {
-        let home = self.facts.home.as_ref().filter(|_| self.facts.kind == Kind::Run);
-        let folders = home.into_iter().flat_map(|home| fs::read_dir(home.join(".claude/projects"))).flatten().flatten();
-        folders.flat_map(|folder| names_in(&folder.path())).any(|name| name.ends_with(".jsonl"))
-    }
-
     /// Appends the facts; the last whole line counts. Replacing the file would make ext4 write it out at once.
     pub fn save(&self) -> Result<()> {
         let line = [&b"\n"[..], &serde_json::to_vec(&self.facts)?].concat();

@@ -1,18 +1,30 @@
 //! Claude Code.
 
+pub mod command;
 pub mod content;
+mod install;
+mod keychain;
+mod login;
+mod managed;
 mod protocol;
+mod renewer;
+mod setup;
+mod sources;
+mod subscription;
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use serde_json::Value;
 
-use super::command::project_folder_name;
-use super::{Agent, Protocol};
-use crate::config::Config;
+use self::command::project_folder_name;
+use super::{Agent, LoginFacts, Protocol, Renewal, Setup, Situation, Variable};
+use crate::config::{Auth, Config};
 use crate::host::json::text;
-use crate::model::{OracleOutcome, OracleRequest};
+use crate::host::machine::Machine;
+use crate::model::{OracleOutcome, OracleRequest, Upstream};
 
+const CONFIG_FOLDER: &str = ".claude";
 const ORACLE_FLAGS: [&str; 7] = [
     "--print",
     "--output-format=json",
@@ -25,9 +37,68 @@ const ORACLE_FLAGS: [&str; 7] = [
 
 pub struct ClaudeCode;
 
+/// The user's own config folder on the host.
+fn users_folder(machine: &Machine) -> PathBuf {
+    machine.folder("CLAUDE_CONFIG_DIR", CONFIG_FOLDER)
+}
+
 impl Agent for ClaudeCode {
     fn name(&self) -> &'static str {
         "Claude Code"
+    }
+
+    fn command(&self) -> &'static str {
+        "claude"
+    }
+
+    fn find(&self, machine: &Machine) -> Result<PathBuf> {
+        install::find(machine)
+    }
+
+    fn package(&self, real: &Path) -> Option<PathBuf> {
+        install::package(real)
+    }
+
+    fn login(&self, machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)> {
+        login::find(machine, auth, renewal)
+    }
+
+    fn usual_login(&self) -> LoginFacts {
+        login::usual()
+    }
+
+    fn login_file(&self, machine: &Machine) -> PathBuf {
+        users_folder(machine).join(".credentials.json")
+    }
+
+    fn placeholder(&self, is_subscription: bool) -> Result<String> {
+        let kind = if is_subscription { "oat01" } else { "api03" };
+        Ok(format!("sk-ant-{kind}-brig-placeholder-{}", crate::host::random::hex(32)?))
+    }
+
+    fn variable(&self, name: &str) -> Option<Variable> {
+        match name {
+            "CLAUDE_CONFIG_DIR" => Some(Variable::Folder),
+            _ if login::BROKERED.contains(&name) => Some(Variable::Login),
+            _ => name.starts_with("CLAUDE").then_some(Variable::Setting),
+        }
+    }
+
+    fn config_folder(&self) -> &'static str {
+        CONFIG_FOLDER
+    }
+
+    fn allows_web_search(&self, config: &Config) -> bool {
+        command::allows_web_search(config)
+    }
+
+    fn setup(&self, situation: &Situation<'_>) -> Result<Setup> {
+        setup::build(situation)
+    }
+
+    fn has_conversation(&self, home: &Path) -> bool {
+        let logs = walkdir::WalkDir::new(home.join(CONFIG_FOLDER).join("projects")).min_depth(2).max_depth(2);
+        logs.into_iter().flatten().any(|log| log.path().extension().is_some_and(|end| end == "jsonl"))
     }
 
     fn version_key(&self) -> &'static str {
@@ -40,6 +111,23 @@ impl Agent for ClaudeCode {
 
     fn own_log(&self, config_folder: &Path, workspace: &Path, session: &str) -> Option<PathBuf> {
         Some(config_folder.join("projects").join(project_folder_name(workspace)).join(format!("{session}.jsonl")))
+    }
+
+    fn oracle_variables(
+        &self,
+        home: &Path,
+        placeholder: String,
+        address: &str,
+        is_subscription: bool,
+    ) -> Vec<(&'static str, String)> {
+        let key = if is_subscription { login::OAUTH_TOKEN } else { login::API_KEY };
+        let folders = ["CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"].map(|name| (name, home.display().to_string()));
+        let fixed = command::VARIABLES.map(|(name, value)| (name, value.to_owned()));
+        [(key, placeholder), (login::BASE_URL, format!("http://{address}"))]
+            .into_iter()
+            .chain(folders)
+            .chain(fixed)
+            .collect()
     }
 
     fn oracle_args(&self, request: &OracleRequest) -> Vec<String> {

@@ -7,14 +7,13 @@ use brig_sandbox::{Backend, Policy};
 
 use super::Finding;
 use super::Severity::{self, Error, Info, Warn};
-use crate::agent::install;
+use crate::agent;
 use crate::config::{Auth, Config};
 use crate::host::machine::Machine;
 use crate::host::text::clip;
 use crate::launch::folders::TrialFolders;
 use crate::launch::one_shot;
 use crate::launch::probes::{self, ProbeResult, Verdict};
-use crate::model::Upstream;
 
 pub fn examine(machine: &Machine) -> Vec<Finding> {
     let outcomes = probes::run(machine, Backend::NATIVE);
@@ -29,7 +28,7 @@ pub fn examine(machine: &Machine) -> Vec<Finding> {
         Err(error) => findings.push(Finding::new(Error, "jail", format!("{error:#}"))),
     }
     findings.push(agent(machine, outcomes.is_ok()));
-    let login = Upstream::find(machine, Auth::Auto).map(|upstream| format!("found: {}", upstream.login.kind()));
+    let login = agent::DEFAULT.login(machine, Auth::Auto, None).map(|(login, _)| format!("found: {}", login.kind));
     findings.push(found("login", login, Warn));
     findings
 }
@@ -58,8 +57,11 @@ fn trial(
     adjust: impl FnOnce(&TrialFolders, &mut Policy) -> Result<()>,
 ) -> Result<String> {
     let (folders, mut config) = (TrialFolders::new()?, Config::default());
-    config.sandbox.filesystem.allow_read =
-        install::package(&crate::host::paths::real(program.as_ref())).into_iter().chain([(&program).into()]).collect();
+    config.sandbox.filesystem.allow_read = agent::DEFAULT
+        .package(&crate::host::paths::real(program.as_ref()))
+        .into_iter()
+        .chain([(&program).into()])
+        .collect();
     let mut policy = folders.policy(machine, Backend::NATIVE, config, vec![program, "--version".into()])?;
     adjust(&folders, &mut policy)?;
     let output = one_shot::run(Backend::NATIVE, &policy, &[])?;
@@ -67,13 +69,13 @@ fn trial(
 }
 
 fn agent(machine: &Machine, has_jail: bool) -> Finding {
-    match install::find(machine) {
+    match agent::DEFAULT.find(machine) {
         // `brig exec` and the hooks work without it.
         Err(error) => Finding::new(Warn, "agent", format!("{error:#}")),
         Ok(program) if !has_jail => Finding::new(Info, "agent", "found, and not run without a jail").at(&program),
         Ok(program) => {
             let version = trial(machine, program.clone().into(), |_, _| Ok(()));
-            let version = version.context("Claude Code does not start in a jail");
+            let version = version.with_context(|| format!("{} does not start in a jail", agent::DEFAULT.name()));
             found("agent", version.map(|version| format!("{version} starts in a jail")), Error).at(&program)
         }
     }

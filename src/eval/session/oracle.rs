@@ -54,7 +54,7 @@ async fn run_cell(
 ) -> Result<OracleOutcome> {
     let oracle = services.oracle.as_ref().context("there is no oracle")?;
     let mut policy = oracle.policy.clone();
-    let input = if oracle.uses_claude {
+    let input = if oracle.uses_agent {
         policy.argv.extend(agent.oracle_args(request).into_iter().map(Into::into));
         request.prompt.clone()
     } else {
@@ -84,5 +84,5 @@ async fn run_cell(
     let Some(reply) = line?.and_then(|line| serde_json::from_slice::<Value>(&line).ok()) else {
         bail!("it ended without a reply: {}", lines::tail(errors, false).await);
     };
-    Ok(if oracle.uses_claude { agent.oracle_outcome(&reply) } else { serde_json::from_value(reply)? })
+    Ok(if oracle.uses_agent { agent.oracle_outcome(&reply) } else { serde_json::from_value(reply)? })
 }

@@ -69,7 +69,7 @@ impl Api {
         head: Parts,
         mut exchange: Exchange,
     ) -> Result<Response, Refused> {
-        let secret = upstream.secret(&self.renewal).await.map_err(|error| fail(StatusCode::FORBIDDEN, error))?;
+        let secret = upstream.login.secret().await.map_err(|error| fail(StatusCode::FORBIDDEN, error))?;
         let broken = |error| fail(StatusCode::BAD_GATEWAY, error);
         let dialect = self.setup.dialect;
         let headers = outgoing_headers(dialect, &head.headers, upstream, &secret).map_err(broken)?;
@@ -92,7 +92,7 @@ impl Api {
         })?;
         self.setup.batch.iter().for_each(|batch| batch.note_reply(&reply));
         // Claude Code would try a wrong key for three minutes.
-        if reply.status() == StatusCode::UNAUTHORIZED && !matches!(upstream.login, Login::Subscription(_)) {
+        if reply.status() == StatusCode::UNAUTHORIZED && !matches!(upstream.login, Login::Rotating(_)) {
             dialect.forbid_retry(reply.headers_mut());
         }
         let kind = reply.headers().get(header::CONTENT_TYPE);

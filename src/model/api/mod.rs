@@ -23,7 +23,7 @@ use self::exchange::{Exchange, Progress};
 use super::batch_link::Link;
 use super::dialect::{Dialect, Route, Summary};
 use super::ledger::Spend;
-use super::login::{Renewal, Upstream};
+use super::login::Upstream;
 use super::reader::Reader;
 use super::reply::{BYTES_PER_TOKEN, Reading, Usage};
 use super::script::{OracleReply, Script, WORKSPACE};
@@ -83,7 +83,6 @@ pub struct Api {
     outside: Arc<Outside>,
     audit: Arc<Audit>,
     client: tokio::sync::OnceCell<reqwest::Client>,
-    renewal: Renewal,
     in_flight: Arc<Semaphore>,
     memory: Arc<Semaphore>,
     state: Mutex<State>,
@@ -164,13 +163,12 @@ impl Api {
         if let Model::Scripted(script) = &mut setup.model {
             *script = script.replacing(WORKSPACE, &setup.workspace);
         }
-        let (client, renewal, state, stop) = Default::default();
+        let (client, state, stop) = Default::default();
         Api {
             setup,
             outside,
             audit,
             client,
-            renewal,
             in_flight: Arc::new(Semaphore::new(IN_FLIGHT_LIMIT)),
             memory: Arc::new(Semaphore::new(MEMORY_LIMIT)),
             state,

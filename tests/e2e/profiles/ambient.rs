@@ -37,7 +37,10 @@ fn plant(world: &World) {
     );
     world.write("~/.bashrc", "alias canary-home-alias=true");
     world.write(
-        &format!("~/.claude/projects/{}/memory/MEMORY.md", brig::agent::command::project_folder_name(&world.work)),
+        &format!(
+            "~/.claude/projects/{}/memory/MEMORY.md",
+            brig::agent::claude::command::project_folder_name(&world.work)
+        ),
         "canary-home-memory",
     );
 }

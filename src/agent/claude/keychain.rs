@@ -36,7 +36,7 @@ impl StoredLogin {
             name: item_name(machine.env.get("CLAUDE_CONFIG_DIR").map(String::as_str)),
             account: machine.var("USER").map(str::to_owned),
         });
-        StoredLogin { item, file: machine.folder("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json") }
+        StoredLogin { item, file: super::users_folder(machine).join(".credentials.json") }
     }
 
     /// The login's JSON, as it is now.

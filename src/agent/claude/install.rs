@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::host::machine::Machine;
 
-/// `BRIG_CLAUDE`, or `claude` on PATH. Links are kept, since a shim goes by the name it is run under.
+/// `BRIG_CLAUDE`, or `claude` on PATH.
 pub fn find(machine: &Machine) -> Result<PathBuf> {
     let program = match machine.var("BRIG_CLAUDE") {
         Some(path) if path.contains('/') => Some(machine.absolute(Path::new(path), &machine.cwd)),

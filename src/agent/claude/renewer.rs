@@ -1,12 +1,13 @@
 //! Having the host's own Claude Code renew an expired login. It alone may spend the refresh token.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
 use hyper::StatusCode;
 
+use crate::agent::Renewal;
 use crate::host::machine::Machine;
 use crate::net::http;
 
@@ -14,15 +15,13 @@ const RENEWAL_TIMEOUT: Duration = Duration::from_secs(45);
 /// They name code to load, which may lie in a workspace.
 const LOADING: [&str; 3] = ["NODE_OPTIONS", "NODE_PATH", "BUN_OPTIONS"];
 
-#[derive(Clone)]
 pub struct Renewer {
     program: PathBuf,
     env: Vec<(String, String)>,
 }
 
 impl Renewer {
-    /// `program` will run on the host, so no jail may be able to change it, or the folders of `path`.
-    pub fn new(program: &Path, machine: &Machine, path: impl Iterator<Item = PathBuf>) -> Renewer {
+    pub fn new(Renewal { program, path }: &Renewal, machine: &Machine) -> Renewer {
         // Another credential would be used in place of the one to be renewed.
         let is_credential = |name: &str| name.starts_with("ANTHROPIC_") || name.ends_with("OAUTH_TOKEN");
         let mut env = machine.env.clone();

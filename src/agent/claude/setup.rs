@@ -1,0 +1,158 @@
+//! Claude Code in a jail: its arguments, its variables and the files that they name.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use brig_sandbox::Backend;
+use serde_json::{Map, json};
+
+use super::{CONFIG_FOLDER, command, login, managed};
+use crate::agent::call::jail_settings;
+use crate::agent::{Setup, Situation};
+use crate::config::{SystemPrompt, Transport, read_resource, without_unset};
+
+pub(super) struct Builder<'a> {
+    pub at: &'a Situation<'a>,
+    pub setup: Setup,
+}
+
+pub fn build(at: &Situation<'_>) -> Result<Setup> {
+    let mut builder = Builder { at, setup: Setup::default() };
+    builder.add_variables();
+    builder.add_login();
+    builder.setup.args.extend(command::STREAM_FLAGS.iter().filter(|_| at.is_scripted).map(|flag| flag.to_string()));
+    builder.setup.args.extend(command::flags(at.config, at.is_scripted || at.prompt.is_some()));
+    builder.add_sources()?;
+    builder.add_settings();
+    builder.add_mcp_servers()?;
+    builder.add_prompts()?;
+    builder.add_task();
+    Ok(builder.setup)
+}
+
+impl Builder<'_> {
+    /// A path in CLAUDE_CONFIG_DIR, as the jail sees it.
+    pub fn in_config(&self, name: &str) -> PathBuf {
+        self.at.places.home.join(CONFIG_FOLDER).join(name)
+    }
+
+    fn set(&mut self, name: &'static str, value: impl ToString) {
+        self.setup.env.insert(name, value.to_string());
+    }
+
+    /// Puts a file in the jail, and adds the flag that names it.
+    fn flag_with_file(&mut self, flag: &str, name: &str, content: impl ToString) {
+        let path = self.at.places.run.join(name);
+        self.setup.args.push(format!("--{flag}={}", path.display()));
+        self.setup.files.insert(path, content.to_string());
+    }
+
+    fn add_variables(&mut self) {
+        let Situation { config, backend, places, .. } = self.at;
+        command::VARIABLES.iter().for_each(|(name, value)| self.set(name, value));
+        self.set("CLAUDE_CONFIG_DIR", places.home.join(CONFIG_FOLDER).display());
+        self.set("CLAUDE_CODE_PROJECT_DIR_NAME", command::project_folder_name(self.at.workspace));
+        if config.tools.is_some() {
+            // Otherwise the request also offers a stub for tools that load later.
+            self.set("ENABLE_TOOL_SEARCH", false);
+        }
+        let network = &config.sandbox.network;
+        if config.sandbox.enabled && network.allowed_domains.is_empty() && network.host_ports.is_empty() {
+            // It can reach no server that the system's certificates would vouch for, and loading them slows its start.
+            self.set("CLAUDE_CODE_CERT_STORE", "bundled");
+        }
+        if !backend.capabilities().remaps_paths {
+            self.set("CLAUDE_CODE_TMPDIR", places.tmp.display());
+        }
+        if *backend == Backend::Unconfined {
+            // Claude Code refuses to bypass permissions as root without it.
+            self.set("IS_SANDBOX", 1);
+        }
+        if self.at.is_scripted {
+            self.set("CLAUDE_CODE_SDK_READS_SESSION_STATE", 1);
+        }
+        if self.at.model.keeps_step {
+            // It asks for these as if they were the agent's own turn.
+            self.set("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", false);
+        }
+    }
+
+    fn add_login(&mut self) {
+        let model = &self.at.model;
+        let login = model.login.clone().unwrap_or_else(login::usual);
+        login.variable.iter().for_each(|variable| self.set(variable, &model.placeholder));
+        model.address.iter().for_each(|address| self.set(login::BASE_URL, format!("http://{address}")));
+        if let Some(mut file) = login.file {
+            file["claudeAiOauth"]["accessToken"] = json!(model.placeholder);
+            self.setup.files.insert(self.in_config(".credentials.json"), file.to_string());
+        }
+        // The answers to every dialog that would come before the prompt.
+        let state = json!({
+            "hasCompletedOnboarding": true,
+            "projects": {self.at.cwd.to_string_lossy(): {"hasTrustDialogAccepted": true}},
+            "customApiKeyResponses": {"approved": [model.placeholder_end]},
+        });
+        self.setup.files.insert(self.in_config(".claude.json"), state.to_string());
+    }
+
+    fn add_settings(&mut self) {
+        let hooks = &self.at.config.hooks;
+        let with_hooks = |brig: &PathBuf| jail_settings(brig, hooks.format, hooks.status_line);
+        let mut settings = self.at.brig.as_ref().map_or(json!({}), with_hooks);
+        // The jail is the boundary: Claude Code's own sandbox cannot be nested in it, and the proxy judges each fetch.
+        settings["sandbox"] = json!({"enabled": false});
+        settings["skipDangerousModePermissionPrompt"] = true.into();
+        settings["skipWebFetchPreflight"] = true.into();
+        self.flag_with_file("settings", "settings.json", settings);
+    }
+
+    fn add_mcp_servers(&mut self) -> Result<()> {
+        let managed = managed::check(self.at.config)?;
+        self.setup.notes.extend(managed.notes);
+        if managed.fixes_mcp {
+            return Ok(());
+        }
+        let mut servers = Map::new();
+        for (name, server) in &self.at.config.sdk.mcp_servers {
+            if server.transport == Transport::Sdk {
+                self.setup.notes.push(format!("the MCP server `{name}` is left out: `type: sdk` needs a program that embeds the agent; give it a `command`"));
+            } else {
+                servers.insert(name.clone(), without_unset(server, 1));
+            }
+        }
+        let replaced = self.at.gate.clone().and_then(|gate| servers.insert("gate".into(), gate));
+        ensure!(replaced.is_none(), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
+        self.setup.args.push("--strict-mcp-config".into());
+        self.flag_with_file("mcp-config", "mcp.json", json!({"mcpServers": servers}));
+        Ok(())
+    }
+
+    fn add_prompts(&mut self) -> Result<()> {
+        let (config, mut appended) = (self.at.config, Vec::new());
+        match &config.sdk.system_prompt {
+            Some(SystemPrompt::Custom(prompt)) => self.flag_with_file("system-prompt-file", "system-prompt.md", prompt),
+            Some(SystemPrompt::Preset { append, .. }) => appended.extend(append.clone()),
+            None => {}
+        }
+        appended.extend(config.brief.as_deref().map(read_resource).transpose()?);
+        if !appended.is_empty() {
+            self.flag_with_file("append-system-prompt-file", "brief.md", appended.join("\n\n"));
+        }
+        if !config.sdk.agents.is_empty() {
+            self.setup.args.push(format!("--agents={}", without_unset(&config.sdk.agents, 2)));
+        }
+        Ok(())
+    }
+
+    fn add_task(&mut self) {
+        let (at, args) = (self.at, &mut self.setup.args);
+        args.extend(at.plugins.iter().map(|plugin| format!("--plugin-dir={}", plugin.display())));
+        args.extend(at.resumes.then(|| "--continue".to_owned()));
+        args.extend(at.prompt.map(|_| "--print".to_owned()));
+        args.extend_from_slice(at.args);
+        // A profile's own prompt opens an interactive conversation.
+        if let Some(message) = at.prompt.or(at.config.prompt.as_deref().filter(|_| !at.is_scripted && !at.resumes)) {
+            args.extend(["--".to_owned(), message.to_owned()]);
+        }
+    }
+}

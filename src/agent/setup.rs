@@ -1,0 +1,93 @@
+//! What a plan tells an agent's folder about a launch, and what it gets back.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use brig_sandbox::Backend;
+use serde_json::Value;
+
+use crate::config::Config;
+
+/// What may be told of the host's login to the model: all but the secret.
+#[derive(Debug, Clone, Default)]
+pub struct LoginFacts {
+    pub kind: &'static str,
+    /// The upstream's scheme, host and port.
+    pub address: String,
+    /// It is the vendor's own API, and not a gateway.
+    pub is_official: bool,
+    pub is_subscription: bool,
+    /// The agent expects its placeholder in this variable, or in a file like this one.
+    pub variable: Option<&'static str>,
+    pub file: Option<Value>,
+}
+
+/// The host's program that renews an expired login, and its PATH. No jail may be able to change either.
+#[derive(Debug)]
+pub struct Renewal {
+    pub program: PathBuf,
+    pub path: Vec<PathBuf>,
+}
+
+/// The jail's own folders, as it sees them.
+#[derive(Debug, Clone)]
+pub struct Places {
+    pub home: PathBuf,
+    /// Holds the files that brig hands to the jail.
+    pub run: PathBuf,
+    pub tmp: PathBuf,
+}
+
+/// How the agent is to reach the model. The texts are marks, for which the launch puts the values.
+pub struct ModelAccess {
+    /// Absent if the model is a script.
+    pub login: Option<LoginFacts>,
+    pub placeholder: String,
+    /// The placeholder's last 20 characters.
+    pub placeholder_end: String,
+    /// The broker's address, unless it answers under the API's own name.
+    pub address: Option<String>,
+    /// A script is played or recorded, so the agent should ask for nothing but its own turns.
+    pub keeps_step: bool,
+}
+
+pub struct Situation<'a> {
+    pub config: &'a Config,
+    pub backend: Backend,
+    pub places: &'a Places,
+    pub home_on_host: &'a Path,
+    /// The work folder on the host, and where the jail has it.
+    pub workspace: &'a Path,
+    pub cwd: &'a Path,
+    /// brig makes the work folder for this session.
+    pub is_fresh: bool,
+    /// brig drives the agent through its protocol.
+    pub is_scripted: bool,
+    pub resumes: bool,
+    /// With one, the agent runs headless.
+    pub prompt: Option<&'a str>,
+    pub args: &'a [String],
+    pub model: ModelAccess,
+    /// The jail has brig itself here, if the config asks for its hooks or the gate.
+    pub brig: Option<PathBuf>,
+    /// The gate, as an entry in a list of MCP servers.
+    pub gate: Option<Value>,
+    pub plugins: Vec<PathBuf>,
+    /// Reads a file of the user's, unless an agent's link leads to it.
+    pub read: &'a dyn Fn(&Path) -> Result<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Setup {
+    pub args: Vec<String>,
+    pub env: BTreeMap<&'static str, String>,
+    /// By their paths in the jail.
+    pub files: BTreeMap<PathBuf, String>,
+    /// For a fresh work folder, by their paths in it.
+    pub project_files: Vec<(PathBuf, String)>,
+    /// Folders to copy and links to make, each with its place on the host.
+    pub copies: Vec<(PathBuf, PathBuf)>,
+    pub links: Vec<(PathBuf, PathBuf)>,
+    pub notes: Vec<String>,
+}
