@@ -17,8 +17,6 @@ use crate::error::Error;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// The launcher has done its part of building the jail.
-    Proceed,
     /// The host is ready for the command.
     Start,
     Signal(i32),
@@ -38,7 +36,7 @@ pub enum Event {
     /// Answers [`crate::Jail::request_socket`], with a socket unless none could be made.
     Socket,
     /// The host replaced a guarded path, and it is guarded again.
-    Guarded(PathBuf),
+    Guarded(#[serde(with = "crate::any_path")] PathBuf),
     Reached(Limit),
     Stopped,
     /// The program could not be run, for this `errno`. [`Event::Ended`] follows.
@@ -76,8 +74,9 @@ impl Status {
 pub(crate) struct Channel(UnixStream);
 
 impl Channel {
-    pub fn pair() -> io::Result<(Channel, Channel)> {
-        UnixStream::pair().map(|(one, other)| (Channel(one), Channel(other)))
+    /// The launcher's end, and the socket for the supervisor's.
+    pub fn pair() -> io::Result<(Channel, OwnedFd)> {
+        UnixStream::pair().map(|(one, other)| (Channel(one), other.into()))
     }
 
     pub fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
@@ -115,6 +114,12 @@ impl Channel {
 
     pub fn close(&self) {
         let _ = self.0.shutdown(std::net::Shutdown::Both);
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Channel {
+        Channel(socket.into())
     }
 }
 

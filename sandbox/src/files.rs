@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path};
 
 use nix::fcntl::{OFlag, openat};
@@ -15,24 +15,23 @@ const SEARCH: OFlag = OFlag::O_PATH;
 const SEARCH: OFlag = OFlag::O_RDONLY;
 
 /// Opens the folder `path` below `root`, making what is missing.
-pub(crate) fn make_folder(root: BorrowedFd<'_>, path: &Path) -> io::Result<OwnedFd> {
+pub(crate) fn make_folder(root: impl AsFd, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     let flags = SEARCH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    let mut folder: Option<OwnedFd> = None;
-    for component in path.components() {
+    let mut folder = root.as_fd().try_clone_to_owned()?;
+    for component in path.as_ref().components() {
         let Component::Normal(name) = component else { continue };
-        let parent = folder.as_ref().map_or(root, AsFd::as_fd);
-        let made = mkdirat(parent, name, Mode::from_bits_truncate(0o755));
+        let made = mkdirat(&folder, name, Mode::from_bits_truncate(0o755));
         // It may be there already, on a mount that cannot be written.
-        folder = Some(
-            openat(parent, name, flags, Mode::empty())
-                .map_err(|errno| made.err().filter(|_| errno == nix::Error::ENOENT).unwrap_or(errno))?,
-        );
+        folder = match openat(&folder, name, flags, Mode::empty()) {
+            Err(nix::Error::ENOENT) => Err(made.err().unwrap_or(nix::Error::ENOENT)),
+            opened => opened,
+        }?;
     }
-    folder.map_or_else(|| root.try_clone_to_owned(), Ok)
+    Ok(folder)
 }
 
 /// The folder that holds `path` below `root`, made if need be, and the name in it.
-pub(crate) fn make_parent<'a>(root: BorrowedFd<'_>, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+pub(crate) fn make_parent(root: impl AsFd, path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
@@ -40,7 +39,7 @@ pub(crate) fn make_parent<'a>(root: BorrowedFd<'_>, path: &'a Path) -> io::Resul
 }
 
 /// Writes a new file at `path` below `root`, in place of any file or link of that name.
-pub(crate) fn write(root: BorrowedFd<'_>, path: &Path, content: &str) -> io::Result<OwnedFd> {
+pub(crate) fn write(root: impl AsFd, path: &Path, content: &str) -> io::Result<OwnedFd> {
     let (parent, name) = make_parent(root, path)?;
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let create = || openat(&parent, name, flags, Mode::from_bits_truncate(0o644));
@@ -54,5 +53,5 @@ pub(crate) fn write(root: BorrowedFd<'_>, path: &Path, content: &str) -> io::Res
 
 /// Writes the file `path` below the folder `root`, with its parents, and through no link.
 pub fn write_beneath(root: &Path, path: &Path, content: &str) -> io::Result<()> {
-    write(std::fs::File::open(root)?.as_fd(), path, content).map(drop)
+    write(std::fs::File::open(root)?, path, content).map(drop)
 }

@@ -1,14 +1,15 @@
 //! The launcher's handle on a jail, the same for every backend.
 
+use std::io::IsTerminal;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Child;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use nix::sys::stat::{SFlag, fstat};
-use nix::sys::wait::waitpid;
-use nix::unistd::Pid;
 
 use crate::channel::{Channel, Event, Request, Status, retry};
+use crate::entry::{self, Kind, Order};
 use crate::error::{During, Error, Result, Step};
 use crate::terminal::Settings;
 use crate::{Backend, Policy};
@@ -43,12 +44,18 @@ pub struct Endpoints {
 /// A running jail. Dropping it, or the launcher's death, ends every process in it.
 pub struct Jail {
     channel: Channel,
-    supervisor: Pid,
+    supervisor: Child,
+    terminal: Option<Settings>,
     resources: Box<dyn Resources>,
 }
 
 /// What a backend keeps on the launcher's side, and releases once the supervisor has ended.
 pub(crate) trait Resources: Send {
+    /// Takes in a supervisor that has not yet got its order.
+    fn admit(&self, _supervisor: u32) -> Result<()> {
+        Ok(())
+    }
+
     /// News that only the launcher can see, asked for until there is none before the jail's end is told.
     fn news(&mut self) -> Option<Event> {
         None
@@ -60,58 +67,71 @@ pub(crate) trait Resources: Send {
 
 impl Resources for () {}
 
-impl Stdio {
-    pub(crate) fn fds(&self) -> impl Iterator<Item = (usize, BorrowedFd<'_>)> {
-        self.streams.iter().enumerate().filter_map(|(number, stream)| match stream {
-            Stream::Fd(fd) => Some((number, fd.as_fd())),
-            _ => None,
-        })
-    }
-
-    fn check(&self) -> Result<()> {
-        for (number, fd) in self.fds() {
-            let kind = fstat(fd).during(Step::Supervisor)?.st_mode & SFlag::S_IFMT.bits();
-            if kind == SFlag::S_IFDIR.bits() || std::io::IsTerminal::is_terminal(&fd) {
-                let cause =
-                    format!("descriptor {number} is a folder or the host's terminal; redirect it to a file or a pipe");
-                return Err(Error::new(Step::Supervisor, cause));
+impl Stream {
+    /// The descriptor for the stream `number`, or none for the jail's terminal.
+    fn open(self, number: usize) -> Result<Option<OwnedFd>> {
+        let fd = match self {
+            Stream::Null => {
+                std::fs::File::options().read(true).write(true).open("/dev/null").during(Step::Supervisor)?.into()
             }
+            Stream::Fd(fd) => fd,
+            Stream::Terminal => return Ok(None),
+        };
+        let kind = fstat(&fd).during(Step::Supervisor)?.st_mode & SFlag::S_IFMT.bits();
+        if kind == SFlag::S_IFDIR.bits() || fd.is_terminal() {
+            let cause =
+                format!("descriptor {number} is a folder or the host's terminal; redirect it to a file or a pipe");
+            return Err(Error::new(Step::Supervisor, cause));
         }
-        Ok(())
+        Ok(Some(fd))
+    }
+}
+
+/// The launcher's part of a backend's work.
+fn prepare(backend: Backend, policy: &Policy) -> Result<(Kind, Box<dyn Resources>)> {
+    match backend {
+        #[cfg(target_os = "linux")]
+        Backend::Linux => Ok((Kind::Linux, Box::new(crate::linux::Cgroups::create(&policy.limits)?))),
+        #[cfg(not(target_os = "linux"))]
+        Backend::Linux => Err(Error::new(Step::Supervisor, "this is not Linux")),
+        Backend::Macos => crate::macos::prepare(policy),
+        Backend::Unconfined => crate::unconfined::write_files(policy).map(|()| (Kind::Unconfined, Box::new(()) as _)),
     }
 }
 
 impl Jail {
     /// Starts building the jail, and returns at once. The command waits for [`Jail::ready`].
-    pub fn spawn(backend: Backend, policy: &Policy, stdio: Stdio) -> Result<Jail> {
-        stdio.check()?;
+    pub fn spawn(backend: Backend, policy: &Policy, Stdio { streams, terminal }: Stdio) -> Result<Jail> {
+        let streams: Vec<_> =
+            streams.into_iter().zip(0..).map(|(stream, number)| stream.open(number)).collect::<Result<_>>()?;
+        let (kind, resources) = prepare(backend, policy)?;
+        let order = Order { kind, policy: policy.clone(), has_terminal: terminal.is_some() };
         let (channel, far_end) = Channel::pair().during(Step::Supervisor)?;
-        let (supervisor, resources) = match backend {
-            #[cfg(target_os = "linux")]
-            Backend::Linux => crate::linux::spawn(policy, stdio, far_end)?,
-            #[cfg(not(target_os = "linux"))]
-            Backend::Linux => return Err(Error::new(Step::Supervisor, "this is not Linux")),
-            Backend::Macos => crate::macos::spawn(policy, stdio, far_end)?,
-            Backend::Unconfined => crate::unconfined::spawn(policy, stdio, far_end)?,
-        };
-        let jail = Jail { channel, supervisor, resources };
-        // If the supervisor has failed already, `ready` reads why.
-        let _ = jail.channel.send(&Request::Proceed, None);
+        let jail = Jail { channel, supervisor: entry::spawn(far_end)?, terminal, resources };
+        jail.resources.admit(jail.supervisor.id())?;
+        jail.channel.send(&order, None).during(Step::Supervisor)?;
+        for stream in &streams {
+            jail.channel.send(&(), stream.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
+        }
         Ok(jail)
     }
 
     /// Waits until the walls stand, and lets the command run. Call it once, before [`Jail::poll`].
     pub fn ready(&mut self) -> Result<Endpoints> {
-        let _ = self.channel.send(&Request::Start, None);
         let mut listeners = Vec::new();
-        loop {
+        let terminal = loop {
             match self.channel.receive().map_err(|_| Error::new(Step::Supervisor, "it was killed during set-up"))? {
                 (Event::Listening(index), Some(socket)) => listeners.push((index, socket)),
-                (Event::Ready, terminal) => return Ok(Endpoints { listeners, terminal }),
+                (Event::Ready, terminal) => break terminal,
                 (Event::Failed(error), _) => return Err(error),
                 _ => {}
             }
+        };
+        if let (Some(settings), Some(master)) = (&self.terminal, &terminal) {
+            settings.apply(master).during(Step::Terminal)?;
         }
+        self.channel.send(&Request::Start, None).during(Step::Supervisor)?;
+        Ok(Endpoints { listeners, terminal })
     }
 
     /// The next event, if one is waiting; this handle is then readable as a descriptor.
@@ -154,6 +174,6 @@ impl AsFd for Jail {
 impl Drop for Jail {
     fn drop(&mut self) {
         self.channel.close();
-        let _ = retry(|| waitpid(self.supervisor, None));
+        let _ = self.supervisor.wait();
     }
 }

@@ -2,9 +2,13 @@
 //!
 //! [`Jail::spawn`] starts a supervisor process. The backend has it build the walls; it then starts the
 //! command, reports on it, and ends everything in the jail when the command or the launcher ends.
+//!
+//! The supervisor is the running program, executed again with an empty environment. So this crate
+//! must be linked into the executable itself, which must load without `LD_LIBRARY_PATH`.
 
+mod any_path;
 mod channel;
-mod command;
+mod entry;
 mod error;
 mod files;
 mod jail;

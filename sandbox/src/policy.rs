@@ -7,12 +7,15 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::any_path;
+
 /// One command and its surroundings. Whatever is not named here is absent.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Policy {
     /// The program is looked up on the `PATH` of `env`, inside the jail.
     pub argv: Vec<OsString>,
     pub env: BTreeMap<String, String>,
+    #[serde(with = "any_path")]
     pub cwd: PathBuf,
     /// The deepest grant that covers a path decides its access.
     pub grants: Vec<Grant>,
@@ -25,6 +28,8 @@ pub struct Policy {
     pub routes: Vec<(Ipv4Addr, u8)>,
     pub allow_binding: bool,
     pub limits: Limits,
+    /// Only the launcher reads this, to compile a Seatbelt profile.
+    #[serde(skip)]
     pub shared: Shared,
 }
 
@@ -44,17 +49,19 @@ pub struct Shared {
 }
 
 /// A path that exists in the jail. Paths are absolute and lead through no link.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
     #[serde(flatten)]
     pub access: Access,
     /// The host path that appears at `path`, if it is another. See [`crate::Capabilities::remaps_paths`].
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(serialize_with = "any_path::serialize_some", deserialize_with = "any_path::deserialize")]
     pub source: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "access", rename_all = "snake_case")]
 pub enum Access {
     /// Read and run what any user of the host may.
@@ -70,6 +77,7 @@ pub enum Access {
     Empty,
     /// A symbolic link, as the host has it.
     Link {
+        #[serde(with = "any_path")]
         target: PathBuf,
     },
     Device,
@@ -79,6 +87,7 @@ pub enum Access {
 /// An existing path that no grant opens, and that cannot be moved or removed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Guard {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
     pub denies: Denies,
 }
@@ -93,13 +102,14 @@ pub enum Denies {
 
 /// A file that is in place before the command starts. Below a writable grant with a `source` it replaces what was
 /// there; anywhere else it is read-only, and the host's file of that name is untouched.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
     pub content: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Listener {
     Tcp(SocketAddr),
@@ -107,7 +117,7 @@ pub enum Listener {
 }
 
 /// A limit that is set must be enforced, or the launch fails.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub memory_bytes: Option<u64>,
     pub processes: Option<u64>,

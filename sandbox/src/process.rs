@@ -1,28 +1,24 @@
-//! Forking, and shedding what a child inherits from the launcher.
+//! Signals, descriptors and the end of a process.
 
 use std::io;
-use std::os::fd::RawFd;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sys::signal::SigSet;
-use nix::unistd::{ForkResult, Pid};
 
-/// Ends a forked child without running the destructors or exit handlers of the launcher.
-pub(crate) fn finish(body: impl FnOnce() -> u8) -> ! {
-    let code = catch_unwind(AssertUnwindSafe(body)).unwrap_or(125);
+/// Ends this process without running the exit handlers of the program that it was started from.
+pub(crate) fn exit(code: u8) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(code.into()) }
 }
 
-/// Runs `body` in a child, which exits with its result. `body` may allocate, but must not print or
-/// take any other lock: a thread that held it does not exist in the child.
-pub(crate) fn fork(body: impl FnOnce() -> u8) -> io::Result<Pid> {
-    // SAFETY: the C library's fork leaves its allocator usable in the child, and our bodies take no
-    // other lock. The child never returns into the launcher's code.
-    match unsafe { nix::unistd::fork() }? {
-        ForkResult::Parent { child } => Ok(child),
-        ForkResult::Child => finish(body),
-    }
+/// As `fork`, into the new namespaces that these `CLONE_NEW*` flags name. The child gets `None`.
+/// Only for the supervisor.
+#[cfg(target_os = "linux")]
+pub(crate) fn fork_into(namespaces: libc::c_int) -> nix::Result<Option<nix::unistd::Pid>> {
+    let flags = libc::c_long::from(namespaces | libc::SIGCHLD);
+    // SAFETY: with no new stack and no shared memory this acts as `fork`. The supervisor has one
+    // thread, so no lock is held.
+    let pid = nix::Error::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
+    Ok((pid != 0).then(|| nix::unistd::Pid::from_raw(pid as i32)))
 }
 
 /// Puts every signal back to its default and unblocks it.
@@ -34,38 +30,17 @@ pub(crate) fn reset_signals() {
     let _ = SigSet::empty().thread_set_mask();
 }
 
-/// Closes every descriptor above the standard three but `kept`.
+/// Closes every descriptor above the standard three.
 ///
 /// # Safety
 ///
-/// Only in a forked child that will use or drop no other descriptor of its parent's.
-pub(crate) unsafe fn close_all_but(mut kept: Vec<RawFd>) -> io::Result<()> {
-    kept.sort_unstable();
-    let mut first: u32 = 3;
-    for end in kept.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {
-        if first < end {
-            // SAFETY: the caller gives up these descriptors.
-            unsafe { close_range(first, end - 1) }?;
-        }
-        first = first.max(end.saturating_add(1));
-    }
-    Ok(())
-}
-
-#[cfg(target_os = "linux")]
-unsafe fn close_range(first: u32, last: u32) -> io::Result<()> {
-    // SAFETY: the call takes only numbers, and the caller gives up these descriptors.
-    nix::Error::result(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
-    Ok(())
-}
-
-#[cfg(not(target_os = "linux"))]
-unsafe fn close_range(first: u32, last: u32) -> io::Result<()> {
-    let names = std::fs::read_dir("/dev/fd")?.flatten().map(|entry| entry.file_name());
-    let open: Vec<u32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| (first..=last).contains(fd)) {
+/// Nothing in this process may use or drop one of them afterwards.
+pub(crate) unsafe fn close_inherited() -> io::Result<()> {
+    let folder = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+    let names = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    for fd in names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2) {
         // SAFETY: the caller gives up these descriptors.
-        unsafe { libc::close(fd as RawFd) };
+        unsafe { libc::close(fd) };
     }
     Ok(())
 }

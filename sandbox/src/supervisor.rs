@@ -1,46 +1,43 @@
 //! The jail's first process: on Linux, its init. It starts the command, reaps, forwards signals,
 //! reports, and ends everything when the command or the launcher ends.
 
+use std::ffi::OsString;
+use std::io::{self, Read};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigHandler, Signal, killpg, signal};
 use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, listen, socket};
-use nix::unistd::{Pid, chdir, setpgid, setsid};
+use nix::unistd::{ForkResult, Pid, chdir, fork, setpgid};
 
-use crate::channel::{Channel, Event, Request, Status};
-use crate::command::{self, Command};
+use crate::channel::{Channel, Event, Request, Status, retry};
 use crate::error::{During, Error, Result, Step};
-use crate::jail::Stdio;
 use crate::switches::checkpoint;
 use crate::{Listener, Policy, process, terminal};
 
 /// How often [`Walls::patrol`] runs at the least.
 const PATROL_MS: u8 = 100;
 
-/// A backend's part in the supervisor. To save time the command's process is forked early, and the
-/// two work side by side: the supervisor in [`Walls::build`], the other in [`Walls::prepare`].
+/// The command's input, output and errors. One that is `None` is the jail's terminal.
+pub(crate) type Streams = [Option<OwnedFd>; 3];
+
+/// A backend's part in the supervisor.
 pub(crate) trait Walls {
-    fn build(&mut self, _stdio: &Stdio) -> Result<()> {
+    /// Confines the command's process, before `execve`.
+    fn confine(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Calls `listen` once the jail's loopback exists. What it returns is handed to [`Walls::join`].
-    fn prepare(&mut self, listen: impl FnOnce() -> Result<()>) -> Result<Option<OwnedFd>> {
-        listen().map(|()| None)
+    /// The words that go before the command's own, if a program confines it.
+    fn wrapper(&self, _terminal: Option<&OwnedFd>) -> Vec<OsString> {
+        Vec::new()
     }
-
-    /// In the supervisor, once both have done their part.
-    fn join(&mut self, _prepared: Option<OwnedFd>) -> Result<()> {
-        Ok(())
-    }
-
-    /// Confines the command's process, just before `execve`.
-    fn confine(&mut self) -> Result<()>;
 
     /// A descriptor whose urgent data calls for a patrol at once.
     fn alarm(&self) -> Option<&OwnedFd> {
@@ -57,118 +54,106 @@ pub(crate) trait Walls {
     }
 
     /// Kills what is left in the jail, and waits until it is gone.
-    fn clear(&mut self, command: Pid);
+    fn clear(&mut self, command: Pid) {
+        self.signal_all(command, Signal::SIGKILL);
+    }
 }
 
-/// The whole life of a freshly forked supervisor. `kept` are the descriptors that `walls` needs.
-pub(crate) fn run<W: Walls>(
-    policy: &Policy,
-    stdio: Stdio,
-    channel: Channel,
-    kept: Vec<RawFd>,
-    walls: impl FnOnce() -> Result<W>,
-) -> u8 {
-    let event = match supervise(policy, stdio, &channel, kept, walls) {
-        Ok(status) => Event::Ended(status),
-        Err(error) => Event::Failed(error),
+pub(crate) struct Supervisor<'a> {
+    pub policy: &'a Policy,
+    pub channel: &'a Channel,
+    pub streams: Streams,
+    pub has_terminal: bool,
+}
+
+impl Supervisor<'_> {
+    /// Runs the command inside `walls`, and reports its end.
+    pub fn run(self, mut walls: impl Walls) -> Result<()> {
+        let channel = self.channel;
+        let child_news = take_signals().during(Step::Supervisor)?;
+        open_listeners(self.policy, channel)?;
+        // A process inherits its controlling terminal when it is forked, so that must come first.
+        let (master, terminal) = self.has_terminal.then(terminal::open).transpose().during(Step::Terminal)?.unzip();
+        // The child has the channel to itself until it closes this pipe.
+        let (mut started, starting) = io::pipe().during(Step::Supervisor)?;
+        // SAFETY: the supervisor has one thread.
+        let ForkResult::Parent { child } = unsafe { fork() }.during(Step::Supervisor)? else {
+            let command = self.prepare_command(&mut walls, terminal.as_ref())?;
+            channel.send(&Event::Ready, master.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
+            channel.receive::<Request>().during(Step::Supervisor)?;
+            drop(starting);
+            return exec(command, channel);
+        };
+        drop((starting, master, self.streams));
+        started.read_to_end(&mut Vec::new()).during(Step::Supervisor)?;
+
+        let status = watch(child, channel, &child_news, &mut walls);
+        walls.clear(child);
+        channel.send(&Event::Ended(status?), None).during(Step::Supervisor)
+    }
+
+    /// In the command's process: all that comes before `execve`.
+    fn prepare_command(self, walls: &mut impl Walls, terminal: Option<&OwnedFd>) -> Result<Command> {
+        chdir(&self.policy.cwd).at(Step::Mount, &self.policy.cwd)?;
+        // The supervisor stays in the session, outside the group: the kernel ignores Ctrl-Z in an orphaned one.
+        setpgid(Pid::from_raw(0), Pid::from_raw(0)).during(Step::Supervisor)?;
+        terminal.map(terminal::take_foreground).transpose().during(Step::Terminal)?;
+        process::reset_signals();
+
+        let argv = [walls.wrapper(terminal), self.policy.argv.clone()].concat();
+        let (program, arguments) =
+            argv.split_first().ok_or_else(|| Error::new(Step::Supervisor, "there is no command"))?;
+        let mut command = Command::new(program);
+        command.args(arguments).env_clear().envs(&self.policy.env);
+        let [input, output, errors] = self.streams.map(|stream| match stream {
+            Some(fd) => Ok(fd),
+            None => terminal.ok_or(Errno::ENOTTY)?.try_clone(),
+        });
+        command.stdin(input.during(Step::Terminal)?);
+        command.stdout(output.during(Step::Terminal)?);
+        command.stderr(errors.during(Step::Terminal)?);
+        walls.confine()?;
+        Ok(command)
+    }
+}
+
+/// Replaces this process through `execvp`, or ends it with the code that a shell would give.
+fn exec(mut command: Command, channel: &Channel) -> Result<()> {
+    let (errno, code) = match command.exec().raw_os_error() {
+        Some(libc::ENOENT | libc::ENOTDIR) => (libc::ENOENT, 127),
+        Some(errno) => (errno, 126),
+        None => return Err(Error::new(Step::Supervisor, "an argument or variable holds a NUL byte; remove it")),
     };
-    let _ = channel.send(&event, None);
-    0
-}
-
-fn supervise<W: Walls>(
-    policy: &Policy,
-    stdio: Stdio,
-    channel: &Channel,
-    mut kept: Vec<RawFd>,
-    walls: impl FnOnce() -> Result<W>,
-) -> Result<Status> {
-    kept.extend(stdio.fds().map(|(_, fd)| fd.as_raw_fd()).chain([channel.as_fd().as_raw_fd()]));
-    // SAFETY: we are a forked child that never returns to the launcher's code, and `kept` names all
-    // that we go on to use.
-    unsafe { process::close_all_but(kept) }.during(Step::Supervisor)?;
-    // Leaves the host's terminal, which /dev/tty would otherwise open.
-    setsid().during(Step::Supervisor)?;
-    let child_news = take_signals().during(Step::Supervisor)?;
-    let command = Command::new(policy)?;
-    channel.receive::<Request>().during(Step::Supervisor)?;
-
-    let mut walls = walls()?;
-    let null = OwnedFd::from(std::fs::File::options().read(true).write(true).open("/dev/null").during(Step::Mount)?);
-    command::redirect([null.as_fd(); 3]).during(Step::Supervisor)?;
-    // A process inherits its controlling terminal when it is forked, so that must come first.
-    let open_terminal = |settings| walls.build(&stdio).and_then(|()| terminal::open(settings).during(Step::Terminal));
-    let (master, terminal) = stdio.terminal.as_ref().map(open_terminal).transpose()?.unzip();
-
-    let (to_child, to_supervisor) = Channel::pair().during(Step::Supervisor)?;
-    let mut to_child = Some(to_child);
-    let child = process::fork(|| {
-        to_child.take();
-        let (prepared, fd) = match walls.prepare(|| open_listeners(policy, channel)) {
-            Ok(fd) => (None, fd),
-            Err(error) => (Some(error), None),
-        };
-        let told = to_supervisor.send(&prepared, fd.as_ref().map(AsFd::as_fd));
-        if prepared.is_some() || told.and_then(|()| to_supervisor.receive::<Request>()).is_err() {
-            return 125;
-        }
-        let entered = chdir(&policy.cwd).at(Step::Mount, &policy.cwd);
-        let (event, code) = match entered
-            .and_then(|()| command::attach(&stdio, &null, terminal.as_ref()))
-            .and_then(|()| walls.confine())
-        {
-            Err(error) => (Event::Failed(error), 125),
-            Ok(()) => match command.exec() {
-                Errno::ENOENT => (Event::NotStarted(Errno::ENOENT as i32), 127),
-                errno => (Event::NotStarted(errno as i32), 126),
-            },
-        };
-        let _ = channel.send(&event, None);
-        code
-    })
-    .during(Step::Supervisor)?;
-    drop(to_supervisor);
-    let to_child = to_child.ok_or(Errno::EBADF).during(Step::Supervisor)?;
-    if master.is_none() {
-        walls.build(&stdio)?;
-    }
-    match to_child.receive::<Option<Error>>().during(Step::Supervisor)? {
-        (Some(error), _) => return Err(error),
-        (None, prepared) => walls.join(prepared)?,
-    }
-    channel.receive::<Request>().during(Step::Supervisor)?;
-    channel.send(&Event::Ready, master.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
-    to_child.send(&Request::Start, None).during(Step::Supervisor)?;
-    drop(master);
-    // The child does this too; whichever is first, a signal to the group finds it.
-    let _ = setpgid(child, child);
-    drop(stdio);
-
-    let status = watch(child, channel, &child_news, &mut walls);
-    walls.clear(child);
-    status
+    let _ = channel.send(&Event::NotStarted(errno), None);
+    process::exit(code)
 }
 
 fn open_listeners(policy: &Policy, channel: &Channel) -> Result<()> {
     checkpoint(Step::Network)?;
     for (index, listener) in policy.listeners.iter().enumerate() {
         let (Listener::Tcp(address) | Listener::Udp(address)) = *listener;
-        let opened: std::io::Result<OwnedFd> = match listener {
-            Listener::Tcp(_) => TcpListener::bind(address).and_then(|socket| {
-                listen(&socket, Backlog::MAXCONN)?;
-                Ok(socket.into())
-            }),
-            Listener::Udp(_) => UdpSocket::bind(address).map(OwnedFd::from),
+        let socket = match bind(*listener) {
+            Err(error) if lacks_ipv6(address, &error) => continue,
+            bound => bound.at(Step::Network, address.to_string().as_ref())?,
         };
-        let lacks_ipv6 =
-            |error: &std::io::Error| matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL));
-        if matches!(address, SocketAddr::V6(_)) && opened.as_ref().is_err_and(lacks_ipv6) {
-            continue;
-        }
-        let socket = opened.at(Step::Network, address.to_string().as_ref())?;
         channel.send(&Event::Listening(index), Some(socket.as_fd())).during(Step::Supervisor)?;
     }
     Ok(())
+}
+
+fn bind(listener: Listener) -> io::Result<OwnedFd> {
+    match listener {
+        Listener::Tcp(address) => {
+            let socket = TcpListener::bind(address)?;
+            listen(&socket, Backlog::MAXCONN)?;
+            Ok(socket.into())
+        }
+        Listener::Udp(address) => Ok(UdpSocket::bind(address)?.into()),
+    }
+}
+
+fn lacks_ipv6(address: SocketAddr, error: &io::Error) -> bool {
+    address.is_ipv6() && matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL))
 }
 
 fn watch(child: Pid, channel: &Channel, child_news: &UnixStream, walls: &mut impl Walls) -> Result<Status> {
@@ -179,13 +164,11 @@ fn watch(child: Pid, channel: &Channel, child_news: &UnixStream, walls: &mut imp
             vec![PollFd::new(channel.as_fd(), PollFlags::POLLIN), PollFd::new(child_news.as_fd(), PollFlags::POLLIN)];
         fds.extend(walls.alarm().map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLPRI)));
         // A supervisor that cannot watch must not let the jail go on.
-        poll(&mut fds, PATROL_MS)
-            .or_else(|errno| if errno == Errno::EINTR { Ok(0) } else { Err(errno) })
-            .during(Step::Supervisor)?;
+        retry(|| poll(&mut fds, PATROL_MS)).during(Step::Supervisor)?;
         let is_ready = |index: usize| fds.get(index).is_some_and(|fd| fd.any() == Some(true));
         let (asked, alarmed) = (is_ready(0), is_ready(2));
 
-        let _ = std::io::Read::read(&mut &*child_news, &mut [0; 256]);
+        let _ = (&*child_news).read(&mut [0; 256]);
         let ended = reap(child, || report(&Event::Stopped))?;
         if ended.is_some() || alarmed || patrolled.elapsed().as_millis() >= PATROL_MS.into() {
             walls.patrol()?.iter().try_for_each(report)?;
@@ -217,7 +200,7 @@ fn reap(command: Pid, stopped: impl Fn() -> Result<()>) -> Result<Option<Status>
 
 fn obey(request: Request, child: Pid, channel: &Channel, walls: &impl Walls) -> Result<()> {
     match request {
-        Request::Proceed | Request::Start => {}
+        Request::Start => {}
         Request::Signal(number) => drop(Signal::try_from(number).and_then(|signal| killpg(child, signal))),
         Request::SignalAll(number) => {
             Signal::try_from(number).into_iter().for_each(|signal| walls.signal_all(child, signal))
@@ -240,9 +223,8 @@ extern "C" fn on_child(_: i32) {
     Errno::set_raw(errno);
 }
 
-/// Drops the launcher's signal handlers. Returns a socket that is readable when a child has news.
-fn take_signals() -> std::io::Result<UnixStream> {
-    process::reset_signals();
+/// Returns a socket that is readable when a child has news.
+fn take_signals() -> io::Result<UnixStream> {
     let (reader, writer) = UnixStream::pair()?;
     reader.set_nonblocking(true)?;
     writer.set_nonblocking(true)?;

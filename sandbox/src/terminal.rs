@@ -6,13 +6,20 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 pub use nix::pty::Winsize;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, raise, sigaction};
-use nix::sys::termios::Termios;
+use nix::sys::termios::{SetArg, Termios, tcsetattr};
 
 /// What the jail's terminal starts with.
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub modes: Termios,
     pub size: Winsize,
+}
+
+impl Settings {
+    pub(crate) fn apply(&self, master: &OwnedFd) -> io::Result<()> {
+        tcsetattr(master, SetArg::TCSANOW, &self.modes)?;
+        resize(master, &self.size)
+    }
 }
 
 pub fn size(terminal: impl AsFd) -> io::Result<Winsize> {
@@ -30,14 +37,21 @@ pub fn resize(terminal: impl AsFd, size: &Winsize) -> io::Result<()> {
 }
 
 /// Opens a terminal as the caller's controlling one. Returns the master side, then the other.
-pub(crate) fn open(settings: &Settings) -> io::Result<(OwnedFd, OwnedFd)> {
-    let pty = nix::pty::openpty(&settings.size, &settings.modes)?;
+pub(crate) fn open() -> io::Result<(OwnedFd, OwnedFd)> {
+    let pty = nix::pty::openpty(None, None)?;
     for fd in [&pty.master, &pty.slave] {
         fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     }
     // SAFETY: TIOCSCTTY takes a number, not a pointer.
     nix::Error::result(unsafe { libc::ioctl(pty.slave.as_raw_fd(), libc::TIOCSCTTY as _, 0) })?;
     Ok((pty.master, pty.slave))
+}
+
+/// Puts this process's group in the foreground of `terminal`, which a group in the background may
+/// do only while it blocks SIGTTOU.
+pub(crate) fn take_foreground(terminal: &OwnedFd) -> nix::Result<()> {
+    SigSet::from(Signal::SIGTTOU).thread_block()?;
+    nix::unistd::tcsetpgrp(terminal, nix::unistd::getpgrp())
 }
 
 /// Stops this process, or its whole job, as Ctrl-Z would even if SIGTSTP has a handler. Returns when it

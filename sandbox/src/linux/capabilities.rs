@@ -15,6 +15,11 @@ pub fn drop_all() -> Result<()> {
             dropped => dropped.during(Step::Capabilities)?,
         };
     }
-    // A new user namespace starts with no inheritable or ambient ones; effective goes with permitted.
+    // A new user namespace starts with no inheritable or ambient ones.
+    drop_held()
+}
+
+/// The effective and ambient sets go with the permitted one.
+pub fn drop_held() -> Result<()> {
     caps::clear(None, CapSet::Permitted).map_err(|error| Error::new(Step::Capabilities, error))
 }

@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, io};
 
-use nix::unistd::Pid;
-
 use crate::Limits;
 use crate::channel::{Event, Limit};
 use crate::error::{During, Error, Result, Step};
@@ -125,13 +123,13 @@ impl Cgroups {
         }
         Ok((folder, unified))
     }
-
-    pub fn admit(&self, init: Pid) -> Result<()> {
-        self.folders.iter().try_for_each(|folder| write(folder, "cgroup.procs", init))
-    }
 }
 
 impl Resources for Cgroups {
+    fn admit(&self, supervisor: u32) -> Result<()> {
+        self.folders.iter().try_for_each(|folder| write(folder, "cgroup.procs", supervisor))
+    }
+
     fn news(&mut self) -> Option<Event> {
         let has_killed = |events: &mut PathBuf| {
             fs::read_to_string(events).is_ok_and(|text| {

@@ -20,45 +20,39 @@ use crate::{Access, Denies, Guard, Policy};
 
 /// An empty folder that nobody may enter: the mask for folders, and the cover of the second views.
 pub const CLOSED: &str = "/run/brig/.closed";
+/// A device on a `nodev` mount cannot be opened, so no one mistakes this mask for an empty file.
+const MASK: &str = "/dev/null";
 
 pub struct Guards<'a> {
     policy: &'a Policy,
     /// The second view of each writable grant that has pins.
     views: BTreeMap<&'a Path, OwnedFd>,
-    closed: Option<OwnedFd>,
+    closed: OwnedFd,
     mount_table: Option<OwnedFd>,
 }
 
 impl<'a> Guards<'a> {
-    pub fn new(policy: &'a Policy) -> Guards<'a> {
-        Guards { policy, views: BTreeMap::new(), closed: None, mount_table: None }
-    }
-
-    pub fn mount(&mut self) -> Result<()> {
+    pub fn mount(policy: &'a Policy) -> Result<Guards<'a>> {
         checkpoint(Step::Guard)?;
-        let policy = self.policy;
-        self.closed = Some(mount::locate(CWD, Path::new(CLOSED)).during(Step::Guard)?);
+        let closed = mount::locate(CWD, CLOSED).during(Step::Guard)?;
+        let mut guards = Guards { policy, views: BTreeMap::new(), closed, mount_table: None };
         // A grant inside a writable one must stay where it is, or another folder could take its path.
-        for grant in
-            policy.grants.iter().filter(|grant| grant.host_path().is_some() && grant.access != Access::Borrowed)
-        {
-            self.pin_parents(&grant.path).at(Step::Guard, &grant.path)?;
-        }
-        if policy.guards.is_empty() {
-            return Ok(());
-        }
+        let grants =
+            policy.grants.iter().filter(|grant| grant.host_path().is_some() && grant.access != Access::Borrowed);
         // Parents first, and of two guards on one path the stricter.
         let mut ordered: Vec<&Guard> = policy.guards.iter().collect();
         ordered.sort_by_key(|guard| (&guard.path, std::cmp::Reverse(guard.denies)));
         ordered.dedup_by_key(|guard| &guard.path);
-        for guard in &ordered {
-            self.pin_parents(&guard.path).at(Step::Guard, &guard.path)?;
+        for path in grants.map(|grant| &grant.path).chain(ordered.iter().map(|guard| &guard.path)) {
+            guards.pin_parents(path).at(Step::Guard, path)?;
         }
         for guard in &ordered {
-            self.cover(guard, true).at(Step::Guard, &guard.path)?;
+            guards.cover(guard, true).at(Step::Guard, &guard.path)?;
         }
-        self.mount_table = Some(std::fs::File::open("/proc/self/mountinfo").during(Step::Guard)?.into());
-        Ok(())
+        if !ordered.is_empty() {
+            guards.mount_table = Some(std::fs::File::open("/proc/self/mountinfo").during(Step::Guard)?.into());
+        }
+        Ok(guards)
     }
 
     /// Polls as `POLLPRI` when a mount comes or goes.
@@ -85,7 +79,7 @@ impl<'a> Guards<'a> {
     /// Mounts the guard, unless its path is gone, or has a mount already and this is not `at_start`.
     fn cover(&self, guard: &Guard, at_start: bool) -> io::Result<bool> {
         let Some(place) = find(CWD, &guard.path)? else { return Ok(false) };
-        let facts = mount::inspect(place.as_fd())?;
+        let facts = mount::inspect(&place)?;
         if facts.is_mount && !at_start {
             return Ok(false);
         }
@@ -100,14 +94,12 @@ impl<'a> Guards<'a> {
                 facts.links
             )));
         }
-        let tree = match (guard.denies, facts.kind, &self.closed) {
-            (Denies::Writing, ..) | (_, FileType::Symlink, _) => mount::clone(place.as_fd()),
-            (Denies::Reading, FileType::Directory, Some(closed)) => mount::clone_alone(closed.as_fd()),
-            // A device on a `nodev` mount cannot be opened, so no one mistakes the mask for an empty file.
-            (Denies::Reading, ..) => mount::clone_path(Path::new("/dev/null")),
+        let tree = match (guard.denies, facts.kind) {
+            (Denies::Writing, _) | (_, FileType::Symlink) => mount::clone(&place),
+            (Denies::Reading, FileType::Directory) => mount::clone_alone(&self.closed),
+            (Denies::Reading, _) => mount::clone_path(MASK),
         }?;
-        mount::restrict(tree.as_fd(), mount::READ_ONLY)?;
-        unless_gone(mount::attach(tree.as_fd(), place.as_fd()))
+        mount_read_only(tree, &place)
     }
 
     fn pin_parents(&mut self, path: &Path) -> io::Result<()> {
@@ -120,14 +112,14 @@ impl<'a> Guards<'a> {
             }
             let view = match self.views.entry(&grant.path) {
                 Entry::Occupied(view) => view.into_mut(),
-                Entry::Vacant(slot) => slot.insert(second_view(&grant.path, self.closed.as_ref())?),
+                Entry::Vacant(slot) => slot.insert(second_view(&grant.path, &self.closed)?),
             };
             let mut folder = PathBuf::new();
             for name in below {
                 folder.push(name);
-                let Some(place) = find(view.as_fd(), &folder)? else { break };
-                if !mount::inspect(place.as_fd())?.is_mount {
-                    unless_gone(mount::bind(place.as_fd(), place.as_fd(), mount::READ_ONLY).map(drop))?;
+                let Some(place) = find(&*view, &folder)? else { break };
+                if !mount::inspect(&place)?.is_mount {
+                    mount_read_only(mount::clone(&place)?, &place)?;
                 }
             }
         }
@@ -136,42 +128,35 @@ impl<'a> Guards<'a> {
 }
 
 /// Mounts `folder` again on the closed folder, and the closed folder over that.
-fn second_view(folder: &Path, closed: Option<&OwnedFd>) -> io::Result<OwnedFd> {
-    let closed = closed.ok_or(io::ErrorKind::NotFound)?.as_fd();
-    let view = mount::bind(
-        mount::locate(CWD, folder)?.as_fd(),
-        mount::locate(CWD, Path::new(CLOSED))?.as_fd(),
-        mount::READ_ONLY,
-    )?;
-    mount::attach(mount::clone_alone(closed)?.as_fd(), view.as_fd())?;
+fn second_view(folder: &Path, closed: &OwnedFd) -> io::Result<OwnedFd> {
+    let view = mount::bind(mount::locate(CWD, folder)?, mount::locate(CWD, CLOSED)?, mount::READ_ONLY)?;
+    mount::attach(mount::clone_alone(closed)?, &view)?;
     Ok(view)
 }
 
 /// A path that is absent, or that lies behind a mask or a folder that even init cannot enter, has nothing to guard.
-fn find(base: std::os::fd::BorrowedFd<'_>, path: &Path) -> io::Result<Option<OwnedFd>> {
+fn find(base: impl AsFd, path: &Path) -> io::Result<Option<OwnedFd>> {
     match mount::locate(base, path) {
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::EACCES)) => Ok(None),
         found => found.map(Some),
     }
 }
 
-/// The host may remove a path between our finding it and mounting on it.
-fn unless_gone(mounted: io::Result<()>) -> io::Result<bool> {
-    match mounted {
+/// Returns false if the host has removed `place` since we found it.
+fn mount_read_only(tree: OwnedFd, place: &OwnedFd) -> io::Result<bool> {
+    mount::restrict(&tree, mount::READ_ONLY)?;
+    match mount::attach(tree, place) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         mounted => mounted.map(|()| true),
     }
 }
 
 /// Masks `path` if it is a socket.
-pub fn mask_socket(path: &Path) -> Result<()> {
-    let mask = || -> io::Result<()> {
-        let Some(place) = find(CWD, path)? else { return Ok(()) };
-        if mount::inspect(place.as_fd())?.kind == FileType::Socket {
-            let null = mount::locate(CWD, Path::new("/dev/null"))?;
-            unless_gone(mount::bind(null.as_fd(), place.as_fd(), mount::READ_ONLY).map(drop))?;
-        }
-        Ok(())
-    };
-    mask().at(Step::Guard, path)
+pub fn mask_socket(path: &Path) -> io::Result<()> {
+    if let Some(place) = find(CWD, path)?
+        && mount::inspect(&place)?.kind == FileType::Socket
+    {
+        mount_read_only(mount::clone_path(MASK)?, &place)?;
+    }
+    Ok(())
 }

@@ -6,7 +6,6 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +15,7 @@ use crate::{Access, Policy};
 /// The first Landlock ABI that controls connections to named sockets.
 const COVERED_FROM: u32 = 9;
 
-/// `/proc/net/unix`, opened in the launcher so that it shows the host's network namespace.
+/// `/proc/net/unix`, opened before the namespaces are made, so that it shows the host's network namespace.
 pub struct HostSockets(File);
 
 impl HostSockets {
@@ -42,11 +41,5 @@ impl HostSockets {
             .filter_map(|path| Path::new(OsStr::from_bytes(path)).canonicalize().ok())
             .filter(is_exposed)
             .collect())
-    }
-}
-
-impl AsRawFd for HostSockets {
-    fn as_raw_fd(&self) -> RawFd {
-        self.0.as_raw_fd()
     }
 }

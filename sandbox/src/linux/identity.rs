@@ -5,23 +5,20 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
 use std::{fs, io};
 
-use nix::sched::CloneFlags;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::stat::{Mode, fchmod, fstat};
 use nix::sys::statfs::{FsType, fstatfs};
 use nix::sys::wait::waitpid;
 use nix::unistd::{self, Gid, Pid, Uid};
 
 use super::mount;
-use crate::channel::retry;
+use super::tree::{self, Source};
 use crate::error::{During, Error, Result, Step};
-use crate::jail::Stdio;
+use crate::supervisor::Streams;
 use crate::switches::checkpoint;
-use crate::{Access, Policy};
+use crate::{Access, Policy, process};
 
 /// The uid and gid inside root's jail. Never 0: programs take that to mean that they may do anything.
 const INSIDE_FOR_ROOT: u32 = 1000;
@@ -103,7 +100,7 @@ impl Identity {
         self.lent
     }
 
-    /// In the launcher: maps the new user namespace of `init`.
+    /// In init's parent: maps the new user namespace of `init`.
     pub fn map(&self, init: Pid) -> Result<()> {
         checkpoint(Step::Identity)?;
         if !self.lent {
@@ -122,60 +119,42 @@ impl Identity {
             unistd::setresgid(gid, gid, gid).during(Step::Identity)?;
             unistd::setresuid(uid, uid, uid).during(Step::Identity)?;
         }
-        // Init is a copy of the launcher's memory. This closes it to /proc, and hides it there.
+        // This closes init to tracing and to /proc, and hides it there.
         nix::sys::prctl::set_dumpable(false).during(Step::Identity)
     }
 
-    /// In a root launcher: idmapped mounts of the folders that are not the system's, by host path.
-    pub fn lend(&self, policy: &Policy, stdio: &Stdio) -> Result<BTreeMap<PathBuf, OwnedFd>> {
-        let mut lent = BTreeMap::new();
-        if !self.lent {
-            return Ok(lent);
-        }
+    /// For root, outside the namespaces: the policy's sources, idmapped unless they are the system's.
+    pub fn lend<'a>(&self, policy: &'a Policy, streams: &Streams) -> Result<Vec<Source<'a>>> {
+        let sources = tree::open_sources(policy)?;
         let mut namespaces: BTreeMap<Ids, OwnedFd> = BTreeMap::new();
-        for grant in policy.grants.iter().filter(|grant| grant.access != Access::System) {
-            if let Some(path) = grant.host_path() {
-                let tree = mount::clone_path(path).at(Step::Mount, path)?;
-                let idmapped = self.idmap(&tree, &mut namespaces)?;
-                // Without the map the jail gets what any user would, which is never more.
-                if grant.access.is_writable() {
-                    checkpoint(Step::IdmappedMount)?;
-                    idmapped.at(Step::IdmappedMount, path)?;
-                }
-                lent.insert(Path::to_owned(path), tree);
+        for Source { grant, tree } in sources.iter().filter(|source| source.grant.access != Access::System) {
+            let (Some(tree), Some(path)) = (tree, grant.host_path()) else { continue };
+            let owner = fstat(tree).map(|stat| (stat.st_uid, stat.st_gid)).during(Step::Mount)?;
+            let namespace = match namespaces.entry(owner) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(user_namespace(owner, self.host).during(Step::Namespaces)?),
+            };
+            let idmapped = mount::idmap(tree, namespace);
+            // Without the map the jail gets what any user would, which is never more.
+            if grant.access.is_writable() {
+                checkpoint(Step::IdmappedMount)?;
+                idmapped.at(Step::IdmappedMount, path)?;
             }
         }
         // `> /dev/stdout` opens a pipe anew, which only its owner may. It has no other name to find it by.
-        for (_, fd) in stdio.fds().filter(|(_, fd)| fstatfs(fd).is_ok_and(|fs| fs.filesystem_type() == PIPEFS)) {
+        for fd in streams.iter().flatten().filter(|fd| fstatfs(fd).is_ok_and(|fs| fs.filesystem_type() == PIPEFS)) {
             let _ = fchmod(fd, Mode::from_bits_truncate(0o666));
         }
-        Ok(lent)
-    }
-
-    /// The inner error is that of this one mount.
-    fn idmap(&self, tree: &OwnedFd, namespaces: &mut BTreeMap<Ids, OwnedFd>) -> Result<io::Result<()>> {
-        let owner = fstat(tree).map(|stat| (stat.st_uid, stat.st_gid)).during(Step::Mount)?;
-        let namespace = match namespaces.entry(owner) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(user_namespace(owner, self.host).during(Step::Namespaces)?),
-        };
-        Ok(mount::idmap(tree.as_fd(), namespace.as_fd()))
+        Ok(sources)
     }
 }
 
 /// A user namespace that maps `inside` to `host`. Only a process can make one, so a child does, and
 /// exits at once: until it is reaped, its credentials still hold the namespace.
 fn user_namespace(inside: Ids, host: Ids) -> io::Result<OwnedFd> {
-    let mut stack = vec![0u8; 64 << 10];
-    let flags = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES;
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    // SAFETY: the child shares our memory but only returns 0, on its own stack, with signals blocked,
-    // and CLONE_VFORK holds us until it has.
-    let child = unsafe { nix::sched::clone(Box::new(|| 0), &mut stack, flags, Some(libc::SIGCHLD)) };
-    mask.thread_set_mask()?;
-    let child = child?;
+    let Some(child) = process::fork_into(libc::CLONE_NEWUSER)? else { process::exit(0) };
     let namespace = write_maps(child, inside, host).and_then(|()| fs::File::open(format!("/proc/{child}/ns/user")));
-    let _ = retry(|| waitpid(child, None));
+    let _ = waitpid(child, None);
     Ok(namespace?.into())
 }
 

@@ -1,19 +1,18 @@
 //! Landlock, the second wall: even a path that a mount exposed by mistake needs a rule here.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::OwnedFd;
 
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use rustix::fs::{CWD, FileType};
+use nix::fcntl::{FcntlArg, fcntl};
+use rustix::fs::FileType;
 
 use super::mount;
 use crate::Policy;
 use crate::error::{During, Error, Result, Step};
-use crate::jail::Stdio;
+use crate::supervisor::Streams;
 use crate::switches::{self, checkpoint};
 
 /// Before ABI 2, no file can be renamed into another folder.
@@ -22,6 +21,9 @@ const ASK_VERSION: u32 = 1;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Rights {
+    List,
+    Input,
+    Output,
     Read,
     Write,
     Device,
@@ -47,6 +49,9 @@ impl Rights {
     /// `ResolveUnix` goes to granted sockets alone. It is not needed for those that the jail makes.
     fn bits(self, abi: ABI) -> BitFlags<AccessFs> {
         let wanted = match self {
+            Rights::List => AccessFs::ReadDir.into(),
+            Rights::Input => AccessFs::ReadFile.into(),
+            Rights::Output => AccessFs::WriteFile | AccessFs::Truncate,
             Rights::Read => AccessFs::from_read(abi),
             Rights::Write => {
                 AccessFs::from_all(abi) & !(AccessFs::ResolveUnix | AccessFs::MakeBlock | AccessFs::IoctlDev)
@@ -64,61 +69,49 @@ fn failed(error: RulesetError) -> Error {
     Error::new(Step::Landlock, error)
 }
 
-/// The kernel's ruleset. It is one object, whichever process holds its descriptor: init adds the rules
-/// after the command's process has been forked with it.
-pub struct Rules {
-    abi: ABI,
-    ruleset: RulesetCreated,
+/// Allows nothing yet, of every right that this ABI can withhold.
+fn deny_all(abi: ABI, policy: &Policy) -> std::result::Result<RulesetCreated, RulesetError> {
+    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
+    if !Scope::from_all(abi).is_empty() {
+        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    }
+    if !policy.allow_binding && AccessNet::from_all(abi).contains(AccessNet::BindTcp) {
+        ruleset = ruleset.handle_access(AccessNet::BindTcp)?;
+    }
+    ruleset.create()
 }
 
-impl Rules {
-    /// Allows nothing yet, of every right that this ABI can withhold.
-    pub fn new(abi: u32, policy: &Policy) -> Result<Rules> {
-        let abi = ABI::from(abi as i32);
-        let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        ruleset = ruleset.handle_access(AccessFs::from_all(abi)).map_err(failed)?;
-        if !Scope::from_all(abi).is_empty() {
-            ruleset = ruleset.scope(Scope::from_all(abi)).map_err(failed)?;
-        }
-        if !policy.allow_binding && AccessNet::from_all(abi).contains(AccessNet::BindTcp) {
-            ruleset = ruleset.handle_access(AccessNet::BindTcp).map_err(failed)?;
-        }
-        Ok(Rules { abi, ruleset: ruleset.create().map_err(failed)? })
-    }
+/// /dev/stdout and its like open a redirected file anew. They may, for what it was opened for.
+fn rights_to_reopen(stream: &OwnedFd) -> Option<Rights> {
+    mount::inspect(stream).ok().filter(|facts| facts.kind == FileType::RegularFile && facts.links > 0)?;
+    let mode = fcntl(stream, FcntlArg::F_GETFL).ok()? & libc::O_ACCMODE;
+    Some(if mode == libc::O_RDONLY { Rights::Input } else { Rights::Output })
+}
 
-    /// Adds the rules for the tree that was built.
-    pub fn allow(&mut self, opened: Vec<(OwnedFd, Rights)>, stdio: &Stdio) -> Result<()> {
-        let abi = self.abi;
-        let mut allow = |place: BorrowedFd<'_>, mut bits: BitFlags<AccessFs>| -> Result<()> {
+pub struct Rules(RulesetCreated);
+
+impl Rules {
+    /// The rules for the tree that was built.
+    pub fn new(abi: u32, policy: &Policy, opened: Vec<(OwnedFd, Rights)>, streams: &Streams) -> Result<Rules> {
+        let abi = ABI::from(abi as i32);
+        let mut ruleset = deny_all(abi, policy).map_err(failed)?;
+        let parts = opened.iter().map(|(place, rights)| (place, *rights));
+        let reopened = streams.iter().flatten().filter_map(|stream| Some((stream, rights_to_reopen(stream)?)));
+        for (place, rights) in parts.chain(reopened) {
+            let mut bits = rights.bits(abi);
             if mount::inspect(place).during(Step::Landlock)?.kind != FileType::Directory {
                 bits &= AccessFs::from_file(abi);
             }
-            (&mut self.ruleset).add_rule(PathBeneath::new(place, bits)).map(drop).map_err(failed)
-        };
-        allow(mount::locate(CWD, Path::new("/")).during(Step::Landlock)?.as_fd(), AccessFs::ReadDir.into())?;
-        for (place, rights) in &opened {
-            allow(place.as_fd(), rights.bits(abi))?;
+            ruleset = ruleset.add_rule(PathBeneath::new(place, bits)).map_err(failed)?;
         }
-        // /dev/stdout and its like open a redirected file anew. They may, for what it was opened for.
-        for (_, fd) in stdio.fds().filter(|(_, fd)| {
-            mount::inspect(*fd).is_ok_and(|facts| facts.kind == FileType::RegularFile && facts.links > 0)
-        }) {
-            let mode =
-                OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).during(Step::Landlock)?) & OFlag::O_ACCMODE;
-            let bits = if mode == OFlag::O_RDONLY {
-                AccessFs::ReadFile.into()
-            } else {
-                AccessFs::WriteFile | AccessFs::Truncate
-            };
-            allow(fd, bits)?;
-        }
-        Ok(())
+        Ok(Rules(ruleset))
     }
 
     /// Confines this process for good. Also sets `no_new_privs`.
     pub fn enter(&self) -> Result<()> {
         checkpoint(Step::Landlock)?;
-        match self.ruleset.try_clone().during(Step::Landlock)?.restrict_self().map_err(failed)? {
+        match self.0.try_clone().during(Step::Landlock)?.restrict_self().map_err(failed)? {
             status if status.ruleset == RulesetStatus::FullyEnforced && status.no_new_privs => Ok(()),
             _ => Err(Error::new(Step::Landlock, "the kernel did not enforce every rule")),
         }

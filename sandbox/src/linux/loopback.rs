@@ -1,16 +1,12 @@
 //! The jail's only network interface.
 
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 
 use crate::error::{During, Result, Step};
 
-/// SIOCGSKNS.
-const GET_NAMESPACE: libc::Ioctl = 0x894c;
-
 /// Brings loopback up, and gives it each range of `routes`: every address in a range is then local.
-/// Returns the network namespace.
-pub fn raise(routes: &[(Ipv4Addr, u8)]) -> Result<OwnedFd> {
+pub fn raise(routes: &[(Ipv4Addr, u8)]) -> Result<()> {
     let socket = UdpSocket::bind(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0)).during(Step::Network)?;
     let set = |name: &str, request: libc::Ioctl, value: &[u8]| -> Result<()> {
         // `struct ifreq`: a name of 16 bytes, then a union of 24.
@@ -31,9 +27,5 @@ pub fn raise(routes: &[(Ipv4Addr, u8)]) -> Result<OwnedFd> {
         set(&alias, libc::SIOCSIFADDR as _, &address(*ip))?;
         set(&alias, libc::SIOCSIFNETMASK as _, &address(mask.into()))?;
     }
-    // SAFETY: this request takes no argument.
-    let namespace =
-        nix::Error::result(unsafe { libc::ioctl(socket.as_raw_fd(), GET_NAMESPACE) }).during(Step::Network)?;
-    // SAFETY: it returns a new descriptor, which nothing else knows.
-    Ok(unsafe { OwnedFd::from_raw_fd(namespace) })
+    Ok(())
 }

@@ -9,115 +9,115 @@ mod landlock;
 mod limits;
 mod loopback;
 mod mount;
-mod namespaces;
 mod remedy;
 mod seccomp;
 mod sudo;
 mod tree;
 
-use std::collections::BTreeMap;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
+use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, sethostname, setsid};
 
+pub(crate) use self::cgroup::Cgroups;
+use self::identity::Identity;
 pub use self::identity::jail_ids;
 pub use self::landlock::abi as landlock_abi;
 pub use self::limits::DEFAULT_PROCESSES;
 pub use self::remedy::apparmor_restricts;
 pub(crate) use self::remedy::remedy;
+pub(crate) use self::sudo::PassedOn;
 pub use self::sudo::become_user;
-use crate::Policy;
-use crate::channel::{Channel, Event};
+use crate::channel::Event;
 use crate::error::{During, Result, Step};
-use crate::jail::{Resources, Stdio};
-use crate::supervisor::{self, Walls};
+use crate::supervisor::{Supervisor, Walls};
+use crate::switches::checkpoint;
+use crate::{Policy, process};
 
+const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+/// Init itself stays outside seccomp and Landlock, and keeps its capabilities, since it must be able
+/// to mount a guard again. That also puts it beyond the command's reach: Landlock lets no one
+/// inspect a process outside its domain.
 struct LinuxWalls<'a> {
     policy: &'a Policy,
-    identity: identity::Identity,
-    /// The mounts that a root launcher made, until the tree is built of them.
-    lent: BTreeMap<PathBuf, OwnedFd>,
+    identity: Identity,
     guards: guards::Guards<'a>,
     host_sockets: Option<host_sockets::HostSockets>,
     limits: limits::Gauges,
     rules: landlock::Rules,
 }
 
-pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Resources>)> {
+/// Does what must be done outside the namespaces, and then goes on inside them, as init.
+pub(crate) fn run(supervisor: Supervisor<'_>) -> Result<()> {
+    let policy = supervisor.policy;
+    // The kernel has named us after /proc/self/exe.
+    prctl::set_name(c"brig").during(Step::Supervisor)?;
     let abi = landlock::abi()?;
-    let identity = identity::Identity::choose()?;
-    let cgroups = cgroup::Cgroups::create(&policy.limits)?;
-    let lent = identity.lend(policy, &stdio)?;
+    let identity = Identity::choose()?;
+    let lent = identity.is_lent().then(|| identity.lend(policy, &supervisor.streams)).transpose()?;
     let host_sockets = host_sockets::HostSockets::unless_landlock_covers(abi)?;
 
-    let mut kept: Vec<_> = lent.values().map(AsRawFd::as_raw_fd).collect();
-    kept.extend(host_sockets.as_ref().map(AsRawFd::as_raw_fd));
-    let init = namespaces::clone(|| {
-        supervisor::run(policy, stdio, channel, kept, || {
-            let (guards, limits) = (guards::Guards::new(policy), limits::Gauges::new(&policy.limits));
-            Ok(LinuxWalls {
-                policy,
-                identity,
-                lent,
-                guards,
-                host_sockets,
-                limits,
-                rules: landlock::Rules::new(abi, policy)?,
-            })
-        })
-    })?;
-
-    // Init waits for the launcher's word, which follows these.
-    if let Err(error) = identity.map(init).and_then(|()| cgroups.admit(init)) {
-        let _ = (kill(init, Signal::SIGKILL), waitpid(init, None));
-        return Err(error);
+    let (mut mapped, mapping) = std::io::pipe().during(Step::Supervisor)?;
+    checkpoint(Step::Namespaces)?;
+    if let Some(init) = process::fork_into(NAMESPACES).during(Step::Namespaces)? {
+        drop((supervisor, lent));
+        let released = release(init, identity, mapping);
+        let _ = waitpid(init, None);
+        return released;
     }
-    Ok((init, Box::new(cgroups)))
+    drop(mapping);
+    if mapped.read_exact(&mut [0]).is_err() {
+        // The parent says why.
+        return Ok(());
+    }
+
+    setsid().during(Step::Supervisor)?;
+    let sources = lent.map_or_else(|| tree::open_sources(policy), Ok)?;
+    identity.assume()?;
+    // The launcher takes the parent's end for the jail's. A change of user would clear this.
+    prctl::set_pdeathsig(Signal::SIGKILL).during(Step::Supervisor)?;
+    let opened = tree::build(policy, sources)?;
+    let guards = guards::Guards::mount(policy)?;
+    sethostname("brig").during(Step::Namespaces)?;
+    loopback::raise(&policy.routes)?;
+    let rules = landlock::Rules::new(abi, policy, opened, &supervisor.streams)?;
+    let limits = limits::Gauges::new(&policy.limits);
+    let mut walls = LinuxWalls { policy, identity, guards, host_sockets, limits, rules };
+    walls.mask_host_sockets()?;
+    supervisor.run(walls)
+}
+
+/// In init's parent: maps init's user, gives up all capabilities, and lets init go on.
+fn release(init: Pid, identity: Identity, mut mapping: impl Write) -> Result<()> {
+    identity.map(init)?;
+    capabilities::drop_held()?;
+    mapping.write_all(&[0]).during(Step::Supervisor)
 }
 
 impl LinuxWalls<'_> {
     fn mask_host_sockets(&mut self) -> Result<()> {
         let Some(host_sockets) = &mut self.host_sockets else { return Ok(()) };
-        host_sockets.exposed(self.policy)?.iter().try_for_each(|path| guards::mask_socket(path))
+        host_sockets.exposed(self.policy)?.iter().try_for_each(|path| guards::mask_socket(path).at(Step::Guard, path))
     }
 }
 
 impl Walls for LinuxWalls<'_> {
-    fn build(&mut self, stdio: &Stdio) -> Result<()> {
-        let sources = tree::Sources::open(self.policy, std::mem::take(&mut self.lent))?;
-        self.identity.assume()?;
-        let opened = tree::build(self.policy, sources)?;
-        self.guards.mount()?;
-        self.mask_host_sockets()?;
-        self.rules.allow(opened, stdio)
-    }
-
-    /// Init itself stays outside seccomp and Landlock, and keeps its capabilities, since it must be able
-    /// to mount a guard again. That also puts it beyond the command's reach: Landlock lets no one
-    /// inspect a process outside its domain.
-    fn prepare(&mut self, listen: impl FnOnce() -> Result<()>) -> Result<Option<OwnedFd>> {
-        namespaces::unshare_the_rest()?;
-        self.identity.assume()?;
-        nix::unistd::sethostname("brig").during(Step::Namespaces)?;
-        let network = loopback::raise(&self.policy.routes)?;
-        listen()?;
+    fn confine(&mut self) -> Result<()> {
         self.limits.enforce()?;
         capabilities::drop_all()?;
-        seccomp::load(&seccomp::compile(self.identity.is_lent())?)?;
-        Ok(Some(network))
-    }
-
-    fn join(&mut self, network: Option<OwnedFd>) -> Result<()> {
-        let network = network.ok_or(Errno::EBADF).during(Step::Namespaces)?;
-        nix::sched::setns(network, nix::sched::CloneFlags::CLONE_NEWNET).during(Step::Namespaces)
-    }
-
-    fn confine(&mut self) -> Result<()> {
-        self.rules.enter()
+        self.rules.enter()?;
+        seccomp::load(&seccomp::compile(self.identity.is_lent())?)
     }
 
     fn alarm(&self) -> Option<&OwnedFd> {

@@ -2,7 +2,7 @@
 //! nothing that a jail writes meanwhile can redirect a mount.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
@@ -15,32 +15,32 @@ pub const READ_ONLY: Attributes = INERT.union(Attributes::MOUNT_ATTR_RDONLY);
 pub const DEVICE: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_RDONLY);
 
 /// Opens `path` itself, even if it is a link. A link on the way to it is an error.
-pub fn locate(base: BorrowedFd<'_>, path: &Path) -> io::Result<OwnedFd> {
+pub fn locate(base: impl AsFd, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+    Ok(rustix::fs::openat2(base, path.as_ref(), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
 /// A detached bind mount of `place`, with the mounts below it.
-pub fn clone(place: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+pub fn clone(place: impl AsFd) -> io::Result<OwnedFd> {
     open_tree(place, OpenTreeFlags::AT_RECURSIVE)
 }
 
 /// A detached bind mount of `place`, without the mounts on it.
-pub fn clone_alone(place: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+pub fn clone_alone(place: impl AsFd) -> io::Result<OwnedFd> {
     open_tree(place, OpenTreeFlags::empty())
 }
 
-fn open_tree(place: BorrowedFd<'_>, more: OpenTreeFlags) -> io::Result<OwnedFd> {
+fn open_tree(place: impl AsFd, more: OpenTreeFlags) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
     Ok(rustix::mount::open_tree(place, "", flags | more)?)
 }
 
-pub fn clone_path(path: &Path) -> io::Result<OwnedFd> {
-    clone(locate(CWD, path)?.as_fd())
+pub fn clone_path(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
+    clone(locate(CWD, path)?)
 }
 
 /// A detached mount of a new filesystem. An option with an empty value is a flag.
-pub fn create(kind: &str, options: &[(&str, &str)], attributes: Attributes) -> io::Result<OwnedFd> {
+pub fn create(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
     let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (name, value) in [("source", kind)].iter().chain(options) {
         match *value {
@@ -49,37 +49,37 @@ pub fn create(kind: &str, options: &[(&str, &str)], attributes: Attributes) -> i
         }
     }
     rustix::mount::fsconfig_create(&context)?;
-    Ok(rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+    Ok(rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, Attributes::MOUNT_ATTR_NOSUID)?)
 }
 
-pub fn attach(tree: BorrowedFd<'_>, place: BorrowedFd<'_>) -> io::Result<()> {
+pub fn attach(tree: impl AsFd, place: impl AsFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(rustix::mount::move_mount(tree, "", place, "", flags)?)
 }
 
 /// Binds `source` over `place`.
-pub fn bind(source: BorrowedFd<'_>, place: BorrowedFd<'_>, attributes: Attributes) -> io::Result<OwnedFd> {
+pub fn bind(source: impl AsFd, place: impl AsFd, attributes: Attributes) -> io::Result<OwnedFd> {
     let tree = clone(source)?;
-    restrict(tree.as_fd(), attributes)?;
-    attach(tree.as_fd(), place)?;
+    restrict(&tree, attributes)?;
+    attach(&tree, place)?;
     Ok(tree)
 }
 
 /// Adds attributes to a mount and to those below it, and cuts their ties to the host's mounts.
-pub fn restrict(tree: BorrowedFd<'_>, attributes: Attributes) -> io::Result<()> {
+pub fn restrict(tree: impl AsFd, attributes: Attributes) -> io::Result<()> {
     set(tree, libc::AT_RECURSIVE, attributes.bits().into(), 0)
 }
 
 /// Makes one mount read-only, and leaves those below it as they are.
-pub fn seal(mount: BorrowedFd<'_>) -> io::Result<()> {
+pub fn seal(mount: impl AsFd) -> io::Result<()> {
     set(mount, 0, READ_ONLY.bits().into(), 0)
 }
 
-pub fn idmap(tree: BorrowedFd<'_>, user_namespace: BorrowedFd<'_>) -> io::Result<()> {
-    set(tree, libc::AT_RECURSIVE, libc::MOUNT_ATTR_IDMAP, user_namespace.as_raw_fd() as u64)
+pub fn idmap(tree: impl AsFd, user_namespace: impl AsFd) -> io::Result<()> {
+    set(tree, libc::AT_RECURSIVE, libc::MOUNT_ATTR_IDMAP, user_namespace.as_fd().as_raw_fd() as u64)
 }
 
-fn set(mount: BorrowedFd<'_>, flags: libc::c_int, attr_set: u64, userns_fd: u64) -> io::Result<()> {
+fn set(mount: impl AsFd, flags: libc::c_int, attr_set: u64, userns_fd: u64) -> io::Result<()> {
     // The four fields of `struct mount_attr`: set, clear, propagation, user namespace.
     let change: [u64; 4] = [attr_set, 0, libc::MS_PRIVATE, userns_fd];
     let flags = flags | libc::AT_EMPTY_PATH;
@@ -87,7 +87,7 @@ fn set(mount: BorrowedFd<'_>, flags: libc::c_int, attr_set: u64, userns_fd: u64)
     let result = unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
-            mount.as_raw_fd(),
+            mount.as_fd().as_raw_fd(),
             c"".as_ptr(),
             flags,
             change.as_ptr(),
@@ -104,7 +104,7 @@ pub struct Facts {
     pub is_mount: bool,
 }
 
-pub fn inspect(place: BorrowedFd<'_>) -> io::Result<Facts> {
+pub fn inspect(place: impl AsFd) -> io::Result<Facts> {
     let stat = rustix::fs::statx(place, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::NLINK)?;
     Ok(Facts {
         kind: FileType::from_raw_mode(stat.stx_mode.into()),

@@ -1,8 +1,8 @@
 //! Acting for the user who ran sudo.
 //!
-//! The process becomes that user for good. Of root's powers it keeps CAP_SYS_ADMIN, switched off
-//! except while it creates a jail's namespaces, which some hosts allow to no one without it. No
-//! program that it runs inherits the capability, and while it is held the user cannot trace us.
+//! The process becomes that user for good. Of root's powers it keeps CAP_SYS_ADMIN, switched off, for
+//! the supervisor to create a jail's namespaces with, which some hosts allow to no one without it. No
+//! other program inherits the capability, and while it is held the user cannot trace us.
 
 use std::ffi::{CString, OsString};
 use std::io;
@@ -33,8 +33,6 @@ pub fn become_user(name: &str, uid: Uid, gid: Gid, variables: &[(&str, OsString)
     }
     caps::set(None, CapSet::Permitted, &kept).map_err(io::Error::other)?;
     IS_KEPT.store(!kept.is_empty(), Ordering::Relaxed);
-    // The change of user gave our files in /proc to root, and a jail's id maps would be among them.
-    prctl::set_dumpable(true)?;
     for (name, value) in variables {
         // SAFETY: this is the only thread, so nothing reads the environment meanwhile.
         unsafe { std::env::set_var(name, value) };
@@ -42,13 +40,23 @@ pub fn become_user(name: &str, uid: Uid, gid: Gid, variables: &[(&str, OsString)
     Ok(())
 }
 
-/// Runs `clone` with the kept capability, if there is one, switched on for this thread.
-pub(super) fn privileged<T>(clone: impl FnOnce() -> T) -> T {
-    // If this fails, so does `clone` on a host that needs it, and says why.
-    let is_raised = IS_KEPT.load(Ordering::Relaxed) && caps::raise(None, CapSet::Effective, KEPT).is_ok();
-    let cloned = clone();
-    if is_raised && caps::clear(None, CapSet::Effective).is_err() {
-        std::process::abort();
+/// While this lives, a program that this thread starts inherits the kept capability, if there is one.
+pub(crate) struct PassedOn;
+
+impl PassedOn {
+    pub fn raise() -> Option<PassedOn> {
+        let passed_on = IS_KEPT.load(Ordering::Relaxed).then(|| PassedOn)?;
+        // If this fails, so does `clone` on a host that needs it, and says why.
+        let _ = caps::raise(None, CapSet::Inheritable, KEPT).and_then(|()| caps::raise(None, CapSet::Ambient, KEPT));
+        Some(passed_on)
     }
-    cloned
+}
+
+impl Drop for PassedOn {
+    fn drop(&mut self) {
+        // The ambient set goes with the inheritable one.
+        if caps::clear(None, CapSet::Inheritable).is_err() {
+            std::process::abort();
+        }
+    }
 }

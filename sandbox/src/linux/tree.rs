@@ -3,10 +3,9 @@
 //! One tmpfs, the stage, holds the root and every scratch folder, so one size bounds them all. The
 //! stage itself is left behind with the host's tree at `pivot_root`.
 
-use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat, umask};
@@ -30,33 +29,22 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-/// Detached mounts of all that the jail takes from the host, by host path.
-pub struct Sources(BTreeMap<PathBuf, OwnedFd>);
+/// A grant, with a detached mount of the host's path if it has one.
+pub struct Source<'a> {
+    pub grant: &'a Grant,
+    pub tree: Option<OwnedFd>,
+}
 
-impl Sources {
-    /// Runs while init still has the launcher's own way through the host's folders.
-    pub fn open(policy: &Policy, mut trees: BTreeMap<PathBuf, OwnedFd>) -> Result<Sources> {
-        checkpoint(Step::Mount)?;
-        let root = mount::locate(CWD, Path::new("/")).during(Step::Mount)?;
-        // No mount of ours may show on the host, and `pivot_root` refuses a shared root.
-        mount::restrict(root.as_fd(), Attributes::empty()).during(Step::Mount)?;
-        for path in
-            policy.grants.iter().filter_map(Grant::host_path).map(PathBuf::as_path).chain(DEVICES.map(Path::new))
-        {
-            if !trees.contains_key(path) {
-                trees.insert(path.to_owned(), mount::clone_path(path).at(Step::Mount, path)?);
-            }
-        }
-        Ok(Sources(trees))
-    }
-
-    fn take(&mut self, path: &Path) -> io::Result<OwnedFd> {
-        self.0.remove(path).ok_or_else(|| io::Error::other("it is granted twice"))
-    }
+/// Runs while this process still has the launcher's own way through the host's folders.
+pub fn open_sources(policy: &Policy) -> Result<Vec<Source<'_>>> {
+    let open = |grant| {
+        let tree = Grant::host_path(grant).map(|path| mount::clone_path(path).at(Step::Mount, path)).transpose()?;
+        Ok(Source { grant, tree })
+    };
+    policy.grants.iter().map(open).collect()
 }
 
 struct Builder {
-    sources: Sources,
     stage: OwnedFd,
     root: OwnedFd,
     staged: usize,
@@ -67,17 +55,18 @@ struct Builder {
 }
 
 /// Builds the tree and moves into it. Returns each part of it with the rights that it needs.
-pub fn build(policy: &Policy, sources: Sources) -> Result<Vec<(OwnedFd, Rights)>> {
+pub fn build(policy: &Policy, mut sources: Vec<Source<'_>>) -> Result<Vec<(OwnedFd, Rights)>> {
+    checkpoint(Step::Mount)?;
     let mask = umask(Mode::from_bits_truncate(0o022));
-    let mut tree = Builder::new(policy, sources).during(Step::Mount)?;
+    let mut tree = Builder::new(policy).during(Step::Mount)?;
     tree.add_devices().at(Step::Mount, Path::new("/dev"))?;
     checkpoint(Step::Proc)?;
     tree.add_proc().during(Step::Proc)?;
 
-    let mut grants: Vec<&Grant> = policy.grants.iter().collect();
-    grants.sort_by_key(|grant| &grant.path);
-    for grant in grants {
-        tree.add(grant).at(Step::Mount, &grant.path)?;
+    sources.sort_by_key(|source| &source.grant.path);
+    for source in sources {
+        let path = &source.grant.path;
+        tree.add(source).at(Step::Mount, path)?;
     }
     checkpoint(Step::Files)?;
     for file in &policy.files {
@@ -88,153 +77,144 @@ pub fn build(policy: &Policy, sources: Sources) -> Result<Vec<(OwnedFd, Rights)>
 }
 
 impl Builder {
-    fn new(policy: &Policy, sources: Sources) -> io::Result<Builder> {
+    fn new(policy: &Policy) -> io::Result<Builder> {
+        let host = mount::locate(CWD, "/")?;
+        // No mount of ours may show on the host, and `pivot_root` refuses a shared root.
+        mount::restrict(&host, Attributes::empty())?;
         let size = policy.limits.scratch_bytes.map_or(limits::DEFAULT_SCRATCH.into(), |bytes| bytes.to_string());
-        let stage = mount::create("tmpfs", &[("size", &size), ("mode", "755")], mount::INERT)?;
-        mount::attach(stage.as_fd(), mount::locate(CWD, Path::new("/"))?.as_fd())?;
-        let folder = make_folder(stage.as_fd(), Path::new("root"))?;
-        let root = mount::bind(folder.as_fd(), folder.as_fd(), mount::INERT)?;
-        let (parent, name) = make_parent(root.as_fd(), Path::new(guards::CLOSED))?;
+        let stage = mount::create("tmpfs", &[("size", &size), ("mode", "755")])?;
+        mount::attach(&stage, host)?;
+        let folder = make_folder(&stage, "root")?;
+        let root = mount::bind(&folder, &folder, mount::INERT)?;
+        let (parent, name) = make_parent(&root, Path::new(guards::CLOSED))?;
         mkdirat(parent, name, Mode::empty())?;
-        Ok(Builder { sources, stage, root, staged: 0, opened: Vec::new(), to_seal: Vec::new() })
+        Ok(Builder { stage, root, staged: 0, opened: Vec::new(), to_seal: Vec::new() })
     }
 
     /// A name on the stage that is not yet taken.
-    fn fresh_name(&mut self) -> PathBuf {
+    fn fresh_name(&mut self) -> String {
         self.staged += 1;
-        self.staged.to_string().into()
+        self.staged.to_string()
+    }
+
+    /// A new folder on the stage, and its name.
+    fn fresh_folder(&mut self) -> io::Result<(OwnedFd, String)> {
+        let name = self.fresh_name();
+        Ok((make_folder(&self.stage, &name)?, name))
     }
 
     /// Mounts `tree` at `path`, making a place for it if there is none.
-    fn place(&self, tree: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
+    fn place(&self, tree: &OwnedFd, path: &Path) -> io::Result<()> {
         let place = if mount::inspect(tree)?.kind == FileType::Directory {
-            make_folder(self.root.as_fd(), path)?
+            make_folder(&self.root, path)?
         } else {
-            let (parent, name) = make_parent(self.root.as_fd(), path)?;
+            let (parent, name) = make_parent(&self.root, path)?;
             match mknodat(&parent, name, SFlag::S_IFREG, Mode::S_IRUSR, 0) {
-                Ok(()) | Err(nix::Error::EEXIST) => mount::locate(parent.as_fd(), name.as_ref())?,
+                Ok(()) | Err(nix::Error::EEXIST) => mount::locate(&parent, name)?,
                 Err(errno) => return Err(errno.into()),
             }
         };
-        mount::attach(tree, place.as_fd())
+        mount::attach(tree, &place)
     }
 
-    fn add_host(&mut self, source: &Path, path: &Path, attributes: Attributes, rights: Rights) -> io::Result<()> {
-        let tree = self.sources.take(source)?;
-        mount::restrict(tree.as_fd(), attributes)?;
-        self.place(tree.as_fd(), path)?;
+    fn add_tree(&mut self, tree: OwnedFd, path: &Path, attributes: Attributes, rights: Rights) -> io::Result<()> {
+        mount::restrict(&tree, attributes)?;
+        self.place(&tree, path)?;
         self.opened.push((tree, rights));
         Ok(())
     }
 
     fn add_devices(&mut self) -> io::Result<()> {
         for device in DEVICES.map(Path::new) {
-            self.add_host(device, device, mount::DEVICE, Rights::Device)?;
+            self.add_tree(mount::clone_path(device)?, device, mount::DEVICE, Rights::Device)?;
         }
-        let terminals = mount::create(
-            "devpts",
-            &[("ptmxmode", "666"), ("mode", "620"), ("max", "256")],
-            Attributes::MOUNT_ATTR_NOSUID,
-        )?;
-        self.place(terminals.as_fd(), Path::new("/dev/pts"))?;
-        self.opened.push((terminals, Rights::Device));
-        let dev = make_folder(self.root.as_fd(), Path::new("dev"))?;
+        let terminals = mount::create("devpts", &[("ptmxmode", "666"), ("mode", "620"), ("max", "256")])?;
+        self.add_tree(terminals, Path::new("/dev/pts"), Attributes::MOUNT_ATTR_NOSUID, Rights::Device)?;
+        let dev = make_folder(&self.root, "dev")?;
         Ok(DEVICE_LINKS.iter().try_for_each(|(name, target)| symlinkat(*target, &dev, *name))?)
     }
 
     /// Read-only, or a child could write its parent's memory. `hidepid` keeps init out of sight.
     fn add_proc(&mut self) -> io::Result<()> {
-        let proc =
-            mount::create("proc", &[("hidepid", "ptraceable")], mount::READ_ONLY | Attributes::MOUNT_ATTR_NOEXEC)?;
-        self.place(proc.as_fd(), Path::new("/proc"))?;
-        self.opened.push((proc, Rights::Read));
-        Ok(())
+        let proc = mount::create("proc", &[("hidepid", "ptraceable")])?;
+        self.add_tree(proc, Path::new("/proc"), mount::READ_ONLY | Attributes::MOUNT_ATTR_NOEXEC, Rights::Read)
     }
 
-    fn add(&mut self, grant: &Grant) -> io::Result<()> {
-        let (path, source) = (&grant.path, grant.source.as_ref().unwrap_or(&grant.path));
+    fn add(&mut self, Source { grant, tree }: Source<'_>) -> io::Result<()> {
+        let path = &grant.path;
+        let tree = tree.map_or_else(|| mount::clone(self.fresh_folder()?.0), Ok)?;
         match &grant.access {
             Access::Device if DEVICES.iter().any(|device| path == Path::new(device)) => Ok(()),
-            Access::System | Access::Read => self.add_host(source, path, mount::READ_ONLY, Rights::Read),
-            Access::Write => self.add_host(source, path, mount::INERT, Rights::Write),
-            Access::Device => self.add_host(source, path, mount::DEVICE, Rights::Device),
-            Access::Socket => self.add_host(source, path, mount::READ_ONLY, Rights::Socket),
-            Access::Borrowed => {
-                let (lower, upper, work) = (self.put_on_stage(source)?, self.fresh_name(), self.fresh_name());
-                [&upper, &work].into_iter().try_for_each(|name| make_folder(self.stage.as_fd(), name).map(drop))?;
-                // Where no overlay can be had, the jail starts without the loan, which is never less safe.
-                self.add_overlay(path, &lower, &upper, &work).or(Ok(()))
-            }
-            Access::Scratch | Access::Empty => {
-                let name = self.fresh_name();
-                let tree = mount::clone(make_folder(self.stage.as_fd(), &name)?.as_fd())?;
-                self.place(tree.as_fd(), path)?;
-                if grant.access == Access::Empty {
-                    self.to_seal.push(tree)
-                } else {
-                    self.opened.push((tree, Rights::Write))
-                }
-                Ok(())
-            }
-            Access::Link { target } => {
-                let (parent, name) = make_parent(self.root.as_fd(), path)?;
-                match symlinkat(target, parent, name) {
-                    Err(nix::Error::EEXIST) => Ok(()),
-                    linked => Ok(linked?),
-                }
-            }
+            Access::System | Access::Read => self.add_tree(tree, path, mount::READ_ONLY, Rights::Read),
+            Access::Write | Access::Scratch => self.add_tree(tree, path, mount::INERT, Rights::Write),
+            Access::Device => self.add_tree(tree, path, mount::DEVICE, Rights::Device),
+            Access::Socket => self.add_tree(tree, path, mount::READ_ONLY, Rights::Socket),
+            Access::Borrowed => self.add_overlay(tree, path),
+            Access::Empty => self.place(&tree, path).map(|()| self.to_seal.push(tree)),
+            Access::Link { target } => self.add_link(target, path),
         }
     }
 
-    fn put_on_stage(&mut self, source: &Path) -> io::Result<PathBuf> {
-        let (name, tree) = (self.fresh_name(), self.sources.take(source)?);
-        mount::restrict(tree.as_fd(), mount::READ_ONLY)?;
-        mount::attach(tree.as_fd(), make_folder(self.stage.as_fd(), &name)?.as_fd())?;
-        Ok(name)
+    fn add_link(&self, target: &Path, path: &Path) -> io::Result<()> {
+        let (parent, name) = make_parent(&self.root, path)?;
+        match symlinkat(target, parent, name) {
+            Err(nix::Error::EEXIST) => Ok(()),
+            linked => Ok(linked?),
+        }
     }
 
     /// The layers are named by short paths on the stage, as overlayfs gives `,` and `:` a meaning.
-    fn add_overlay(&mut self, path: &Path, lower: &Path, upper: &Path, work: &Path) -> io::Result<()> {
-        let [lower, upper, work] = [lower, upper, work].map(Path::to_string_lossy);
+    fn add_overlay(&mut self, tree: OwnedFd, path: &Path) -> io::Result<()> {
+        let ((place, lower), (_, upper), (_, work)) =
+            (self.fresh_folder()?, self.fresh_folder()?, self.fresh_folder()?);
+        mount::restrict(&tree, mount::READ_ONLY)?;
+        mount::attach(tree, place)?;
         fchdir(&self.stage)?;
         let options = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("userxattr", "")];
-        let overlay = mount::create("overlay", &options, mount::INERT)?;
-        self.place(overlay.as_fd(), path)?;
-        self.opened.push((overlay, Rights::Write));
-        Ok(())
+        // Where no overlay can be had, the jail starts without the loan, which is never less safe.
+        mount::create("overlay", &options)
+            .and_then(|overlay| self.add_tree(overlay, path, mount::INERT, Rights::Write))
+            .or(Ok(()))
     }
 
     fn add_file(&mut self, file: &File, grant: Option<&Grant>) -> io::Result<()> {
-        let covers_host = grant.is_some_and(|grant| {
-            grant.host_path().is_some() && !(grant.access.is_writable() && grant.source.is_some())
-        });
         // Only a writable folder that was moved into place, as HOME is, is the jail's own to write in.
-        if !covers_host {
-            // A file that is still open for writing would keep the root from turning read-only.
-            drop(files::write(self.root.as_fd(), &file.path, &file.content)?);
-            let written = mount::locate(self.root.as_fd(), file.path.strip_prefix("/").unwrap_or(&file.path))?;
-            self.opened.push((written, Rights::Read));
-            return Ok(());
+        let is_own =
+            |grant: &Grant| grant.host_path().is_none() || grant.access.is_writable() && grant.source.is_some();
+        if !grant.is_none_or(is_own) {
+            return self.cover(&file.path, &file.content);
         }
-        let place = match mount::locate(self.root.as_fd(), file.path.strip_prefix("/").unwrap_or(&file.path)) {
+        // A file that is still open for writing would keep the root from turning read-only.
+        drop(files::write(&self.root, &file.path, &file.content)?);
+        self.opened.push((self.locate(&file.path)?, Rights::Read));
+        Ok(())
+    }
+
+    /// Shows `content` in place of a file of the host's.
+    fn cover(&mut self, path: &Path, content: &str) -> io::Result<()> {
+        let place = match self.locate(path) {
             // There is nothing to replace, and no way to make a place on the host's read-only folder.
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             place => place?,
         };
         let name = self.fresh_name();
-        let written = files::write(self.stage.as_fd(), &name, &file.content)?;
-        mount::bind(written.as_fd(), place.as_fd(), mount::READ_ONLY).map(drop)
+        mount::bind(files::write(&self.stage, name.as_ref(), content)?, place, mount::READ_ONLY).map(drop)
     }
 
-    fn enter(self) -> io::Result<Vec<(OwnedFd, Rights)>> {
+    fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
+        mount::locate(&self.root, path.strip_prefix("/").unwrap_or(path))
+    }
+
+    fn enter(mut self) -> io::Result<Vec<(OwnedFd, Rights)>> {
         for tree in self.to_seal.iter().chain([&self.root]) {
-            mount::seal(tree.as_fd())?;
+            mount::seal(tree)?;
         }
         // With both arguments the same, the host's tree ends up on top of ours, ready to be detached.
         fchdir(&self.root)?;
         pivot_root(".", ".")?;
         umount2(".", MntFlags::MNT_DETACH)?;
         chdir("/")?;
+        self.opened.push((self.root, Rights::List));
         Ok(self.opened)
     }
 }

@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The name of a Mach service that one jail's profile allows.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(super) struct Mark(pub String);
 
 impl Mark {

@@ -6,32 +6,32 @@ mod profile;
 
 use std::ffi::OsString;
 use std::io::Read;
-use std::os::fd::BorrowedFd;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio as Piping;
 
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::Signal;
 use nix::unistd::{Pid, geteuid, ttyname};
+use serde::{Deserialize, Serialize};
 
 use self::members::Mark;
 pub use self::profile::compile;
-use crate::channel::Channel;
-use crate::command::Command;
+use crate::entry::Kind;
 use crate::error::{During, Error, Result, Step};
-use crate::jail::{Resources, Stdio};
-use crate::supervisor::{self, Walls};
-use crate::{Policy, process, switches, unconfined};
+use crate::jail::Resources;
+use crate::supervisor::Walls;
+use crate::{Policy, switches, unconfined};
 
 const IS_MAC: bool = cfg!(target_os = "macos");
 const NO_TERMINAL: &str = "/dev/null";
 /// A command that cannot be run then exits with a shell's 126 or 127, not with a code of `sandbox-exec`'s.
 const RUN_COMMAND: &str = r#"exec "$0" "$@""#;
 
-struct Seatbelt<'a> {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Seatbelt {
     program: PathBuf,
     profile: String,
-    mark: &'a Mark,
-    policy: &'a Policy,
+    mark: Mark,
 }
 
 impl Resources for Mark {
@@ -40,21 +40,20 @@ impl Resources for Mark {
     }
 }
 
-pub(crate) fn spawn(policy: &Policy, stdio: Stdio, channel: Channel) -> Result<(Pid, Box<dyn Resources>)> {
+pub(crate) fn prepare(policy: &Policy) -> Result<(Kind, Box<dyn Resources>)> {
     let program = if IS_MAC { Some("/usr/bin/sandbox-exec".into()) } else { switches::value("BRIG_TEST_SANDBOX_EXEC") };
     let program = program.ok_or_else(|| Error::new(Step::Seatbelt, "this is not macOS"))?.into();
     if IS_MAC && geteuid().is_root() {
         return Err(Error::new(Step::Identity, "on macOS the jail would be root too; run brig without sudo"));
     }
     let mark = Mark::new();
-    let seatbelt = Seatbelt { program, profile: compile(policy)?, mark: &mark, policy };
+    let seatbelt = Seatbelt { program, profile: compile(policy)?, mark: mark.clone() };
     seatbelt.rehearse()?;
     unconfined::write_files(policy)?;
-    let pid = process::fork(|| supervisor::run(policy, stdio, channel, Vec::new(), || Ok(seatbelt)));
-    Ok((pid.during(Step::Supervisor)?, Box::new(mark)))
+    Ok((Kind::Macos(seatbelt), Box::new(mark)))
 }
 
-impl Seatbelt<'_> {
+impl Seatbelt {
     /// The arguments that run a shell script under the profile.
     fn arguments(&self, terminal: &Path, script: &str) -> [OsString; 9] {
         let (mark, terminal) = (format!("MARK={}", self.mark.0), format!("TERMINAL={}", terminal.display()));
@@ -90,20 +89,14 @@ impl Seatbelt<'_> {
     }
 }
 
-impl Walls for Seatbelt<'_> {
-    /// `sandbox-exec` confines and starts the command in one step, so this returns only on failure.
-    fn confine(&mut self) -> Result<()> {
-        // SAFETY: the three standard streams have just been attached, and stay open.
-        let terminal = (0..3).find_map(|fd| ttyname(unsafe { BorrowedFd::borrow_raw(fd) }).ok());
-        let mut argv = vec![self.program.clone().into()];
-        argv.extend(self.arguments(terminal.as_deref().unwrap_or(Path::new(NO_TERMINAL)), RUN_COMMAND));
-        argv.extend_from_slice(&self.policy.argv);
-        let command = Command::new(&Policy { argv, env: self.policy.env.clone(), ..Policy::default() })?;
-        Err(command.exec()).at(Step::Seatbelt, &self.program)
+impl Walls for Seatbelt {
+    fn wrapper(&self, terminal: Option<&OwnedFd>) -> Vec<OsString> {
+        let terminal = terminal.and_then(|terminal| ttyname(terminal).ok()).unwrap_or(NO_TERMINAL.into());
+        [self.program.clone().into()].into_iter().chain(self.arguments(&terminal, RUN_COMMAND)).collect()
     }
 
     fn clear(&mut self, command: Pid) {
-        let _ = killpg(command, Signal::SIGKILL);
+        self.signal_all(command, Signal::SIGKILL);
         self.mark.end_all();
     }
 }

@@ -6,6 +6,7 @@ mod doctor;
 mod layouts;
 mod refusals;
 mod sudo;
+mod supervisor;
 
 use std::process::Command;
 
