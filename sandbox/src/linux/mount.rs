@@ -102,13 +102,16 @@ pub struct Facts {
     pub kind: FileType,
     pub links: u32,
     pub is_mount: bool,
+    pub mount_id: u64,
 }
 
 pub fn inspect(place: impl AsFd) -> io::Result<Facts> {
-    let stat = rustix::fs::statx(place, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::NLINK)?;
+    let stat =
+        rustix::fs::statx(place, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::NLINK | StatxFlags::MNT_ID)?;
     Ok(Facts {
         kind: FileType::from_raw_mode(stat.stx_mode.into()),
         links: stat.stx_nlink,
         is_mount: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+        mount_id: stat.stx_mnt_id,
     })
 }

@@ -212,7 +212,11 @@ impl Builder {
         // With both arguments the same, the host's tree ends up on top of ours, ready to be detached.
         fchdir(&self.root)?;
         pivot_root(".", ".")?;
-        umount2(".", MntFlags::MNT_DETACH)?;
+        // Each call takes off only the topmost mount, and the stage lies on the host's root. `/..` would
+        // lead into any that stayed.
+        while mount::inspect(mount::locate(CWD, "/..")?)?.mount_id != mount::inspect(&self.root)?.mount_id {
+            umount2(".", MntFlags::MNT_DETACH)?;
+        }
         chdir("/")?;
         self.opened.push((self.root, Rights::List));
         Ok(self.opened)

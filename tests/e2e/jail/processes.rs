@@ -21,6 +21,16 @@ fn every_namespace_is_the_jails_own() {
 }
 
 #[test]
+fn the_hosts_tree_is_not_above_the_jails_root() {
+    let world = World::new();
+    let (canary, socket) = (world.write("~/canary", ""), world.path("~/daemon.sock"));
+    let _server = UnixListener::bind(&socket).unwrap();
+    guards(&world, &[], &format!("stat /..{canary}"));
+    guards(&world, &[], &python(&format!("socket.socket(socket.AF_UNIX).connect('/..{}')", socket.display())));
+    assert_eq!(world.inside(&[], "awk '$5 == \"/\"' /proc/self/mountinfo | wc -l").ok().stdout, "1\n");
+}
+
+#[test]
 fn host_processes_cannot_be_seen_or_signalled() {
     let world = World::new();
     let host = Background(world.command("sleep").arg(world.mark()).spawn().unwrap());
