@@ -59,12 +59,8 @@ impl Target {
     /// The first word is an id if it starts one, and no file here has that name.
     fn split(mut self, store: &Store) -> Result<(Option<Record>, Vec<OsString>)> {
         let could_be_id = |word: &&OsString| Path::new(word).symlink_metadata().is_err() && self.session.is_none();
-        let word = self
-            .words
-            .first()
-            .filter(could_be_id)
-            .and_then(|word| word.to_str())
-            .filter(|word| word.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let word = self.words.first().filter(could_be_id).and_then(|word| word.to_str());
+        let word = word.filter(|word| word.bytes().all(|byte| byte.is_ascii_hexdigit()));
         if word.is_some_and(|word| word.len() == 8 || word.is_empty() || store.has_id(word)) {
             self.session = Some(self.words.remove(0).to_string_lossy().into_owned());
         }
@@ -90,12 +86,8 @@ pub fn run(machine: &Machine, command: Command) -> Result<u8> {
     };
     if let Some(record) = named {
         let reply = perform(&record)?;
-        ensure!(
-            !reply.is_empty,
-            "session {} {}",
-            record.facts.id,
-            if verb == Verb::Undo { "has nothing there to undo" } else { "holds no changes" }
-        );
+        let lack = if verb == Verb::Undo { "has nothing there to undo" } else { "holds no changes" };
+        ensure!(!reply.is_empty, "session {} {lack}", record.facts.id);
         return show(reply);
     }
 

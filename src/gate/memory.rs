@@ -6,8 +6,9 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use regex_lite::{Regex, RegexBuilder};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::Call;
 use super::registry::{Registry, Tool};
 use crate::config::Version;
 use crate::config::yaml::{Document, Problem};
@@ -61,14 +62,26 @@ impl Pattern {
     }
 }
 
+impl Rule {
+    fn is_for(&self, tool: &str) -> bool {
+        self.tool.as_ref().is_none_or(|pattern| pattern.0.is_match(tool))
+    }
+
+    fn applies(&self, call: &Call<'_>, workspace: &Path) -> bool {
+        let is_in = |name, pattern: &Pattern| call.arguments.get(name).is_some_and(|it| pattern.is_in(it, workspace));
+        self.is_for(call.tool)
+            && self.intent.as_ref().is_none_or(|pattern| pattern.0.is_match(call.intent))
+            && self.arguments.iter().all(|(name, pattern)| is_in(name, pattern))
+    }
+}
+
 impl Memory {
     /// With a registry, a rule that fits none of its tools is an error: it would never apply.
     pub fn parse(document: &Document, registry: Option<&Registry>) -> Result<Memory> {
         let memory: Memory = document.to()?;
         for (index, rule) in memory.rules.iter().flatten().enumerate() {
             let fits = |tool: &Tool| {
-                rule.tool.as_ref().is_none_or(|pattern| pattern.0.is_match(&tool.name))
-                    && rule.arguments.keys().all(|name| tool.schema.properties.contains_key(name))
+                rule.is_for(&tool.name) && rule.arguments.keys().all(|name| tool.schema.properties.contains_key(name))
             };
             let complaint = match registry {
                 _ if rule.refuse.is_some() == rule.remind.is_some() => {
@@ -85,22 +98,8 @@ impl Memory {
     }
 
     /// The reason to refuse a call, or else its reminders, if it has any.
-    pub fn judge(
-        &self,
-        tool: &str,
-        intent: &str,
-        arguments: &Map<String, Value>,
-        workspace: &Path,
-    ) -> Result<Option<String>, String> {
-        let applies = |rule: &&Rule| {
-            rule.tool.as_ref().is_none_or(|pattern| pattern.0.is_match(tool))
-                && rule.intent.as_ref().is_none_or(|pattern| pattern.0.is_match(intent))
-                && rule
-                    .arguments
-                    .iter()
-                    .all(|(name, pattern)| arguments.get(name).is_some_and(|value| pattern.is_in(value, workspace)))
-        };
-        let rules: Vec<&Rule> = self.rules.iter().flatten().filter(applies).collect();
+    pub(super) fn judge(&self, call: &Call<'_>, workspace: &Path) -> Result<Option<String>, String> {
+        let rules = Vec::from_iter(self.rules.iter().flatten().filter(|rule| rule.applies(call, workspace)));
         if let Some(reason) = rules.iter().find_map(|rule| rule.refuse.clone()) {
             return Err(reason);
         }

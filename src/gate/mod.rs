@@ -17,6 +17,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::memory::Memory;
 pub use self::server::GateServer;
 use crate::config::{self, read_document};
 
@@ -28,9 +29,15 @@ const MESSAGE_LIMIT: u64 = 32 << 20;
 #[derive(Debug)]
 pub struct Gate {
     registry: registry::Registry,
-    memory: memory::Memory,
+    memory: Memory,
     workspace: std::path::PathBuf,
     trail_url: Option<String>,
+}
+
+struct Call<'a> {
+    tool: &'a str,
+    intent: &'a str,
+    arguments: serde_json::Map<String, Value>,
 }
 
 /// The server's answer to one message.
@@ -52,14 +59,10 @@ impl Gate {
     /// `program` is brig's own, as the jail sees it.
     pub fn load(config: &config::Gate, program: &Path, workspace: &Path) -> Result<Gate> {
         let registry = registry::Registry::load(&config.registry, program)?;
-        let memory = config
-            .memory
-            .as_deref()
-            .map(|path| {
-                memory::Memory::parse(&read_document(path)?, Some(&registry).filter(|_| !config::is_built_in(path)))
-            })
-            .transpose()?
-            .unwrap_or_default();
+        let memory = match &config.memory {
+            Some(path) => Memory::parse(&read_document(path)?, Some(&registry).filter(|_| !config::is_built_in(path)))?,
+            None => Memory::default(),
+        };
         Ok(Gate { workspace: workspace.to_owned(), registry, memory, trail_url: config.trail_url.clone() })
     }
 
@@ -69,11 +72,8 @@ impl Gate {
 
     /// The programs that the tools name by an absolute path.
     pub fn programs(&self) -> impl Iterator<Item = &Path> {
-        self.registry
-            .tools()
-            .filter_map(|tool| tool.command.first())
-            .map(Path::new)
-            .filter(|program| program.is_absolute())
+        let programs = self.registry.tools().filter_map(|tool| tool.command.first());
+        programs.map(Path::new).filter(|program| program.is_absolute())
     }
 }
 

@@ -79,11 +79,8 @@ impl Registry {
         let file: File = document.to()?;
         self.files.push(path.to_owned());
         if let Some(included) = file.include {
-            self.add(
-                &if is_built_in(&included) { included } else { path.with_file_name(included) },
-                program,
-                depth + 1,
-            )?;
+            let included = if is_built_in(&included) { included } else { path.with_file_name(included) };
+            self.add(&included, program, depth + 1)?;
         }
         for (index, mut tool) in file.tools.into_iter().enumerate() {
             let mut checked = tool.check();
@@ -91,10 +88,9 @@ impl Registry {
                 checked = Err(format!("there is a tool `{}` already", tool.name));
             }
             checked.map_err(|complaint| document.blame(&Problem::at(&format!("tools.{index}"), complaint)))?;
-            tool.command
-                .iter_mut()
-                .filter(|word| *word == PROGRAM)
-                .for_each(|word| *word = program.display().to_string());
+            for word in tool.command.iter_mut().filter(|word| *word == PROGRAM) {
+                *word = program.display().to_string();
+            }
             self.tools.insert(tool.name.clone(), tool);
         }
         Ok(())
@@ -132,6 +128,13 @@ impl Tool {
         })
     }
 
+    /// The word after a shell's `-c`.
+    fn shell_script(&self) -> Option<&String> {
+        let program = Path::new(self.command.first()?);
+        let is_shell = ["sh", "bash", "zsh", "dash"].iter().any(|shell| program.ends_with(shell));
+        self.command.iter().skip_while(|word| !(is_shell && word.starts_with('-') && word.ends_with('c'))).nth(1)
+    }
+
     fn check(&mut self) -> Result<(), String> {
         self.schema = Schema::new(&Value::Object(self.input_schema.clone()))
             .map_err(|problem| format!("in `input_schema`: {problem}"))?;
@@ -141,21 +144,8 @@ impl Tool {
         };
         let lone_slot =
             |word: &&String| word.strip_prefix('{').and_then(|word| word.strip_suffix('}')).is_some_and(is_name);
-        let unknown = self
-            .command
-            .iter()
-            .chain([&self.stdin])
-            .filter(lone_slot)
-            .find(|word| *word != PROGRAM && self.next_slot(word).is_none());
-        let is_shell = self.command.first().is_some_and(|program| {
-            ["sh", "bash", "zsh", "dash"].iter().any(|shell| Path::new(program).ends_with(shell))
-        });
-        let script = self
-            .command
-            .iter()
-            .skip_while(|word| !(word.starts_with('-') && word.ends_with('c')))
-            .nth(1)
-            .filter(|_| is_shell);
+        let mut lone_slots = self.command.iter().chain([&self.stdin]).filter(lone_slot);
+        let unknown = lone_slots.find(|word| *word != PROGRAM && self.next_slot(word).is_none());
         Err(match unknown {
             _ if !is_name(&self.name) => "a name is up to 48 letters, digits, `_` and `-`".into(),
             _ if self.command.is_empty() == self.refuse.is_none() => {
@@ -165,7 +155,7 @@ impl Tool {
             _ if self.command.first().is_some_and(|program| self.next_slot(program).is_some()) => {
                 "the program cannot be an argument".into()
             }
-            _ if script.is_some_and(|script| self.next_slot(script).is_some()) => {
+            _ if self.shell_script().is_some_and(|script| self.next_slot(script).is_some()) => {
                 "an argument inside a shell's script would run as code; pass it after the script, and use \"$1\"".into()
             }
             Some(word) => format!("`{word}` is not among `input_schema.properties`"),
@@ -185,10 +175,8 @@ impl Tool {
 
     /// The schema's defaults, where an argument is missing. The rules see them too.
     pub fn complete(&self, arguments: &mut Map<String, Value>) {
-        for (name, default) in
-            self.schema.properties.iter().filter_map(|(name, schema)| Some((name, schema.get("default")?)))
-        {
-            arguments.entry(name).or_insert_with(|| default.clone());
+        for (name, schema) in self.schema.properties.iter().filter(|(_, schema)| schema.get("default").is_some()) {
+            arguments.entry(name).or_insert_with(|| schema["default"].clone());
         }
     }
 
@@ -199,25 +187,23 @@ impl Tool {
         let (mut argv, mut takes_options) = (Vec::new(), true);
         for template in &self.command {
             let slot = self.next_slot(template);
-            let words = match slot.and_then(|(before, name, after)| {
-                arguments.get(name)?.as_array().filter(|_| before.is_empty() && after.is_empty())
-            }) {
+            let leading = slot.filter(|(before, ..)| before.is_empty());
+            let list =
+                leading.and_then(|(_, name, after)| arguments.get(name)?.as_array().filter(|_| after.is_empty()));
+            let words = match list {
                 Some(list) => list.iter().map(as_text).collect(),
                 None => Vec::from_iter(self.fill(template, arguments)),
             };
-            if let (true, Some(("", name, _))) = (takes_options && words.iter().any(|word| word.starts_with('-')), slot)
+            if let Some((_, name, _)) =
+                leading.filter(|_| takes_options && words.iter().any(|word| word.starts_with('-')))
             {
                 return Err(format!("`{name}` cannot begin with `-`, which would make it an option"));
             }
             takes_options &= template != "--";
             argv.extend(words);
         }
-        let stdin = if self.stdin == ALL_ARGUMENTS {
-            all.to_string()
-        } else {
-            self.fill(&self.stdin, arguments).unwrap_or_default()
-        };
-        Ok(Command { argv, stdin, timeout_s: self.timeout })
+        let stdin = if self.stdin == ALL_ARGUMENTS { Some(all.to_string()) } else { self.fill(&self.stdin, arguments) };
+        Ok(Command { argv, stdin: stdin.unwrap_or_default(), timeout_s: self.timeout })
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use super::trail::Trail;
-use super::{Command, Gate, MESSAGE_LIMIT, Order, result, tool_result};
+use super::{Call, Command, Gate, MESSAGE_LIMIT, Order, result, tool_result};
 use crate::host::json::text;
 use crate::host::text::clip;
 use crate::store::audit::{Audit, Denial, Entry, Verdict};
@@ -28,14 +28,8 @@ pub struct GateServer {
 
 impl GateServer {
     pub fn start(gate: Arc<Gate>, token: Option<String>, session: String, audit: Arc<Audit>) -> Arc<GateServer> {
-        Arc::new(GateServer {
-            trail: gate.trail_url.clone().map(Trail::start),
-            gate,
-            token,
-            session,
-            audit,
-            runners: tokio::sync::Semaphore::new(RUNNER_LIMIT),
-        })
+        let (trail, runners) = (gate.trail_url.clone().map(Trail::start), tokio::sync::Semaphore::new(RUNNER_LIMIT));
+        Arc::new(GateServer { gate, token, session, audit, trail, runners })
     }
 
     /// Serves one runner, whose first line is the token.
@@ -82,28 +76,24 @@ impl GateServer {
     }
 
     /// The command for a call and its reminder, or why it is refused.
-    fn judge(
-        &self,
-        name: &str,
-        intent: &str,
-        arguments: &mut Map<String, Value>,
-    ) -> Result<(Command, Option<String>), String> {
-        let tool = self.gate.registry.get(name).ok_or("the gate has no such tool")?;
+    fn judge(&self, call: &mut Call<'_>) -> Result<(Command, Option<String>), String> {
+        let tool = self.gate.registry.get(call.tool).ok_or("the gate has no such tool")?;
         if let Some(reason) = &tool.refuse {
             return Err(reason.clone());
         }
-        if intent.trim().is_empty() {
+        if call.intent.trim().is_empty() {
             return Err("every call must state its `intent`".into());
         }
-        tool.complete(arguments);
-        let reminder = self.gate.memory.judge(name, intent, arguments, &self.gate.workspace)?;
-        Ok((tool.command(arguments)?, reminder))
+        tool.complete(&mut call.arguments);
+        let reminder = self.gate.memory.judge(call, &self.gate.workspace)?;
+        Ok((tool.command(&call.arguments)?, reminder))
     }
 
     fn call(&self, id: &Value, parameters: &Value) -> Order {
         let mut arguments = parameters["arguments"].as_object().cloned().unwrap_or_default();
-        let (name, intent) = (text(&parameters["name"]), arguments.shift_remove("intent").unwrap_or_default());
-        let judged = self.judge(name, text(&intent), &mut arguments);
+        let intent = arguments.shift_remove("intent").unwrap_or_default();
+        let mut call = Call { tool: text(&parameters["name"]), intent: text(&intent), arguments };
+        let judged = self.judge(&mut call);
         let (verdict, reason) = match &judged {
             Ok((_, None)) => (Verdict::Allowed, None),
             Ok((_, reminder)) => (Verdict::Reminded, reminder.clone()),
@@ -112,23 +102,21 @@ impl GateServer {
 
         let shorten = |(name, value): (String, Value)| {
             let whole = super::registry::as_text(&value);
-            (
-                clip(&name, 100).into_owned(),
-                if whole.len() > RECORD_LIMIT { clip(&whole, RECORD_LIMIT).into() } else { value },
-            )
+            let value = if whole.len() > RECORD_LIMIT { clip(&whole, RECORD_LIMIT).into() } else { value };
+            (clip(&name, 100).into_owned(), value)
         };
-        let (tool, intent) = (clip(name, 100).into_owned(), clip(text(&intent), RECORD_LIMIT).into_owned());
+        let (tool, intent) = (clip(call.tool, 100).into_owned(), clip(call.intent, RECORD_LIMIT).into_owned());
         if let (Verdict::Refused, Some(reason)) = (verdict, reason.clone()) {
             self.audit.deny(Denial { kind: "call", target: format!("the gate's {tool}"), reason, allow_with: None });
         }
-        self.trail.iter().for_each(|trail| {
+        let session = self.session.clone();
+        if let Some(trail) = &self.trail {
             trail.post(
-                json!({"session": self.session, "tool": tool, "intent": intent, "verdict": verdict, "reason": reason}),
-            )
-        });
-        let arguments = arguments.into_iter().take(32).map(shorten).collect();
-        let recorded =
-            self.audit.try_log(Entry::Gate { session: self.session.clone(), tool, intent, arguments, verdict, reason });
+                json!({"session": session, "tool": tool, "intent": intent, "verdict": verdict, "reason": reason}),
+            );
+        }
+        let arguments = call.arguments.into_iter().take(32).map(shorten).collect();
+        let recorded = self.audit.try_log(Entry::Gate { session, tool, intent, arguments, verdict, reason });
         match recorded.map_err(|error| format!("the call could not be recorded: {error}")).and(judged) {
             Ok((command, reminder)) => Order::Run { id: id.clone(), command, reminder },
             Err(reason) => Order::Reply(tool_result(id, &format!("Refused: {reason}"), true)),

@@ -43,12 +43,8 @@ pub fn handle(agent: Agent, event: &Event, stdin: impl Read, log: &Log) -> Resul
         let mut fields = json!(payload);
         fields["tool_calls"] = json!(payload.tool_calls.as_ref().map(Vec::len));
         // Elsewhere `error` holds a tool's output, which may be private.
-        fields["error"] = payload
-            .error
-            .as_ref()
-            .filter(|_| event.work == Work::Warn)
-            .and_then(|raw| serde_json::from_str(raw.get()).ok())
-            .unwrap_or_default();
+        let error = payload.error.as_ref().filter(|_| event.work == Work::Warn);
+        fields["error"] = error.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
         fields
     });
     if event.work == Work::Unfit {

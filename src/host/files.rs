@@ -51,6 +51,14 @@ pub fn read_limited(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// As [`read_limited`], for the regular file that `path` leads to. Opening a named pipe would wait for ever.
+pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    read_limited(File::open(path)?, limit)
+}
+
 /// The space that a tree takes.
 pub fn disk_usage(path: &Path) -> u64 {
     let files = walkdir::WalkDir::new(path).into_iter().flatten().filter_map(|entry| entry.metadata().ok());

@@ -95,6 +95,11 @@ pub fn at_or_inside<'a, V>(
     map.get_key_value(path.as_os_str()).into_iter().chain(inside(map, path))
 }
 
+/// The paths that [`at_or_inside`] finds, for a caller that is about to change `map`.
+pub fn paths_at_or_inside<V>(map: &BTreeMap<Name, V>, path: &Path) -> Vec<Name> {
+    at_or_inside(map, path).map(|(path, _)| path.clone()).collect()
+}
+
 /// In JSON a name is a string, or a list of bytes if it is not UTF-8.
 #[derive(Deserialize)]
 #[serde(untagged)]

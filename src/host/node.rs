@@ -128,6 +128,11 @@ impl Node {
         look(self) == look(other)
     }
 
+    /// Whether it is the same file, which may have been renamed or linked.
+    pub fn is_same_file(&self, other: &Node) -> bool {
+        self.inode == other.inode && self.looks_like(other)
+    }
+
     /// What follows a file through a rename. An inode's number alone is soon given to another file.
     pub fn identity(&self) -> (u64, i64) {
         (self.inode, if self.born_ns == 0 && !self.is_folder() { self.modified_ns } else { self.born_ns })

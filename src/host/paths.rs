@@ -15,17 +15,6 @@ pub struct Resolved {
     pub exists: bool,
 }
 
-/// Whether `path` exists, if the kernel says in one call that no link lies on the way to it or to where it gives out.
-fn exists_plainly(path: &Path) -> Option<bool> {
-    #[cfg(target_os = "linux")]
-    if path.is_absolute() && path.iter().all(|name| name != "..") {
-        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-        let opened = openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        return matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT)).then_some(opened.is_ok());
-    }
-    (path == Path::new("/")).then_some(true)
-}
-
 /// The real path of `path`, whose end may not exist yet.
 pub fn real(path: &Path) -> PathBuf {
     resolve(path).real
@@ -33,9 +22,6 @@ pub fn real(path: &Path) -> PathBuf {
 
 /// Where another program would arrive by the absolute `path`.
 pub fn resolve(path: &Path) -> Resolved {
-    if let Some(exists) = exists_plainly(path) {
-        return Resolved { real: path.components().collect(), links: Vec::new(), exists };
-    }
     let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let (mut real, mut links, mut left) = (PathBuf::new(), Vec::new(), reversed(path));
     let mut exists = true;
@@ -48,10 +34,10 @@ pub fn resolve(path: &Path) -> Resolved {
                 real.push(name);
                 let target = real.read_link();
                 // That error is for what is there, and is no link.
-                exists &= target
-                    .as_ref()
-                    .map_or_else(|error| error.kind() == ErrorKind::InvalidInput, |_| links.len() < LINK_LIMIT);
-                if let (Ok(target), true) = (target, links.len() < LINK_LIMIT) {
+                let is_no_link = target.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput);
+                let target = target.ok().filter(|_| links.len() < LINK_LIMIT);
+                exists &= is_no_link || target.is_some();
+                if let Some(target) = target {
                     left.extend(reversed(&target));
                     links.push((real.clone(), target));
                     real.pop();

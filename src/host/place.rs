@@ -51,6 +51,16 @@ impl Place {
         Node::at(&self.folder, &self.name)
     }
 
+    /// Whether it is still `node`, untouched.
+    pub fn is_unchanged(&self, node: &Node) -> bool {
+        self.node().is_ok_and(|now| now.is_unchanged(node))
+    }
+
+    /// What is here if it `is_meant`, and otherwise [`Node::unknown`].
+    pub fn node_if(&self, is_meant: impl Fn(&Node) -> bool) -> Node {
+        self.node().ok().filter(is_meant).unwrap_or(Node::unknown())
+    }
+
     pub fn folder_node(&self) -> io::Result<Node> {
         Node::of(&self.folder)
     }

@@ -11,8 +11,8 @@ pub fn is_active(c: char) -> bool {
 
 fn escape_except<'a>(text: &'a str, kept: &[char]) -> Cow<'a, str> {
     let escapes = |c: char| is_active(c) && !kept.contains(&c);
-    let is_plain = |byte: u8| matches!(byte, b' '..=b'~') || kept.contains(&byte.into());
-    if text.bytes().all(is_plain) || !text.contains(escapes) {
+
+    if !text.contains(escapes) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::with_capacity(text.len() + 8);
@@ -51,10 +51,7 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
 
 /// `text` as one word of a POSIX shell command.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=:,./@%".contains(c)) {
-        return Cow::Borrowed(text);
-    }
-    Cow::Owned(format!("'{}'", text.replace('\'', r"'\''")))
+    shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default()
 }
 
 /// The word that a unit variant has in a config file.
@@ -69,11 +66,16 @@ pub fn shown(path: &Path) -> String {
 
 /// An indented line for each of the first few paths.
 pub fn listed<'a>(paths: impl Iterator<Item = &'a Path>, base: &Path) -> String {
-    const SHOWN: usize = 20;
-    let paths: Vec<&Path> = paths.collect();
-    let line = |path: &&Path| format!("  {}\n", shown(path.strip_prefix(base).unwrap_or(path)));
-    let more = (paths.len() > SHOWN).then(|| format!("  and {}\n", count(paths.len() - SHOWN, "other")));
-    paths.iter().take(SHOWN).map(line).chain(more).collect()
+    first_few(paths.map(|path| shown(path.strip_prefix(base).unwrap_or(path))))
+}
+
+/// The first few lines, indented, and the number of the others.
+pub fn first_few(mut lines: impl Iterator<Item = String>) -> String {
+    let first = String::from_iter(lines.by_ref().take(20).map(|line| format!("  {line}\n")));
+    match lines.count() {
+        0 => first,
+        more => format!("{first}  and {}\n", count(more, "other")),
+    }
 }
 
 /// "1 file", "2 files".

@@ -1,21 +1,24 @@
 //! Sharing a short job among the cores, keeping a slow one off the runtime, and sharing data among threads.
 
 use std::io;
+use std::panic::resume_unwind;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const THREAD_LIMIT: usize = 16;
 
-/// Runs `work` here and on further threads, up to `wanted` in all and one a core. Each must take its share from a
-/// common queue, since a thread may fail to start.
-pub fn share<T: Send>(wanted: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
+/// The result of `work` for each item, in any order. Each `worth_a_thread` items get a thread, up to one a core.
+pub fn map<'a, I: Sync, T: Send>(items: &'a [I], worth_a_thread: usize, work: impl Fn(&'a I) -> T + Sync) -> Vec<T> {
+    let wanted = items.len() / worth_a_thread;
     // Asking for the number of cores reads several files.
     let cores = (wanted > 1).then(std::thread::available_parallelism).and_then(Result::ok).map_or(1, usize::from);
+    // The queue is common, since a thread may fail to start.
+    let queue = Mutex::new(items.chunks(worth_a_thread.div_ceil(4)));
+    let drain = || Vec::from_iter(std::iter::from_fn(|| locked(&queue).next()).flatten().map(&work));
     std::thread::scope(|scope| {
-        let start = |_| std::thread::Builder::new().spawn_scoped(scope, &work).ok();
+        let start = |_| std::thread::Builder::new().spawn_scoped(scope, drain).ok();
         let others = Vec::from_iter((1..cores.min(wanted).min(THREAD_LIMIT)).filter_map(start));
-        let joined =
-            others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        std::iter::once(work()).chain(joined).collect()
+        let joined = others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        drain().into_iter().chain(joined).collect()
     })
 }
 

@@ -23,42 +23,18 @@ pub struct Tree(Option<(OwnedFd, PathBuf)>);
 /// The host's own files.
 pub static HOST: Tree = Tree(None);
 
+/// Opens a folder only to find names in it.
 #[cfg(target_os = "linux")]
-mod native {
-    use super::*;
-
-    pub const SEARCH: OFlags = OFlags::PATH;
-
-    pub fn open(base: BorrowedFd<'_>, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        sys::openat2(base, path, flags, Mode::empty(), sys::ResolveFlags::NO_SYMLINKS)
-    }
-
-    pub fn read_folder(folder: BorrowedFd<'_>, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-        let mut buffer = [std::mem::MaybeUninit::uninit(); 16 * 1024];
-        let mut entries = sys::RawDir::new(folder, &mut buffer);
-        while let Some(entry) = entries.next() {
-            visit(entry?.file_name().to_bytes());
-        }
-        Ok(())
-    }
-}
-
+const SEARCH: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
-mod native {
-    use super::*;
+const SEARCH: OFlags = OFlags::RDONLY;
 
-    pub const SEARCH: OFlags = OFlags::RDONLY;
-
-    pub fn open(base: BorrowedFd<'_>, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        sys::openat(base, path, flags | OFlags::from_bits_retain(nix::libc::O_NOFOLLOW_ANY as _), Mode::empty())
-    }
-
-    pub fn read_folder(folder: BorrowedFd<'_>, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-        for entry in sys::Dir::read_from(folder)? {
-            visit(entry?.file_name().to_bytes());
-        }
-        Ok(())
-    }
+fn open_without_links(base: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = flags | OFlags::CLOEXEC;
+    #[cfg(target_os = "linux")]
+    return Ok(sys::openat2(base, path, flags, Mode::empty(), sys::ResolveFlags::NO_SYMLINKS)?);
+    #[cfg(not(target_os = "linux"))]
+    Ok(sys::openat(base, path, flags | OFlags::from_bits_retain(nix::libc::O_NOFOLLOW_ANY as _), Mode::empty())?)
 }
 
 /// Whether an error means that the path leads nowhere, or only through a link.
@@ -75,18 +51,15 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// The names in an open folder, each with what lies there.
-pub fn entries(folder: impl AsFd) -> io::Result<Vec<(OsString, Node)>> {
-    let (mut entries, mut failure) = (Vec::new(), Ok(()));
-    native::read_folder(folder.as_fd(), |name| {
-        if !matches!(name, b"." | b"..") {
-            let name = OsStr::from_bytes(name);
-            match if_present(Node::at(&folder, name.as_ref())) {
-                Ok(node) => entries.extend(node.map(|node| (name.to_owned(), node))),
-                Err(error) => failure = Err(error),
-            }
+pub fn entries(folder: OwnedFd) -> io::Result<Vec<(OsString, Node)>> {
+    let (mut folder, mut entries) = (sys::Dir::new(folder)?, Vec::new());
+    while let Some(entry) = folder.read().transpose()? {
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if name != "." && name != ".." {
+            entries.extend(if_present(Node::at(folder.fd()?, name.as_ref()))?.map(|node| (name.to_owned(), node)));
         }
-    })?;
-    failure.map(|()| entries)
+    }
+    Ok(entries)
 }
 
 impl Tree {
@@ -110,10 +83,10 @@ impl Tree {
     }
 
     fn open_with(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-        let Some((top, _)) = &self.0 else { return Ok(native::open(sys::CWD, path, flags | OFlags::CLOEXEC)?) };
+        let Some((top, _)) = &self.0 else { return open_without_links(sys::CWD, path, flags) };
         let bytes = path.as_os_str().as_bytes();
         let inner = Some(bytes.strip_prefix(b"/").unwrap_or(bytes)).filter(|inner| !inner.is_empty()).unwrap_or(b".");
-        Ok(native::open(top.as_fd(), OsStr::from_bytes(inner).as_ref(), flags | OFlags::CLOEXEC)?)
+        open_without_links(top.as_fd(), OsStr::from_bytes(inner).as_ref(), flags)
     }
 
     pub fn open_folder(&self, path: &Path) -> io::Result<OwnedFd> {
@@ -121,25 +94,21 @@ impl Tree {
     }
 
     pub fn place(&self, path: &Path) -> io::Result<Place> {
-        let folder = self.open_with(path.parent().unwrap_or(path), native::SEARCH | OFlags::DIRECTORY)?;
+        let folder = self.open_with(path.parent().unwrap_or(path), SEARCH | OFlags::DIRECTORY)?;
         Ok(Place { folder, name: path.file_name().unwrap_or(".".as_ref()).into() })
     }
 
-    /// As [`Tree::place`], making the folders above it. `mode` gives each one's mode, if the umask is not to.
-    pub fn make_place_with(&self, path: &Path, mode: &mut dyn FnMut(&Path) -> Option<u32>) -> io::Result<Place> {
+    /// As [`Tree::place`], making the folders above it.
+    pub fn make_place(&self, path: &Path) -> io::Result<Place> {
         match (self.place(path), path.parent()) {
             (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
-                match self.make_place_with(folder, mode)?.make_folder(mode(folder)) {
+                match self.make_place(folder)?.make_folder(None) {
                     Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
                     _ => self.place(path),
                 }
             }
             (place, _) => place,
         }
-    }
-
-    pub fn make_place(&self, path: &Path) -> io::Result<Place> {
-        self.make_place_with(path, &mut |_| None)
     }
 
     /// Makes a folder and those above it, unless it is there.
@@ -151,21 +120,35 @@ impl Tree {
         if_present(self.place(path).and_then(|place| place.node()))
     }
 
-    pub fn kind(&self, path: &Path) -> Option<Kind> {
-        Some(self.node(path).ok()??.kind)
+    /// What lies at `path`, if that can be told.
+    pub fn find(&self, path: &Path) -> Option<Node> {
+        self.node(path).ok()?
     }
 
-    pub fn open(&self, path: &Path) -> io::Result<File> {
-        self.place(path)?.open()
+    pub fn kind(&self, path: &Path) -> Option<Kind> {
+        Some(self.find(path)?.kind)
+    }
+
+    pub fn is_folder(&self, path: &Path) -> bool {
+        self.kind(path) == Some(Kind::Folder)
+    }
+
+    pub fn is_open_for_writing(&self, path: &Path) -> bool {
+        self.place(path).is_ok_and(|place| place.is_open_for_writing())
     }
 
     /// A regular file of at most `limit` bytes.
     pub fn read(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-        crate::host::files::read_limited(self.open(path)?, limit)
+        crate::host::files::read_limited(self.place(path)?.open()?, limit)
     }
 
     pub fn list(&self, path: &Path) -> io::Result<Vec<(OsString, Node)>> {
         entries(self.open_folder(path)?)
+    }
+
+    /// The names in a folder, if it can be read.
+    pub fn names(&self, path: &Path) -> impl Iterator<Item = OsString> + use<> {
+        self.list(path).unwrap_or_default().into_iter().map(|(name, _)| name)
     }
 
     /// Every file below a folder, down to `depth` levels, by its path from there.

@@ -19,6 +19,7 @@ use super::git::quarantine::Quarantine;
 use super::git::snapshot::{Edits, HashKind, Item};
 use super::merge::{Bases, Extent};
 use super::scope::Scope;
+use crate::host::files::remove_tree;
 use crate::host::name::{Name, pairs};
 use crate::host::node::Node;
 use crate::host::place::Place;
@@ -115,7 +116,17 @@ pub fn read_versioned(path: &Path) -> Result<Option<(u32, String)>> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// The content of a stored file, if it exists.
+pub fn read_stored<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let content = read_versioned(path)?.map(|(_, content)| serde_json::from_str(&content));
+    content.transpose().with_context(|| format!("{} is damaged", path.display()))
+}
+
 impl Subject {
+    pub fn git(folder: &Name, item: &Item) -> Subject {
+        Subject::Git(folder.clone(), item.clone())
+    }
+
     /// The path by which the user names it.
     pub fn path(&self) -> Name {
         match self {
@@ -125,7 +136,19 @@ impl Subject {
     }
 }
 
+impl RepositoryChange {
+    /// Every folder in which a commit of this repository could be checked out, given the tops `on_host`.
+    pub fn all_tops<'a>(&'a self, scope: &Scope, on_host: &'a BTreeMap<Name, Name>) -> Vec<&'a Name> {
+        let tops = BTreeSet::from_iter(on_host.values().chain(self.tops.values()));
+        tops.into_iter().filter(|top| scope.has_checkout(top)).collect()
+    }
+}
+
 impl Change {
+    pub fn leaves_folder(&self) -> bool {
+        self.new.is_some_and(|new| new.is_folder())
+    }
+
     pub fn is_folder(&self) -> bool {
         self.old.iter().chain(&self.new).all(Node::is_folder)
     }
@@ -146,26 +169,20 @@ pub fn database_files(path: &Name) -> Vec<Name> {
 
 impl Changes {
     pub fn new(record: &Path, scope: Scope, bases: Option<Bases>) -> Changes {
-        Changes {
-            scope,
-            bases,
-            record: record.to_owned(),
-            staged: Blobs::at(record.join("staged")),
-            ..Changes::default()
-        }
+        let staged = Blobs::at(record.join("staged"));
+        Changes { scope, bases, record: record.to_owned(), staged, ..Changes::default() }
     }
 
-    /// From the content of `changes.json`.
-    pub fn parse(record: &Path, content: &str) -> Result<Changes> {
-        let stored: Changes = serde_json::from_str(content)
-            .with_context(|| format!("{} is damaged", record.join(CHANGES_FILE).display()))?;
+    /// The changes that an ended session holds in today's format, if any.
+    pub fn load(record: &Path) -> Result<Option<Changes>> {
+        let Some(stored) = read_stored::<Changes>(&record.join(CHANGES_FILE))? else { return Ok(None) };
         let bases = Some(record.join("bases")).filter(|file| file.exists()).and_then(|file| Bases::open(&file).ok());
         let mut changes =
             Changes { record: record.to_owned(), staged: Blobs::at(record.join("staged")), bases, ..stored };
         // An `apply` that was killed has moved some into place already.
         let staged = &changes.staged;
         changes.files.retain(|_, change| change.staged.is_none_or(|blob| staged.path(blob).symlink_metadata().is_ok()));
-        Ok(changes)
+        Ok(Some(changes))
     }
 
     pub fn session_id(&self) -> String {
@@ -177,11 +194,31 @@ impl Changes {
     }
 
     pub fn subjects(&self) -> impl Iterator<Item = Subject> {
-        let edits = self
-            .repositories
-            .iter()
-            .flat_map(|(folder, it)| it.edits.keys().map(|item| Subject::Git(folder.clone(), item.clone())));
+        let edits = self.repositories.keys().flat_map(|folder| self.subjects_in(folder));
         self.files.keys().cloned().map(Subject::File).chain(edits)
+    }
+
+    /// The edits to the repository at `folder`.
+    pub fn subjects_in(&self, folder: &Name) -> impl Iterator<Item = Subject> {
+        self.repositories.get(folder).into_iter().flat_map(|it| it.edits.keys()).map(|item| Subject::git(folder, item))
+    }
+
+    /// Takes out the edits that `is_meant`, by git folder.
+    pub fn take_edits(&mut self, is_meant: impl Fn(&Subject) -> bool) -> BTreeMap<Name, Edits> {
+        let mut taken = BTreeMap::new();
+        self.repositories.retain(|folder, repository| {
+            let edits =
+                Edits::from_iter(repository.edits.extract_if(.., |item, _| is_meant(&Subject::git(folder, item))));
+            taken.extend((!edits.is_empty()).then(|| (folder.clone(), edits)));
+            !repository.edits.is_empty()
+        });
+        taken
+    }
+
+    /// Drops the changes to files that `is_meant`, and says whether there were any.
+    pub fn drop_files(&mut self, is_meant: impl Fn(&Name, &Change) -> bool) -> bool {
+        let dropped = self.files.extract_if(.., |path, change| is_meant(path, change));
+        dropped.map(|(_, change)| self.staged.remove(change.staged)).count() > 0
     }
 
     /// Where the agent's version of a file is.
@@ -198,12 +235,7 @@ impl Changes {
     }
 
     pub fn quarantine<'a>(&'a self, repository: &'a Name) -> Quarantine<'a> {
-        Quarantine::new(
-            &self.scope,
-            self.record.join("git").join(crate::host::paths::key(repository)),
-            repository,
-            &self.lenders,
-        )
+        Quarantine::new(&self.scope, &self.record, repository, self.lenders.clone())
     }
 
     /// Each path that the agent renamed something to, with the path that it came from.
@@ -242,7 +274,5 @@ impl Changes {
 
 /// Drops every change that a record holds, however damaged. It needs no free space.
 pub fn remove_all(record: &Path) -> io::Result<()> {
-    [CHANGES_FILE, "staged", "bases", "git"]
-        .iter()
-        .try_for_each(|name| crate::host::files::remove_tree(&record.join(name)))
+    [CHANGES_FILE, "staged", "bases", "git"].iter().try_for_each(|name| remove_tree(&record.join(name)))
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::changes::{self, Changes};
 use super::facts;
@@ -50,7 +50,7 @@ impl Held<'_> {
 
     fn load(&self) -> Result<Changes> {
         let now = (self.scope)();
-        let Some(mut changes) = session::load_changes(&self.record.dir)? else {
+        let Some(mut changes) = Changes::load(&self.record.dir)? else {
             return Ok(Changes::new(&self.record.dir, now, None));
         };
         let scope = &mut changes.scope;
@@ -70,12 +70,12 @@ impl Held<'_> {
         // A session that is just starting or just ending does not listen.
         for _ in 0..600 {
             if !self.store.is_running(self.record) {
-                return self.perform_ended(request);
+                break;
             }
             if let Some(reply) = control::ask(&self.record.dir, request) {
                 return reply;
             }
-            if !self.record.dir.join("workspace.json").exists() && self.store.is_running(self.record) {
+            if !self.record.dir.join("workspace.json").exists() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(50));
@@ -87,33 +87,19 @@ impl Held<'_> {
     }
 
     fn perform_ended(&self, request: &Request) -> Result<Reply> {
-        let opened = self.lock().and_then(|lock| Ok((lock, self.load()?)));
-        let (_lock, mut changes) = match opened {
+        let (id, dir) = (&self.record.facts.id, &self.record.dir);
+        let drops_all = request.verb == Verb::Discard && request.paths.is_empty() && !dir.join("held").exists();
+        let (_lock, mut changes) = match self.lock().and_then(|lock| Ok((lock, self.load()?))) {
             // Dropping all of it must work with a damaged record, and on a full disk.
-            Err(_)
-                if request.verb == Verb::Discard
-                    && request.paths.is_empty()
-                    && !self.record.dir.join("held").exists() =>
-            {
-                return self.drop_all();
+            Err(_) if drops_all => return self.drop_all(),
+            Err(_) if request.verb == Verb::Undo => (File::open(dir)?, Changes::new(dir, (self.scope)(), None)),
+            opened => {
+                opened.context(format!("cannot open the changes of session {id}; to drop them: brig discard {id}"))?
             }
-            Err(_) if request.verb == Verb::Undo => {
-                (File::open(&self.record.dir)?, Changes::new(&self.record.dir, (self.scope)(), None))
-            }
-            Err(error) => {
-                return Err(error.context(format!(
-                    "cannot open the changes of session {0}; to drop them: brig discard {0}",
-                    self.record.facts.id
-                )));
-            }
-            Ok(opened) => opened,
         };
         let scope = changes.scope.clone();
-        let (reply, _) = request.perform(
-            &mut changes,
-            || facts::of_host(&scope),
-            &mut Journal::new(&self.record.dir, scope.clone()),
-        )?;
+        let (reply, _) =
+            request.perform(&mut changes, || facts::of_host(&scope), &mut Journal::new(dir, scope.clone()))?;
         match request.verb {
             Verb::Undo => {}
             // It only notes what was shown.
@@ -127,10 +113,7 @@ impl Held<'_> {
         changes::remove_all(&self.record.dir)?;
         session::release(self.store, self.record)?;
         legacy::remove_all(&self.record.dir)?;
-        Ok(Reply {
-            messages: vec![format!("discarded the changes of session {}", self.record.facts.id)],
-            ..Reply::default()
-        })
+        Ok(Reply::saying(format!("discarded the changes of session {}", self.record.facts.id)))
     }
 
     /// The files that it holds outside git's folders, from the top of the workspace.

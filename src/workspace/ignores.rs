@@ -77,10 +77,8 @@ impl<'a> Ignores<'a> {
         }
         let (tree, changed, mut folder) = (self.tree, self.changed, Folder::default());
         let read = |name: &str| {
-            changed
-                .and_then(|changed| changed(&path.join(name)))
-                .or_else(|| tree.read(&path.join(name), MAX_BYTES).ok())
-                .unwrap_or_default()
+            let file = path.join(name);
+            changed.and_then(|changed| changed(&file)).or_else(|| tree.read(&file, MAX_BYTES).ok()).unwrap_or_default()
         };
         if path.starts_with(self.scope.workspace()) && !path.ends_with(".git") {
             // The rules of the repository around a checkout do not reach into it.

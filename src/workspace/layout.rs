@@ -14,6 +14,7 @@ use super::scope::Scope;
 use super::secrets;
 use crate::host::machine::Machine;
 use crate::host::name::Name;
+use crate::host::paths;
 use crate::host::text::shown;
 use crate::host::tree::HOST;
 use crate::store::{Kind, Record, Store};
@@ -33,26 +34,17 @@ pub struct Layout {
 
 /// The facts of this machine that bear on what is protected in `workspace`.
 pub fn scope_for(machine: &Machine, workspace: &Path) -> Scope {
-    let path_folders = Vec::from_iter(
-        std::env::split_paths(machine.var("PATH").unwrap_or_default())
-            .map(|folder| Name::from(crate::host::paths::tidy(&workspace.join(folder)))),
-    );
+    let on_path = std::env::split_paths(machine.var("PATH").unwrap_or_default());
+    let path_folders = Vec::from_iter(on_path.map(|folder| Name::from(paths::tidy(&workspace.join(folder)))));
     let is_environment = |top: &&Path| {
         top.starts_with(workspace) && ["pyvenv.cfg", "conda-meta"].iter().any(|mark| top.join(mark).exists())
     };
-    let named = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-        .iter()
-        .filter_map(|name| machine.var(name))
-        .map(|top| workspace.join(top).into());
+    let named =
+        ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(|name| Some(workspace.join(machine.var(name)?).into()));
+    let found = path_folders.iter().filter_map(|folder| folder.parent()).filter(is_environment).map(Name::of);
     Scope {
         roots: vec![Name::of(workspace)],
-        environments: path_folders
-            .iter()
-            .filter_map(|folder| folder.parent())
-            .filter(is_environment)
-            .map(Name::of)
-            .chain(named)
-            .collect(),
+        environments: found.chain(named).collect(),
         path_folders,
         home: Name::of(&machine.home),
         git_configs: Config::user_files(machine).into_iter().chain(["/etc/gitconfig".into()]).map(Name::from).collect(),
@@ -65,15 +57,10 @@ pub fn scope_for(machine: &Machine, workspace: &Path) -> Scope {
 /// The checkout of a linked worktree or a submodule whose repository lies outside it, and may be granted.
 /// The error is a note for the user.
 pub fn outer_repository(machine: &Machine, workspace: &Path) -> Result<Option<Checkout>, String> {
-    let Some(checkout) =
-        Checkout::around(workspace).filter(|it| it.top == workspace && !it.common.starts_with(workspace))
-    else {
-        return Ok(None);
-    };
+    let outer = Checkout::around(workspace).filter(|it| it.top == workspace && !it.common.starts_with(workspace));
+    let Some(checkout) = outer else { return Ok(None) };
     let private = [machine.home.clone(), machine.state_dir(), machine.config_dir()];
-    if checkout.is_acknowledged()
-        && !private.iter().any(|private| crate::host::paths::real(private).starts_with(&checkout.common))
-    {
+    if checkout.is_acknowledged() && !private.iter().any(|private| paths::real(private).starts_with(&checkout.common)) {
         return Ok(Some(checkout));
     }
     Err(format!(
@@ -110,13 +97,8 @@ impl Layout {
         if backend.capabilities().remaps_paths {
             scope.jail_ids = brig_sandbox::linux::jail_ids();
         }
-        Layout {
-            scope,
-            place,
-            lands: !record.facts.review,
-            may_start_early: record.facts.kind != Kind::Exec,
-            continues: None,
-        }
+        let (lands, may_start_early) = (!record.facts.review, record.facts.kind != Kind::Exec);
+        Layout { scope, place, lands, may_start_early, continues: None }
     }
 
     /// Whether the jail gets a stand-in, or nothing, for the host's file at the real path `path`, by its kind.
@@ -146,20 +128,15 @@ impl Layout {
     /// The copy of each root, and last the ignore patterns for git in the jail.
     pub fn grants(&self) -> Vec<Grant> {
         let tree = Name::from(self.place.join(copy::TREE));
-        let roots = self
-            .scope
-            .outer_roots()
-            .map(|root| self.grant(root.to_path_buf(), Access::Write, root.moved("/".as_ref(), &tree).to_path_buf()));
-        roots
-            .chain([self.grant("/run/brig/git-excludes".into(), Access::Read, self.place.join(copy::EXCLUDES))])
-            .collect()
+        let copy_of =
+            |root: &Name| self.grant(root.to_path_buf(), Access::Write, root.moved("/".as_ref(), &tree).to_path_buf());
+        let excludes = self.grant("/run/brig/git-excludes".into(), Access::Read, self.place.join(copy::EXCLUDES));
+        self.scope.outer_roots().map(copy_of).chain([excludes]).collect()
     }
 
     /// The user's own objects, which the jail's repository at `folder` borrows.
     pub fn loans(&self, folder: &Path) -> impl Iterator<Item = Grant> {
-        let stores = ["objects", "lfs/objects"]
-            .into_iter()
-            .filter(|store| HOST.kind(&folder.join(store)) == Some(crate::host::node::Kind::Folder));
+        let stores = ["objects", "lfs/objects"].into_iter().filter(|store| HOST.is_folder(&folder.join(store)));
         stores
             .map(|store| self.grant(copy::lent_path(&self.scope, folder).join(store), Access::Read, folder.join(store)))
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::changes::{Changes, read_versioned};
+use super::changes::{Changes, read_stored as read, read_versioned};
 use super::copy::{Copy, Staging};
 use super::git::layout;
 use super::git::snapshot::{Item, Target, Value};
@@ -71,12 +71,6 @@ struct Cloned {
     copy: Node,
 }
 
-fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    read_versioned(path)?
-        .map(|(_, content)| serde_json::from_str(&content).with_context(|| format!("{} is damaged", path.display())))
-        .transpose()
-}
-
 impl Layer {
     /// Its folder is taken from the record's own path, which may have moved.
     fn folder(&self, record: &Path) -> PathBuf {
@@ -121,13 +115,9 @@ impl Layer {
         }
         found.extend(cloned.into_keys().map(|path| (path.clone(), None)));
         let change = |(path, new): (Name, Option<Node>)| {
-            let old = HOST.node(&path).ok().flatten();
-            StoredChange {
-                stale: old.is_some_and(|old| !old.is_folder() && old.changed_ns > origin.started_ns),
-                path,
-                old,
-                new,
-            }
+            let old = HOST.find(&path);
+            let stale = old.is_some_and(|old| !old.is_folder() && old.changed_ns > origin.started_ns);
+            StoredChange { path, old, new, stale }
         };
         Ok(found.into_iter().map(change).collect())
     }
@@ -135,13 +125,8 @@ impl Layer {
 
 /// The mount points that a killed session of version 1 held in the user's folder.
 pub fn placeholders(record: &Path) -> Vec<PathBuf> {
-    read::<Journal>(&record.join(JOURNAL))
-        .ok()
-        .flatten()
-        .into_iter()
-        .flat_map(|it| it.placeholders)
-        .map(|path| path.to_path_buf())
-        .collect()
+    let journal = read::<Journal>(&record.join(JOURNAL)).ok().flatten();
+    journal.iter().flat_map(|it| &it.placeholders).map(|path| path.to_path_buf()).collect()
 }
 
 /// Converts what the record holds in version 1, if anything. `scope` has the machine's facts.
@@ -164,12 +149,8 @@ pub fn migrate(record: &Path, scope: impl FnOnce() -> Scope) -> Result<()> {
     if let Some(stored) = stored {
         let folder = crate::host::paths::real(record).join("migration");
         crate::host::files::remove_tree(&folder)?;
-        let converted = convert(
-            record,
-            &folder,
-            &stored,
-            Scope { roots: stored.layers.iter().map(|layer| layer.root.clone()).collect(), ..scope() },
-        );
+        let roots = stored.layers.iter().map(|layer| layer.root.clone()).collect();
+        let converted = convert(record, &folder, &stored, Scope { roots, ..scope() });
         crate::host::files::remove_tree(&folder)?;
         converted?;
     }
@@ -187,76 +168,62 @@ fn convert(record: &Path, folder: &Path, stored: &Stored, scope: Scope) -> Resul
     let git_folders: BTreeSet<Name> = copy.git_folders().clone();
     let ended = BTreeSet::from_iter(git_folders.iter().filter(|folder| ends(stored, folder)));
     let mut diverged = BTreeSet::new();
-    for layer in &stored.layers {
+    for layer in stored.layers.iter().filter(|layer| layer.form != Form::Held) {
         let started_ns = layer.origin(record)?.started_ns;
-        let has_packed = |folder: &&Name| {
-            HOST.node(&folder.join("packed-refs"))
-                .is_ok_and(|node| node.is_some_and(|node| node.changed_ns > started_ns))
-        };
-        diverged.extend(
-            git_folders
-                .iter()
-                .filter(|folder| layer.form != Form::Held && folder.starts_with(&layer.root))
-                .filter(has_packed)
-                .cloned(),
-        );
+        let has_packed =
+            |it: &&Name| HOST.find(&it.join("packed-refs")).is_some_and(|node| node.changed_ns > started_ns);
+        diverged.extend(git_folders.iter().filter(|it| it.starts_with(&layer.root)).filter(has_packed).cloned());
     }
 
     let removals = stored.list.iter().rev().filter(|change| change.new.is_none());
     for change in removals.chain(stored.list.iter().filter(|change| change.new.is_some())) {
         let Some(layer) = stored.layers.iter().find(|layer| change.path.starts_with(&layer.root)) else { continue };
-        let now = HOST
-            .node(&change.path)?
-            .filter(|now| change.old.or(change.new).is_some_and(|it| it.is_folder() == now.is_folder()));
+        let was_folder = change.old.or(change.new).map(|it| it.is_folder());
+        let now = HOST.node(&change.path)?.filter(|now| Some(now.is_folder()) == was_folder);
         let is_stale = change.stale || !crate::host::node::is_unchanged(now.as_ref(), change.old.as_ref());
         let repository = managing(&git_folders, &change.path);
-        if repository.is_some_and(|folder| {
-            change.new.is_none() && change.path.starts_with(folder.join("objects")) && !ended.contains(folder)
-        }) {
+        let is_object = repository.is_some_and(|folder| change.path.starts_with(folder.join("objects")));
+        if is_object && change.new.is_none() && repository.is_some_and(|folder| !ended.contains(folder)) {
             continue;
         }
-        let place = copy.tree().make_place(&change.path);
-        match (change.new, place) {
-            (Some(new), Ok(place)) if new.is_folder() => {
+        let place =
+            copy.tree().make_place(&change.path).with_context(|| format!("cannot place {}", change.path.display()))?;
+        match change.new {
+            Some(new) if new.is_folder() => {
                 place.make_folder(Some(new.mode)).or_else(|_| place.set_mode(new.mode | 0o700))?
             }
-            (Some(new), Ok(place)) => {
+            Some(new) => {
                 place.remove_tree()?;
                 place.make_copy(&HOST.place(&change.path.moved(&layer.root, &layer.top(record)))?, &new)?;
             }
-            (None, Ok(place)) if repository.is_some() => place.remove_tree()?,
-            (None, Ok(place)) => drop(place.remove().or_else(|_| place.remove_empty_folder())),
-            (_, Err(error)) => return Err(error).with_context(|| format!("cannot place {}", change.path.display())),
+            None if repository.is_some() => place.remove_tree()?,
+            None => drop(place.remove().or_else(|_| place.remove_empty_folder())),
         }
-        let is_ref = |folder: &&Name| {
-            !change.path.starts_with(folder.join("objects"))
-                && !change.path.ends_with("index")
-                && now.or(change.new).is_some_and(|node| !node.is_folder())
-        };
+        let is_file = |node: Option<Node>| now.or(node).is_some_and(|node| !node.is_folder());
+        let is_ref = !is_object && !change.path.ends_with("index") && is_file(change.new);
         match repository {
-            Some(_) => diverged.extend(repository.filter(is_ref).filter(|_| is_stale).cloned()),
-            None if is_stale && now.or(change.old).is_some_and(|node| !node.is_folder()) => {
+            Some(folder) if is_stale && is_ref => drop(diverged.insert(folder.clone())),
+            None if is_stale && is_file(change.old) => {
                 copy.rebase(&change.path, change.old.map(|_| Node::unknown()), None)
             }
-            None => {}
+            _ => {}
         }
     }
     for folder in ended {
         layout::remove_managed(copy.tree(), folder)?;
     }
 
-    changes = copy.no_changes(record);
+    changes = copy.no_changes();
     copy.scan(Dirty::everything(), None)?;
     copy.stage(&mut changes, Staging { lands: false, takes_ignored: true }).failure.map_or(Ok(()), Err)?;
     // What the agent began from is not known there, so what it moved must clash, and what it lacks is the user's.
-    for repository in changes.repositories.iter_mut().filter(|(folder, _)| diverged.contains(*folder)).map(|(_, it)| it)
-    {
-        repository
+    for (_, repository) in changes.repositories.iter_mut().filter(|(folder, _)| diverged.contains(*folder)) {
+        let is_of_files = |item: &Item| matches!(item, Item::Repository | Item::Entry { .. });
+        repository.edits.retain(|item, edit| edit.new.is_some() || is_of_files(item));
+        let moved = repository
             .edits
-            .retain(|item, edit| edit.new.is_some() || matches!(item, Item::Repository | Item::Entry { .. }));
-        let moved = repository.edits.iter_mut().filter(|(item, edit)| {
-            edit.old.is_some() && !matches!(item, Item::Entry { .. } | Item::Stash | Item::Repository)
-        });
+            .iter_mut()
+            .filter(|(item, edit)| edit.old.is_some() && !is_of_files(item) && **item != Item::Stash);
         moved.for_each(|(_, edit)| edit.old = Some(Value::Ref(Target::Id(repository.hash.null()))));
     }
     changes.repositories.retain(|_, repository| !repository.edits.is_empty());

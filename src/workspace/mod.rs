@@ -41,3 +41,8 @@ pub use self::live::{Conclusion, Turns};
 pub use self::requests::{Reply, Request, Verb};
 pub use self::scope::{Rules, Scope, glob_escaped};
 pub use self::session::Workspace;
+
+/// The same in every run of one build of brig.
+fn hash(value: impl std::hash::Hash) -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(), value)
+}

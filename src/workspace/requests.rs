@@ -1,6 +1,5 @@
 //! `diff`, `apply`, `discard` and `undo`, the same whether the session runs or has ended.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -43,11 +42,13 @@ pub struct Reply {
     pub is_empty: bool,
 }
 
-impl Request {
-    fn selection(&self) -> Selection {
-        Selection { paths: self.paths.clone(), takes_protected: self.verb == Verb::ApplyProtected }
+impl Reply {
+    pub fn saying(message: String) -> Reply {
+        Reply { messages: vec![message], ..Reply::default() }
     }
+}
 
+impl Request {
     /// `facts` gives those of the host. Returns also the changes that are no longer held.
     pub fn perform(
         &self,
@@ -55,7 +56,7 @@ impl Request {
         facts: impl FnOnce() -> Result<Facts>,
         journal: &mut Journal,
     ) -> Result<(Reply, Settled)> {
-        let selection = self.selection();
+        let selection = Selection { paths: self.paths.clone(), takes_protected: self.verb == Verb::ApplyProtected };
         if self.verb == Verb::Undo {
             return Ok((undo(journal, &changes.record, &selection)?, Settled::default()));
         }
@@ -91,8 +92,7 @@ fn mark_seen(changes: &mut Changes, selection: &Selection) {
         change.is_seen |= selection.covers(&Subject::File(path.clone()));
     }
     for (folder, repository) in &mut changes.repositories {
-        repository.is_seen |=
-            repository.edits.keys().any(|item| selection.covers(&Subject::Git(folder.clone(), item.clone())));
+        repository.is_seen |= repository.edits.keys().any(|item| selection.covers(&Subject::git(folder, item)));
     }
 }
 
@@ -114,12 +114,9 @@ pub fn held_message(changes: &Changes, holds: &Holds) -> Option<String> {
         message += &format!(" To try again: brig apply -s {id}.");
     }
     message += &format!(" To drop them: brig discard {id}");
-    let clashing = changes.files.iter().filter(|(path, _)| {
-        holds
-            .get(&Subject::File((*path).clone()))
-            .is_some_and(|hold| hold.reason == Reason::Clash && hold.cause.is_none())
-    });
-    for (path, blob) in clashing.filter_map(|(path, change)| Some((path, change.staged?))).take(20) {
+    let clashes = |path: &Name| holds.get(&Subject::File(path.clone())) == Some(&Reason::Clash.into());
+    let staged = changes.files.iter().filter_map(|(path, change)| Some((path, change.staged?)));
+    for (path, blob) in staged.filter(|(path, _)| clashes(path)).take(20) {
         message += &format!(
             "\nThe agent's {} is at {}",
             shown(changes.scope.relative(path)),
@@ -149,11 +146,9 @@ fn report(changes: &Changes, Landing { settled, holds, rescued }: &Landing) -> R
 }
 
 fn discard(changes: &mut Changes, selection: &Selection, journal: &mut Journal) -> Result<(Reply, Settled)> {
-    let mut settled = Settled::default();
-    let chosen: BTreeSet<Subject> = changes.subjects().filter(|subject| selection.covers(subject)).collect();
-    for (path, change) in
-        Vec::from_iter(changes.files.extract_if(.., |path, _| chosen.contains(&Subject::File(path.clone()))))
-    {
+    let mut settled = Settled { files: Vec::new(), edits: changes.take_edits(|subject| selection.covers(subject)) };
+    let chosen = changes.files.extract_if(.., |path, _| selection.covers(&Subject::File(path.clone())));
+    for (path, change) in Vec::from_iter(chosen) {
         if changes.were_swept && change.old.is_none() && change.staged.is_some() {
             // It may be the user's own, so `undo` can still put it back.
             let kept = Blob::new();
@@ -163,20 +158,8 @@ fn discard(changes: &mut Changes, selection: &Selection, journal: &mut Journal) 
         changes.staged.remove(change.staged);
         settled.files.push((path, change, Some(Node::unknown())));
     }
-    for (folder, repository) in &mut changes.repositories {
-        let edits =
-            repository.edits.extract_if(.., |item, _| chosen.contains(&Subject::Git(folder.clone(), item.clone())));
-        settled.edits.insert(folder.clone(), edits.collect());
-    }
-    settled.edits.retain(|_, edits| !edits.is_empty());
-    changes.repositories.retain(|_, repository| !repository.edits.is_empty());
-    let message = format!(
-        "discarded {} of session {} in {}",
-        describe(&settled),
-        changes.session_id(),
-        shown(changes.scope.workspace())
-    );
-    Ok((Reply { messages: vec![message], ..Reply::default() }, settled))
+    let (id, folder) = (changes.session_id(), shown(changes.scope.workspace()));
+    Ok((Reply::saying(format!("discarded {} of session {id} in {folder}", describe(&settled))), settled))
 }
 
 fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<Reply> {
@@ -191,17 +174,13 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
         });
     }
     for (path, earlier) in undone.earlier.iter().take(20) {
-        messages.push(format!(
-            "{} is as you last saved it. Its version from before the session is at {}",
-            name(path),
-            shown(earlier)
-        ));
+        let (name, earlier) = (name(path), shown(earlier));
+        messages.push(format!("{name} is as you last saved it. Its version from before the session is at {earlier}"));
     }
     for (path, reason, earlier) in undone.left.iter().take(20) {
-        let why = if *reason == Reason::Clash {
-            "you have changed it since".to_owned()
-        } else {
-            format!("it {}", show::explain(reason))
+        let why = match reason {
+            Reason::Clash => "you have changed it since".to_owned(),
+            _ => format!("it {}", show::explain(reason)),
         };
         let earlier = earlier.as_ref().map(|earlier| format!(". Its earlier version is at {}", shown(earlier)));
         messages.push(format!("left {}, because {why}{}", name(path), earlier.unwrap_or_default()));

@@ -102,6 +102,17 @@ impl Scope {
         self.root_of(top).is_some() && !self.hidden.cover(top)
     }
 
+    /// Whether the file at `path` may be a pointer of git's that must lead elsewhere in the jail than on the host.
+    pub fn redirects(&self, path: &Path) -> bool {
+        self.jail_prefix.is_some() && (path.ends_with(".git") || path.ends_with("gitdir"))
+    }
+
+    /// Whether both give the jail the same files.
+    pub fn copies_like(&self, other: &Scope) -> bool {
+        (&self.roots, &self.hidden, &self.shared, &self.revealed, &self.jail_prefix)
+            == (&other.roots, &other.hidden, &other.shared, &other.revealed, &other.jail_prefix)
+    }
+
     /// The roots that lie in no other.
     pub fn outer_roots(&self) -> impl Iterator<Item = &Name> {
         self.roots.iter().filter(|root| !self.roots.iter().any(|other| other != *root && root.starts_with(other)))

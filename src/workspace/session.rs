@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use brig_sandbox::Grant;
 use serde::{Deserialize, Serialize};
 
-use super::changes::{self, Changes, Versioned, read_versioned};
+use super::changes::{self, Changes, Versioned, read_stored};
 use super::copy::{Copy, kept};
 use super::git::transaction::release_locks;
 use super::layout::Layout;
@@ -15,7 +15,7 @@ use super::placeholder;
 use crate::host::files::remove_tree;
 use crate::host::name::Name;
 use crate::host::text::say;
-use crate::store::{CHANGES_FILE, COPY_IN_USE, Record, Store};
+use crate::store::{COPY_IN_USE, Record, Store};
 
 const FILE: &str = "workspace.json";
 
@@ -36,8 +36,7 @@ pub struct Workspace {
 
 impl Claims {
     fn load(record: &Path) -> Claims {
-        let content = read_versioned(&record.join(FILE)).ok().flatten();
-        content.and_then(|(_, content)| serde_json::from_str(&content).ok()).unwrap_or_default()
+        read_stored(&record.join(FILE)).ok().flatten().unwrap_or_default()
     }
 
     fn save(&self, record: &Path) -> Result<()> {
@@ -45,11 +44,6 @@ impl Claims {
         std::fs::write(record.join(FILE), bytes)
             .with_context(|| format!("cannot write in {}; make room there", record.display()))
     }
-}
-
-/// The changes that an ended session holds in today's format, if any.
-pub(super) fn load_changes(record: &Path) -> Result<Option<Changes>> {
-    read_versioned(&record.join(CHANGES_FILE))?.map(|(_, content)| Changes::parse(record, &content)).transpose()
 }
 
 impl Workspace {
@@ -68,29 +62,16 @@ impl Workspace {
             placeholder::hold(&self.store, &self.record, placeholders)?;
         }
         let Some(layout) = &self.layout else { return Ok(Vec::new()) };
-        kept::take(&self.store, workspace, &layout.place).with_context(|| {
-            format!(
-                "cannot make {}; make room there, or try again if another session is just starting",
-                layout.place.display()
-            )
-        })?;
+        let remedy = "make room there, or try again if another session is just starting";
+        kept::take(&self.store, workspace, &layout.place)
+            .with_context(|| format!("cannot make {}; {remedy}", layout.place.display()))?;
         claims.copy = Some(Name::of(&layout.place));
         claims.save(record)?;
-        let mut copy = Copy::start(
-            &layout.place,
-            layout.scope.clone(),
-            record,
-            layout.may_start_early && layout.continues.is_none(),
-        )?;
-        if let Some((earlier, held)) = layout
-            .continues
-            .as_ref()
-            .map(|earlier| Ok::<_, anyhow::Error>((earlier, load_changes(&earlier.dir)?)))
-            .transpose()?
-        {
-            held.iter()
-                .try_for_each(|held| copy.replay(held, record))
-                .with_context(|| format!("cannot carry on with the changes of session {}", earlier.facts.id))?;
+        let may_be_early = layout.may_start_early && layout.continues.is_none();
+        let mut copy = Copy::start(&layout.place, layout.scope.clone(), record, may_be_early)?;
+        if let Some(earlier) = &layout.continues {
+            let replayed = Changes::load(&earlier.dir)?.map_or(Ok(()), |held| copy.replay(&held));
+            replayed.with_context(|| format!("cannot carry on with the changes of session {}", earlier.facts.id))?;
         }
         std::mem::take(&mut copy.notes).iter().for_each(say);
         let loans = copy.lenders().iter().flat_map(|folder| layout.loans(folder)).collect();
@@ -157,9 +138,8 @@ impl Workspace {
 pub(super) fn release(store: &Store, record: &Record) -> Result<()> {
     let claims = Claims::load(&record.dir);
     release_locks(&record.dir);
-    let placeholders = Vec::from_iter(
-        claims.placeholders.iter().map(|path| path.to_path_buf()).chain(super::legacy::placeholders(&record.dir)),
-    );
+    let mut placeholders = super::legacy::placeholders(&record.dir);
+    placeholders.extend(claims.placeholders.iter().map(|path| path.to_path_buf()));
     placeholder::release(store, record, &placeholders)?;
     // This goes first, or a kill would leave half a copy that passes for the agent's work.
     remove_tree(&record.dir.join(COPY_IN_USE))?;
@@ -173,7 +153,7 @@ pub(super) fn recover(store: &Store, record: &Record) -> Result<()> {
     super::land::clear_temporary(&mut super::land::journal::Journal::new(&record.dir, Default::default()));
     if record.dir.join(COPY_IN_USE).exists() {
         let place = Claims::load(&record.dir).copy.map_or_else(|| record.dir.join("copy"), |copy| copy.to_path_buf());
-        let copy = Copy::reopen(&place)
+        let copy = Copy::reopen(&place, &record.dir)
             .with_context(|| format!("cannot read its copy, whose files are in {}", place.display()))?;
         changes::remove_all(&record.dir)?;
         Crossing::new(copy, &record.dir, false).conclude(None)?;

@@ -12,8 +12,12 @@ pub fn changed_meanwhile() -> io::Error {
     io::Error::new(io::ErrorKind::AlreadyExists, "it changed meanwhile")
 }
 
+pub fn expect_unchanged(place: &Place, expected: &Node) -> io::Result<()> {
+    if place.node()?.is_unchanged(expected) { Ok(()) } else { Err(changed_meanwhile()) }
+}
+
 fn is_as_expected(aside: &Place, expected: &Node) -> bool {
-    aside.node().is_ok_and(|node| node.inode == expected.inode && node.looks_like(expected))
+    aside.node().is_ok_and(|node| node.is_same_file(expected))
         && !(expected.kind == Kind::File && aside.is_open_for_writing())
 }
 
@@ -21,16 +25,14 @@ fn is_as_expected(aside: &Place, expected: &Node) -> bool {
 pub fn swap_in(new: &Place, place: &Place, expected: Option<&Node>) -> io::Result<()> {
     let Some(expected) = expected else { return new.move_to(place) };
     let ours = new.node()?;
-    if !place.node()?.is_unchanged(expected) {
-        return Err(changed_meanwhile());
-    }
+    expect_unchanged(place, expected)?;
     place.exchange(new)?;
     if is_as_expected(new, expected) {
         return Ok(());
     }
     place.exchange(new)?;
     // A second save has replaced ours in between, and that one is the newest.
-    if !new.node().is_ok_and(|node| node.inode == ours.inode && node.looks_like(&ours)) {
+    if !new.node().is_ok_and(|node| node.is_same_file(&ours)) {
         place.exchange(new)?;
     }
     Err(changed_meanwhile())
@@ -38,9 +40,7 @@ pub fn swap_in(new: &Place, place: &Place, expected: Option<&Node>) -> io::Resul
 
 /// Moves what is at `place` to `aside`.
 pub fn take_out(place: &Place, aside: &Place, expected: &Node) -> io::Result<()> {
-    if !place.node()?.is_unchanged(expected) {
-        return Err(changed_meanwhile());
-    }
+    expect_unchanged(place, expected)?;
     place.move_to(aside)?;
     if is_as_expected(aside, expected) { Ok(()) } else { aside.move_to(place).and(Err(changed_meanwhile())) }
 }

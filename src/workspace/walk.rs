@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::git::layout;
 use super::scope::Scope;
+use super::watch::{Side, Watcher};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
-use crate::host::threads::locked;
+use crate::host::threads;
 use crate::host::tree::{self, Tree};
+
+const FOLDERS_WORTH_A_THREAD: usize = 16;
 
 /// Whether a path lies past the depth and the length that brig handles.
 pub fn is_too_deep(path: &Name) -> bool {
@@ -33,6 +35,8 @@ pub struct Listing {
     /// Folders that could not be read, of which nothing is known.
     pub closed: Vec<Name>,
     pub too_deep: Vec<Name>,
+    /// Folders that are yet to be read.
+    unread: Vec<Task>,
 }
 
 /// The innermost of `git_folders` that holds `path`, and the way from there.
@@ -48,25 +52,17 @@ pub fn managing<'a>(git_folders: &'a BTreeSet<Name>, path: &Path) -> Option<&'a 
         .find(|folder| path.strip_prefix(folder).is_ok_and(|inner| layout::is_managed(layout::split_checkout(inner).1)))
 }
 
-type Watch<'a> = &'a (dyn Fn(&Name, BorrowedFd<'_>) + Sync);
-
 pub struct Walk<'a> {
     pub tree: &'a Tree,
     pub scope: &'a Scope,
     /// Those that are known already. One stays a git folder while its HEAD is being replaced.
     pub git_folders: &'a BTreeSet<Name>,
-    /// Called with each folder before it is read.
-    pub watch: Option<Watch<'a>>,
+    /// Watches each folder before it is read.
+    pub watcher: Option<(&'a Watcher, Side)>,
 }
 
 /// A folder to read, and the git folder that it lies in.
 type Task = (Name, Option<Name>);
-
-#[derive(Default)]
-struct Queue {
-    tasks: Vec<Task>,
-    at_work: usize,
-}
 
 impl Walk<'_> {
     /// Lists `top` and all that is in it.
@@ -78,51 +74,22 @@ impl Walk<'_> {
             }
             node => node?,
         };
-        let mut tasks = Vec::new();
         let git_folder = git_folder_of(self.git_folders, top).map(|(folder, _)| folder.clone());
-        if let Some(node) = node {
-            self.add(top.clone(), node, &git_folder, &mut listing, &mut tasks);
+        node.into_iter().for_each(|node| self.add(top.clone(), node, &git_folder, &mut listing));
+        while !listing.unread.is_empty() {
+            let level = std::mem::take(&mut listing.unread);
+            for part in threads::map(&level, FOLDERS_WORTH_A_THREAD, |task| self.read(task)) {
+                let part = part?;
+                listing.nodes.extend(part.nodes);
+                listing.git_folders.extend(part.git_folders);
+                listing.closed.extend(part.closed);
+                listing.too_deep.extend(part.too_deep);
+                listing.unread.extend(part.unread);
+            }
         }
-        // Starting a thread takes longer than reading a few folders.
-        for _ in 0..32 {
-            let Some(task) = tasks.pop() else { break };
-            self.read(task, &mut listing, &mut tasks)?;
-        }
-        let (wanted, queue, news) = (tasks.len(), Mutex::new(Queue { tasks, at_work: 0 }), Condvar::new());
-        for part in crate::host::threads::share(wanted, || self.work(&queue, &news)) {
-            let mut part = part?;
-            listing.nodes.append(&mut part.nodes);
-            listing.git_folders.append(&mut part.git_folders);
-            listing.closed.append(&mut part.closed);
-            listing.too_deep.append(&mut part.too_deep);
-        }
-        // The parts are sorted, and this sort only merges such runs.
+        // Each folder's part is sorted, and this sort only merges such runs.
         listing.nodes.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(listing)
-    }
-
-    fn work(&self, queue: &Mutex<Queue>, news: &Condvar) -> io::Result<Listing> {
-        let (mut listing, mut outcome) = (Listing::default(), Ok(()));
-        let mut shared = locked(queue);
-        loop {
-            shared = news
-                .wait_while(shared, |it| it.tasks.is_empty() && it.at_work > 0)
-                .unwrap_or_else(PoisonError::into_inner);
-            let Some(task) = shared.tasks.pop() else { break };
-            shared.at_work += 1;
-            drop(shared);
-            let mut found = Vec::new();
-            outcome = outcome.and(self.read(task, &mut listing, &mut found));
-            shared = locked(queue);
-            shared.at_work -= 1;
-            if shared.tasks.is_empty() {
-                news.notify_all();
-            }
-            shared.tasks.append(&mut found);
-        }
-        drop(shared);
-        listing.nodes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        outcome.map(|()| listing)
     }
 
     /// The agent may have shut a folder of the copy, and brig is no stronger than it. Folders cross open to their owner.
@@ -137,21 +104,21 @@ impl Walk<'_> {
         self.tree.open_folder(path)
     }
 
-    fn read(&self, (path, mut git_folder): Task, listing: &mut Listing, tasks: &mut Vec<Task>) -> io::Result<()> {
+    fn read(&self, task: &Task) -> io::Result<Listing> {
+        let ((path, mut git_folder), mut listing) = (task.clone(), Listing::default());
         let list = |folder: OwnedFd| {
-            self.watch.iter().for_each(|watch| watch(&path, folder.as_fd()));
+            self.watcher.iter().for_each(|(watcher, side)| watcher.add(*side, &path, folder.as_fd()));
             tree::entries(folder)
         };
-        let entries = match self.tree.open_folder(&path).and_then(list).or_else(|_| self.open(&path).and_then(list)) {
-            Err(error) if tree::is_absent(&error) => return Ok(()),
+        let mut entries = match self.tree.open_folder(&path).and_then(list).or_else(|_| self.open(&path).and_then(list))
+        {
+            Err(error) if tree::is_absent(&error) => return Ok(listing),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                return {
-                    listing.closed.push(path);
-                    Ok(())
-                };
+                return Ok(Listing { closed: vec![path], ..listing });
             }
             entries => entries?,
         };
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let kind = |wanted: &str| entries.iter().find(|(name, _)| name == wanted).map(|(_, node)| node.kind);
         if path.bytes().ends_with(b"/.git") || layout::has_repository_parts(kind) || self.git_folders.contains(&path) {
             listing.git_folders.push(path.clone());
@@ -160,12 +127,12 @@ impl Walk<'_> {
         for (name, node) in entries.iter().filter(|(name, _)| !is_temporary(name) || !self.tree.is_host()) {
             // In the copy it is the agent's, and like a socket it never crosses.
             let kind = if is_temporary(name) { Kind::Special } else { node.kind };
-            self.add(path.child(name), Node { kind, ..*node }, &git_folder, listing, tasks);
+            self.add(path.child(name), Node { kind, ..*node }, &git_folder, &mut listing);
         }
-        Ok(())
+        Ok(listing)
     }
 
-    fn add(&self, path: Name, node: Node, git_folder: &Option<Name>, listing: &mut Listing, tasks: &mut Vec<Task>) {
+    fn add(&self, path: Name, node: Node, git_folder: &Option<Name>, listing: &mut Listing) {
         let inner = git_folder.as_ref().and_then(|folder| path.strip_prefix(folder).ok());
         if inner.is_some_and(|inner| layout::is_managed(layout::split_checkout(inner).1))
             || self.scope.shared.name(&path)
@@ -176,7 +143,7 @@ impl Walk<'_> {
             return listing.too_deep.push(path);
         }
         if node.kind == Kind::Folder && !(self.tree.is_host() && self.scope.hidden.name(&path)) {
-            tasks.push((path.clone(), git_folder.clone()));
+            listing.unread.push((path.clone(), git_folder.clone()));
         }
         listing.nodes.push((path, node));
     }

@@ -25,13 +25,12 @@ impl Dirty {
         Dirty { is_everything: true, ..Dirty::default() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        !self.is_everything && self.host.is_empty() && self.copy.is_empty()
+    pub fn on_host(paths: impl IntoIterator<Item = Name>) -> Dirty {
+        Dirty { host: paths.into_iter().collect(), ..Dirty::default() }
     }
 
-    #[cfg(target_os = "linux")]
-    pub fn of(&mut self, side: Side) -> &mut BTreeSet<Name> {
-        if side == Side::Host { &mut self.host } else { &mut self.copy }
+    pub fn is_empty(&self) -> bool {
+        !self.is_everything && self.host.is_empty() && self.copy.is_empty()
     }
 }
 
@@ -68,10 +67,8 @@ mod inotify {
                 Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE | Flags::IN_ATTRIB | Flags::IN_CLOSE_WRITE;
             // A file of the jail's waits until it is closed anyway, and each event slows a write.
             events.set(Flags::IN_MODIFY, side == Side::Host);
-            match self
-                .inotify
-                .add_watch(format!("/proc/self/fd/{}", folder.as_raw_fd()).as_str(), events | Flags::IN_MOVE_SELF)
-            {
+            let open = format!("/proc/self/fd/{}", folder.as_raw_fd());
+            match self.inotify.add_watch(open.as_str(), events | Flags::IN_MOVE_SELF) {
                 Ok(watch) => drop(locked(&self.folders).insert(watch, (side, path.clone()))),
                 Err(_) => self.has_gaps.store(true, Ordering::Relaxed),
             }
@@ -95,7 +92,8 @@ mod inotify {
                 if event.mask.contains(Flags::IN_IGNORED) {
                     folders.remove(&event.wd);
                 } else if let Some((side, folder)) = folders.get(&event.wd) {
-                    dirty.of(*side).insert(folder.child(event.name.unwrap_or_default()));
+                    let paths = if *side == Side::Host { &mut dirty.host } else { &mut dirty.copy };
+                    paths.insert(folder.child(event.name.unwrap_or_default()));
                 }
             }
         }

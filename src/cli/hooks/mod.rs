@@ -5,6 +5,7 @@ mod format;
 mod setup;
 
 use std::ffi::OsString;
+use std::io::stdin;
 use std::path::Path;
 use std::time::Duration;
 
@@ -45,14 +46,20 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct AgentArgs<C: Subcommand> {
+    #[command(flatten)]
+    level: Threshold,
+    #[command(subcommand)]
+    command: C,
+}
+
+#[derive(Args)]
+struct Threshold {
     /// Log this call, at the level `info`
     #[arg(long, global = true)]
     log: bool,
     /// Log this call, at this level and above
     #[arg(long, global = true, value_name = "LEVEL", ignore_case = true)]
     log_level: Option<Level>,
-    #[command(subcommand)]
-    command: C,
 }
 
 #[derive(Subcommand)]
@@ -109,52 +116,43 @@ pub fn run(command: Command) -> Result<u8> {
 
 fn run_as(name: &str, command: Command) -> Result<u8> {
     match command {
-        Command::Claude(AgentArgs { log, log_level, command }) => {
-            let threshold = log_level.or(log.then_some(Level::Info));
-            match command {
-                ClaudeCommand::Shared(command) => run_for_agent(name, Agent::Claude, threshold, command),
-                ClaudeCommand::StatusLine => show_status_line(threshold),
+        Command::Claude(AgentArgs { level, command }) => match command {
+            ClaudeCommand::Shared(command) => run_for_agent(name, Agent::Claude, &level, command),
+            ClaudeCommand::StatusLine => {
+                level.logged("status-line", |log| Ok(print(status_line::render(stdin(), log)?)?))
             }
-        }
-        Command::Codex(AgentArgs { log, log_level, command }) => {
-            run_for_agent(name, Agent::Codex, log_level.or(log.then_some(Level::Info)), command)
-        }
+        },
+        Command::Codex(AgentArgs { level, command }) => run_for_agent(name, Agent::Codex, &level, command),
         Command::Init(init) => init.run(name),
         Command::Format(format) => format.run(),
         Command::Logging(Logging::Clean { days, all }) => {
             let machine = Machine::current()?;
             let removed = log::clean(&machine, (!all).then(|| Duration::from_hours(24 * u64::from(days))))?;
-            setup::print_line(format_args!(
-                "removed {} from {}",
-                count(removed, "log file"),
-                log::folder(&machine).display()
-            ))?;
+            let (removed, folder) = (count(removed, "log file"), log::folder(&machine));
+            setup::print_line(format_args!("removed {removed} from {}", folder.display()))?;
             Ok(0)
         }
         Command::Doctor(doctor) => doctor.run(name),
     }
 }
 
-fn run_for_agent(name: &str, agent: Agent, threshold: Option<Level>, command: AgentCommand) -> Result<u8> {
+fn run_for_agent(name: &str, agent: Agent, level: &Threshold, command: AgentCommand) -> Result<u8> {
     match command {
-        AgentCommand::Hook { event, .. } => hook(agent, agent.event(&event)?, threshold),
-        AgentCommand::Config(config) => logged(threshold, config.word(), |log| config.run(name, agent, log)),
+        AgentCommand::Hook { event, .. } => {
+            let event = agent.event(&event)?;
+            level.logged(&event.slug(), |log| Ok(print(handler::handle(agent, event, stdin(), log)?)?))
+        }
+        AgentCommand::Config(config) => level.logged(config.word(), |log| config.run(name, agent, log)),
     }
 }
 
-fn hook(agent: Agent, event: &Event, threshold: Option<Level>) -> Result<u8> {
-    logged(threshold, &event.slug(), |log| Ok(print(handler::handle(agent, event, std::io::stdin(), log)?)?))
-}
-
-fn show_status_line(threshold: Option<Level>) -> Result<u8> {
-    logged(threshold, "status-line", |log| Ok(print(status_line::render(std::io::stdin(), log)?)?))
-}
-
-fn logged(threshold: Option<Level>, command: &str, job: impl FnOnce(&Log) -> Result<()>) -> Result<u8> {
-    let log = Log::new(threshold, command);
-    log.write(Level::Debug, "invoked", || json!({"command": command, "args": arguments()}));
-    job(&log).inspect_err(|error| log.write(Level::Error, "failed", || json!({"error": format!("{error:#}")})))?;
-    Ok(0)
+impl Threshold {
+    fn logged(&self, command: &str, job: impl FnOnce(&Log) -> Result<()>) -> Result<u8> {
+        let log = Log::new(self.log_level.or(self.log.then_some(Level::Info)), command);
+        log.write(Level::Debug, "invoked", || json!({"command": command, "args": arguments()}));
+        job(&log).inspect_err(|error| log.write(Level::Error, "failed", || json!({"error": format!("{error:#}")})))?;
+        Ok(0)
+    }
 }
 
 fn arguments() -> Vec<String> {

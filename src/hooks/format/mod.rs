@@ -6,13 +6,12 @@ mod outside;
 mod rust;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use super::project;
+use super::settings::read_text;
 use crate::host::machine::Machine;
 
 pub const SIZE_LIMIT: u64 = 8 << 20;
@@ -54,11 +53,9 @@ impl<'a> Formatters<'a> {
         let by_extension = built_in.into_iter().map(|(extension, formatter)| (extension.into(), formatter)).collect();
         let mut formatters = Formatters { machine, by_extension };
         let path = machine.config_dir().join(USER_FILE);
-        match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            text => text.map_err(Into::into).and_then(|text| formatters.add(&text)),
-        }
-        .with_context(|| format!("cannot use {}, whose lines should look like `py: ruff format -`", path.display()))?;
+        read_text(&path).and_then(|text| formatters.add(&text.unwrap_or_default())).with_context(|| {
+            format!("cannot use {}, whose lines should look like `py: ruff format -`", path.display())
+        })?;
         Ok(formatters)
     }
 
@@ -143,18 +140,15 @@ impl Formatter {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    // Opening a named pipe would wait for ever.
-    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    Ok(super::read_limited(fs::File::open(path)?, SIZE_LIMIT)?)
+fn read(path: &Path) -> std::io::Result<Vec<u8>> {
+    crate::host::files::read_regular(path, SIZE_LIMIT)
 }
 
 fn is_ignored(path: &Path) -> Result<bool> {
     let Some(root) = path.parent().and_then(project::root) else { return Ok(false) };
     let mut rules = gix::ignore::Search::default();
     for file in project::IGNORE_FILES.map(|name| root.join(name)).iter().filter(|file| file.exists()) {
-        let text = read(file).and_then(|bytes| Ok(String::from_utf8(bytes)?));
-        let text = text.with_context(|| format!("cannot read {}", file.display()))?;
+        let text = read_text(file).with_context(|| format!("cannot read {}", file.display()))?.unwrap_or_default();
         rules.add_patterns_buffer(super::split_mark(&text).1.as_bytes(), file, None, Default::default())?;
     }
     // The file's own verdict counts, or else that of the nearest folder that has one.

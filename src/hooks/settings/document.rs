@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{ast, parse_to_ast};
 use serde::Serialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::ser::{PrettyFormatter, Serializer};
-use serde_json::value::RawValue;
 
 use crate::hooks::{line_ending, split_mark};
 
@@ -18,25 +18,22 @@ pub struct Document {
     text: String,
 }
 
-/// A member of an object, or an element of an array.
-struct Child {
+/// Where a value lies in the text. It may be a member of an object, or an element of an array.
+struct Part {
     key: String,
     /// Where its key starts, or its value if it has no key.
     start: usize,
     value: Range<usize>,
+    children: Vec<Part>,
 }
 
-struct Members;
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Vec<(&'de RawValue, &'de RawValue)>;
-
-    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+impl Part {
+    fn new(key: String, start: usize, value: &ast::Value<'_>) -> Part {
+        let members = value.as_object().into_iter().flat_map(|object| &object.properties);
+        let members = members.map(|member| Part::new(member.name.as_str().into(), member.start(), &member.value));
+        let elements = value.as_array().into_iter().flat_map(|array| array.elements.iter().enumerate());
+        let elements = elements.map(|(index, element)| Part::new(index.to_string(), element.start(), element));
+        Part { key, start, value: value.start()..value.end(), children: members.chain(elements).collect() }
     }
 }
 
@@ -46,9 +43,9 @@ impl Document {
         let document = Document { text: if is_blank { "{}\n" } else { text }.into() };
         ensure!(document.value()?.is_object(), "it is not a JSON object");
         // These are the objects that get edited, where a key given twice would be ambiguous.
-        document.children(document.find(&[])?)?;
-        if let Ok(hooks) = document.find(&["hooks"]) {
-            document.children(hooks)?;
+        document.find(&[])?;
+        if document.value()?.get("hooks").is_some() {
+            document.find(&["hooks"])?;
         }
         Ok(document)
     }
@@ -61,43 +58,19 @@ impl Document {
         Ok(serde_json::from_str(split_mark(&self.text).1)?)
     }
 
-    fn span(&self, part: &str) -> Range<usize> {
-        let start = part.as_ptr().addr() - self.text.as_ptr().addr();
-        start..start + part.len()
-    }
-
-    fn children(&self, container: Range<usize>) -> Result<Vec<Child>> {
-        let text = &self.text[container];
-        let child = |key, first: &RawValue, value: &RawValue| Child {
-            key,
-            start: self.span(first.get()).start,
-            value: self.span(value.get()),
-        };
-        if text.starts_with('[') {
-            let elements: Vec<&RawValue> = serde_json::from_str(text)?;
-            return Ok(elements
-                .iter()
-                .enumerate()
-                .map(|(index, value)| child(index.to_string(), value, value))
-                .collect());
-        }
+    /// jsonc-parser only locates it: the crate's own edits would lay out the user's lines anew.
+    fn find(&self, path: &[&str]) -> Result<Part> {
+        let (mark, rest) = split_mark(&self.text);
+        let unmarked = " ".repeat(mark.len()) + rest;
+        let top = parse_to_ast(&unmarked, &Default::default(), &Default::default())?.value.context("it is empty")?;
+        let part = path.iter().try_fold(Part::new(String::new(), 0, &top), |part, key| {
+            part.children.into_iter().rfind(|child| child.key == *key).with_context(|| format!("`{key}` is missing"))
+        })?;
         let mut seen = HashSet::new();
-        let mut children = Vec::new();
-        if text.starts_with('{') {
-            for (raw_key, value) in serde_json::Deserializer::from_str(text).deserialize_map(Members)? {
-                let key: String = serde_json::from_str(raw_key.get())?;
-                ensure!(seen.insert(key.clone()), "the key `{key}` appears twice");
-                children.push(child(key, raw_key, value));
-            }
+        for Part { key, .. } in &part.children {
+            ensure!(seen.insert(key), "the key `{key}` appears twice");
         }
-        Ok(children)
-    }
-
-    fn find(&self, path: &[&str]) -> Result<Range<usize>> {
-        path.iter().try_fold(self.span(split_mark(&self.text).1.trim()), |container, key| {
-            let child = self.children(container)?.into_iter().find(|child| child.key == *key);
-            Ok(child.with_context(|| format!("`{key}` is missing"))?.value)
-        })
+        Ok(part)
     }
 
     /// The spaces and tabs that open the line on which `position` lies.
@@ -108,10 +81,10 @@ impl Document {
 
     /// Adds a last member to the object at `path`, or without a key a last element to the array.
     pub fn append(&mut self, path: &[&str], key: Option<&str>, value: &Value) -> Result<()> {
-        let container = self.find(path)?;
+        let Part { value: container, children, .. } = self.find(path)?;
         let (opener, kind) = if key.is_some() { ('{', "an object") } else { ('[', "an array") };
         ensure!(self.text[container.clone()].starts_with(opener), "`{}` should be {kind}", path.join("."));
-        let first = self.children(self.find(&[])?)?.into_iter().next();
+        let first = self.find(&[])?.children.into_iter().next();
         let step = first.map(|first| self.margin(first.start)).filter(|step| !step.is_empty()).unwrap_or("  ");
         let mut pretty = Vec::new();
         value.serialize(&mut Serializer::with_formatter(&mut pretty, PrettyFormatter::with_indent(step.as_bytes())))?;
@@ -119,7 +92,7 @@ impl Document {
         let lines = format!("\n{label}{}", String::from_utf8(pretty)?);
         let ending = line_ending(&self.text);
         let indented = |margin: &str| lines.replace('\n', &format!("{ending}{margin}"));
-        let (position, addition) = match self.children(container.clone())?.last() {
+        let (position, addition) = match children.last() {
             Some(last) if self.text[container.start..last.start].contains('\n') => {
                 (last.value.end, format!(",{}", indented(self.margin(last.start))))
             }
@@ -134,15 +107,14 @@ impl Document {
     }
 
     pub fn set_string(&mut self, path: &[&str], value: &str) -> Result<()> {
-        self.text.replace_range(self.find(path)?, &Value::from(value).to_string());
+        self.text.replace_range(self.find(path)?.value, &Value::from(value).to_string());
         Ok(())
     }
 
     /// Removes the value at `path`, and returns whether that left its container empty.
     pub fn remove(&mut self, path: &[&str]) -> Result<bool> {
         let (key, parent) = path.split_last().context("the whole document cannot be removed")?;
-        let container = self.find(parent)?;
-        let children = self.children(container.clone())?;
+        let Part { value: container, children, .. } = self.find(parent)?;
         let index =
             children.iter().position(|child| child.key == *key).with_context(|| format!("`{key}` is missing"))?;
         let cut = match (index, &children[..]) {

@@ -2,7 +2,6 @@
 
 mod document;
 
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +13,8 @@ use self::document::Document;
 use super::project;
 use crate::agent::call::{Call, Caller, Feature, setting};
 use crate::agent::events::{Agent, Work};
+use crate::host::files::read_regular;
+use crate::host::json::items;
 use crate::host::machine::Machine;
 
 const SIZE_LIMIT: u64 = 8 << 20;
@@ -78,13 +79,10 @@ pub struct Settings {
 
 /// A text file of settings, if it exists.
 pub fn read_text(path: &Path) -> Result<Option<String>> {
-    match fs::metadata(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        file => ensure!(file?.is_file(), "it is not a regular file"),
+    match read_regular(path, SIZE_LIMIT) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        bytes => String::from_utf8(bytes?).map(Some).context("it is not UTF-8 text"),
     }
-    Ok(Some(
-        String::from_utf8(super::read_limited(fs::File::open(path)?, SIZE_LIMIT)?).context("it is not UTF-8 text")?,
-    ))
 }
 
 impl Settings {
@@ -120,15 +118,12 @@ impl Settings {
         };
         let mut entries = Vec::from_iter(entry("statusLine", &settings["statusLine"], &["statusLine"]));
         for (event, groups) in settings["hooks"].as_object().into_iter().flatten() {
-            for (group_index, group) in groups.as_array().into_iter().flatten().enumerate() {
-                for (index, hook) in group["hooks"].as_array().into_iter().flatten().enumerate() {
+            for (group_index, group) in items(groups).iter().enumerate() {
+                for (index, hook) in items(&group["hooks"]).iter().enumerate() {
                     let place = ["hooks", event, &group_index.to_string(), "hooks", &index.to_string()];
                     let matcher = group["matcher"].as_str().filter(|matcher| !matcher.is_empty()).map(String::from);
-                    entries.extend(entry("hook", hook, &place).map(|e| Entry {
-                        event: Some(event.clone()),
-                        matcher,
-                        ..e
-                    }));
+                    let event = Some(event.clone());
+                    entries.extend(entry("hook", hook, &place).map(|entry| Entry { event, matcher, ..entry }));
                 }
             }
         }

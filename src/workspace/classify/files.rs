@@ -67,7 +67,7 @@ impl Facts {
         let is_link = change.old.iter().chain(&change.new).any(|node| node.kind == Kind::Link);
         if !scope.covers(path)
             || scope.denied.cover(path)
-            || (change.old.is_some() && scope.denied.lie_inside(path) && !change.new.is_some_and(|new| new.is_folder()))
+            || (change.old.is_some() && scope.denied.lie_inside(path) && !change.leaves_folder())
         {
             return Some(Reason::Denied);
         }
@@ -138,9 +138,10 @@ impl Facts {
 /// Whatever is not known to be harmless in a git folder is not.
 fn is_harmless_in_git(facts: &Facts, changes: &Changes, (folder, inner): (&Path, &Path), change: &Change) -> bool {
     let (checkout, name) = split_checkout(inner);
-    let edit =
-        |item: Item| changes.repositories.get(folder.as_os_str()).and_then(|repository| repository.edits.get(&item));
-    let head = edit(Item::Head { checkout: Name::of(checkout) }).filter(|_| !checkout.as_os_str().is_empty());
+    let (repository, evidence) =
+        (changes.repositories.get(folder.as_os_str()), facts.repositories.get(folder.as_os_str()));
+    let linked = repository.filter(|_| !checkout.as_os_str().is_empty());
+    let head = linked.and_then(|it| it.edits.get(&Item::Head { checkout: Name::of(checkout) }));
     let pointer = facts.pointers.get(folder.join(inner).as_os_str());
     let is_sample = name.parent() == Some("hooks".as_ref()) && name.extension().is_some_and(|end| end == "sample");
     if !facts.git_folders.contains(folder.as_os_str()) {
@@ -158,16 +159,14 @@ fn is_harmless_in_git(facts: &Facts, changes: &Changes, (folder, inner): (&Path,
         ("gitdir", Some(_)) if !checkout.as_os_str().is_empty() => {
             let own = Name::of(folder).child(checkout);
             let top = pointer.and_then(|target| plainly(&own, target)).filter(|target| target.ends_with(".git"));
-            let was_inside = facts
-                .repositories
-                .get(folder.as_os_str())
-                .and_then(|it| it.tops.get(checkout.as_os_str()))
-                .map_or(change.old.is_none(), |top| changes.scope.covers(top));
-            was_inside
+            let old_top = evidence.and_then(|it| it.tops.get(checkout.as_os_str()));
+            old_top.map_or(change.old.is_none(), |top| changes.scope.covers(top))
                 && top
-                    .is_some_and(|top| top.parent().is_some_and(|top| facts.is_fit_top(&changes.scope, &Name::of(top))))
+                    .as_deref()
+                    .and_then(Path::parent)
+                    .is_some_and(|top| facts.is_fit_top(&changes.scope, &Name::of(top)))
         }
-        ("shallow", Some(_)) => facts.repositories.get(folder.as_os_str()).is_some_and(|it| !it.has_history),
+        ("shallow", Some(_)) => evidence.is_some_and(|it| !it.has_history),
         _ => false,
     }
 }

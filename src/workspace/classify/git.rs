@@ -7,9 +7,9 @@ use gix::bstr::ByteSlice;
 
 use super::files::plainly;
 use super::list::fold;
-use super::{Facts, Hold, Reason};
+use super::{Facts, Hold, Holds, Reason, gravest};
 use crate::host::name::Name;
-use crate::workspace::changes::RepositoryChange;
+use crate::workspace::changes::{RepositoryChange, Subject};
 use crate::workspace::git::history::{Commit, Touch, Whole};
 use crate::workspace::git::snapshot::{Edit, GITLINK, Item, SYMLINK, Value};
 use crate::workspace::scope::Scope;
@@ -57,7 +57,7 @@ struct Judge<'a> {
     change: &'a RepositoryChange,
     evidence: &'a Evidence,
     /// Every folder in which a commit of this repository could be checked out.
-    tops: BTreeSet<&'a Name>,
+    tops: Vec<&'a Name>,
 }
 
 /// Whether git itself would refuse to check this path out. An index that has it makes git look outside its checkout.
@@ -75,28 +75,18 @@ fn is_plain_address(address: &[u8]) -> bool {
 }
 
 impl Facts {
-    pub(super) fn judge_repository(
-        &self,
-        scope: &Scope,
-        folder: &Name,
-        change: &RepositoryChange,
-    ) -> BTreeMap<Item, Hold> {
+    pub(super) fn judge_repository(&self, scope: &Scope, folder: &Name, change: &RepositoryChange) -> Holds {
         let unknown = Evidence::default();
         let evidence = self.repositories.get(folder).unwrap_or(&unknown);
-        let tops = evidence.tops.values().chain(change.tops.values()).filter(|top| scope.has_checkout(top)).collect();
+        let tops = change.all_tops(scope, &evidence.tops);
         let judge = Judge { facts: self, scope, folder, change, evidence, tops };
         let tainted = judge.tainted_commits();
-        change.edits.iter().filter_map(|(item, edit)| Some((item.clone(), judge.edit(item, edit, &tainted)?))).collect()
+        let judged = |(item, edit)| Some((Subject::git(folder, item), judge.edit(item, edit, &tainted)?));
+        change.edits.iter().filter_map(judged).collect()
     }
 
     /// Whether a file at this path of a commit or an index would be protected in any of these checkouts.
-    pub fn is_protected_in<'a>(
-        &self,
-        scope: &Scope,
-        mut tops: impl Iterator<Item = &'a Name>,
-        path: &Name,
-        is_link: bool,
-    ) -> bool {
+    pub fn is_protected_in(&self, scope: &Scope, tops: &[&Name], path: &Name, is_link: bool) -> bool {
         let folded = fold(path);
         let is_protected_at = |top: &Name| {
             let path = top.child(path);
@@ -106,13 +96,11 @@ impl Facts {
                 || scope.denied.cover(&path)
                 || scope.hidden.cover(&path)
         };
+        let is_hook = |hooks: &Name| folded.starts_with(hooks) || (is_link && hooks.starts_with(&folded));
         super::list::is_listed(&folded)
             || path.ends_with("HEAD")
-            || self
-                .hook_folders
-                .iter()
-                .any(|hooks| folded.starts_with(hooks) || (is_link && hooks.starts_with(&folded)))
-            || tops.any(is_protected_at)
+            || self.hook_folders.iter().any(is_hook)
+            || tops.iter().copied().any(is_protected_at)
     }
 }
 
@@ -130,7 +118,7 @@ impl Judge<'_> {
         } else if *mode != SYMLINK && self.evidence.familiar.contains(&(path.clone(), id.clone())) {
             return None;
         } else if self.evidence.armed.contains(id)
-            || self.facts.is_protected_in(self.scope, self.tops.iter().copied(), path, *mode == SYMLINK)
+            || self.facts.is_protected_in(self.scope, &self.tops, path, *mode == SYMLINK)
         {
             Reason::Protected
         } else {
@@ -144,9 +132,7 @@ impl Judge<'_> {
         let mut tainted: HashMap<&str, Hold> = HashMap::new();
         for commit in &self.evidence.commits {
             let inherited = commit.parents.iter().filter_map(|parent| tainted.get(parent.as_str()).cloned());
-            let worst = inherited
-                .chain(commit.touches.iter().filter_map(|touch| self.touch(touch)))
-                .max_by(|a, b| a.reason.cmp(&b.reason));
+            let worst = gravest(inherited.chain(commit.touches.iter().filter_map(|touch| self.touch(touch))));
             tainted.extend(worst.map(|hold| (commit.id.as_str(), hold)));
         }
         tainted
@@ -175,7 +161,7 @@ impl Judge<'_> {
             Item::Head { checkout } if self.is_elsewhere(checkout) => Some(Reason::CheckedOutElsewhere.into()),
             _ => (!self.is_harmless(item, edit)).then(|| Reason::Protected.into()),
         });
-        holds.into_iter().max_by(|a, b| a.reason.cmp(&b.reason))
+        gravest(holds)
     }
 
     /// Whether either side has this checkout's files outside the copy.
@@ -189,29 +175,20 @@ impl Judge<'_> {
             return Some(Reason::CheckedOutElsewhere.into());
         }
         let [old, new] = [&edit.old, &edit.new].map(|value| Value::stages(value.as_ref()));
-        let is_sound = |mode: &u32| [0o100644, 0o100755, SYMLINK, GITLINK].contains(mode);
-        if !new.iter().map(|stage| stage.mode).all(|mode| is_sound(&mode))
-            || !new.is_sorted_by(|a, b| 0 < a.number && a.number < b.number)
-        {
+        let has_sound_modes = new.iter().all(|stage| [0o100644, 0o100755, SYMLINK, GITLINK].contains(&stage.mode));
+        if !has_sound_modes || !new.is_sorted_by(|a, b| 0 < a.number && a.number < b.number) {
             return Some(Hold { reason: Reason::BadPath, cause: Some(path.clone()) });
         }
         if self.evidence.at_tip.contains(&(checkout.clone(), path.clone())) {
             return None;
         }
         if new.is_empty() {
-            let goes_whole = self
-                .change
-                .edits
-                .get(&Item::Head { checkout: checkout.clone() })
-                .is_some_and(|head| head.new.is_none());
-            return self
-                .touch(&Touch { path: path.clone(), mode: 0, id: String::new() })
-                .filter(|hold| !goes_whole && hold.reason != Reason::BadPath);
+            let goes_whole = self.change.edits.get(&Item::head(checkout)).is_some_and(|head| head.new.is_none());
+            let hold = self.touch(&Touch { path: path.clone(), mode: 0, id: String::new() });
+            return hold.filter(|hold| !goes_whole && hold.reason != Reason::BadPath);
         }
         let changed = new.iter().filter(|stage| !old.iter().any(|old| (old.mode, &old.id) == (stage.mode, &stage.id)));
-        let holds = changed
-            .filter_map(|stage| self.touch(&Touch { path: path.clone(), mode: stage.mode, id: stage.id.clone() }));
-        holds.max_by(|a, b| a.reason.cmp(&b.reason))
+        gravest(changed.filter_map(|stage| self.touch(&Touch::staged(path, stage))))
     }
 
     fn is_harmless(&self, item: &Item, edit: &Edit) -> bool {

@@ -34,17 +34,9 @@ const OF_ENVIRONMENT: &str = "bin/python* bin/pypy* bin/activate* bin/deactivate
 pub fn fold(path: &Path) -> Name {
     let is_invisible = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
     let bytes = path.as_os_str().as_bytes();
-    let lowered = match bytes.is_ascii() {
-        true => bytes.to_ascii_lowercase(),
-        false => path
-            .to_string_lossy()
-            .nfkc()
-            .filter(|c| !is_invisible(c))
-            .collect::<String>()
-            .to_uppercase()
-            .to_lowercase()
-            .into(),
-    };
+    let visible = || String::from_iter(path.to_string_lossy().nfkc().filter(|c| !is_invisible(c)));
+    let lowered =
+        if bytes.is_ascii() { bytes.to_ascii_lowercase() } else { visible().to_uppercase().to_lowercase().into() };
     let trimmed =
         lowered.split(|byte| *byte == b'/').map(|part| match part.iter().rposition(|byte| !b". ".contains(byte)) {
             _ if part == b"git~1" => b".git",

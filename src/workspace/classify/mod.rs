@@ -89,6 +89,11 @@ impl Reason {
     }
 }
 
+/// The hold with the gravest reason.
+pub fn gravest(holds: impl IntoIterator<Item = Hold>) -> Option<Hold> {
+    holds.into_iter().max_by(|a, b| a.reason.cmp(&b.reason))
+}
+
 impl From<Reason> for Hold {
     fn from(reason: Reason) -> Hold {
         Hold { reason, cause: None }
@@ -108,14 +113,11 @@ impl Facts {
 
 /// The changes that must not land unasked, each for a reason of its own.
 pub fn classify(changes: &Changes, facts: &Facts) -> Holds {
-    let mut holds = Holds::new();
-    for (path, change) in &changes.files {
-        holds
-            .extend(facts.judge_file(changes, path, change).map(|reason| (Subject::File(path.clone()), reason.into())));
-    }
+    let judged =
+        |(path, change)| Some((Subject::File(Name::of(path)), facts.judge_file(changes, path, change)?.into()));
+    let mut holds = Holds::from_iter(changes.files.iter().filter_map(judged));
     for (folder, repository) in &changes.repositories {
-        let judged = facts.judge_repository(&changes.scope, folder, repository);
-        holds.extend(judged.into_iter().map(|(item, hold)| (Subject::Git(folder.clone(), item), hold)));
+        holds.extend(facts.judge_repository(&changes.scope, folder, repository));
     }
     holds
 }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Evidence, Facts, Hold, Holds};
-use crate::host::name::{Name, at_or_inside, inside};
+use crate::host::name::{Name, at_or_inside, inside, paths_at_or_inside};
 use crate::workspace::changes::{Changes, RepositoryChange, Subject, database_files};
 use crate::workspace::git::layout::OPERATIONS;
-use crate::workspace::git::snapshot::{Item, Snapshot, Value};
+use crate::workspace::git::repository::Reading;
+use crate::workspace::git::snapshot::{Item, entry_edits};
 
 #[derive(Debug, Default)]
 pub struct Unit {
@@ -19,71 +20,50 @@ pub struct Unit {
 }
 
 /// `hosts` has each repository as it is on the host.
-pub fn units(changes: &Changes, facts: &Facts, hosts: &BTreeMap<&Name, &Snapshot>) -> Vec<Unit> {
-    let of_files = |paths: &mut dyn Iterator<Item = &Name>| Unit {
-        members: paths.cloned().map(Subject::File).collect(),
-        ..Unit::default()
-    };
-    let mut units = Vec::new();
+pub fn units(changes: &Changes, facts: &Facts, hosts: &BTreeMap<Name, Reading>) -> Vec<Unit> {
+    let mut units = rename_units(changes);
+    let databases = changes.files.iter().filter(|(_, change)| change.is_database).map(|(path, _)| database_files(path));
+    for files in BTreeSet::from_iter(databases) {
+        units.push(Unit { members: changed(changes, files).collect(), ..Unit::default() });
+    }
+    for (folder, repository) in &changes.repositories {
+        if repository.edits.contains_key(&Item::Repository) {
+            // One unit each, so that a held setting or hook does not keep the repository back.
+            let files = inside(&changes.files, folder).map(|(path, _)| Subject::File(path.clone()));
+            let needs = vec![Subject::git(folder, &Item::Repository)];
+            let unit = |member| Unit { members: vec![member], needs: needs.clone(), is_checkout: false };
+            units.extend(changes.subjects_in(folder).skip(1).chain(files).map(unit));
+        }
+        if let Some(evidence) = facts.repositories.get(folder) {
+            units.extend(stash_units(changes, (folder, repository), evidence));
+        }
+        for checkout in BTreeSet::from_iter(repository.edits.keys().filter_map(Item::checkout)) {
+            let branch = hosts.get(folder).and_then(|host| host.snapshot.branch(checkout));
+            units.extend(checkout_unit(changes, (folder, repository), checkout, branch));
+        }
+    }
+    units
+}
 
+/// Those of `paths` that have changed.
+fn changed(changes: &Changes, paths: Vec<Name>) -> impl Iterator<Item = Subject> {
+    paths.into_iter().filter(|path| changes.files.contains_key(path)).map(Subject::File)
+}
+
+fn rename_units(changes: &Changes) -> Vec<Unit> {
     let renames = changes.renames();
     let is_outermost = |to: &Name, from: &Name| {
         to.parent().and_then(|above| renames.get(&Name::of(above))).is_none_or(|above| Some(&***above) != from.parent())
     };
-    for (to, from) in renames.iter().filter(|(to, from)| is_outermost(to, from)) {
-        let mut unit = of_files(
-            &mut [to, from].into_iter().flat_map(|top| at_or_inside(&changes.files, top)).map(|(path, _)| path),
-        );
-        let moved = [to, from].into_iter().flat_map(|top| at_or_inside(&changes.repositories, top));
-        unit.members.extend(
-            moved
-                .filter(|(_, it)| it.edits.contains_key(&Item::Repository))
-                .map(|(folder, _)| Subject::Git(folder.clone(), Item::Repository)),
-        );
-        units.push(unit);
-    }
-
-    let databases: BTreeSet<Vec<Name>> =
-        changes.files.iter().filter(|(_, change)| change.is_database).map(|(path, _)| database_files(path)).collect();
-    units.extend(
-        databases.iter().map(|files| of_files(&mut files.iter().filter(|path| changes.files.contains_key(*path)))),
-    );
-
-    for (folder, repository) in &changes.repositories {
-        let subject = |item: &Item| Subject::Git(folder.clone(), item.clone());
-        if repository.edits.contains_key(&Item::Repository) {
-            // One unit each, so that a held setting or hook does not keep the repository back.
-            let others = repository
-                .edits
-                .keys()
-                .skip(1)
-                .map(subject)
-                .chain(inside(&changes.files, folder).map(|(path, _)| Subject::File(path.clone())));
-            units.extend(others.map(|member| Unit {
-                members: vec![member],
-                needs: vec![subject(&Item::Repository)],
-                is_checkout: false,
-            }));
-        }
-        units.extend(
-            facts
-                .repositories
-                .get(folder)
-                .into_iter()
-                .flat_map(|evidence| stash_units(changes, (folder, repository), evidence)),
-        );
-        let named = repository.edits.keys().filter_map(|item| match item {
-            Item::Head { checkout } | Item::Entry { checkout, .. } => Some(checkout),
-            _ => None,
-        });
-        let checkouts: BTreeSet<&Name> = named.collect();
-        units.extend(
-            checkouts.into_iter().filter_map(|checkout| {
-                checkout_unit(changes, (folder, repository), checkout, hosts.get(folder).copied())
-            }),
-        );
-    }
-    units
+    let members_at = |top: &Name| {
+        let files = at_or_inside(&changes.files, top).map(|(path, _)| Subject::File(path.clone()));
+        let whole = at_or_inside(&changes.repositories, top).filter(|(_, it)| it.edits.contains_key(&Item::Repository));
+        Vec::from_iter(files.chain(whole.map(|(folder, _)| Subject::git(folder, &Item::Repository))))
+    };
+    let outermost = renames.iter().filter(|(to, from)| is_outermost(to, from));
+    outermost
+        .map(|(to, from)| Unit { members: [members_at(to), members_at(from)].concat(), ..Unit::default() })
+        .collect()
 }
 
 /// A stash may be all that is left of the user's edits, so taking them out of the files waits for it.
@@ -97,8 +77,7 @@ fn stash_units(changes: &Changes, (folder, repository): (&Name, &RepositoryChang
         evidence.commits.iter().filter(|commit| parts.contains(&commit.id)).flat_map(|commit| &commit.touches);
     let mut members = BTreeSet::new();
     for (touch, (checkout, top)) in touches.flat_map(|touch| repository.tops.iter().map(move |top| (touch, top))) {
-        let (file, entry) =
-            (top.child(&touch.path), Item::Entry { checkout: checkout.clone(), path: touch.path.clone() });
+        let (file, entry) = (top.child(&touch.path), Item::entry(checkout, &touch.path));
         members.extend(changes.files.contains_key(&file).then_some(Subject::File(file)));
         members.extend(repository.edits.contains_key(&entry).then(|| Subject::Git(folder.clone(), entry)));
     }
@@ -111,47 +90,37 @@ fn checkout_unit(
     changes: &Changes,
     (folder, repository): (&Name, &RepositoryChange),
     checkout: &Name,
-    host: Option<&Snapshot>,
+    hosts_branch: Option<Item>,
 ) -> Option<Unit> {
     let own = folder.child(checkout);
-    let head_item = Item::Head { checkout: checkout.clone() };
+    let head_item = Item::head(checkout);
     let head = repository.edits.get(&head_item);
-    let operation = OPERATIONS.iter().flat_map(|name| at_or_inside(&changes.files, &own.join(name)));
-    let mut files = Vec::from_iter(operation.map(|(path, _)| path.clone()));
+    let mut files =
+        Vec::from_iter(OPERATIONS.iter().flat_map(|name| paths_at_or_inside(&changes.files, &own.join(name))));
     if head.is_none() && files.is_empty() {
         return None;
     }
 
     let top = repository.tops.get(checkout);
     let mut items = vec![head_item];
-    for item in repository.edits.keys() {
-        if let Item::Entry { checkout: of, path } = item
-            && of == checkout
-        {
-            items.push(item.clone());
-            files.extend(top.map(|top| top.child(path)));
-        }
+    for (path, _) in entry_edits(&repository.edits, checkout) {
+        items.push(Item::entry(checkout, path));
+        files.extend(top.map(|top| top.child(path)));
     }
-    let branch = |head: Option<&Value>| head.and_then(Value::branch).cloned().map(Item::Ref);
-    let mut needs = Vec::from_iter(branch(head.and_then(|edit| edit.new.as_ref())));
-    items.extend(branch(host.and_then(|host| host.head(checkout))));
+    items.extend(hosts_branch);
+    let mut needs = Vec::from_iter(head.and_then(|edit| edit.new.as_ref()?.branch()).cloned().map(Item::Ref));
     if head.is_some_and(|edit| edit.old.is_none() || edit.new.is_none()) {
-        files.extend(
-            ["commondir", "gitdir"].map(|name| own.child(name)).into_iter().chain(top.map(|top| top.child(".git"))),
-        );
+        files.extend([own.child("commondir"), own.child("gitdir")].into_iter().chain(top.map(|top| top.child(".git"))));
         if checkout.bytes().is_empty() {
             items.extend(needs.drain(..).chain([Item::Repository]));
         }
     }
 
-    let subjects = |items: Vec<Item>| {
-        items
-            .into_iter()
-            .filter(|item| repository.edits.contains_key(item))
-            .map(|item| Subject::Git(folder.clone(), item))
+    let edited = |items: Vec<Item>| {
+        items.into_iter().filter(|item| repository.edits.contains_key(item)).map(|item| Subject::git(folder, &item))
     };
-    let files = files.into_iter().filter(|path| changes.files.contains_key(path)).map(Subject::File);
-    Some(Unit { members: subjects(items).chain(files).collect(), needs: subjects(needs).collect(), is_checkout: true })
+    let members = edited(items).chain(changed(changes, files)).collect();
+    Some(Unit { members, needs: edited(needs).collect(), is_checkout: true })
 }
 
 /// Holds all that must wait for something that is held. A graver reason replaces a lighter one's echo.

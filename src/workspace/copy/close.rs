@@ -3,40 +3,34 @@
 use std::io;
 
 use super::Copy;
-use super::ledger::{Entry, Mirror, View};
+use super::ledger::{Entry, View};
 use crate::host::name::Name;
+use crate::host::node::Node;
 use crate::workspace::git::layout;
 use crate::workspace::merge::Bases;
 
 impl Copy {
     /// Call it once no jailed process is left, and the copy has been scanned.
     pub(super) fn reset(&mut self) -> io::Result<()> {
-        for place in std::mem::take(&mut self.shut).iter().filter_map(|folder| self.tree.place(folder).ok()) {
-            place
-                .node()
-                .iter()
-                .filter(|node| node.is_folder())
-                .try_for_each(|node| place.set_mode(node.mode | 0o700))?;
+        for folder in std::mem::take(&mut self.shut) {
+            if let Some(node) = self.tree.find(&folder).filter(|node| node.is_folder()) {
+                self.tree.place(&folder)?.set_mode(node.mode | 0o700)?;
+            }
         }
         let changes = std::mem::take(&mut self.copy_changes);
         for (path, now) in &changes {
-            let entry = self.ledger.get(path);
-            match (entry.copy, now) {
-                (Some(was), Some(now)) if was.is_folder() && now.is_folder() => {
-                    self.tree.place(path)?.set_mode(was.mode | 0o700)?
-                }
-                _ => self.forget(path)?,
+            match self.ledger.get(path).copy.filter(Node::is_folder).zip(now.filter(Node::is_folder)) {
+                Some((was, _)) => self.tree.place(path)?.set_mode(was.mode | 0o700)?,
+                None => self.forget(path)?,
             }
         }
         // Placeholders, and files that differ from the host's in what did not count as a change.
         let is_leftover = |entry: &Entry| {
             let Some(copy) = entry.copy else { return false };
             let is_linked = !copy.is_folder() && copy.links > 1;
-            entry.view == View::Absent
-                || is_linked
-                || entry
-                    .host
-                    .is_none_or(|host| !host.is_folder() && host.inode != 0 && host.modified_ns != copy.modified_ns)
+            let has_other_time =
+                |host: Node| !host.is_folder() && host.inode != 0 && host.modified_ns != copy.modified_ns;
+            entry.view == View::Absent || is_linked || entry.host.is_none_or(has_other_time)
         };
         let leftovers = self.ledger.entries().iter().filter(|(_, entry)| is_leftover(entry)).map(|(path, _)| path);
         let leftovers = Vec::from_iter(leftovers.chain(&self.strays).chain(&self.scope().shared.paths).cloned());
@@ -45,13 +39,9 @@ impl Copy {
         self.pass_folder_times(changes.keys().chain(&leftovers), (&crate::host::tree::HOST, &self.tree));
 
         for folder in self.ledger.header.git_folders.clone() {
-            match self.ledger.mirrors().get(&folder) {
-                Some(mirror)
-                    if mirror.built_fingerprint == 0
-                        || mirror.built_fingerprint == layout::fingerprint(&self.tree, &folder, true) => {}
-                Some(mirror) => {
-                    self.ledger.set_mirror(&folder, Some(Mirror { built_fingerprint: 0, ..mirror.clone() }))
-                }
+            match self.ledger.mirrors().get(&folder).map(|mirror| mirror.built_fingerprint) {
+                Some(built) if built == 0 || built == layout::fingerprint(&self.tree, &folder, true) => {}
+                Some(_) => self.ledger.edit_mirror(&folder, |mirror| mirror.built_fingerprint = 0),
                 None => self.forget_managed(&folder)?,
             }
         }
@@ -79,8 +69,8 @@ impl Copy {
         std::fs::remove_file(&file)?;
         let old = std::mem::replace(&mut self.bases, Bases::open(&file)?);
         for (path, entry) in self.ledger.entries().clone().into_iter().filter(|(_, entry)| entry.base.is_some()) {
-            self.ledger
-                .set(&path, Entry { base: old.get(entry.base).and_then(|content| self.bases.add(&content)), ..entry });
+            let base = old.get(entry.base).and_then(|content| self.bases.add(&content));
+            self.ledger.set(&path, Entry { base, ..entry });
         }
         Ok(())
     }

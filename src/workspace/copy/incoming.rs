@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
 
 use super::Copy;
 use super::ledger::{Entry, Remembered, View};
@@ -10,15 +10,16 @@ use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::place::{Content, Place};
 use crate::host::text::{shell_word, shown};
-use crate::host::threads::locked;
 use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
+use crate::workspace::changes::database_of;
 use crate::workspace::git::index::Tracked;
 use crate::workspace::git::layout;
 use crate::workspace::ignores::Ignores;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
+use crate::workspace::scope::Scope;
 use crate::workspace::secrets::{self, News, Secret, Shown, Telling};
-use crate::workspace::swap::{changed_meanwhile, swap_in};
+use crate::workspace::swap::{self, swap_in};
 
 /// What this session has learnt from the hidden files.
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub struct Learnt {
     /// Of hidden files that have other hard links.
     inodes: HashSet<(u64, i64)>,
     has_read_ledger: bool,
+    /// Read anew for each refresh.
+    tracked: Tracked,
 }
 
 /// A file as the jail is to have it.
@@ -49,18 +52,14 @@ impl Copy {
     }
 
     /// Learns from the secrets among the host's changes, and the first time from all, before any other file is copied.
-    pub(super) fn learn_secrets(&mut self, tracked: &Mutex<Tracked>) {
+    pub(super) fn learn_secrets(&mut self) {
+        self.learnt.tracked = Tracked::default();
         self.follow_renames();
-        let changed = self.host_changes.iter().filter_map(|(path, node)| Some((path.clone(), (*node)?)));
-        let is_first = !std::mem::replace(&mut self.learnt.has_read_ledger, true);
-        let hidden = self
-            .ledger
-            .entries()
-            .iter()
-            .take(if is_first { usize::MAX } else { 0 })
-            .filter(|(_, entry)| entry.view != View::Whole);
         let mut candidates =
-            Vec::from_iter(changed.chain(hidden.filter_map(|(path, entry)| Some((path.clone(), entry.host?)))));
+            Vec::from_iter(self.host_changes.iter().filter_map(|(path, it)| Some((path.clone(), (*it)?))));
+        if !std::mem::replace(&mut self.learnt.has_read_ledger, true) {
+            candidates.extend(self.hidden().filter_map(|path| Some((path.clone(), self.ledger.get(path).host?))));
+        }
         while let Some((path, node)) = candidates.pop() {
             let kind = if node.is_folder() { None } else { self.secret_kind(&path) };
             if node.kind == Kind::Link {
@@ -69,7 +68,7 @@ impl Copy {
             }
             let content = kind.and_then(|_| HOST.read(&path, MAX_TEXT_BYTES).ok());
             let is_secret = kind.is_some_and(|kind| secrets::shown(kind, content.as_deref()) != Shown::Whole)
-                && !content.as_ref().is_some_and(|content| locked(tracked).has(&path, content));
+                && !content.as_ref().is_some_and(|content| self.learnt.tracked.has(&path, content));
             if node.kind == Kind::File && node.links > 1 && (is_secret || self.scope().hidden.cover(&path)) {
                 self.learnt.inodes.insert(node.identity());
             }
@@ -82,7 +81,7 @@ impl Copy {
         }
         let news = self.learnt.telling.prepare(&mut self.ledger.header.secrets.searched);
         if !news.is_empty() {
-            self.search_again(&news, tracked);
+            self.search_again(&news);
         }
     }
 
@@ -103,7 +102,7 @@ impl Copy {
     }
 
     /// Counts as changed each file that entered before its secret was known. Ignored folders are too large to read again.
-    fn search_again(&mut self, news: &News, tracked: &Mutex<Tracked>) {
+    fn search_again(&mut self, news: &News) {
         let mut ignores = Ignores::new(&HOST, self.scope());
         let mut found = Vec::new();
         for (path, entry) in self.ledger.entries().iter().filter(|(_, entry)| entry.view == View::Whole) {
@@ -116,22 +115,22 @@ impl Copy {
                 && !self.scope().revealed.contains(path)
                 && !secrets::is_in_package(self.scope().relative(path))
                 && !path.parent().is_some_and(|folder| ignores.is_ignored(folder, true));
-            if is_searched && HOST.read(path, MAX_TEXT_BYTES).is_ok_and(|content| self.tells(path, &content, tracked)) {
+            if is_searched && HOST.read(path, MAX_TEXT_BYTES).is_ok_and(|content| self.tells(path, &content)) {
                 // With another ctime, every scan finds it changed until it has been dealt with.
                 found.push((path.clone(), Entry { host: Some(Node { changed_ns: 0, ..host }), ..*entry }));
             }
         }
         for (path, entry) in found {
             self.ledger.set(&path, entry);
-            self.host_changes.insert(path.clone(), HOST.node(&path).ok().flatten());
+            self.host_changes.insert(path.clone(), HOST.find(&path));
         }
     }
 
     /// Whether a file is a copy of a hidden one, or holds one of its values. A tracked file that has entered stays.
-    fn tells(&self, path: &Name, content: &[u8], tracked: &Mutex<Tracked>) -> bool {
+    fn tells(&self, path: &Name, content: &[u8]) -> bool {
         let (telling, entry) = (&self.learnt.telling, self.ledger.get(path));
         (telling.finds_value(content) || (telling.is_copy(content) && !secrets::is_template(path)))
-            && !(entry.host.is_some() && entry.view == View::Whole && locked(tracked).id(path).is_some())
+            && !(entry.host.is_some() && entry.view == View::Whole && self.learnt.tracked.id(path).is_some())
     }
 
     /// Makes the file behind a link as secret as the link's name, and returns it if that is news.
@@ -149,11 +148,10 @@ impl Copy {
     /// Whether the jail gets nothing at `path`, whatever it holds.
     pub(super) fn is_withheld(&self, path: &Name, node: &Node) -> bool {
         // Root could read another user's private files, and its jail must not.
+        let root = || self.scope().root_of(path).filter(|root| *root != path);
         let is_anothers = rustix::process::geteuid().is_root()
             && node.mode & 0o004 == 0
-            && self.scope().root_of(path).is_some_and(|root| {
-                root != path && self.ledger.get(root).host.is_some_and(|root| root.owner.0 != node.owner.0)
-            });
+            && root().and_then(|root| self.ledger.get(root).host).is_some_and(|root| root.owner.0 != node.owner.0);
         is_anothers
             || node.kind == Kind::Special
             || self.scope().hidden.cover(path)
@@ -164,20 +162,12 @@ impl Copy {
                 && !self.scope().revealed.contains(path))
     }
 
-    pub(super) fn incoming(
-        &self,
-        path: &Name,
-        node: &Node,
-        is_ignored: bool,
-        tracked: &Mutex<Tracked>,
-    ) -> io::Result<Incoming> {
+    pub(super) fn incoming(&self, path: &Name, node: &Node, is_ignored: bool) -> io::Result<Incoming> {
         if self.is_withheld(path, node) {
             return Ok(ABSENT);
         }
-        let content = match (node.size <= MAX_TEXT_BYTES)
-            .then(|| HOST.place(path)?.content(node.kind, MAX_TEXT_BYTES))
-            .transpose()
-        {
+        let read = || HOST.place(path)?.content(node.kind, MAX_TEXT_BYTES);
+        let content = match (node.size <= MAX_TEXT_BYTES).then(read).transpose() {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(ABSENT),
             content => content?,
         };
@@ -190,15 +180,15 @@ impl Copy {
                 Shown::Whole if secrets::is_in_package(relative) => (Shown::Whole, None),
                 Shown::Whole if secrets::holds_private_key(bytes) => (Shown::Nothing, None),
                 // Ignored files are searched too, since the agent can write the ignore rules.
-                Shown::Whole if self.tells(path, bytes, tracked) => {
+                Shown::Whole if self.tells(path, bytes) => {
                     (Shown::Nothing, Some(relative).filter(|_| !is_ignored).map(note_on_value))
                 }
                 shown => (shown, None),
             };
         Ok(match shown {
-            _ if shown == Shown::Whole || (content.is_some() && locked(tracked).has(path, bytes)) => Incoming {
+            _ if shown == Shown::Whole || (content.is_some() && self.learnt.tracked.has(path, bytes)) => Incoming {
                 view: View::Whole,
-                content: content.map(|content| self.redirect(path, content, |target| self.scope().in_jail(target))),
+                content: content.map(|content| self.redirect(path, content, Scope::in_jail)),
                 note: None,
             },
             Shown::StandIn(content) => Incoming { view: View::StandIn, content: Some(content), note: None },
@@ -207,16 +197,11 @@ impl Copy {
     }
 
     /// Where the jail has the copy at a path of its own, git's pointers must lead there on its side alone.
-    pub(super) fn redirect(
-        &self,
-        path: &Name,
-        content: Vec<u8>,
-        move_target: impl Fn(&std::path::Path) -> std::path::PathBuf,
-    ) -> Vec<u8> {
-        let is_pointer = self.scope().jail_prefix.is_some() && (path.ends_with(".git") || path.ends_with("gitdir"));
+    pub(super) fn redirect(&self, path: &Name, content: Vec<u8>, move_target: fn(&Scope, &Path) -> PathBuf) -> Vec<u8> {
+        let is_pointer = self.scope().redirects(path);
         let Some(target) = is_pointer.then(|| layout::parse_pointer(path, &content)).flatten() else { return content };
         let start: &[u8] = if path.ends_with(".git") { b"gitdir: " } else { b"" };
-        [start, move_target(target).as_os_str().as_encoded_bytes(), b"\n"].concat()
+        [start, move_target(self.scope(), target).as_os_str().as_encoded_bytes(), b"\n"].concat()
     }
 
     /// Writes a file into the copy in place of `expected`, and returns what is then there.
@@ -237,42 +222,23 @@ impl Copy {
             let swapped = made.and_then(|made| swap_in(&new, &place, expected.as_ref()).map(|()| made));
             let _ = new.remove_tree();
             // The agent may have changed it already.
-            swapped.map(|made| {
-                place
-                    .node()
-                    .ok()
-                    .filter(|node| node.inode == made.inode && node.looks_like(&made))
-                    .unwrap_or(Node::unknown())
-            })
+            swapped.map(|made| place.node_if(|node| node.is_same_file(&made)))
         })
     }
 
     /// Copies a file that the agent has not changed. Returns its new entry, and what to tell the user.
-    pub(super) fn bring(
-        &self,
-        path: &Name,
-        node: &Node,
-        is_ignored: bool,
-        tracked: &Mutex<Tracked>,
-    ) -> io::Result<(Entry, Option<String>)> {
-        let Incoming { view, content, note } = self.incoming(path, node, is_ignored, tracked)?;
+    pub(super) fn bring(&self, path: &Name, node: &Node, is_ignored: bool) -> io::Result<(Entry, Option<String>)> {
+        let Incoming { view, content, note } = self.incoming(path, node, is_ignored)?;
         let (old, source) = (self.ledger.get(path), HOST.place(path)?);
-        let is_as_read = || if source.node()?.is_unchanged(node) { Ok(()) } else { Err(changed_meanwhile()) };
-        let make = |place: &Place| {
-            match &content {
-                Some(bytes) => is_as_read().and_then(|()| place.make(Content::Bytes(bytes), node))?,
-                None => {
-                    place.make_copy(&source, node).and_then(|()| is_as_read().inspect_err(|_| drop(place.remove())))?
-                }
-            }
-            Ok(())
+        let is_as_read = || swap::expect_unchanged(&source, node);
+        let make = |place: &Place| match &content {
+            Some(bytes) => is_as_read().and_then(|()| place.make(Content::Bytes(bytes), node)),
+            None => place.make_copy(&source, node).and_then(|()| is_as_read().inspect_err(|_| drop(place.remove()))),
         };
         let copy = match view {
             View::Absent => old.copy.map(|copy| self.take_away(path, &copy)).transpose().map(|_| None),
-            _ => self
-                .keep_or_extend(path, (&source, node), &old, view)
-                .map_or_else(|| self.put(path, old.copy, make), Ok)
-                .map(Some),
+            _ if let Some(kept) = self.keep_or_extend(path, (&source, node), &old, view) => Ok(Some(kept)),
+            _ => self.put(path, old.copy, make).map(Some),
         };
         let copy = match copy {
             Err(error) if error.kind() == ErrorKind::PermissionDenied && source.open().is_err() => {
@@ -286,12 +252,9 @@ impl Copy {
 
     /// Spares the jail's watchers a file that is the same, and its readers one that has only grown.
     fn keep_or_extend(&self, path: &Name, (source, node): (&Place, &Node), old: &Entry, view: View) -> Option<Node> {
-        let place = self
-            .tree
-            .place(path)
-            .ok()
-            .filter(|_| view == View::Whole && old.view == View::Whole && old.copy.is_some())?;
-        let copy = place.node().ok().filter(|copy| old.copy.is_some_and(|old| old.is_unchanged(copy)))?;
+        let copy = old.copy.filter(|_| view == View::Whole && old.view == View::Whole)?;
+        let place = self.tree.place(path).ok()?;
+        let copy = place.node().ok().filter(|now| now.is_unchanged(&copy))?;
         if copy.looks_like(node)
             && old.host.is_some_and(|host| host.inode == node.inode)
             && crate::host::place::same_content((&place, &copy), (source, node))
@@ -300,28 +263,24 @@ impl Copy {
         }
         // Only a log is extended: what is appended to any other file must pass for a secret first.
         let is_log = node.size > MAX_TEXT_BYTES || source.is_open_for_writing();
-        let is_database = crate::workspace::changes::database_of(path).is_some();
-        if !is_log
-            || is_database
-            || self.secret_kind(path).is_some()
-            || !crate::workspace::swap::is_append((&place, &copy), (source, node))
-        {
+        let may_extend = is_log && database_of(path).is_none() && self.secret_kind(path).is_none();
+        if !may_extend || !swap::is_append((&place, &copy), (source, node)) {
             return None;
         }
-        crate::workspace::swap::append(&place, source, copy.size..node.size).ok()?;
+        swap::append(&place, source, copy.size..node.size).ok()?;
         place.set_modified(node.modified_ns).ok()?;
-        Some(place.node().ok().filter(|copy| copy.looks_like(node)).unwrap_or(Node::unknown()))
+        Some(place.node_if(|copy| copy.looks_like(node)))
     }
 
     /// Removes a file from the copy, if it is as `expected`.
     pub(super) fn take_away(&self, path: &Name, expected: &Node) -> io::Result<()> {
         let (place, aside) = (self.tree.place(path)?, self.temporaries.place(Blob::new())?);
-        self.tree.despite_mode(path, || crate::workspace::swap::take_out(&place, &aside, expected))?;
+        self.tree.despite_mode(path, || swap::take_out(&place, &aside, expected))?;
         aside.remove_tree()
     }
 }
 
-fn note_on_value(path: &std::path::Path) -> String {
+fn note_on_value(path: &Path) -> String {
     format!(
         "{0} is hidden, because it holds a value from a hidden file. To hand it in: --allow-read {1}",
         shown(path),

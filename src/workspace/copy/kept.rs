@@ -43,9 +43,8 @@ pub fn take(store: &Store, workspace: &Path, place: &Path) -> io::Result<()> {
     create_private(place.parent().unwrap_or(place))?;
     // It fails if another session has this place.
     std::os::unix::fs::DirBuilderExt::mode(&mut std::fs::DirBuilder::new(), 0o700).create(place)?;
-    let _ = copies_in(&home_of(store, workspace))
-        .iter()
-        .any(|(time, copy)| *time > 0 && std::fs::rename(copy, place).is_ok());
+    let kept = copies_in(&home_of(store, workspace));
+    let _ = kept.iter().any(|(time, copy)| *time > 0 && std::fs::rename(copy, place).is_ok());
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::host::files::write_atomic;
 use crate::host::name::Name;
 use crate::host::node::Node;
 use crate::workspace::merge::Extent;
@@ -102,6 +103,10 @@ fn apply<V>(map: &mut BTreeMap<Name, V>, rows: Vec<(Name, Option<V>)>) {
     }
 }
 
+fn rows_of<V>(map: &BTreeMap<Name, V>) -> Vec<(&Name, Option<&V>)> {
+    map.iter().map(|(path, value)| (path, Some(value))).collect()
+}
+
 impl Ledger {
     pub fn empty(path: &Path) -> Ledger {
         let (header, entries, mirrors, unsaved) = Default::default();
@@ -156,6 +161,14 @@ impl Ledger {
         };
     }
 
+    /// Does nothing if there is none.
+    pub fn edit_mirror(&mut self, folder: &Name, edit: impl FnOnce(&mut Mirror)) {
+        if let Some(mirror) = self.mirrors.get_mut(folder) {
+            edit(mirror);
+            self.unsaved.mirrors.push((folder.clone(), Some(mirror.clone())));
+        }
+    }
+
     pub fn save(&mut self) -> io::Result<()> {
         let mut batch = std::mem::take(&mut self.unsaved);
         batch.header = Some(&self.header).filter(|header| self.saved_header.as_ref() != Some(header)).cloned();
@@ -165,32 +178,16 @@ impl Ledger {
         }
         self.saved_header = Some(self.header.clone());
         // After a failure the file is written anew, since it may end in half a batch.
-        match self
-            .appended_rows
-            .take()
-            .map(|earlier| earlier + rows + 10)
-            .filter(|rows| *rows < 1000 + self.entries.len() / 2)
-        {
-            Some(rows) => {
-                File::options()
-                    .append(true)
-                    .open(&self.path)?
-                    .write_all(&postcard::to_stdvec(&batch).map_err(io::Error::other)?)?;
-                self.appended_rows = Some(rows);
-            }
-            None => {
-                let (entries, mirrors) = (
-                    self.entries.iter().map(|(path, it)| (path, Some(it))),
-                    self.mirrors.iter().map(|(path, it)| (path, Some(it))),
-                );
-                let whole = (Some(&self.header), Vec::from_iter(entries), Vec::from_iter(mirrors));
-                crate::host::files::write_atomic(
-                    &self.path,
-                    &postcard::to_extend(&whole, HEADER.to_vec()).map_err(io::Error::other)?,
-                )?;
-                self.appended_rows = Some(0);
-            }
+        let appended = self.appended_rows.take().map(|earlier| earlier + rows + 10);
+        let appended = appended.filter(|rows| *rows < 1000 + self.entries.len() / 2);
+        if appended.is_some() {
+            let bytes = postcard::to_stdvec(&batch).map_err(io::Error::other)?;
+            File::options().append(true).open(&self.path)?.write_all(&bytes)?;
+        } else {
+            let whole = (Some(&self.header), rows_of(&self.entries), rows_of(&self.mirrors));
+            write_atomic(&self.path, &postcard::to_extend(&whole, HEADER.to_vec()).map_err(io::Error::other)?)?;
         }
+        self.appended_rows = appended.or(Some(0));
         Ok(())
     }
 }

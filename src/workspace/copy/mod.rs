@@ -38,6 +38,7 @@ use super::merge::Bases;
 use super::scope::Scope;
 use crate::host::name::Name;
 use crate::host::node::Node;
+use crate::host::paths;
 use crate::host::tree::Tree;
 
 pub const TREE: &str = "tree";
@@ -49,6 +50,8 @@ type Differences = BTreeMap<Name, Option<Node>>;
 
 pub struct Copy {
     pub folder: PathBuf,
+    /// The record of the session that is using it.
+    record: PathBuf,
     tree: Tree,
     temporaries: Blobs,
     bases: Bases,
@@ -83,9 +86,10 @@ pub struct Copy {
 }
 
 impl Copy {
-    fn at(folder: &Path, ledger: Ledger) -> io::Result<Copy> {
+    fn at(folder: &Path, record: &Path, ledger: Ledger) -> io::Result<Copy> {
         Ok(Copy {
             folder: folder.to_owned(),
+            record: record.to_owned(),
             tree: Tree::create(&folder.join(TREE))?,
             temporaries: Blobs::at(folder.join("tmp")),
             bases: Bases::open(&folder.join("bases"))?,
@@ -109,9 +113,9 @@ impl Copy {
     }
 
     /// The copy as a killed launcher left it.
-    pub fn reopen(folder: &Path) -> io::Result<Copy> {
+    pub fn reopen(folder: &Path, record: &Path) -> io::Result<Copy> {
         let ledger = Ledger::load(&folder.join("ledger")).ok_or_else(|| io::Error::other("its ledger is damaged"))?;
-        Copy::at(folder, ledger)
+        Copy::at(folder, record, ledger)
     }
 
     pub fn scope(&self) -> &Scope {
@@ -131,13 +135,10 @@ impl Copy {
         let pending = if to.is_host() { &self.host_changes } else { &self.copy_changes };
         let busy: BTreeSet<&Path> = pending.keys().filter_map(|path| path.parent()).collect();
         let folders: BTreeSet<&std::ffi::OsStr> = paths.filter_map(|path| path.parent()).map(Path::as_os_str).collect();
-        for folder in
-            folders.into_iter().map(Path::new).filter(|folder| self.scope().covers(folder) && !busy.contains(folder))
-        {
-            if let (Ok(Some(node)), Ok(place)) = (from.node(folder), to.place(folder)) {
-                let _ = place
-                    .node()
-                    .map(|now| (now.is_folder() && node.is_folder()).then(|| place.set_modified(node.modified_ns)));
+        let folders = folders.into_iter().map(Path::new).filter(|it| self.scope().covers(it) && !busy.contains(it));
+        for folder in folders.filter(|folder| to.is_folder(folder)) {
+            if let Some(node) = from.find(folder).filter(Node::is_folder) {
+                let _ = to.place(folder).and_then(|place| place.set_modified(node.modified_ns));
             }
         }
     }
@@ -152,8 +153,11 @@ impl Copy {
     }
 
     /// An empty list, into which this copy's changes can be staged.
-    pub fn no_changes(&self, record: &Path) -> Changes {
-        Changes { lenders: self.lenders(), ..Changes::new(record, self.scope().clone(), Some(self.bases.clone())) }
+    pub fn no_changes(&self) -> Changes {
+        Changes {
+            lenders: self.lenders(),
+            ..Changes::new(&self.record, self.scope().clone(), Some(self.bases.clone()))
+        }
     }
 
     pub fn hidden(&self) -> impl Iterator<Item = &Name> {
@@ -183,10 +187,8 @@ impl Copy {
     /// The files that the jail was given in a folder.
     pub fn files_in(&self, folder: &Name) -> Vec<Name> {
         let entries = crate::host::name::inside(self.ledger.entries(), folder);
-        entries
-            .filter(|(_, entry)| entry.copy.is_some_and(|copy| !copy.is_folder()))
-            .map(|(path, _)| path.clone())
-            .collect()
+        let files = entries.filter(|(_, entry)| entry.copy.is_some_and(|copy| !copy.is_folder()));
+        files.map(|(path, _)| path.clone()).collect()
     }
 
     /// A kill after a failure here only makes more changes look like the agent's.
@@ -197,9 +199,5 @@ impl Copy {
 
 /// Where the jail finds the git folder whose objects it borrows.
 pub fn lent_path(scope: &Scope, folder: &Path) -> PathBuf {
-    if scope.jail_prefix.is_some() {
-        folder.to_owned()
-    } else {
-        Path::new("/run/brig/git").join(crate::host::paths::key(folder))
-    }
+    if scope.jail_prefix.is_some() { folder.to_owned() } else { Path::new("/run/brig/git").join(paths::key(folder)) }
 }

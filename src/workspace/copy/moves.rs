@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::Copy;
-use super::ledger::{Entry, View};
-use crate::host::name::{Name, at_or_inside};
+use super::ledger::{Entry, Mirror, View};
+use crate::host::name::{Name, at_or_inside, paths_at_or_inside};
 use crate::host::node::Kind;
 use crate::host::tree::HOST;
 use crate::workspace::classify::Facts;
@@ -15,21 +15,18 @@ use crate::workspace::watch::{Dirty, Watcher};
 impl Copy {
     /// The outermost folders that the agent has renamed, each with its new path.
     pub fn renamed_folders(&self) -> Vec<(Name, Name)> {
+        let old_folder = |path: &Name| self.ledger.get(path).copy.filter(|was| was.is_folder() && was.born_ns != 0);
         let gone = self.copy_changes.iter().filter(|(_, now)| now.is_none());
-        let gone: HashMap<_, _> = gone
-            .filter_map(|(path, _)| {
-                Some((self.ledger.get(path).copy.filter(|was| was.is_folder() && was.born_ns != 0)?.identity(), path))
-            })
-            .collect();
+        let gone: HashMap<_, _> = gone.filter_map(|(path, _)| Some((old_folder(path)?.identity(), path))).collect();
         let mut renamed = Vec::<(Name, Name)>::new();
-        for (to, now) in self.copy_changes.iter().take(if gone.is_empty() { 0 } else { usize::MAX }) {
-            let from = now
-                .filter(|now| now.is_folder() && self.ledger.get(to).host.is_none())
-                .and_then(|now| gone.get(&now.identity()));
-            let is_outermost = |from: &&&Name| {
-                !renamed.iter().any(|(outer_from, outer_to)| from.starts_with(outer_from) || to.starts_with(outer_to))
+        for (to, now) in &self.copy_changes {
+            let Some(from) = now.filter(|now| now.is_folder()).and_then(|now| gone.get(&now.identity())) else {
+                continue;
             };
-            renamed.extend(from.filter(is_outermost).map(|from| ((*from).clone(), to.clone())));
+            let is_inner = renamed.iter().any(|outer| from.starts_with(&outer.0) || to.starts_with(&outer.1));
+            if !is_inner && self.ledger.get(to).host.is_none() {
+                renamed.push(((*from).clone(), to.clone()));
+            }
         }
         renamed
     }
@@ -62,21 +59,15 @@ impl Copy {
             return false;
         }
 
-        for (path, entry) in
-            Vec::from_iter(at_or_inside(self.ledger.entries(), from).map(|(path, entry)| (path.clone(), *entry)))
-        {
+        for path in paths_at_or_inside(self.ledger.entries(), from) {
+            self.ledger.set(&path.moved(from, to), self.ledger.get(&path));
             self.ledger.set(&path, Entry::default());
-            self.ledger.set(&path.moved(from, to), entry);
         }
-        for (folder, mirror) in Vec::from_iter(
-            at_or_inside(self.ledger.mirrors(), from).map(|(path, mirror)| (path.clone(), mirror.clone())),
-        ) {
-            let moved = self.base(&folder).and_then(|base| self.save_base(&folder.moved(from, to), &base));
+        for folder in paths_at_or_inside(self.ledger.mirrors(), from) {
+            let is_moved = self.base(&folder).and_then(|base| self.save_base(&folder.moved(from, to), &base)).is_ok();
+            let mirror = self.ledger.mirrors().get(&folder).filter(|_| is_moved).cloned();
             self.ledger.set_mirror(&folder, None);
-            self.ledger.set_mirror(
-                &folder.moved(from, to),
-                moved.ok().map(|()| super::ledger::Mirror { built_fingerprint: 0, ..mirror }),
-            );
+            self.ledger.set_mirror(&folder.moved(from, to), mirror.map(|it| Mirror { built_fingerprint: 0, ..it }));
         }
         self.has_new_hidden = true;
         let both = [from.clone(), to.clone()];

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::Copy;
@@ -11,17 +10,16 @@ use crate::host::name::Name;
 use crate::host::node::{Kind, Node, is_unchanged};
 use crate::host::place::{Content, same_content};
 use crate::host::text::shown;
-use crate::host::threads::locked;
+use crate::host::threads;
 use crate::host::tree::{HOST, is_absent};
 use crate::workspace::changes::{database_files, database_of};
-use crate::workspace::git::index::Tracked;
 use crate::workspace::git::jail::excludes;
 use crate::workspace::ignores::Ignores;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text, merge, merge_modes};
 
 /// A new file enters once it has kept its name this long. An editor's temporary file does not.
 pub const MOMENT: Duration = Duration::from_millis(250);
-const FILES_WORTH_A_THREAD: usize = 200;
+pub const FILES_WORTH_A_THREAD: usize = 200;
 
 /// What git's own changes mean for the files.
 #[derive(Default)]
@@ -52,8 +50,7 @@ impl Copy {
             self.host_changes.keys().chain(self.copy_changes.keys()).filter(|path| database_of(path).is_some());
         let is_busy = |file: &Name| {
             let is_in_copy = self.ledger.get(file).copy.is_some();
-            self.copy_changes.contains_key(file)
-                || (is_in_copy && self.is_live && HOST.place(file).is_ok_and(|place| place.is_open_for_writing()))
+            self.copy_changes.contains_key(file) || (is_in_copy && self.is_live && HOST.is_open_for_writing(file))
         };
         journals.map(database_files).filter(|files| files.iter().any(is_busy)).flatten().collect()
     }
@@ -64,8 +61,7 @@ impl Copy {
         if self.host_changes.is_empty() {
             return Ok(());
         }
-        let tracked = Mutex::new(Tracked::default());
-        self.learn_secrets(&tracked);
+        self.learn_secrets();
         let (scope, busy) = (self.scope().clone(), self.busy_databases());
         let mut ignores = Ignores::new(&HOST, &scope);
         let mut ready = Vec::new();
@@ -75,7 +71,7 @@ impl Copy {
                 continue;
             }
             match self.copy_changes.get(&path).copied() {
-                Some(theirs) => self.reconcile(&path, (now, theirs), &tracked),
+                Some(theirs) => self.reconcile(&path, (now, theirs)),
                 None => ready.push((path, now)),
             }
         }
@@ -90,18 +86,11 @@ impl Copy {
         let files = ready.iter().filter(|(path, _)| !self.copy_changes.contains_key(path));
         let files = files.filter_map(|(path, now)| Some((path, now.filter(|node| !node.is_folder())?)));
         let files = Vec::from_iter(files.map(|(path, node)| (path, node, ignores.is_ignored(path, false))));
-        let batches = Mutex::new(files.chunks(64));
-        let bring_batches = || {
-            let files = std::iter::from_fn(|| locked(&batches).next()).flatten();
-            Vec::from_iter(
-                files
-                    .inspect(|(_, node, _)| progress(node.size))
-                    .map(|(path, node, is_ignored)| (*path, self.bring(path, node, *is_ignored, &tracked))),
-            )
-        };
-        for (path, brought) in
-            crate::host::threads::share(files.len() / FILES_WORTH_A_THREAD, bring_batches).into_iter().flatten()
-        {
+        let brought = threads::map(&files, FILES_WORTH_A_THREAD, |(path, node, is_ignored)| {
+            progress(node.size);
+            (*path, self.bring(path, node, *is_ignored))
+        });
+        for (path, brought) in brought {
             let agreed = brought.map(|(entry, note)| {
                 self.notes.extend(note);
                 self.agree(path, entry);
@@ -116,12 +105,12 @@ impl Copy {
             is_absent(error)
                 || matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::FileTooLarge | ErrorKind::Other)
         };
-        let mut failures = outcomes
-            .into_iter()
-            .filter_map(|(path, outcome)| Some((path, outcome.err().filter(|error| !is_race(error))?)));
-        failures.next().map_or(Ok(()), |(path, error)| {
-            Err(io::Error::new(error.kind(), format!("cannot copy {}: {error}", shown(path))))
-        })
+        match outcomes.into_iter().find(|(_, outcome)| outcome.as_ref().is_err_and(|error| !is_race(error))) {
+            Some((path, Err(error))) => {
+                Err(io::Error::new(error.kind(), format!("cannot copy {}: {error}", shown(path))))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Notes that both sides are as in `entry`.
@@ -172,7 +161,7 @@ impl Copy {
     }
 
     /// Deals with a path that both sides have changed. Unless they agree or their edits merge, each keeps its own.
-    fn reconcile(&mut self, path: &Name, (ours, theirs): (Option<Node>, Option<Node>), tracked: &Mutex<Tracked>) {
+    fn reconcile(&mut self, path: &Name, (ours, theirs): (Option<Node>, Option<Node>)) {
         let is_known = self.clashes.get(path).is_some_and(|known| {
             is_unchanged(known.0.as_ref(), ours.as_ref()) && is_unchanged(known.1.as_ref(), theirs.as_ref())
         });
@@ -186,25 +175,15 @@ impl Copy {
             (Some(host), _)
                 if !host.is_folder()
                     && old.view == View::Whole
-                    && self.merge_in(path, (host, theirs), &old, tracked).is_some() => {}
+                    && self.merge_in(path, (host, theirs), &old).is_some() => {}
             _ => drop(self.clashes.insert(path.clone(), (ours, theirs))),
         }
     }
 
     /// Makes the host's version the base, with its edits merged into the agent's version.
-    fn merge_in(
-        &mut self,
-        path: &Name,
-        (host, copy): (Node, Option<Node>),
-        old: &Entry,
-        tracked: &Mutex<Tracked>,
-    ) -> Option<()> {
-        let incoming =
-            self.incoming(path, &host, false, tracked).ok().filter(|incoming| incoming.view == View::Whole)?;
-        let source = HOST
-            .place(path)
-            .ok()
-            .filter(|source| !source.is_open_for_writing() && source.node().is_ok_and(|now| now.is_unchanged(&host)))?;
+    fn merge_in(&mut self, path: &Name, (host, copy): (Node, Option<Node>), old: &Entry) -> Option<()> {
+        let incoming = self.incoming(path, &host, false).ok().filter(|incoming| incoming.view == View::Whole)?;
+        let source = HOST.place(path).ok().filter(|it| !it.is_open_for_writing() && it.is_unchanged(&host))?;
         let (base, next_base) = (self.bases.get(old.base), incoming.content.as_ref().filter(|bytes| is_text(bytes)));
         let place = self.tree.place(path).ok();
         if let Some((place, copy)) = place.as_ref().zip(copy).filter(|(_, copy)| copy.mode == host.mode)
@@ -218,18 +197,15 @@ impl Copy {
         let is_untouched = if base.is_some() {
             base == incoming.content && (was.mode == host.mode || was.inode == 0)
         } else {
-            was.inode == host.inode && was.looks_like(&host)
+            was.is_same_file(&host)
         };
         let mut entry = Entry { host: Some(host), ..*old };
         if !is_untouched {
             let (place, copy) = place.zip(copy).filter(|(_, copy)| [copy.kind, host.kind] == [Kind::File; 2])?;
             let theirs = place.content(Kind::File, MAX_TEXT_BYTES).ok()?;
             let merged = merge(&base?, next_base?, &theirs)?;
-            let like = Node {
-                mode: merge_modes(old.copy?.mode, host.mode, copy.mode),
-                modified_ns: crate::host::node::now_ns(),
-                ..copy
-            };
+            let mode = merge_modes(old.copy?.mode, host.mode, copy.mode);
+            let like = Node { mode, modified_ns: crate::host::node::now_ns(), ..copy };
             let now = self.put(path, Some(copy), |place| place.make(Content::Bytes(&merged), &like)).ok()?;
             self.copy_changes.insert(path.clone(), Some(now));
             (entry.base, entry.copy) = (self.bases.add(next_base?), Some(Node { mode: host.mode, ..Node::unknown() }));
@@ -248,16 +224,16 @@ impl Copy {
     }
 
     /// Brings in the user's changes, files and git's data together. Returns whether some should be tried again soon.
-    pub fn refresh(&mut self, record: &std::path::Path) -> bool {
+    pub fn refresh(&mut self) -> bool {
         let mut checkouts = Checkouts::default();
-        let updates = self.plan_updates(record, &mut checkouts);
+        let updates = self.plan_updates(&mut checkouts);
         if let Err(error) = self.refresh_files(&checkouts, &|_| {}) {
             self.notes.insert(format!("the jail did not see all of your changes: {error}"));
         }
-        let is_busy = self.apply_updates(record, updates);
+        let is_busy = self.apply_updates(updates);
         if std::mem::take(&mut self.has_new_hidden) {
             let _ = self.write_excludes();
-            self.flag_hidden_entries(record);
+            self.flag_hidden_entries();
         }
         is_busy
     }

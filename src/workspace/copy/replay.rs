@@ -6,10 +6,11 @@ use super::Copy;
 use super::ledger::{Entry, View};
 use crate::host::name::Name;
 use crate::host::node::Node;
+use crate::host::place::Place;
 use crate::host::tree::Tree;
-use crate::workspace::changes::Changes;
+use crate::workspace::changes::{Changes, RepositoryChange};
 use crate::workspace::git::objects;
-use crate::workspace::git::snapshot::{Edit, Edits, Item, Snapshot};
+use crate::workspace::git::snapshot::{Snapshot, removes_repository};
 use crate::workspace::watch::Dirty;
 
 impl Copy {
@@ -26,20 +27,18 @@ impl Copy {
         self.ledger.set(path, Entry { host: old, copy, base: base.and_then(|base| self.bases.add(base)), ..entry });
     }
 
-    pub fn replay(&mut self, held: &Changes, record: &std::path::Path) -> Result<()> {
+    pub fn replay(&mut self, held: &Changes) -> Result<()> {
         let files = Vec::from_iter(held.files.iter());
         if let Some((path, _)) = files.iter().find(|(path, _)| !self.scope().covers(path)) {
             anyhow::bail!("{} is no longer in the copy; apply or discard it first", crate::host::text::shown(path));
         }
         for (path, change) in files.iter().rev().filter(|(_, change)| change.new.is_none()) {
-            let _ = self
-                .tree
-                .place(path)
-                .and_then(|place| if change.is_folder() { place.remove_empty_folder() } else { place.remove() });
+            let remove = if change.is_folder() { Place::remove_empty_folder } else { Place::remove };
+            let _ = self.tree.place(path).and_then(|place| remove(&place));
         }
         for (path, change) in &files {
             match change.new {
-                Some(new) if new.is_folder() && self.tree.node(path)?.is_some_and(|now| now.is_folder()) => {
+                Some(new) if new.is_folder() && self.tree.is_folder(path) => {
                     self.tree.place(path)?.set_mode(new.mode | 0o700)?
                 }
                 Some(new) if new.is_folder() => drop(self.put(path, None, |place| place.make_folder(Some(new.mode)))?),
@@ -52,38 +51,28 @@ impl Copy {
             if let Ok(quarantine) = Tree::at(&held.quarantine(folder).folder) {
                 objects::copy_all((&quarantine, "".as_ref()), (&self.tree, folder))?;
             }
-            self.replay_edits(record, folder, &repository.edits, &repository.start_tips, repository.is_replaced)?;
+            self.replay_edits(folder, repository)?;
         }
         self.scan(Dirty::everything(), None)?;
-        self.refresh(record);
+        self.refresh();
         Ok(self.ledger.save()?)
     }
 
-    fn replay_edits(
-        &mut self,
-        record: &std::path::Path,
-        folder: &Name,
-        edits: &Edits,
-        start_tips: &[String],
-        is_replaced: bool,
-    ) -> Result<()> {
-        if edits.get(&Item::Repository).is_some_and(|edit| edit.new.is_none()) {
+    fn replay_edits(&mut self, folder: &Name, held: &RepositoryChange) -> Result<()> {
+        if removes_repository(&held.edits) {
             return Ok(crate::workspace::git::layout::remove_managed(&self.tree, folder)?);
         }
-        let (mut base, jail) =
-            (self.base(folder)?, self.with_repository(record, folder, |_, copy| copy.read(&Snapshot::default()))?);
-        let forced = edits.iter().map(|(item, edit)| {
-            (item.clone(), Edit { old: jail.snapshot.0.get(item).cloned(), new: edit.new.clone() })
-        });
-        self.write_to_jail(record, folder, &jail, &forced.collect())?;
-        if let Some(mut mirror) = self.ledger.mirrors().get(folder).cloned() {
-            edits.iter().for_each(|(item, edit)| base.set(item, edit.old.clone()));
-            self.save_base(folder, &base)?;
-            mirror.start_tips.extend_from_slice(start_tips);
+        let (mut base, jail) = (self.base(folder)?, self.read_jail(folder, &Snapshot::default())?);
+        let mut forced = held.edits.clone();
+        forced.iter_mut().for_each(|(item, edit)| edit.old = jail.snapshot.0.get(item).cloned());
+        self.write_to_jail(folder, &jail, &forced)?;
+        held.edits.iter().for_each(|(item, edit)| base.set(item, edit.old.clone()));
+        self.save_base(folder, &base)?;
+        self.ledger.edit_mirror(folder, |mirror| {
+            mirror.start_tips.extend_from_slice(&held.start_tips);
             (mirror.host_fingerprint, mirror.built_fingerprint) = (0, 0);
-            mirror.identity = if is_replaced { (0, 0) } else { mirror.identity };
-            self.ledger.set_mirror(folder, Some(mirror));
-        }
+            mirror.identity = if held.is_replaced { (0, 0) } else { mirror.identity };
+        });
         Ok(())
     }
 }

@@ -6,8 +6,10 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::Copy;
-use crate::host::name::{Name, at_or_inside};
-use crate::host::node::{Kind, is_unchanged};
+use super::ledger::Header;
+use crate::host::name::{Name, at_or_inside, paths_at_or_inside};
+use crate::host::node::{Kind, Node, is_unchanged};
+use crate::host::text::{clip, shown};
 use crate::host::tree::{HOST, Tree};
 use crate::workspace::git::layout;
 use crate::workspace::walk::{self, Listing, Walk};
@@ -40,15 +42,14 @@ impl Copy {
     }
 
     pub fn scan_all(&mut self, side: Side, watcher: Option<&Watcher>) -> io::Result<()> {
-        Vec::from_iter(self.scope().outer_roots().cloned())
-            .iter()
-            .try_for_each(|root| self.scan_top(side, root, watcher))
+        let roots = Vec::from_iter(self.scope().outer_roots().cloned());
+        roots.iter().try_for_each(|root| self.scan_top(side, root, watcher))
     }
 
     /// Looks at the host's paths that are `dirty`, or at all of them if it was not watched.
     pub fn scan_host(&mut self, dirty: Option<Dirty>) -> io::Result<()> {
         match dirty.filter(|dirty| !dirty.is_everything) {
-            Some(dirty) => self.scan(Dirty { host: dirty.host, ..Dirty::default() }, None),
+            Some(dirty) => self.scan(Dirty::on_host(dirty.host), None),
             None => self.scan_all(Side::Host, None),
         }
     }
@@ -64,10 +65,8 @@ impl Copy {
     fn tops_of(&self, side: Side, paths: BTreeSet<Name>) -> (BTreeSet<Name>, BTreeSet<Name>) {
         let (scope, git_folders) = (self.scope(), &self.ledger.header.git_folders);
         let (mut tops, mut repositories) = (BTreeSet::<Name>::new(), BTreeSet::new());
-        for path in paths
-            .into_iter()
-            .filter(|path| scope.covers(path) && !walk::is_temporary(path.file_name().unwrap_or_default()))
-        {
+        let is_seen = |path: &Name| scope.covers(path) && !walk::is_temporary(path.file_name().unwrap_or_default());
+        for path in paths.into_iter().filter(is_seen) {
             if side == Side::Host && path.parent().is_some_and(|folder| scope.hidden.cover(folder)) {
                 continue;
             }
@@ -88,15 +87,13 @@ impl Copy {
     fn note_repository(&mut self, side: Side, folder: Name, watcher: Option<&Watcher>) {
         if let Some(watcher) = watcher {
             let tree = self.tree_of(side);
-            let mut folders = vec![folder.child("refs"), folder.child("reftable")];
-            folders
-                .extend(layout::checkouts(tree, &folder).iter().skip(1).map(|own| folder.child(own).child("reftable")));
+            let tables = layout::checkouts(tree, &folder).into_iter().map(|own| folder.child(own).child("reftable"));
+            let mut folders = Vec::from_iter(tables.chain([folder.child("refs")]));
             while let Some(path) = folders.pop().filter(|path| !walk::is_too_deep(path)) {
                 let Ok(open) = tree.open_folder(&path) else { continue };
                 watcher.add(side, &path, open.as_fd());
-                let entries = crate::host::tree::entries(&open).unwrap_or_default();
-                folders
-                    .extend(entries.into_iter().filter(|(_, node)| node.is_folder()).map(|(name, _)| path.child(name)));
+                let entries = crate::host::tree::entries(open).unwrap_or_default().into_iter();
+                folders.extend(entries.filter(|(_, node)| node.is_folder()).map(|(name, _)| path.child(name)));
             }
         }
         self.ledger.header.git_folders.insert(folder.clone());
@@ -104,42 +101,36 @@ impl Copy {
     }
 
     fn scan_top(&mut self, side: Side, top: &Name, watcher: Option<&Watcher>) -> io::Result<()> {
-        let watch = |path: &Name, folder: std::os::fd::BorrowedFd<'_>| {
-            watcher.iter().for_each(|watcher| watcher.add(side, path, folder))
-        };
-        let header = &self.ledger.header;
-        let walk = Walk {
-            tree: self.tree_of(side),
-            scope: &header.scope,
-            git_folders: &header.git_folders,
-            watch: Some(&watch),
-        };
-        let Listing { mut nodes, mut git_folders, closed, too_deep } = walk.list(top)?;
-        git_folders.extend(header.git_folders.iter().filter(|folder| folder.starts_with(top)).cloned());
-        git_folders.sort();
-        git_folders.dedup();
-        git_folders.into_iter().for_each(|folder| self.note_repository(side, folder, watcher));
+        let (tree, Header { scope, git_folders: known, .. }) = (self.tree_of(side), &self.ledger.header);
+        let walk = Walk { tree, scope, git_folders: known, watcher: watcher.map(|watcher| (watcher, side)) };
+        let Listing { mut nodes, git_folders, closed, too_deep, .. } = walk.list(top)?;
+        for folder in BTreeSet::from_iter(known.iter().filter(|it| it.starts_with(top)).cloned().chain(git_folders)) {
+            self.note_repository(side, folder, watcher);
+        }
         if let Some(path) = too_deep.first() {
             let whose = if side == Side::Host { "the jail does not have" } else { "nothing lands of" };
-            self.notes.insert(format!(
-                "{whose} what lies too deep in {}",
-                crate::host::text::clip(&crate::host::text::shown(path), 150)
-            ));
+            self.notes.insert(format!("{whose} what lies too deep in {}", clip(&shown(path), 150)));
         }
         if side == Side::Copy {
-            self.shut.extend(
-                nodes
-                    .iter()
-                    .filter(|(_, node)| node.is_folder() && node.mode & 0o700 != 0o700)
-                    .map(|(path, _)| path.clone()),
-            );
-            self.strays.extend(
-                too_deep
-                    .into_iter()
-                    .chain(nodes.extract_if(.., |(_, node)| node.kind == Kind::Special).map(|(path, _)| path)),
-            );
+            let shut = nodes.iter().filter(|(_, node)| node.is_folder() && node.mode & 0o700 != 0o700);
+            self.shut.extend(shut.map(|(path, _)| path.clone()));
+            let special = nodes.extract_if(.., |(_, node)| node.kind == Kind::Special);
+            self.strays.extend(special.map(|(path, _)| path).chain(too_deep));
         }
+        let mut differences = self.differences(side, top, nodes);
+        // What the walk did not look at has not gone.
+        let is_closed = |path: &Name| closed.iter().any(|folder| path.starts_with(folder));
+        differences.retain(|(path, now)| {
+            now.is_some() || (walk::managing(self.git_folders(), path).is_none() && !is_closed(path))
+        });
+        let changes = if side == Side::Host { &mut self.host_changes } else { &mut self.copy_changes };
+        paths_at_or_inside(changes, top).iter().for_each(|path| _ = changes.remove(path));
+        changes.extend(differences);
+        Ok(())
+    }
 
+    /// Where `nodes`, a sorted listing of `top`, differs from the ledger.
+    fn differences(&self, side: Side, top: &Name, nodes: Vec<(Name, Node)>) -> Vec<(Name, Option<Node>)> {
         let mut known = at_or_inside(self.ledger.entries(), top)
             .map(|(path, entry)| (path, if side == Side::Host { entry.host } else { entry.copy }))
             .peekable();
@@ -159,19 +150,6 @@ impl Copy {
             }
         }
         differences.extend(known.filter(|(_, was)| was.is_some()).map(|(gone, _)| (gone.clone(), None)));
-        // What the walk did not look at has not gone.
-        let git_folders = &self.ledger.header.git_folders;
-        differences.retain(|(path, now)| {
-            now.is_some()
-                || (walk::managing(git_folders, path).is_none()
-                    && !closed.iter().any(|folder| path.starts_with(folder)))
-        });
-
-        let changes = if side == Side::Host { &mut self.host_changes } else { &mut self.copy_changes };
-        for path in Vec::from_iter(at_or_inside(changes, top).map(|(path, _)| path.clone())) {
-            changes.remove(&path);
-        }
-        changes.extend(differences);
-        Ok(())
+        differences
     }
 }

@@ -5,18 +5,21 @@ use std::io::{self, ErrorKind, Read};
 
 use super::Copy;
 use super::ledger::{Entry, View};
+use super::refresh::FILES_WORTH_A_THREAD;
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node, is_unchanged};
 use crate::host::place::{Content, Place, same_content};
 use crate::host::text::shown;
+use crate::host::threads;
 use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
 use crate::workspace::changes::{Change, Changes, database_files, database_of};
 use crate::workspace::ignores::Ignores;
 use crate::workspace::land::Settled;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
+use crate::workspace::scope::Scope;
 use crate::workspace::secrets;
-use crate::workspace::swap::changed_meanwhile;
+use crate::workspace::swap::{changed_meanwhile, expect_unchanged};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Staging {
@@ -45,12 +48,7 @@ impl Copy {
     /// Makes `changes` the list of all that the agent has changed.
     pub fn stage(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
         let mut staged = self.stage_repositories(changes, staging);
-        let is_current = |path: &Name, change: &Change| {
-            self.copy_changes.get(path).is_some_and(|now| is_unchanged(now.as_ref(), change.new.as_ref()))
-        };
-        let outdated = Vec::from_iter(changes.files.extract_if(.., |path, change| !is_current(path, change)));
-        outdated.iter().for_each(|(_, change)| changes.staged.remove(change.staged));
-        staged.is_news |= !outdated.is_empty();
+        staged.is_news |= changes.drop_files(|path, change| !self.is_current(path, change));
         for (path, change) in &mut changes.files {
             change.old = self.ledger.get(path).host;
         }
@@ -62,36 +60,16 @@ impl Copy {
         let mut unstaged = Vec::from_iter(unstaged.map(|(path, now)| {
             (path.clone(), *now, !is_tracked(path) && ignores.is_ignored(path, now.is_some_and(|now| now.is_folder())))
         }));
-        if !staging.takes_ignored {
-            // Both ends of a rename are staged together.
-            let identities = |path: &Name, now: &Option<Node>| {
-                now.iter().chain(&self.ledger.get(path).copy).map(Node::identity).collect::<Vec<_>>()
-            };
-            let wanted: HashSet<_> = unstaged
-                .iter()
-                .filter(|(.., is_ignored)| !is_ignored)
-                .flat_map(|(path, now, _)| identities(path, now))
-                .collect();
-            let all = unstaged.len();
-            unstaged.retain(|(path, now, is_ignored)| {
-                !is_ignored
-                    || !changes.repositories.is_empty() && all < 1000
-                    || identities(path, now).iter().any(|it| wanted.contains(it))
-            });
-            staged.has_deferred |= unstaged.len() < all;
+        // They are not worth keeping apart from a checkout's files, unless they are many.
+        if !staging.takes_ignored && (changes.repositories.is_empty() || unstaged.len() >= 1000) {
+            staged.has_deferred |= self.defer_ignored(&mut unstaged);
         }
 
-        let batches = std::sync::Mutex::new(unstaged.chunks(64));
-        let stage_batches = || {
-            let files = std::iter::from_fn(|| crate::host::threads::locked(&batches).next()).flatten();
-            Vec::from_iter(files.map(|(path, now, is_ignored)| {
-                (path, *now, self.stage_file(changes, path, *now, *is_ignored, staging))
-            }))
-        };
+        let outcomes = threads::map(&unstaged, FILES_WORTH_A_THREAD, |(path, now, is_ignored)| {
+            (path, *now, self.stage_file(changes, path, *now, *is_ignored, staging))
+        });
         let (mut waiting, mut waiting_identities) = (BTreeSet::new(), HashSet::new());
-        for (path, now, outcome) in
-            crate::host::threads::share(unstaged.len() / 200, stage_batches).into_iter().flatten()
-        {
+        for (path, now, outcome) in outcomes {
             match outcome {
                 Ok(StagedFile::Change(change)) => {
                     self.copy_changes.insert(path.clone(), change.new);
@@ -111,16 +89,29 @@ impl Copy {
             }
         }
         // What belongs with a file that is still being written waits for it.
-        let waits = |path: &Name, change: &mut Change| {
+        changes.drop_files(|path, change| {
             waiting.contains(path) || change.identity.is_some_and(|it| waiting_identities.contains(&it))
-        };
-        Vec::from_iter(changes.files.extract_if(.., waits))
-            .iter()
-            .for_each(|(_, change)| changes.staged.remove(change.staged));
+        });
         if staged.is_news {
             changes.hidden = self.hidden().cloned().collect();
         }
         staged
+    }
+
+    /// Whether the copy still has the version that was staged.
+    fn is_current(&self, path: &Name, change: &Change) -> bool {
+        self.copy_changes.get(path).is_some_and(|now| is_unchanged(now.as_ref(), change.new.as_ref()))
+    }
+
+    /// Takes out the ignored files, and says whether there were any. Both ends of a rename are staged together.
+    fn defer_ignored(&self, unstaged: &mut Vec<(Name, Option<Node>, bool)>) -> bool {
+        let ends =
+            |path: &Name, now: Option<Node>| now.into_iter().chain(self.ledger.get(path).copy).map(|it| it.identity());
+        let taken = unstaged.iter().filter(|(.., is_ignored)| !is_ignored);
+        let wanted: HashSet<_> = taken.flat_map(|(path, now, _)| ends(path, *now)).collect();
+        let all = unstaged.len();
+        unstaged.retain(|(path, now, is_ignored)| !is_ignored || ends(path, *now).any(|it| wanted.contains(&it)));
+        unstaged.len() < all
     }
 
     fn stage_file(
@@ -150,33 +141,21 @@ impl Copy {
         if self.is_live && node.kind == Kind::File && place.is_open_for_writing() {
             return Err(changed_meanwhile());
         }
-        let content = (node.size <= MAX_TEXT_BYTES)
-            .then(|| {
-                place
-                    .content(node.kind, MAX_TEXT_BYTES)
-                    .map_err(|error| if self.is_live { changed_meanwhile() } else { error })
-            })
-            .transpose()?;
-        let is_as_read = || if place.node()?.is_unchanged(&node) { Ok(()) } else { Err(changed_meanwhile()) };
+        let content = (node.size <= MAX_TEXT_BYTES).then(|| place.content(node.kind, MAX_TEXT_BYTES)).transpose();
+        let content = content.map_err(|error| if self.is_live { changed_meanwhile() } else { error })?;
+        let is_as_read = || expect_unchanged(&place, &node);
         if self.is_as_agreed(path, &entry, (&place, &node), content.as_deref()) {
             return is_as_read().map(|()| StagedFile::Same(node));
         }
 
         let blob = Blob::new();
         let target = changes.staged.place(blob)?;
-        let content = content.map(|content| {
-            if node.kind == Kind::File {
-                self.redirect(path, content, |target| self.scope().on_host(target))
-            } else {
-                content
-            }
-        });
+        let content =
+            content.map(|it| if node.kind == Kind::File { self.redirect(path, it, Scope::on_host) } else { it });
         let like = Node { size: content.as_ref().map_or(node.size, |content| content.len() as u64), ..node };
-        let copy = || {
-            content
-                .as_ref()
-                .map_or_else(|| target.make_copy(&place, &like), |bytes| target.make(Content::Bytes(bytes), &like))
-                .and_then(|()| is_as_read())
+        let copy = || match &content {
+            Some(bytes) => target.make(Content::Bytes(bytes), &like).and_then(|()| is_as_read()),
+            None => target.make_copy(&place, &like).and_then(|()| is_as_read()),
         };
         // With no jail left, a hard link does as well and takes no room. The copy then gives the file up.
         let link = || {
@@ -204,16 +183,12 @@ impl Copy {
 
     /// Whether the copy's file has the bytes and the mode that it had when both sides agreed.
     fn is_as_agreed(&self, path: &Name, entry: &Entry, (place, node): (&Place, &Node), content: Option<&[u8]>) -> bool {
-        let Some(host) =
-            entry.host.filter(|host| (host.kind, host.mode) == (node.kind, node.mode) && entry.view != View::Absent)
-        else {
-            return false;
-        };
+        let host = entry.host.filter(|host| (host.kind, host.mode) == (node.kind, node.mode));
+        let Some(host) = host.filter(|_| entry.view != View::Absent) else { return false };
         match self.bases.get(entry.base) {
             Some(base) => content == Some(&base),
             None => {
-                let source =
-                    HOST.place(path).ok().filter(|source| source.node().is_ok_and(|now| now.is_unchanged(&host)));
+                let source = HOST.place(path).ok().filter(|source| source.is_unchanged(&host));
                 entry.view == View::Whole && source.is_some_and(|source| same_content((&source, &host), (place, node)))
             }
         }
@@ -230,17 +205,10 @@ impl Copy {
                 && !self.scope().denied.cover(path)
         };
         if let Some(host) = entry.host.filter(is_touched)
-            && let Some(place) =
-                HOST.place(path).ok().filter(|place| place.node().is_ok_and(|now| now.is_unchanged(&host)))
+            && let Some(place) = HOST.place(path).ok().filter(|place| place.is_unchanged(&host))
             && place.set_modified(copy.modified_ns).is_ok()
         {
-            entry.host = Some(
-                place
-                    .node()
-                    .ok()
-                    .filter(|now| now.inode == host.inode && now.looks_like(&copy))
-                    .unwrap_or(Node::unknown()),
-            );
+            entry.host = Some(place.node_if(|now| now.is_same_file(&Node { inode: host.inode, ..copy })));
         }
         self.ledger.set(path, entry);
         self.copy_changes.remove(path);
@@ -249,8 +217,7 @@ impl Copy {
     /// Marks as unseen each staged change that the agent has since changed again.
     pub fn mark_outdated(&self, changes: &mut Changes) {
         for (path, change) in &mut changes.files {
-            change.is_seen &=
-                self.copy_changes.get(path).is_some_and(|now| is_unchanged(now.as_ref(), change.new.as_ref()));
+            change.is_seen &= self.is_current(path, change);
         }
     }
 
@@ -265,7 +232,7 @@ impl Copy {
             self.agree(path, Entry { host, copy: change.new, base: change.next_base, view });
             self.copy_changes.extend(later.map(|now| (path.clone(), now)));
             if host.is_some_and(|host| host.inode == 0) {
-                self.host_changes.insert(path.clone(), HOST.node(path).ok().flatten());
+                self.host_changes.insert(path.clone(), HOST.find(path));
             }
             // It shares its inode with another file of the copy's, or with the host's.
             if change.new.is_some_and(|new| !new.is_folder() && new.links > 1) {

@@ -1,21 +1,24 @@
 //! Readying the copy before the jail starts: all of it the first time, and after that what has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use super::Copy;
-use super::ledger::{Entry, Ledger, View};
+use super::ledger::{Entry, Ledger, Mirror, View};
 use super::refresh::{Checkouts, MOMENT};
-use crate::host::name::{Name, at_or_inside};
+use crate::host::name::{Name, paths_at_or_inside};
 use crate::host::node::Kind;
+use crate::host::progress::Bar;
 use crate::host::text::{shell_word, shown};
+use crate::host::threads;
 use crate::host::tree::HOST;
 use crate::workspace::git::{layout, objects};
+use crate::workspace::hash;
 use crate::workspace::ignores::Ignores;
 use crate::workspace::scope::Scope;
 use crate::workspace::watch::{Dirty, Side};
@@ -35,8 +38,8 @@ impl Copy {
             Some(ledger) => ledger,
             None => crate::host::files::remove_tree(folder).map(|()| Ledger::empty(&folder.join("ledger")))?,
         };
-        let mut copy =
-            Copy::at(folder, ledger).with_context(|| format!("cannot make a copy in {}; {REMEDY}", shown(folder)))?;
+        let mut copy = Copy::at(folder, record, ledger)
+            .with_context(|| format!("cannot make a copy in {}; {REMEDY}", shown(folder)))?;
         // A crash or a disk cleaner may have changed a kept copy, and that must not land as the agent's work.
         copy.scan_all(Side::Copy, None)?;
         let is_whole = copy.copy_changes.is_empty();
@@ -48,7 +51,7 @@ impl Copy {
         copy.leave_out_large_folders();
         copy.wait_beside_secrets()?;
         copy.check_room()?;
-        copy.fill(record).with_context(|| {
+        copy.fill().with_context(|| {
             format!("cannot copy {} to {}; {REMEDY}", shown(copy.scope().workspace()), shown(folder))
         })?;
         Ok(copy)
@@ -56,14 +59,13 @@ impl Copy {
 
     /// Whether the rules are the same, no guard needs a deep file, and HEAD has not moved since the copy was put back.
     fn is_nearly_current(&self, scope: &Scope) -> bool {
-        let (old, workspace) = (self.scope(), scope.workspace());
-        let put_back = HOST.node(&self.folder.join(super::CLOSED)).ok().flatten();
+        let workspace = scope.workspace();
+        let put_back = HOST.find(&self.folder.join(super::CLOSED));
         let checkout = layout::Checkout::around(workspace);
         let heads =
             checkout.iter().flat_map(|checkout| ["HEAD", "logs/HEAD", "reftable"].map(|name| checkout.own.join(name)));
-        let mut heads = heads.filter_map(|file| HOST.node(&file).ok().flatten());
-        (&old.roots, &old.hidden, &old.shared, &old.revealed, &old.jail_prefix)
-            == (&scope.roots, &scope.hidden, &scope.shared, &scope.revealed, &scope.jail_prefix)
+        let mut heads = heads.filter_map(|file| HOST.find(&file));
+        self.scope().copies_like(scope)
             && scope.denied.paths.iter().all(|path| workspace.starts_with(path) || path.parent() == Some(workspace))
             && put_back.is_some_and(|put_back| heads.all(|head| head.changed_ns <= put_back.changed_ns))
     }
@@ -77,50 +79,33 @@ impl Copy {
         let in_copy = self.tree.list(&workspace)?.into_iter().filter(|(name, node)| is_read(name, node.is_folder()));
         let top = on_host.chain(in_copy).map(|(name, _)| workspace.child(name));
         let repositories = self.ledger.mirrors().keys().map(|folder| folder.child("HEAD"));
-        self.scan(Dirty { host: top.chain(repositories).collect(), ..Dirty::default() }, None)
+        self.scan(Dirty::on_host(top.chain(repositories)), None)
     }
 
     /// Drops from the copy all that the new rules treat otherwise than the last session's did.
     fn adopt(&mut self, scope: Scope) -> Result<()> {
         let old = std::mem::replace(&mut self.ledger.header.scope, scope);
         let new = self.scope();
-        let rules = |scope: &Scope| {
-            (
-                scope.roots.clone(),
-                scope.hidden.clone(),
-                scope.shared.clone(),
-                scope.revealed.clone(),
-                scope.jail_prefix.clone(),
-            )
-        };
-        if rules(&old) != rules(new) {
-            let treatment = |scope: &Scope, path: &Name| {
-                let file = self.ledger.get(path).host.filter(|host| host.kind == Kind::File);
-                let prefix = scope
-                    .jail_prefix
-                    .clone()
-                    .filter(|_| file.is_some() && (path.ends_with(".git") || path.ends_with("gitdir")));
-                let has_other_links = file.is_some_and(|file| file.links > 1);
-                (
-                    scope.covers(path),
-                    scope.hidden.cover(path),
-                    scope.revealed.contains(path),
-                    prefix,
-                    has_other_links.then(|| scope.hidden.clone()),
-                )
-            };
-            let differing = self.ledger.entries().keys().filter(|path| treatment(&old, path) != treatment(new, path));
-            Vec::from_iter(differing.cloned()).iter().try_for_each(|path| self.forget(path))?;
+        if old.copies_like(new) {
+            return Ok(());
         }
-        Ok(())
+        let differs = |path: &&Name| {
+            let file = self.ledger.get(path).host.filter(|host| host.kind == Kind::File);
+            let treatment =
+                |scope: &Scope| (scope.covers(path), scope.hidden.cover(path), scope.revealed.contains(*path));
+            treatment(&old) != treatment(new)
+                || (file.is_some()
+                    && old.jail_prefix != new.jail_prefix
+                    && (old.redirects(path) || new.redirects(path)))
+                || (file.is_some_and(|file| file.links > 1) && old.hidden != new.hidden)
+        };
+        let differing = Vec::from_iter(self.ledger.entries().keys().filter(differs).cloned());
+        Ok(differing.iter().try_for_each(|path| self.forget(path))?)
     }
 
     fn bytes_to_copy(&self) -> impl Iterator<Item = (&Name, u64)> {
-        let is_copied = |path: &Name| !self.scope().hidden.cover(path);
-        self.host_changes
-            .iter()
-            .filter(move |(path, _)| is_copied(path))
-            .filter_map(|(path, node)| Some((path, node.as_ref()?.blocks * 512)))
+        let copied = self.host_changes.iter().filter(|(path, _)| !self.scope().hidden.cover(path));
+        copied.filter_map(|(path, node)| Some((path, node.as_ref()?.blocks * 512)))
     }
 
     pub(super) fn leave_out_large_folders(&mut self) {
@@ -135,9 +120,8 @@ impl Copy {
         let is_asked_for = |folder: &Name| {
             self.scope().revealed.iter().any(|path| folder.starts_with(path) || path.starts_with(folder))
         };
-        for (folder, bytes) in
-            Vec::from_iter(sizes.into_iter().filter(|(folder, bytes)| *bytes > IGNORED_LIMIT && !is_asked_for(folder)))
-        {
+        sizes.retain(|folder, bytes| *bytes > IGNORED_LIMIT && !is_asked_for(folder));
+        for (folder, bytes) in sizes {
             let name = shown(self.scope().relative(&folder));
             let word = shell_word(&name);
             self.notes.insert(format!("left out {name}, which git ignores and which takes {}. To copy it: --allow-read {word}. To share it: --allow-write {word}", ByteSize(bytes)));
@@ -150,26 +134,17 @@ impl Copy {
 
     /// A new file beside a secret may be an editor's temporary copy of it, and gets its moment to go.
     fn wait_beside_secrets(&mut self) -> std::io::Result<()> {
-        let is_young = |(path, node): &(&Name, &Option<_>)| {
-            node.is_some_and(|node: crate::host::node::Node| node.kind == Kind::File && node.age() < MOMENT)
-                && self.ledger.get(path).host.is_none()
-                && self.secret_kind(path).is_none()
-        };
-        let young = Vec::from_iter(self.host_changes.iter().filter(is_young));
+        let files =
+            self.host_changes.iter().filter_map(|(path, now)| Some((path, now.filter(|it| it.kind == Kind::File)?)));
+        let mut young = Vec::from_iter(files.filter(|(_, node)| node.age() < MOMENT));
+        young.retain(|(path, _)| self.ledger.get(path).host.is_none() && self.secret_kind(path).is_none());
         if !young.is_empty() {
             let secrets = self.host_changes.keys().filter(|path| self.secret_kind(path).is_some()).chain(self.hidden());
-            let folders: BTreeSet<&Path> = secrets.filter_map(|path| path.parent()).collect();
-            let suspects = Vec::from_iter(
-                young.into_iter().filter(|(path, _)| path.parent().is_some_and(|folder| folders.contains(folder))),
-            );
-            if let Some(age) = suspects.iter().filter_map(|(_, node)| Some(node.as_ref()?.age())).min() {
-                let host = suspects.into_iter().map(|(path, _)| path.clone()).collect();
-                std::thread::sleep(MOMENT.saturating_sub(age));
-                return self.scan(Dirty { host, ..Dirty::default() }, None);
-            }
+            let folders: BTreeSet<_> = secrets.map(|path| path.parent()).collect();
+            young.retain(|(path, _)| folders.contains(&path.parent()));
         }
-        self.wait_for_tick();
-        Ok(())
+        std::thread::sleep(MOMENT.saturating_sub(young.iter().map(|(_, node)| node.age()).min().unwrap_or(MOMENT)));
+        self.scan(Dirty::on_host(young.into_iter().map(|(path, _)| path.clone())), None)
     }
 
     fn check_room(&self) -> Result<()> {
@@ -189,104 +164,74 @@ impl Copy {
         Ok(())
     }
 
-    fn fill(&mut self, record: &Path) -> Result<()> {
-        let gone = self
-            .ledger
-            .mirrors()
-            .keys()
-            .filter(|folder| !layout::is_repository(&HOST, folder) || !self.is_copied(folder));
+    fn fill(&mut self) -> Result<()> {
+        let gone = self.ledger.mirrors().keys().filter(|folder| !self.is_copied_repository(folder));
         Vec::from_iter(gone.cloned()).iter().try_for_each(|folder| self.drop_mirror(folder))?;
         // A file that is being saved now is tried again, and left to refresh if it never holds still.
-        let bar = crate::host::progress::Bar::of_bytes(
-            "copying the folder",
-            self.host_changes.values().flatten().map(|node| node.size).sum(),
-        );
+        let bar = Bar::of_bytes("copying the folder", self.host_changes.values().flatten().map(|node| node.size).sum());
         for _ in 0..3 {
             self.refresh_files(&Checkouts::default(), &|bytes| bar.advance(bytes))?;
-            let host = self.host_changes.keys().cloned().collect();
-            self.scan(Dirty { host, ..Dirty::default() }, None)?;
+            self.scan(Dirty::on_host(self.host_changes.keys().cloned()), None)?;
         }
         drop(bar);
-        self.build_repositories(record);
+        self.build_repositories();
         self.add_placeholders()?;
         self.write_excludes()?;
         self.has_new_hidden = false;
         Ok(self.ledger.save()?)
     }
 
-    fn build_repositories(&mut self, record: &Path) {
-        let found = std::mem::take(&mut self.dirty_repositories);
-        self.ledger.header.git_folders.retain(|folder| {
-            layout::is_repository(&HOST, folder)
-                || (folder.ends_with(".git") && HOST.kind(folder) == Some(Kind::Folder))
-        });
-        let hidden = Vec::from_iter(self.hidden());
-        let lenders = Mutex::new(self.lenders().len());
-        let build = |folder: &Name| {
-            // What is built depends on these too.
-            let mut hasher = DefaultHasher::new();
-            let top = folder.parent().filter(|_| folder.ends_with(".git")).unwrap_or(self.scope().workspace());
-            let near =
-                hidden[hidden.partition_point(|path| path.bytes() < top.as_os_str().as_encoded_bytes())..].iter();
-            near.take_while(|path| path.bytes().starts_with(top.as_os_str().as_encoded_bytes()))
-                .for_each(|path| path.hash(&mut hasher));
-            (
-                self.scope().hidden.lie_inside(folder).then_some(&self.scope().hidden.paths),
-                &self.scope().hidden.patterns,
-                &self.scope().jail_prefix,
-                &self.scope().roots,
-            )
-                .hash(&mut hasher);
-            let (rules_fingerprint, earlier) = (hasher.finish(), self.ledger.mirrors().get(folder));
-            let is_current = earlier.is_some_and(|mirror| {
+    fn build_repositories(&mut self) {
+        let found = Vec::from_iter(std::mem::take(&mut self.dirty_repositories));
+        let stays = |it: &Name| layout::is_repository(&HOST, it) || (it.ends_with(".git") && HOST.is_folder(it));
+        self.ledger.header.git_folders.retain(stays);
+        let (hidden, lenders) = (Vec::from_iter(self.hidden()), AtomicUsize::new(self.lenders().len()));
+        let built = threads::map(&found, 16, |folder| {
+            let rules_fingerprint = self.rules_fingerprint(folder, &hidden);
+            let is_current = self.ledger.mirrors().get(folder).is_some_and(|mirror| {
                 mirror.built_fingerprint != 0
                     && mirror.rules_fingerprint == rules_fingerprint
                     && mirror.host_fingerprint == layout::fingerprint(&HOST, folder, false)
             });
-            if is_current || !layout::is_repository(&HOST, folder) || !self.is_copied(folder) {
-                return None;
-            }
-            let is_main = self.scope().roots.contains(folder) || folder.parent() == Some(self.scope().workspace());
-            let takes_a_mount = || {
-                let mut lenders = crate::host::threads::locked(&lenders);
-                *lenders += 1;
-                *lenders <= MAX_LENDERS
-            };
-            let may_lend = HOST.kind(&folder.join("objects")) == Some(Kind::Folder)
-                && !self.scope().hidden.cover(&folder.join("objects"));
-            let is_lent = may_lend
-                && (is_main
-                    || earlier.is_some_and(|mirror| mirror.is_lent)
-                    || (objects::size(folder) > WORTH_LENDING && takes_a_mount()));
-            Some((
-                folder.clone(),
-                self.build(record, folder, is_lent).map(|mirror| super::ledger::Mirror { rules_fingerprint, ..mirror }),
-            ))
-        };
-        let queue = Mutex::new(found.iter());
-        let built = crate::host::threads::share(found.len() / 16, || {
-            Vec::from_iter(std::iter::from_fn(|| crate::host::threads::locked(&queue).next()).filter_map(build))
+            let build =
+                || self.build(folder, self.lends(folder, &lenders)).map(|it| Mirror { rules_fingerprint, ..it });
+            (!is_current && self.is_copied_repository(folder)).then(|| (folder, build()))
         });
         for (folder, mirror) in built.into_iter().flatten() {
             if let Err(error) = &mirror {
-                self.notes.insert(format!("git will not work in the jail for {}: {error:#}", shown(&folder)));
-                let _ = self.drop_mirror(&folder);
+                self.notes.insert(format!("git will not work in the jail for {}: {error:#}", shown(folder)));
+                let _ = self.drop_mirror(folder);
             }
-            self.ledger.set_mirror(&folder, mirror.ok());
+            self.ledger.set_mirror(folder, mirror.ok());
         }
+    }
+
+    /// Of what a built repository depends on besides the user's. `hidden` is sorted.
+    fn rules_fingerprint(&self, folder: &Name, hidden: &[&Name]) -> u64 {
+        let scope = self.scope();
+        let top = Name::of(folder.parent().filter(|_| folder.ends_with(".git")).unwrap_or(scope.workspace()));
+        let later = &hidden[hidden.partition_point(|path| **path < top)..];
+        let near = &later[..later.partition_point(|path| path.bytes().starts_with(top.bytes()))];
+        let inside = scope.hidden.lie_inside(folder).then_some(&scope.hidden.paths);
+        hash((near, inside, &scope.hidden.patterns, &scope.jail_prefix, &scope.roots))
+    }
+
+    /// Whether the jail is to borrow a repository's objects. `lenders` counts the mounts that this takes.
+    fn lends(&self, folder: &Name, lenders: &AtomicUsize) -> bool {
+        let (scope, store) = (self.scope(), folder.join("objects"));
+        let is_main = scope.roots.contains(folder) || folder.parent() == Some(scope.workspace());
+        let was_lent = self.ledger.mirrors().get(folder).is_some_and(|mirror| mirror.is_lent);
+        let is_worth_it = || objects::size(folder) > WORTH_LENDING && lenders.fetch_add(1, Relaxed) < MAX_LENDERS;
+        HOST.is_folder(&store) && !scope.hidden.cover(&store) && (is_main || was_lent || is_worth_it())
     }
 
     /// Makes mount points for absent `deny_write` paths, and links to what is shared if it cannot be mounted.
     fn add_placeholders(&mut self) -> std::io::Result<()> {
-        for path in
-            self.scope().placeholders.clone().iter().filter(|path| self.tree.kind(path).is_none()).collect::<Vec<_>>()
-        {
-            let mut made = Vec::new();
-            self.tree.make_place_with(&path.join("_"), &mut |folder| {
-                made.push(Name::of(folder));
-                None
-            })?;
-            for folder in made {
+        for path in self.scope().placeholders.clone() {
+            let made =
+                Vec::from_iter(path.ancestors().take_while(|folder| self.tree.kind(folder).is_none()).map(Name::of));
+            for folder in made.into_iter().rev() {
+                self.tree.make_folder(&folder)?;
                 self.ledger.set(&folder, Entry { copy: self.tree.node(&folder)?, ..self.ledger.get(&folder) });
             }
         }
@@ -300,12 +245,10 @@ impl Copy {
     /// Removes `path` from the copy and the ledger, so that it is copied anew.
     pub(super) fn forget(&mut self, path: &Name) -> std::io::Result<()> {
         self.tree.despite_mode(path, || self.tree.remove_tree(path))?;
-        for inner in Vec::from_iter(at_or_inside(self.ledger.entries(), path).map(|(path, _)| path.clone())) {
+        for inner in paths_at_or_inside(self.ledger.entries(), path) {
             self.has_new_hidden |= self.ledger.get(&inner).view != View::Whole;
             self.ledger.set(&inner, Entry::default());
         }
-        Vec::from_iter(at_or_inside(self.ledger.mirrors(), path).map(|(path, _)| path.clone()))
-            .iter()
-            .try_for_each(|folder| self.drop_mirror(folder))
+        paths_at_or_inside(self.ledger.mirrors(), path).iter().try_for_each(|folder| self.drop_mirror(folder))
     }
 }

@@ -27,7 +27,7 @@ use crate::host::tree::HOST;
 pub fn of_host(scope: &Scope) -> Result<Facts> {
     let mut survey = Survey::default();
     for root in scope.outer_roots() {
-        let listing = Walk { tree: &HOST, scope, git_folders: &BTreeSet::new(), watch: None }.list(root)?;
+        let listing = Walk { tree: &HOST, scope, git_folders: &BTreeSet::new(), watcher: None }.list(root)?;
         listing.nodes.iter().for_each(|(path, node)| survey.add(scope, path, node.kind));
         survey.git_folders.extend(listing.git_folders);
     }
@@ -94,13 +94,8 @@ pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Rea
     let added = changes.files.iter().filter(|(_, change)| change.new.is_some()).map(|(path, _)| path.clone());
     add_folders(facts, scope, changes.files.keys(), &added.collect());
 
-    let mut failures = Vec::new();
-    for (folder, host) in hosts {
-        if let Err(error) = evidence::add(facts, changes, folder, host) {
-            failures.push((folder.clone(), error));
-        }
-    }
-    failures
+    let failure = |(folder, host)| Some((Name::of(folder), evidence::add(facts, changes, folder, host).err()?));
+    hosts.iter().filter_map(failure).collect()
 }
 
 /// Notes what git would find on the host in a checkout that is to be made.
@@ -128,11 +123,8 @@ fn add_folders<'a>(facts: &mut Facts, scope: &Scope, paths: impl Iterator<Item =
         }
     }
     const PARTS: [&str; 4] = ["head", "objects", "refs", "commondir"];
-    let is_part = |path: &&Path| {
-        path.file_name().is_some_and(|name| {
-            name.len() < 16 && PARTS.iter().any(|part| fold(name.as_ref()).bytes() == part.as_bytes())
-        })
-    };
+    let is_named = |name: &std::ffi::OsStr| name.len() < 16 && PARTS.contains(&&*fold(name.as_ref()).text());
+    let is_part = |path: &&Path| path.file_name().is_some_and(is_named);
     let parts: BTreeSet<Name> = added.iter().flat_map(|path| path.ancestors().filter(is_part)).map(fold).collect();
     for folder in folders.into_iter().map(Name::of) {
         let open = HOST.open_folder(&folder).ok();

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use gix::bstr::ByteSlice;
 use serde_json::Value;
 
+use crate::host::json::items;
 use crate::host::name::Name;
 use crate::host::node::Kind;
 use crate::host::tree::HOST;
@@ -80,11 +81,10 @@ fn scripts_in(text: &str) -> Vec<String> {
 /// Each `command` in a JSON file, with its `args`, on a line.
 fn commands_in(value: &Value, lines: &mut String) {
     if let Some(command) = value["command"].as_str() {
-        let args = value["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let args = items(&value["args"]).iter().filter_map(Value::as_str);
         *lines += &(Vec::from_iter([command].into_iter().chain(args)).join(" ") + "\n");
     }
-    let inner =
-        value.as_object().into_iter().flat_map(|map| map.values()).chain(value.as_array().into_iter().flatten());
+    let inner = value.as_object().into_iter().flat_map(|map| map.values()).chain(items(value));
     inner.for_each(|value| commands_in(value, lines));
 }
 
@@ -100,14 +100,8 @@ struct Reach<'a> {
 
 /// The facts that hold whatever the agent has changed.
 pub fn gather(scope: &Scope, survey: &Survey) -> Facts {
-    let mut reach = Reach {
-        scope,
-        facts: Facts::default(),
-        read: BTreeSet::new(),
-        hooks: Vec::new(),
-        hook_folders: BTreeSet::new(),
-        scripts: BTreeSet::new(),
-    };
+    let (facts, read, hooks, hook_folders, scripts) = Default::default();
+    let mut reach = Reach { scope, facts, read, hooks, hook_folders, scripts };
     // Git also obeys the repository around the workspace, and the user's own files.
     let around = Checkout::around(scope.workspace());
     let mut tops = BTreeSet::from_iter(around.iter().map(|checkout| Name::of(&checkout.top)));
@@ -125,7 +119,7 @@ pub fn gather(scope: &Scope, survey: &Survey) -> Facts {
         let Some(folder) = path.parent() else { continue };
         if path.ends_with(".git") {
             tops.insert(Name::of(folder));
-            layout::pointer(&HOST, path).iter().for_each(|target| reach.lead_to(&folder.join(target)));
+            layout::pointer(&HOST, path).iter().for_each(|target| _ = reach.lead_to(&folder.join(target)));
         } else {
             let is_in_own_folder =
                 folder.file_name().is_some_and(|name| name.as_bytes().starts_with(b".")) && folder != scope.workspace();
@@ -137,28 +131,10 @@ pub fn gather(scope: &Scope, survey: &Survey) -> Facts {
         folders.iter().chain(&reach.hooks.clone()).for_each(|folder| reach.read_hooks(folder, top));
         folders.iter().for_each(|folder| reach.follow(folder));
     }
-    // A script that is run in one checkout is run in any other of that repository.
-    let linked =
-        Vec::from_iter(survey.naming.iter().filter(|path| path.ends_with(".git")).filter_map(|path| path.parent()));
-    let from_top = |script: &Name| {
-        script
-            .ancestors()
-            .find(|above| tops.contains(above.as_os_str()))
-            .and_then(|top| script.strip_prefix(top).ok())
-            .map(Name::of)
-    };
-    for script in BTreeSet::from_iter(reach.scripts.iter().filter_map(from_top)) {
-        linked.iter().for_each(|top| reach.follow(&top.join(&script)));
-        reach.facts.hook_folders.insert(fold(&script));
-    }
+    reach.spread_scripts(&tops, survey);
     reach.add_path_folders();
-    scope
-        .denied
-        .paths
-        .iter()
-        .chain(&scope.hidden.paths)
-        .chain(&scope.protected.paths)
-        .for_each(|path| reach.facts.lead_to(path));
+    let ruled = [&scope.denied, &scope.hidden, &scope.protected].into_iter().flat_map(|rules| &rules.paths);
+    ruled.for_each(|path| reach.facts.lead_to(path));
     reach.follow_links(&survey.links, &survey.git_folders);
     reach.facts
 }
@@ -168,20 +144,30 @@ impl Reach<'_> {
         self.scope.root_of(path).is_some_and(|root| **root != *path)
     }
 
+    /// A script that is run in one checkout is run in any other of that repository.
+    fn spread_scripts(&mut self, tops: &BTreeSet<Name>, survey: &Survey) {
+        let from_top = |script: &Name| {
+            let top = script.ancestors().find(|above| tops.contains(above.as_os_str()))?;
+            script.strip_prefix(top).ok().map(Name::of)
+        };
+        for script in BTreeSet::from_iter(self.scripts.iter().filter_map(from_top)) {
+            let pointers = survey.naming.iter().filter(|path| path.ends_with(".git"));
+            pointers.for_each(|pointer| self.follow(&pointer.with_file_name(&script)));
+            self.facts.hook_folders.insert(fold(&script));
+        }
+    }
+
     /// Guards every link on the way to `path`, and returns where it ends.
-    fn lead_to(&mut self, path: &Path) {
+    fn lead_to(&mut self, path: &Path) -> PathBuf {
         let resolved = crate::host::paths::resolve(path);
-        resolved
-            .link_paths()
-            .chain([&resolved.real])
-            .filter(|path| self.scope.root_of(path).is_some())
-            .for_each(|path| self.facts.lead_to(path));
+        let steps = resolved.link_paths().chain([&resolved.real]);
+        steps.filter(|path| self.scope.root_of(path).is_some()).for_each(|path| self.facts.lead_to(path));
+        resolved.real
     }
 
     /// Protects the end of a path, and every link on the way there.
     fn follow(&mut self, path: &Path) {
-        self.lead_to(path);
-        let real = crate::host::paths::real(path);
+        let real = self.lead_to(path);
         if self.is_inside(&real) {
             self.facts.protect(&real);
         }
@@ -216,32 +202,29 @@ impl Reach<'_> {
             if setting.is_include() {
                 self.read_config(&setting.path_from(file.parent().unwrap_or(file), &self.scope.home), top, depth + 1);
             } else if setting.key == "core.hookspath" {
-                // Husky's stubs in `.husky/_` run the scripts beside that folder.
-                let folder = setting.path_from(Path::new(""), &self.scope.home);
-                let folder = if folder.ends_with(".husky/_") { folder.with_file_name("") } else { folder };
-                let folder: std::path::PathBuf =
-                    folder.components().filter(|part| *part != std::path::Component::CurDir).collect();
-                if folder.is_absolute() {
-                    self.follow(&folder);
-                    self.hooks.push(folder.into());
-                } else if folder.file_name().is_some() {
-                    self.facts.hook_folders.insert(fold(&folder));
-                    self.hook_folders.insert(folder.into());
-                }
-            } else if ["core.", "filter.", "diff.", "merge.", "gpg."]
-                .iter()
-                .any(|section| setting.key.starts_with(section))
-            {
+                self.add_hook_folder(setting.path_from(Path::new(""), &self.scope.home));
+            } else if ["core.", "filter.", "diff.", "merge.", "gpg."].iter().any(|it| setting.key.starts_with(it)) {
                 self.add_scripts(&setting.value.to_str_lossy(), &[top], 0);
             }
         }
     }
 
+    fn add_hook_folder(&mut self, folder: PathBuf) {
+        // Husky's stubs in `.husky/_` run the scripts beside that folder.
+        let folder = if folder.ends_with(".husky/_") { folder.with_file_name("") } else { folder };
+        let folder = PathBuf::from_iter(folder.components().filter(|part| *part != Component::CurDir));
+        if folder.is_absolute() {
+            self.follow(&folder);
+            self.hooks.push(folder.into());
+        } else if folder.file_name().is_some() {
+            self.facts.hook_folders.insert(fold(&folder));
+            self.hook_folders.insert(folder.into());
+        }
+    }
+
     fn read_hooks(&mut self, folder: &Name, top: &Path) {
-        let names = HOST.list(&crate::host::paths::real(folder)).unwrap_or_default().into_iter().map(|(name, _)| name);
-        names
-            .filter(|name| !name.as_bytes().ends_with(b".sample"))
-            .for_each(|name| self.read_script(&folder.join(name), top, 0));
+        let hooks = HOST.names(&crate::host::paths::real(folder)).filter(|name| !name.as_bytes().ends_with(b".sample"));
+        hooks.for_each(|name| self.read_script(&folder.join(name), top, 0));
     }
 
     /// `top` is the folder in which it runs.
@@ -278,14 +261,11 @@ impl Reach<'_> {
         let scope = self.scope;
         self.facts.environments = scope.environments.iter().map(|top| fold(&crate::host::paths::real(top))).collect();
         for folder in scope.path_folders.iter().chain(&scope.environments) {
-            self.lead_to(folder);
-            let real = crate::host::paths::real(folder);
-            let entries =
-                if scope.root_of(&real).is_some() { HOST.list(&real).unwrap_or_default() } else { Vec::new() };
-            for (name, _) in
-                entries.iter().filter(|(name, node)| node.kind == Kind::Link && shadows(scope, &real, name))
-            {
-                self.follow(&real.join(name));
+            let real = self.lead_to(folder);
+            for name in scope.root_of(&real).into_iter().flat_map(|_| HOST.names(&real)) {
+                if HOST.kind(&real.join(&name)) == Some(Kind::Link) && shadows(scope, &real, &name) {
+                    self.follow(&real.join(name));
+                }
             }
         }
     }

@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix::bstr::{BString, ByteSlice};
+use gix::config::File;
+use gix::config::file::{Metadata, includes, init};
+use indexmap::IndexSet;
 
 use crate::host::machine::Machine;
-use crate::host::tree::{HOST, Tree};
-use crate::workspace::scope::glob_matches;
+use crate::host::tree::Tree;
 use crate::workspace::secrets::without_logins;
 
 pub const MAX_BYTES: u64 = 4 << 20;
@@ -25,6 +27,11 @@ pub struct Setting {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Config(pub Vec<Setting>);
+
+/// `text` in double quotes, as git's config and its list of alternates take it.
+pub fn quoted(text: &[u8]) -> Vec<u8> {
+    [b"\"", &text.replace("\\", r"\\").replace("\"", "\\\"").replace("\n", r"\n")[..], b"\""].concat()
+}
 
 impl Setting {
     pub fn new(key: &str, value: impl Into<BString>) -> Setting {
@@ -43,30 +50,18 @@ impl Setting {
     pub fn path_from(&self, base: &Path, home: &Path) -> PathBuf {
         crate::host::paths::absolute(self.path(), base, home)
     }
-
-    /// Whether an include holds for the repository at `git_folder`. Only `gitdir` conditions are judged.
-    fn includes_for(&self, git_folder: &Path, file_folder: &Path, machine: &Machine) -> bool {
-        let Some(condition) = &self.subsection else { return true };
-        let Some((test @ (b"gitdir" | b"gitdir/i"), pattern)) = condition.split_once_str(":") else { return false };
-        let base = if pattern.starts_with(b"./") { file_folder } else { Path::new("**") };
-        let mut full = machine.absolute(Path::new(OsStr::from_bytes(pattern)), base);
-        if pattern.ends_with(b"/") {
-            full.push("**");
-        }
-        glob_matches(full.as_os_str().as_bytes(), git_folder.as_os_str().as_bytes(), test == b"gitdir/i")
-    }
 }
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Option<Config> {
-        let metadata = gix::config::file::Metadata::api();
-        let file = gix::config::File::from_bytes_no_includes(bytes, metadata, Default::default()).ok()?;
+        Config::of(&File::from_bytes_no_includes(bytes, Metadata::api(), Default::default()).ok()?)
+    }
+
+    fn of(file: &File) -> Option<Config> {
         let mut settings = Vec::new();
         for section in file.sections() {
             let header = section.header();
-            let mut names: Vec<String> = section.value_names().map(|name| name.to_lowercase()).collect();
-            let mut seen = std::collections::HashSet::new();
-            names.retain(|name| seen.insert(name.clone()));
+            let names = IndexSet::<String>::from_iter(section.value_names().map(|name| name.to_lowercase()));
             // Each name costs a pass over its section.
             if names.len() > 1000 {
                 return None;
@@ -102,26 +97,12 @@ impl Config {
 
     /// The user's own settings, as they hold for the repository at `git_folder`.
     pub fn of_user(machine: &Machine, git_folder: &Path) -> Config {
-        let mut config = Config::default();
-        for file in Config::user_files(machine) {
-            config.include(&file, git_folder, machine, 0);
-        }
-        config
-    }
-
-    fn include(&mut self, file: &Path, git_folder: &Path, machine: &Machine, depth: usize) {
-        let is_wanted = depth <= MAX_INCLUDE_DEPTH && file.exists();
-        let Some(config) = is_wanted.then(|| Config::read(&HOST, &crate::host::paths::real(file))).flatten() else {
-            return;
-        };
-        let folder = file.parent().unwrap_or(file);
-        for setting in config.0 {
-            if !setting.is_include() {
-                self.0.push(setting);
-            } else if setting.includes_for(git_folder, folder, machine) {
-                self.include(&setting.path_from(folder, &machine.home), git_folder, machine, depth + 1);
-            }
-        }
+        let mut includes = includes::Options::follow_without_conditional(Some(&machine.home));
+        includes.conditional.git_dir = Some(git_folder);
+        let options = init::Options { includes, ignore_io_errors: true, ..Default::default() };
+        let files = Config::user_files(machine).into_iter().filter(|file| file.is_file());
+        let file = File::from_paths_metadata(files.map(|file| Metadata::api().at(file)), options);
+        file.ok().flatten().and_then(|file| Config::of(&file)).unwrap_or_default()
     }
 
     pub fn get(&self, key: &str) -> Option<&Setting> {
@@ -137,10 +118,8 @@ impl Config {
         };
         let clean = |setting: &Setting| {
             // A proxy is often written without a scheme.
-            let login = setting
-                .value
-                .rfind_byte(b'@')
-                .filter(|_| setting.key.ends_with("proxy") && !setting.value.contains_str("://"));
+            let is_bare_proxy = setting.key.ends_with("proxy") && !setting.value.contains_str("://");
+            let login = setting.value.rfind_byte(b'@').filter(|_| is_bare_proxy);
             Setting {
                 key: setting.key.clone(),
                 subsection: setting.subsection.as_ref().map(|name| without_logins(name).into()),
@@ -151,9 +130,6 @@ impl Config {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let quoted = |text: &BString| {
-            [b"\"", &text.replace("\\", r"\\").replace("\"", "\\\"").replace("\n", r"\n")[..], b"\""].concat()
-        };
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/:._-+*@~".contains(byte);
         let (mut bytes, mut open) = (Vec::new(), None);
         for setting in &self.0 {

@@ -9,10 +9,14 @@ use gix::bstr::ByteSlice;
 use super::program::lines;
 use super::quarantine::Quarantine;
 use super::snapshot::HashKind;
+use super::snapshot::Stage;
 use crate::host::name::Name;
+use crate::workspace::merge::MAX_TEXT_BYTES;
 
 /// Of a set that is not whole, this many are tried one by one. The rest count as incomplete.
 const TRIES: usize = 64;
+
+pub type Ids = BTreeSet<String>;
 
 /// A path as a commit leaves it. The mode is zero and the id empty if it is removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,6 +42,12 @@ pub struct Whole {
     pub commit: Option<String>,
 }
 
+impl Touch {
+    pub fn staged(path: &Name, stage: &Stage) -> Touch {
+        Touch { path: path.clone(), mode: stage.mode, id: stage.id.clone() }
+    }
+}
+
 /// The fields of a line of `--raw` end in the modes, the ids and a status, the last of each being the result's.
 fn parse_touch(fields: &[u8], path: &[u8]) -> Option<Touch> {
     let fields = Vec::from_iter(fields.to_str().ok()?.trim_start_matches(':').split(' '));
@@ -51,10 +61,9 @@ impl Quarantine<'_> {
     /// Those of `ids` that the user's repository would have whole, given that it has all that `known` lead to.
     pub fn whole(&self, hash: HashKind, ids: &BTreeSet<String>, known: &[String]) -> Result<HashMap<String, Whole>> {
         let asked = ids.iter().flat_map(|id| [id.clone(), format!("{id}^{{}}")]);
-        let answers = self.run(hash, ["cat-file", "--batch-check=%(objectname) %(objecttype)"], lines(asked))?;
-        let answers = Vec::from_iter(
-            answers.lines().map(|line| line.to_str().ok().and_then(|line| line.split_once(' ')).unwrap_or_default()),
-        );
+        let answers = self.run(hash, &["cat-file", "--batch-check=%(objectname) %(objecttype)"], lines(asked))?;
+        let answers = answers.to_str_lossy();
+        let answers = Vec::from_iter(answers.lines().map(|line| line.split_once(' ').unwrap_or_default()));
         let mut whole = HashMap::new();
         for (id, pair) in ids.iter().zip(answers.chunks_exact(2)).filter(|(_, pair)| pair[1].1 != "missing") {
             let commit = (pair[1].1 == "commit").then(|| pair[1].0.to_owned());
@@ -75,17 +84,9 @@ impl Quarantine<'_> {
     /// Runs `git log` on the commits that `tips` reach and `trusted` do not.
     pub fn log(&self, hash: HashKind, args: &[&str], tips: &[String], trusted: &[String]) -> Result<Vec<u8>> {
         let revisions = tips.iter().cloned().chain(trusted.iter().map(|id| format!("^{id}")));
-        let start = [
-            "log",
-            "--ignore-missing",
-            "--stdin",
-            "--topo-order",
-            "--reverse",
-            "--root",
-            "--no-ext-diff",
-            "--no-textconv",
-        ];
-        if tips.is_empty() { Ok(Vec::new()) } else { self.run(hash, start.iter().chain(args), lines(revisions)) }
+        let start = "log --ignore-missing --stdin --topo-order --reverse --root --no-ext-diff --no-textconv";
+        let args = Vec::from_iter(start.split(' ').chain(args.iter().copied()));
+        if tips.is_empty() { Ok(Vec::new()) } else { self.run(hash, &args, lines(revisions)) }
     }
 
     /// The commits that `tips` reach and `trusted` do not, each after its parents.
@@ -111,11 +112,8 @@ impl Quarantine<'_> {
                 commit.touches.extend(Some(touch).filter(|touch| touch.mode != 0o40000));
             } else if !word.is_empty() {
                 let mut ids = word.split_str(" ").map(|id| id.to_str_lossy().into_owned());
-                commits.push(Commit {
-                    id: ids.next().unwrap_or_default(),
-                    parents: ids.collect(),
-                    touches: Vec::new(),
-                });
+                let id = ids.next().unwrap_or_default();
+                commits.push(Commit { id, parents: ids.collect(), touches: Vec::new() });
             }
         }
         Ok(commits)
@@ -138,39 +136,34 @@ impl Quarantine<'_> {
             let [mode, _, id] = *Vec::from_iter(fields.to_str().ok()?.split(' ')) else { return None };
             Some((Name::from_bytes(path), (u32::from_str_radix(mode, 8).ok()?, id.to_owned())))
         };
-        Ok(self.run(hash, args, empty())?.split(|byte| *byte == 0).filter_map(row).collect())
+        Ok(self.run(hash, &Vec::from_iter(args), empty())?.split(|byte| *byte == 0).filter_map(row).collect())
     }
 
-    /// Calls `visit` with each of the blobs `ids` that has at most `limit` bytes.
-    pub fn each_blob(
-        &self,
-        hash: HashKind,
-        ids: &BTreeSet<&String>,
-        limit: u64,
-        mut visit: impl FnMut(&str, &[u8]),
-    ) -> Result<()> {
+    /// Those of the blobs `ids` that are no larger than a text file, and whose id and content pass `test`.
+    pub fn blobs_where(&self, hash: HashKind, ids: &[&String], test: impl Fn(&str, &[u8]) -> bool) -> Result<Ids> {
+        let mut found = Ids::new();
         if ids.is_empty() {
-            return Ok(());
+            return Ok(found);
         }
-        let sizes = self.run(hash, ["cat-file", "--batch-check"], lines(ids.iter().map(|id| (*id).clone())))?;
+        let sizes = self.run(hash, &["cat-file", "--batch-check"], lines(ids))?;
         let row = |line: &[u8]| {
             let [id, "blob", size] = *Vec::from_iter(line.to_str().ok()?.split(' ')) else { return None };
-            Some((id.to_owned(), size.parse::<u64>().ok().filter(|size| *size <= limit)? as usize))
+            Some((id.to_owned(), size.parse::<u64>().ok().filter(|size| *size <= MAX_TEXT_BYTES)? as usize))
         };
         for batch in Vec::from_iter(sizes.lines().filter_map(row)).chunks(128) {
-            let output = self.run(hash, ["cat-file", "--batch"], lines(batch.iter().map(|(id, _)| id.clone())))?;
+            let output = self.run(hash, &["cat-file", "--batch"], lines(batch.iter().map(|(id, _)| id.clone())))?;
             let mut rest = &output[..];
             for (id, size) in batch {
                 let parts = rest.split_once_str("\n").and_then(|(_, body)| body.get(..*size).zip(body.get(size + 1..)));
                 let (content, after) = parts.ok_or_else(|| anyhow::anyhow!("cannot read the blob {id}"))?;
-                visit(id, content);
+                found.extend(test(id, content).then(|| id.clone()));
                 rest = after;
             }
         }
-        Ok(())
+        Ok(found)
     }
 
     pub fn blob(&self, hash: HashKind, id: &str) -> Result<Vec<u8>> {
-        self.run(hash, ["cat-file", "blob", id], empty())
+        self.run(hash, &["cat-file", "blob", id], empty())
     }
 }

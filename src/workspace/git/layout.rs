@@ -1,7 +1,7 @@
 //! Where things lie in a git folder, and which folders git takes for one.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,7 @@ use super::config::Config;
 use crate::host::name::Name;
 use crate::host::node::Kind;
 use crate::host::tree::{HOST, Tree};
+use crate::workspace::hash;
 
 /// What a snapshot is read from.
 const DATA: [&str; 7] = ["HEAD", "index", "config", "config.worktree", "packed-refs", "refs", "reftable"];
@@ -53,58 +54,52 @@ pub fn split_checkout(inner: &Path) -> (&Path, &Path) {
 
 /// The repository's own checkout and its linked worktrees, by their folders within it.
 pub fn checkouts(tree: &Tree, folder: &Name) -> Vec<Name> {
-    let linked = tree.list(&folder.join("worktrees")).unwrap_or_default().into_iter();
-    let linked = linked.map(|(name, _)| Name::of("worktrees").child(name));
-    let mut all = Vec::from_iter(linked.filter(|own| tree.kind(&folder.join(own).join("HEAD")) == Some(Kind::File)));
-    all.push(Name::default());
-    all.sort();
-    all
+    let linked = tree.names(&folder.join("worktrees")).map(|name| Name::of("worktrees").child(name));
+    let linked = linked.filter(|own| tree.kind(&folder.join(own).join("HEAD")) == Some(Kind::File));
+    Vec::from_iter(BTreeSet::from_iter(linked.chain([Name::default()])))
 }
 
 /// Removes all that is managed in a git folder, and in those of its linked worktrees.
 pub fn remove_managed(tree: &Tree, folder: &Name) -> std::io::Result<()> {
-    let linked = tree
-        .list(&folder.join("worktrees"))
-        .unwrap_or_default()
-        .into_iter()
-        .map(|(name, _)| folder.child("worktrees").child(name));
+    let linked = tree.names(&folder.join("worktrees")).map(|name| folder.child("worktrees").child(name));
     for own in linked.chain([folder.clone()]) {
-        let info =
-            tree.list(&own.join("info")).unwrap_or_default().into_iter().map(|(name, _)| Path::new("info").join(name));
-        let names = tree.list(&own).unwrap_or_default().into_iter().map(|(name, _)| PathBuf::from(name));
-        info.chain(names).filter(|inner| is_managed(inner)).try_for_each(|inner| tree.remove_tree(&own.join(inner)))?;
+        let info = tree.names(&own.join("info")).map(|name| Path::new("info").join(name));
+        let all = info.chain(tree.names(&own).map(PathBuf::from));
+        all.filter(|inner| is_managed(inner)).try_for_each(|inner| tree.remove_tree(&own.join(inner)))?;
     }
     Ok(())
 }
 
+/// As [`remove_managed`], with the folder itself if that empties it.
+pub fn remove_managed_folder(tree: &Tree, folder: &Name) -> std::io::Result<()> {
+    remove_managed(tree, folder).map(|()| drop(tree.place(folder).and_then(|place| place.remove_empty_folder())))
+}
+
+/// Makes the folders that git wants in every repository.
+pub fn make_folders(tree: &Tree, folder: &Name) -> std::io::Result<()> {
+    let folders = ["objects/info", "objects/pack", "refs/heads", "refs/tags"];
+    folders.iter().try_for_each(|name| tree.make_folder(&folder.join(name)))
+}
+
 /// A number that changes whenever a snapshot would. With `is_whole`, whenever any managed file does.
 pub fn fingerprint(tree: &Tree, folder: &Name, is_whole: bool) -> u64 {
-    let mut sum = 0u64;
-    let mut add = |path: &Path, node: &crate::host::node::Node| {
-        if is_whole || path.extension().is_none_or(|end| end != "lock") {
-            let mut hasher = DefaultHasher::new();
-            (path.as_os_str(), node.inode, node.size, node.changed_ns).hash(&mut hasher);
-            sum = sum.wrapping_add(hasher.finish());
-        }
-    };
+    let is_wanted = |name: &OsStr| if is_whole { is_managed(name.as_ref()) } else { DATA.iter().any(|it| name == *it) };
+    let stash = PathBuf::from("logs/refs/stash");
+    let mut files = Vec::from_iter(tree.find(&folder.join(&stash)).map(|node| (stash, node)));
     for own in checkouts(tree, folder) {
-        let is_wanted =
-            |name: &OsStr| if is_whole { is_managed(name.as_ref()) } else { DATA.iter().any(|data| name == *data) };
-        let entries = tree.list(&folder.child(&own)).unwrap_or_default();
-        for (name, node) in entries.iter().filter(|(name, _)| is_wanted(name)) {
-            let inner = own.child(name);
-            match node.is_folder() {
-                true => tree
-                    .files(&folder.join(&inner), MAX_REF_DEPTH)
-                    .iter()
-                    .for_each(|(path, node)| add(&inner.join(path), node)),
-                false => add(&inner, node),
+        let entries = tree.list(&folder.child(&own)).unwrap_or_default().into_iter();
+        for (inner, node) in entries.filter(|(name, _)| is_wanted(name)).map(|(name, node)| (own.join(name), node)) {
+            if node.is_folder() {
+                let below = tree.files(&folder.join(&inner), MAX_REF_DEPTH).into_iter();
+                files.extend(below.map(|(path, node)| (inner.join(path), node)));
+            } else {
+                files.push((inner, node));
             }
         }
     }
-    let stash = Path::new("logs/refs/stash");
-    tree.node(&folder.join(stash)).into_iter().flatten().for_each(|node| add(stash, &node));
-    sum
+    let counted = files.iter().filter(|(path, _)| is_whole || path.extension().is_none_or(|end| end != "lock"));
+    let hashes = counted.map(|(path, node)| hash((path.as_os_str(), node.inode, node.size, node.changed_ns)));
+    hashes.fold(0, u64::wrapping_add)
 }
 
 /// The path that a `.git`, `commondir` or `gitdir` file names.
@@ -157,17 +152,15 @@ impl Checkout {
             self.own.parent() == Some(&self.common.join("worktrees"))
                 && destination(&self.own.join("gitdir")) == Some(self.top.join(".git"))
         };
-        points_back && ["objects", "refs"].iter().all(|name| HOST.kind(&self.common.join(name)) == Some(Kind::Folder))
+        points_back && ["objects", "refs"].iter().all(|name| HOST.is_folder(&self.common.join(name)))
     }
 
     /// What is not git's in a bare repository that has this worktree, and others, inside it.
     pub fn other_worktrees(&self) -> Vec<PathBuf> {
         const GITS: [&str; 8] =
             ["branches", "common", "description", "hooks", "info", "modules", "shallow", "worktrees"];
-        let entries =
-            if self.top.starts_with(&self.common) { HOST.list(&self.common).unwrap_or_default() } else { Vec::new() };
         let is_gits = |name: &OsStr| is_managed(name.as_ref()) || GITS.iter().any(|gits| name == *gits);
-        let others = entries.into_iter().filter(|(name, _)| !is_gits(name)).map(|(name, _)| self.common.join(name));
-        others.filter(|path| !self.top.starts_with(path)).collect()
+        let others = HOST.names(&self.common).filter(|name| !is_gits(name)).map(|name| self.common.join(name));
+        others.filter(|path| self.top.starts_with(&self.common) && !self.top.starts_with(path)).collect()
     }
 }

@@ -13,7 +13,7 @@ use super::quarantine::Quarantine;
 use super::snapshot::HashKind;
 use crate::host::node::{Kind, Node};
 use crate::host::place::Place;
-use crate::host::tree::{HOST, Tree};
+use crate::host::tree::{HOST, Tree, if_present};
 
 /// Once inflated.
 const MAX_OBJECT_BYTES: u64 = 4 << 30;
@@ -51,13 +51,11 @@ fn stored(inner: &Path) -> Option<Stored> {
 
 /// The objects in a repository's stores, by their paths within it. A pack comes before its index.
 fn list(tree: &Tree, folder: &Path, stores: &[&str]) -> Vec<(std::path::PathBuf, Node, Stored)> {
-    let of_store = |store: &&str| {
+    let mut all = Vec::new();
+    for store in stores.iter().map(Path::new) {
         let files = tree.files(&folder.join(store), 3).into_iter().filter(|(_, node)| node.kind == Kind::File);
-        Vec::from_iter(files.map(|(path, node)| (Path::new(store).join(path), node)))
-    };
-    let mut all = Vec::from_iter(
-        stores.iter().flat_map(of_store).filter_map(|(path, node)| stored(&path).map(|kind| (path, node, kind))),
-    );
+        all.extend(files.filter_map(|(path, node)| Some((store.join(&path), node, stored(&store.join(path))?))));
+    }
     all.sort_by_key(|(_, _, kind)| *kind == Stored::OfPack);
     all
 }
@@ -85,13 +83,10 @@ fn add(tree: &Tree, path: &Path, source: &Place, is_sound: impl Fn(File) -> bool
 }
 
 fn add_missing((from, source): (&Tree, &Path), (to, folder): (&Tree, &Path), stores: &[&str]) -> io::Result<()> {
-    for (inner, ..) in
-        list(from, source, stores).into_iter().filter(|(inner, ..)| to.kind(&folder.join(inner)).is_none())
-    {
+    let all = list(from, source, stores).into_iter().map(|(inner, ..)| inner);
+    for inner in all.filter(|inner| to.kind(&folder.join(inner)).is_none()) {
         // Git may have packed it since.
-        crate::host::tree::if_present(
-            from.place(&source.join(&inner)).and_then(|place| add(to, &folder.join(&inner), &place, |_| true)),
-        )?;
+        if_present(from.place(&source.join(&inner)).and_then(|place| add(to, &folder.join(&inner), &place, |_| true)))?;
     }
     Ok(())
 }
@@ -107,35 +102,20 @@ pub fn is_disk_full(error: &anyhow::Error) -> bool {
     ["no space left", "quota exceeded"].iter().any(|words| message.contains(words))
 }
 
-fn each_block(mut source: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    let mut block = [0; 1 << 16];
-    loop {
-        match source.read(&mut block)? {
-            0 => return Ok(()),
-            read => visit(&block[..read]),
-        }
-    }
+/// The number of bytes in `source`, if they hash to `id`.
+fn length_if_hashes_to(mut source: impl Read, hash: HashKind, id: &str) -> Option<u64> {
+    let mut hashing = gix::hash::io::Write::new(io::sink(), hash.gix());
+    io::copy(&mut source, &mut hashing).ok().filter(|_| hashing.hash.try_finalize().is_ok_and(|found| found == id))
 }
 
 fn is_loose_object(file: File, hash: HashKind, id: &str) -> bool {
-    let mut inflated = flate2::bufread::ZlibDecoder::new(BufReader::new(file));
-    let (mut hasher, mut header, mut length) = (gix::hash::hasher(hash.gix()), Vec::new(), 0);
-    let read = each_block((&mut inflated).take(MAX_OBJECT_BYTES), |block| {
-        hasher.update(block);
-        header.extend(block.iter().take(32usize.saturating_sub(header.len())));
-        length += block.len() as u64;
-    });
-    let has_true_length = gix::objs::decode::loose_header(&header)
-        .is_ok_and(|(_, size, start)| length.checked_sub(start as u64) == Some(size));
-    read.is_ok()
-        && has_true_length
+    let (mut inflated, mut header) = (flate2::bufread::ZlibDecoder::new(BufReader::new(file)), Vec::new());
+    let is_read = (&mut inflated).take(32).read_to_end(&mut header).is_ok();
+    let length = length_if_hashes_to(header.chain(&mut inflated).take(MAX_OBJECT_BYTES), hash, id);
+    let stated = gix::objs::decode::loose_header(&header).ok();
+    is_read
+        && stated.zip(length).is_some_and(|((_, size, start), length)| length.checked_sub(start as u64) == Some(size))
         && io::BufRead::fill_buf(&mut inflated.into_inner()).is_ok_and(<[u8]>::is_empty)
-        && hasher.try_finalize().is_ok_and(|found| found == id)
-}
-
-fn is_lfs_object(file: File, id: &str) -> bool {
-    let mut hasher = gix::hash::hasher(gix::hash::Kind::Sha256);
-    each_block(file, |block| hasher.update(block)).is_ok() && hasher.try_finalize().is_ok_and(|found| found == id)
 }
 
 impl Quarantine<'_> {
@@ -151,15 +131,17 @@ impl Quarantine<'_> {
                 Stored::Loose { id } => add(tree, &inner, &source, |file| is_loose_object(file, hash, &id)),
                 // Hashing a huge file that is all holes could take hours.
                 Stored::Lfs { .. } if node.size > MAX_OBJECT_BYTES.max(node.blocks * 512 * 4) => Ok(()),
-                Stored::Lfs { id } => add(tree, &inner, &source, |file| is_lfs_object(file, &id)),
+                Stored::Lfs { id } => {
+                    add(tree, &inner, &source, |file| length_if_hashes_to(file, HashKind::Sha256, &id).is_some())
+                }
                 // Git hashes each object as it builds an index of its own, and names the pack by its content.
-                Stored::Pack => source.open().and_then(|pack| match self.run(hash, ["index-pack", "--stdin"], pack) {
+                Stored::Pack => source.open().and_then(|pack| match self.run(hash, &["index-pack", "--stdin"], pack) {
                     Err(error) if is_disk_full(&error) => Err(io::Error::other(error)),
                     _ => Ok(()),
                 }),
                 Stored::OfPack => Ok(()),
             };
-            crate::host::tree::if_present(added)?;
+            if_present(added)?;
         }
         Ok(())
     }
@@ -167,12 +149,8 @@ impl Quarantine<'_> {
     /// All that `wanted` lead to and `known` do not. It fails if any of that is missing.
     pub fn reachable(&self, hash: HashKind, wanted: &[String], known: &[String]) -> Result<Vec<String>> {
         let revisions = wanted.iter().cloned().chain(known.iter().map(|id| format!("^{id}")));
-        let listed = self.run(
-            hash,
-            ["rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin"],
-            lines(revisions),
-        )?;
-        Ok(listed.lines().filter_map(|id| hash.parse(id)).collect())
+        let args = ["rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin"];
+        Ok(self.run(hash, &args, lines(revisions))?.lines().filter_map(|id| hash.parse(id)).collect())
     }
 
     /// Adds to the user's repository what it lacks of `wanted`, given that it has all that `known` lead to.
@@ -198,7 +176,7 @@ impl Quarantine<'_> {
         if !packed.is_empty() {
             tree.make_folder("outgoing/objects/pack".as_ref())?;
             let base = self.folder.join("outgoing/objects/pack/pack");
-            self.run(hash, ["pack-objects".as_ref(), "-q".as_ref(), base.as_os_str()], lines(packed))?;
+            self.run(hash, &["pack-objects".as_ref(), "-q".as_ref(), base.as_os_str()], lines(packed))?;
             copy_all((tree, "outgoing".as_ref()), (&HOST, self.repository))?;
             tree.remove_tree("outgoing".as_ref())?;
         }

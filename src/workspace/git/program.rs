@@ -27,11 +27,8 @@ const VARIABLES: [(&str, &str); 7] = [
 
 /// Git, for the repository at `folder`.
 pub fn git<A: AsRef<OsStr>>(scope: &Scope, folder: &Path, args: impl IntoIterator<Item = A>) -> Result<Command> {
-    let program = scope
-        .git
-        .as_ref()
-        .context("brig needs git for this; install it, outside any folder that a jail could write")?;
-    let mut command = Command::new(program);
+    const MISSING: &str = "brig needs git for this; install it, outside any folder that a jail could write";
+    let mut command = Command::new(scope.git.as_ref().context(MISSING)?);
     command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(args);
     // A group of its own keeps Ctrl-C from it.
     command.env_clear().envs(VARIABLES).env("GIT_DIR", folder).current_dir("/").process_group(0);
@@ -40,12 +37,8 @@ pub fn git<A: AsRef<OsStr>>(scope: &Scope, folder: &Path, args: impl IntoIterato
 
 /// What the command prints when it is fed `input`.
 pub fn output(mut command: Command, mut input: impl Read + Send) -> Result<Vec<u8>> {
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .context("cannot run git")?;
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().context("cannot run git")?;
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((mut stdin, stdout), stderr) = pipes.context("cannot talk to git")?;
     let (printed, errors) = std::thread::scope(|threads| {
@@ -56,11 +49,8 @@ pub fn output(mut command: Command, mut input: impl Read + Send) -> Result<Vec<u
     })?;
     let status = child.wait()?;
     let printed = printed.context("cannot take git's output")?;
-    ensure!(
-        status.success(),
-        "git: {}",
-        crate::host::text::clip(String::from_utf8_lossy(&errors).lines().next().unwrap_or("it failed"), 300)
-    );
+    let errors = String::from_utf8_lossy(&errors);
+    ensure!(status.success(), "git: {}", crate::host::text::clip(errors.lines().next().unwrap_or("it failed"), 300));
     Ok(printed)
 }
 

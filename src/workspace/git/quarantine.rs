@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use gix::bstr::ByteSlice;
 
+use super::config::quoted;
 use super::index;
 use super::program::{git, output};
 use super::snapshot::HashKind;
@@ -22,7 +23,7 @@ pub struct Quarantine<'a> {
     /// The repository on the host, which need not exist yet.
     pub repository: &'a Name,
     /// Other repositories whose objects the jail could borrow.
-    pub lenders: &'a [Name],
+    lenders: Vec<Name>,
     tree: OnceCell<Tree>,
 }
 
@@ -35,15 +36,13 @@ pub fn bare_config(hash: HashKind, extension: &str) -> String {
 /// A line of `objects/info/alternates`, quoted if git would misread it.
 pub fn alternate(objects: &Path) -> Vec<u8> {
     let path = objects.as_os_str().as_encoded_bytes();
-    match path.contains(&b'\n') {
-        true => [b"\"", &path.replace("\\", r"\\").replace("\"", "\\\"").replace("\n", r"\n")[..], b"\"\n"].concat(),
-        false => [path, b"\n"].concat(),
-    }
+    [if path.contains(&b'\n') { quoted(path) } else { path.to_vec() }, b"\n".to_vec()].concat()
 }
 
 impl<'a> Quarantine<'a> {
     /// Makes nothing until it is used.
-    pub fn new(scope: &'a Scope, folder: PathBuf, repository: &'a Name, lenders: &'a [Name]) -> Quarantine<'a> {
+    pub fn new(scope: &'a Scope, record: &Path, repository: &'a Name, lenders: Vec<Name>) -> Quarantine<'a> {
+        let folder = record.join("git").join(crate::host::paths::key(repository));
         Quarantine { scope, folder, repository, lenders, tree: OnceCell::new() }
     }
 
@@ -53,12 +52,9 @@ impl<'a> Quarantine<'a> {
             return Ok(tree);
         }
         let tree = Tree::create(&self.folder)?;
-        let stores =
-            [self.repository].into_iter().chain(self.lenders.iter().filter(|lender| *lender != self.repository));
-        let alternates = stores
-            .map(|folder| folder.join("objects"))
-            .filter(|store| store.is_dir())
-            .flat_map(|store| alternate(&store));
+        let others = self.lenders.iter().filter(|lender| *lender != self.repository);
+        let stores = [self.repository].into_iter().chain(others).map(|folder| folder.join("objects"));
+        let alternates = stores.filter(|store| store.is_dir()).flat_map(|store| alternate(&store));
         let shallow =
             [HOST.read(&self.repository.join("shallow"), 64 << 20), tree.read("shallow-of-jail".as_ref(), 64 << 20)];
         let shallow = Vec::from_iter(shallow.into_iter().flatten().flatten());
@@ -79,12 +75,7 @@ impl<'a> Quarantine<'a> {
         Ok(self.tree.get_or_init(|| tree))
     }
 
-    pub fn run<A: AsRef<OsStr>>(
-        &self,
-        hash: HashKind,
-        args: impl IntoIterator<Item = A>,
-        input: impl Read + Send,
-    ) -> Result<Vec<u8>> {
+    pub fn run(&self, hash: HashKind, args: &[impl AsRef<OsStr>], input: impl Read + Send) -> Result<Vec<u8>> {
         self.tree(hash)?;
         output(git(self.scope, &self.folder, args)?, input)
     }
@@ -98,7 +89,7 @@ impl<'a> Quarantine<'a> {
             ours.write(name.as_ref(), &tree.read(&own.join(name), index::MAX_BYTES)?)?;
         }
         ours.write("index".as_ref(), bytes)?;
-        self.run(hash, ["update-index", "--no-split-index", "--force-write-index"], std::io::empty())?;
+        self.run(hash, &["update-index", "--no-split-index", "--force-write-index"], std::io::empty())?;
         shared.iter().try_for_each(|name| ours.remove_tree(name.as_ref()))?;
         Ok(ours.read("index".as_ref(), index::MAX_BYTES)?)
     }

@@ -9,7 +9,7 @@ use gix::bstr::ByteSlice;
 
 use super::program::{git, output};
 use super::quarantine::{Quarantine, bare_config};
-use super::snapshot::{Edit, HashKind, Item, Target, Value, stash_id};
+use super::snapshot::{Edit, HashKind, Item, RESCUED, Target, Value, stash_id};
 use crate::host::name::Name;
 use crate::host::tree::{HOST, Tree};
 use crate::workspace::scope::Scope;
@@ -31,17 +31,13 @@ pub fn read(quarantine: &Quarantine<'_>, hash: HashKind, tree: &Tree, own: &Path
     ours.write(&staged.join("HEAD"), b"ref: refs/heads/.invalid\n")?;
     ours.make_folder(&staged.join("refs"))?;
     let list = tree.read(&own.join("reftable/tables.list"), 1 << 20)?;
-    let names = Vec::from_iter(list.lines().map(Name::from_bytes).filter(|name| !name.bytes().contains(&b'/')));
-    for name in &names {
-        ours.write(
-            &staged.join("reftable").join(name),
-            &tree.read(&own.join("reftable").join(name), MAX_TABLE_BYTES)?,
-        )?;
+    let mut checked = Vec::new();
+    for name in list.lines().filter(|name| !name.contains(&b'/')) {
+        let table = Name::of("reftable").child(Name::from_bytes(name));
+        ours.write(&staged.join(&table), &tree.read(&own.join(&table), MAX_TABLE_BYTES)?)?;
+        checked.extend([name, b"\n"].concat());
     }
-    ours.write(
-        &staged.join("reftable/tables.list"),
-        &names.iter().flat_map(|name| [name.bytes(), b"\n"].concat()).collect::<Vec<_>>(),
-    )?;
+    ours.write(&staged.join("reftable/tables.list"), &checked)?;
     let run = |args: &[&str]| {
         let mut command = git(quarantine.scope, &quarantine.folder.join(staged), args)?;
         command.env("GIT_OBJECT_DIRECTORY", quarantine.folder.join("objects"));
@@ -56,10 +52,9 @@ pub fn read(quarantine: &Quarantine<'_>, hash: HashKind, tree: &Tree, own: &Path
     let refs = Vec::from_iter(refs.map(|(name, value)| (Name::from_bytes(name), value.to_vec())));
     let has_stash = refs.iter().any(|(name, _)| name.bytes() == b"refs/stash");
     // The time is the commit's, which is the same in both formats and after a rewrite.
-    let stash = has_stash
-        .then(|| run(&["log", "-g", "--date=raw", "--format=%H %cn <%ce> %cd%x09%gs", "refs/stash"]))
-        .transpose()?;
-    Ok(Tables { head, refs, stash: stash.unwrap_or_default().lines().rev().map(<[u8]>::to_vec).collect() })
+    let args = ["log", "-g", "--date=raw", "--format=%H %cn <%ce> %cd%x09%gs", "refs/stash"];
+    let stash = if has_stash { run(&args)? } else { Vec::new() };
+    Ok(Tables { head, refs, stash: stash.lines().rev().map(<[u8]>::to_vec).collect() })
 }
 
 /// Makes edits to the refs of the user's own repository. Each `old` is what it holds now.
@@ -78,15 +73,9 @@ pub fn write(scope: &Scope, folder: &Name, hash: HashKind, edits: &[(&Item, &Edi
     for is_removal in [true, false] {
         let mut commands = Vec::new();
         for (item, edit) in edits.iter().filter(|(_, edit)| edit.new.is_none() == is_removal && !is_symbolic(edit)) {
-            if let Item::Ref(name) = item {
-                let expected = if name.starts_with(super::snapshot::RESCUED) {
-                    String::new()
-                } else {
-                    format!(" {}", id(&edit.old))
-                };
-                commands
-                    .extend([b"update ", name.bytes(), format!(" {}{expected}\n", id(&edit.new)).as_bytes()].concat());
-            }
+            let Item::Ref(name) = item else { continue };
+            let expected = if name.starts_with(RESCUED) { String::new() } else { format!(" {}", id(&edit.old)) };
+            commands.extend([b"update ", name.bytes(), format!(" {}{expected}\n", id(&edit.new)).as_bytes()].concat());
         }
         if !commands.is_empty() {
             run(&none, &["update-ref", "-m", reason, "--no-deref", "--stdin"], &none, &commands)?;
@@ -98,20 +87,13 @@ pub fn write(scope: &Scope, folder: &Name, hash: HashKind, edits: &[(&Item, &Edi
             Item::Ref(name) if is_symbolic(edit) => (&none, name.text()),
             Item::Stash => {
                 let [old, new] = [&edit.old, &edit.new].map(|value| Value::lines(value.as_ref()));
-                let kept = if new.starts_with(old) {
-                    old.len()
-                } else {
-                    run(&none, &["update-ref", "-d", "refs/stash"], &none, b"").map(|()| 0)?
-                };
-                for line in &new[kept..] {
-                    let message =
-                        line.text().split_once('\t').map_or(reason.to_owned(), |(_, message)| message.to_owned());
-                    run(
-                        &none,
-                        &["update-ref", "--create-reflog", "-m", &message, "refs/stash"],
-                        &Name::of(stash_id(line)),
-                        b"",
-                    )?;
+                if !new.starts_with(old) {
+                    run(&none, &["update-ref", "-d", "refs/stash"], &none, b"")?;
+                }
+                for line in new.strip_prefix(old).unwrap_or(new) {
+                    let (text, id) = (line.text(), Name::of(stash_id(line)));
+                    let message = text.split_once('\t').map_or(reason, |(_, message)| message);
+                    run(&none, &["update-ref", "--create-reflog", "-m", message, "refs/stash"], &id, b"")?;
                 }
                 continue;
             }

@@ -53,9 +53,21 @@ fn parse_target(hash: HashKind, content: &[u8]) -> Option<Target> {
     }
 }
 
+impl Quarantine<'_> {
+    /// Its repository as `tree` has it.
+    pub fn side<'a>(&'a self, tree: &'a Tree) -> Repository<'a> {
+        Repository { tree, quarantine: self }
+    }
+}
+
 impl Repository<'_> {
     pub fn folder(&self) -> &Name {
         self.quarantine.repository
+    }
+
+    /// A file of the repository's, if it has one.
+    pub fn file(&self, inner: impl AsRef<Path>, limit: u64) -> std::io::Result<Option<Vec<u8>>> {
+        if_present(self.tree.read(&self.folder().join(inner), limit))
     }
 
     pub fn fingerprint(&self) -> u64 {
@@ -66,11 +78,8 @@ impl Repository<'_> {
     pub fn read(&self, earlier: &Snapshot) -> Result<Reading> {
         for _ in 0..20 {
             let mut reading = Reading { fingerprint: self.fingerprint(), ..Reading::default() };
-            let read = if layout::is_repository(self.tree, self.folder()) {
-                self.read_into(&mut reading, earlier)
-            } else {
-                Ok(())
-            };
+            let exists = layout::is_repository(self.tree, self.folder());
+            let read = if exists { self.read_into(&mut reading, earlier) } else { Ok(()) };
             if self.fingerprint() == reading.fingerprint {
                 return read.map(|()| reading);
             }
@@ -85,23 +94,21 @@ impl Repository<'_> {
         let hash = earlier.hash_kind().filter(|_| config.0.is_empty()).unwrap_or(named);
         reading.snapshot.0.insert(Item::Repository, Value::Repository(hash));
         reading.has_reftable = is_set("extensions.refstorage", "reftable");
+        if !reading.has_reftable {
+            self.read_refs(reading, earlier, hash)?;
+        }
 
         for checkout in layout::checkouts(self.tree, self.folder()) {
             let own = self.folder().child(&checkout);
             let is_main = checkout.bytes().is_empty();
             let head = match reading.has_reftable {
                 true => self.read_tables(reading, hash, &own, is_main)?,
-                false => {
-                    if is_main {
-                        self.read_refs(reading, earlier, hash)?;
-                    }
-                    self.tree.read(&own.join("HEAD"), 4096).unwrap_or_default()
-                }
+                false => self.tree.read(&own.join("HEAD"), 4096).unwrap_or_default(),
             };
             match parse_target(hash, &head) {
                 Some(target) => {
                     let head = Value::Head { commit: resolve(&reading.snapshot, &target), target };
-                    reading.snapshot.0.insert(Item::Head { checkout: checkout.clone() }, head);
+                    reading.snapshot.0.insert(Item::head(&checkout), head);
                 }
                 None => reading.keep(earlier, checkout.child("HEAD")),
             }
@@ -135,7 +142,7 @@ impl Repository<'_> {
 
     /// Adds the settings in `file`, less its credentials, and returns them all.
     fn read_settings(&self, reading: &mut Reading, earlier: &Snapshot, file: Name) -> Option<Config> {
-        let bytes = if_present(self.tree.read(&self.folder().join(&file), config::MAX_BYTES)).transpose()?;
+        let bytes = self.file(&file, config::MAX_BYTES).transpose()?;
         let Some(config) = bytes.ok().and_then(|bytes| Config::parse(&bytes)) else {
             reading.keep(earlier, file);
             return None;
@@ -157,15 +164,11 @@ impl Repository<'_> {
     /// Loose refs are read first, as git does, so that none is missed while they are being packed.
     fn read_refs(&self, reading: &mut Reading, earlier: &Snapshot, hash: HashKind) -> Result<()> {
         let folder = self.folder();
-        let loose = self
-            .tree
-            .files(&folder.join("refs"), MAX_REF_DEPTH)
-            .into_iter()
-            .map(|(path, _)| Name::of("refs").child(path));
+        let loose = self.tree.files(&folder.join("refs"), MAX_REF_DEPTH).into_iter();
+        let loose = loose.map(|(path, _)| Name::of("refs").child(path));
         let loose =
             Vec::from_iter(loose.map(|name| (self.tree.read(&folder.join(&name), 4096).unwrap_or_default(), name)));
-        let packed = if_present(self.tree.read(&folder.join("packed-refs"), MAX_PACKED_BYTES))
-            .context("cannot read packed-refs")?;
+        let packed = self.file("packed-refs", MAX_PACKED_BYTES).context("cannot read packed-refs")?;
         let packed = packed.iter().flat_map(|packed| packed.lines()).filter_map(|line| line.split_once_str(" "));
         for (id, name) in packed {
             reading.add_ref(hash, Name::from_bytes(name), id);
@@ -195,7 +198,7 @@ impl Repository<'_> {
 
     fn read_index(&self, hash: HashKind, own: &Path) -> Result<Index> {
         let path = own.join("index");
-        let Some(file) = self.tree.node(&path)? else { return Ok(Index::default()) };
+        let Some(file) = self.tree.node(&path)? else { return Ok(Index(gix::index::State::new(hash.gix()))) };
         anyhow::ensure!(file.kind == Kind::File, "its index is no file");
         let bytes = self.tree.read(&path, index::MAX_BYTES)?;
         let mut state = index::parse(&bytes, hash)?;
@@ -208,18 +211,19 @@ impl Repository<'_> {
         if !self.tree.is_host() {
             state.remove_tree();
         }
-        Ok(Index::of(&state, &file))
+        Ok(Index::of(state, &file))
     }
 
     fn read_entries(&self, reading: &mut Reading, earlier: &Snapshot, hash: HashKind, checkout: &Name) {
         let Ok(index) = self.read_index(hash, &self.folder().child(checkout)) else {
             return reading.keep(earlier, checkout.child("index"));
         };
-        let row = |stages: &[index::Entry]| {
-            let item = Item::Entry { checkout: checkout.clone(), path: stages[0].path.clone() };
-            (item, Value::Stages(stages.iter().map(|entry| entry.stage.clone()).collect()))
+        let path = |entry: &gix::index::Entry| entry.path(&index.0);
+        let row = |stages: &[gix::index::Entry]| {
+            let item = Item::Entry { checkout: checkout.clone(), path: Name::from_bytes(path(&stages[0]).to_vec()) };
+            (item, Value::Stages(stages.iter().map(index::stage_of).collect()))
         };
-        reading.snapshot.0.append(&mut index.entries.chunk_by(|a, b| a.path == b.path).map(row).collect());
+        reading.snapshot.0.append(&mut index.0.entries().chunk_by(|a, b| path(a) == path(b)).map(row).collect());
         reading.indexes.insert(checkout.clone(), index);
     }
 }
@@ -261,9 +265,8 @@ impl Reading {
         let is_sound = |line: &&[u8]| {
             line.split_once_str(" ").is_some_and(|(id, _)| hash.parse(id).is_some()) && !line.contains(&0)
         };
-        let mut lines = Vec::from_iter(
-            log.filter(is_sound).take(MAX_STASH_ENTRIES).map(|line| Name::from_bytes(without_logins(line))),
-        );
+        let sound = log.filter(is_sound).take(MAX_STASH_ENTRIES);
+        let mut lines = Vec::from_iter(sound.map(|line| Name::from_bytes(without_logins(line))));
         if let Some(id) = top.id().filter(|id| lines.last().is_none_or(|line| !line.bytes().starts_with(id.as_bytes())))
         {
             lines.push(Name::of(format!("{id} brig <brig@example.com> 0 +0000\tstash")));

@@ -1,6 +1,7 @@
 //! A repository as a table: its settings, refs, stash, and each checkout's HEAD and index entries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -134,6 +135,23 @@ impl Target {
 }
 
 impl Item {
+    pub fn head(checkout: &Name) -> Item {
+        Item::Head { checkout: checkout.clone() }
+    }
+
+    pub fn entry(checkout: &Name, path: &Path) -> Item {
+        Item::Entry { checkout: checkout.clone(), path: Name::of(path) }
+    }
+
+    /// The checkout that a HEAD or an index entry belongs to.
+    pub fn checkout(&self) -> Option<&Name> {
+        if let Item::Head { checkout } | Item::Entry { checkout, .. } = self { Some(checkout) } else { None }
+    }
+
+    pub fn is_branch(&self) -> bool {
+        matches!(self, Item::Ref(name) if name.starts_with("refs/heads"))
+    }
+
     /// The file within a repository that stands for it, on the command line and in messages.
     pub fn file(&self) -> Name {
         match self {
@@ -184,6 +202,23 @@ pub fn stash_id(line: &Name) -> String {
     line.text().split(' ').next().unwrap_or_default().to_owned()
 }
 
+/// The edits to one checkout's index, by path.
+pub fn entry_edits<'a>(edits: &'a Edits, checkout: &Name) -> impl Iterator<Item = (&'a Name, &'a Edit)> {
+    edits.iter().filter_map(move |(item, edit)| match item {
+        Item::Entry { checkout: own, path } if own == checkout => Some((path, edit)),
+        _ => None,
+    })
+}
+
+/// The objects that the receiver must have before it takes `edits`.
+pub fn needs(edits: &Edits) -> BTreeSet<String> {
+    edits.iter().flat_map(|(item, edit)| edit.needs(item)).collect()
+}
+
+pub fn removes_repository(edits: &Edits) -> bool {
+    edits.get(&Item::Repository).is_some_and(|edit| edit.new.is_none())
+}
+
 impl Edit {
     pub fn reversed(&self) -> Edit {
         Edit { old: self.new.clone(), new: self.old.clone() }
@@ -193,10 +228,8 @@ impl Edit {
     pub fn needs(&self, item: &Item) -> Vec<String> {
         match item {
             Item::Stash => {
-                let added = Value::lines(self.new.as_ref())
-                    .iter()
-                    .filter(|line| !Value::lines(self.old.as_ref()).contains(line));
-                added.map(stash_id).collect()
+                let [old, new] = [&self.old, &self.new].map(|value| Value::lines(value.as_ref()));
+                new.iter().filter(|line| !old.contains(line)).map(stash_id).collect()
             }
             Item::Entry { .. } => {
                 let is_new = |stage: &&Stage| Value::stages(self.old.as_ref()).iter().all(|old| old.id != stage.id);
@@ -221,7 +254,17 @@ impl Snapshot {
     }
 
     pub fn head(&self, checkout: &Name) -> Option<&Value> {
-        self.0.get(&Item::Head { checkout: checkout.clone() })
+        self.0.get(&Item::head(checkout))
+    }
+
+    /// The ref that is checked out there.
+    pub fn branch(&self, checkout: &Name) -> Option<Item> {
+        self.head(checkout)?.branch().cloned().map(Item::Ref)
+    }
+
+    /// Takes on the new side of each edit.
+    pub fn apply(&mut self, edits: &Edits) {
+        edits.iter().for_each(|(item, edit)| self.set(item, edit.new.clone()));
     }
 
     /// The rows that are no index entries.
@@ -231,14 +274,8 @@ impl Snapshot {
 
     /// The commits of the local branches.
     pub fn branch_tips(&self) -> Vec<String> {
-        let is_branch = |item: &Item| {
-            matches!(item, Item::Ref(name) if name.starts_with("refs/heads")) || matches!(item, Item::Head { .. })
-        };
-        self.without_entries()
-            .filter(|(item, _)| is_branch(item))
-            .filter_map(|(_, value)| value.id())
-            .map(str::to_owned)
-            .collect()
+        let branches = self.without_entries().filter(|(item, _)| item.checkout().is_some() || item.is_branch());
+        branches.filter_map(|(_, value)| value.id()).map(str::to_owned).collect()
     }
 
     /// The objects from which all that this repository is sure to have can be reached.
@@ -282,6 +319,12 @@ impl Snapshot {
         let has_repository = !self.0.is_empty() || edits.get(&Item::Repository).is_some_and(|edit| edit.new.is_some());
         let fits = now.is_some() || !self.is_in_the_way(item, edits);
         if is_expected && has_repository && fits { Standing::Ready } else { Standing::Clash }
+    }
+
+    /// Those of `edits` that stand so.
+    pub fn select(&self, edits: &Edits, standing: Standing) -> Edits {
+        let selected = edits.iter().filter(|(item, edit)| self.standing(item, edit, edits) == standing);
+        selected.map(|(item, edit)| (item.clone(), edit.clone())).collect()
     }
 
     /// Git cannot have both `a` and `a/b`, as refs or in an index.

@@ -8,12 +8,11 @@ use anyhow::{Context, Result, ensure};
 use gix::bstr::ByteSlice;
 
 use super::config::{self, Config, Setting};
-use super::index::{self, Index};
+use super::index::Index;
 use super::layout;
-use super::program::{git, output};
 use super::reftable;
 use super::repository::{MAX_PACKED_BYTES, Reading, Repository};
-use super::snapshot::{Edit, Edits, HashKind, Item, Snapshot, Target, Value, stash_id};
+use super::snapshot::{Edit, Edits, HashKind, Item, Snapshot, Target, Value, entry_edits, stash_id};
 use crate::host::name::Name;
 use crate::host::node::now_ns;
 use crate::host::place::Place;
@@ -46,15 +45,18 @@ pub struct Transaction<'a> {
     journal: Option<PathBuf>,
 }
 
+/// The locks that a journal names, and that are still held.
+fn held_locks(journal: &Path) -> Vec<Name> {
+    let lines = std::fs::read(journal).unwrap_or_default();
+    let locks = lines.lines().filter_map(|line| serde_json::from_slice::<(Name, (u64, i64))>(line).ok());
+    let held = locks.filter(|(path, identity)| HOST.find(path).is_some_and(|it| (it.inode, it.born_ns) == *identity));
+    held.map(|(path, _)| path).collect()
+}
+
 /// Lets go of the locks that a killed command left in the user's repositories.
 pub fn release_locks(record: &Path) {
     let journal = record.join(LOCKS_FILE);
-    let lines = std::fs::read(&journal).unwrap_or_default();
-    for (path, identity) in lines.lines().filter_map(|line| serde_json::from_slice::<(Name, (u64, i64))>(line).ok()) {
-        if HOST.node(&path).is_ok_and(|node| node.is_some_and(|node| (node.inode, node.born_ns) == identity)) {
-            let _ = HOST.place(&path).and_then(|lock| lock.remove());
-        }
-    }
+    held_locks(&journal).iter().for_each(|path| drop(HOST.place(path).and_then(|lock| lock.remove())));
     let _ = std::fs::remove_file(journal);
 }
 
@@ -72,10 +74,12 @@ pub fn settings_in(snapshot: &Snapshot, file: &Name) -> Config {
     Config(settings)
 }
 
-/// The stash's reflog, in which each line begins with the id of the one before.
-pub fn stash_log(hash: HashKind, lines: &[Name]) -> Vec<u8> {
+/// The stash's reflog, in which each line begins with the id of the one before, and then its ref.
+pub fn stash_files(hash: HashKind, lines: &[Name]) -> [(Name, Vec<u8>); 2] {
     let earlier = std::iter::once(hash.null()).chain(lines.iter().map(stash_id));
-    earlier.zip(lines).flat_map(|(earlier, line)| [earlier.as_bytes(), b" ", line.bytes(), b"\n"].concat()).collect()
+    let log = earlier.zip(lines).flat_map(|(earlier, line)| [earlier.as_bytes(), b" ", line.bytes(), b"\n"].concat());
+    let top = Target::Id(lines.last().map(stash_id).unwrap_or_default());
+    [(Name::of("logs/refs/stash"), log.collect()), (Item::Stash.file(), top.to_bytes())]
 }
 
 impl<'a> Transaction<'a> {
@@ -88,14 +92,12 @@ impl<'a> Transaction<'a> {
         record: Option<&Path>,
     ) -> Result<Transaction<'a>> {
         let now = &reading.snapshot;
-        let edits: Edits = edits
-            .iter()
-            .map(|(item, edit)| (item.clone(), Edit { old: now.0.get(item).cloned(), new: now.after(item, edit) }))
-            .collect();
-        let created = edits
-            .get(&Item::Repository)
-            .and_then(|edit| if let Some(Value::Repository(hash)) = edit.new { Some(hash) } else { None });
-        let hash = now.hash_kind().or(created).context("it is no longer a repository")?;
+        let actual = |item: &Item, edit| Edit { old: now.0.get(item).cloned(), new: now.after(item, edit) };
+        let edits = Edits::from_iter(edits.iter().map(|(item, edit)| (item.clone(), actual(item, edit))));
+        let created = edits.get(&Item::Repository).and_then(|edit| edit.new.as_ref());
+        let Some(&Value::Repository(hash)) = now.0.get(&Item::Repository).or(created) else {
+            anyhow::bail!("it is no longer a repository")
+        };
         ensure!(!reading.has_reftable || repository.tree.is_host(), "brig cannot write a reftable in the jail");
         if let Some(file) = edits.keys().map(Item::file).find(|file| reading.damaged.contains(file)) {
             anyhow::bail!("its {} is damaged", file.display());
@@ -103,8 +105,7 @@ impl<'a> Transaction<'a> {
         let journal = record.map(|record| record.join(LOCKS_FILE));
         let mut transaction = Transaction { repository, reading, edits, hash, locks: BTreeMap::new(), journal };
         if now.0.is_empty() {
-            let folders = ["objects/info", "objects/pack", "refs/heads", "refs/tags"];
-            folders.iter().try_for_each(|name| repository.tree.make_folder(&repository.folder().join(name)))?;
+            layout::make_folders(repository.tree, repository.folder())?;
         }
         transaction.files_to_lock().iter().try_for_each(|file| transaction.lock(file))?;
         ensure!(repository.fingerprint() == reading.fingerprint, Busy);
@@ -159,10 +160,9 @@ impl<'a> Transaction<'a> {
 
     fn publish(&mut self, file: &Name) -> Result<()> {
         let lock = self.locks.get(file).context("it is not locked")?;
-        let place = self.repository.tree.place(&self.repository.folder().join(file))?;
-        if place.node().is_ok_and(|node| node.is_folder())
-            && self.repository.tree.files(&self.repository.folder().join(file), layout::MAX_REF_DEPTH).is_empty()
-        {
+        let (tree, path) = (self.repository.tree, self.repository.folder().join(file));
+        let place = tree.place(&path)?;
+        if tree.is_folder(&path) && tree.files(&path, layout::MAX_REF_DEPTH).is_empty() {
             place.remove_tree()?;
         }
         lock.move_over(&place)?;
@@ -175,10 +175,9 @@ impl<'a> Transaction<'a> {
     }
 
     fn remove(&mut self, file: &Name) -> Result<()> {
-        for inner in [file.clone(), Name::of("logs").child(file)] {
-            if_present(
-                self.repository.tree.place(&self.repository.folder().join(inner)).and_then(|place| place.remove()),
-            )?;
+        let (tree, folder) = (self.repository.tree, self.repository.folder());
+        for path in [folder.join(file), folder.join("logs").join(file)] {
+            if_present(tree.place(&path).and_then(|place| place.remove()))?;
         }
         Ok(self.locks.remove(file).map_or(Ok(()), |lock| lock.remove())?)
     }
@@ -208,7 +207,8 @@ impl<'a> Transaction<'a> {
         filled.iter().try_for_each(|file| self.publish(file))?;
         for (item, _) in refs.iter().filter(|(_, edit)| edit.new.is_none()) {
             if let Item::Head { checkout } = item {
-                self.remove_worktree(checkout)?;
+                self.locks.retain(|file, _| !file.starts_with(checkout));
+                layout::remove_managed_folder(self.repository.tree, &self.repository.folder().child(checkout))?;
             }
         }
         Ok(())
@@ -240,8 +240,7 @@ impl<'a> Transaction<'a> {
                     let _ = self.log(item, edit, reason);
                 }
                 Some(Value::Lines(lines)) => {
-                    self.write(&Name::of("logs/refs/stash"), &stash_log(self.hash, lines))?;
-                    self.write(&item.file(), &Target::Id(lines.last().map(stash_id).unwrap_or_default()).to_bytes())?;
+                    stash_files(self.hash, lines).iter().try_for_each(|(file, content)| self.write(file, content))?
                 }
                 _ => {}
             }
@@ -252,8 +251,7 @@ impl<'a> Transaction<'a> {
     /// Takes these refs out of `packed-refs`.
     fn unpack(&mut self, removed: &BTreeSet<Name>) -> Result<()> {
         let file = Name::of("packed-refs");
-        let packed = if_present(self.repository.tree.read(&self.repository.folder().join(&file), MAX_PACKED_BYTES))?
-            .unwrap_or_default();
+        let packed = self.repository.file(&file, MAX_PACKED_BYTES)?.unwrap_or_default();
         let (mut kept, mut is_removed) = (Vec::new(), false);
         for line in packed.lines_with_terminator() {
             // A line with `^` belongs to the tag before it.
@@ -287,24 +285,14 @@ impl<'a> Transaction<'a> {
         file.write_all(format!("{old} {new} brig <brig@example.com> {seconds} +0000\t{message}\n").as_bytes())
     }
 
-    /// Removes what is managed in a linked worktree's own folder, and the folder if that empties it.
-    fn remove_worktree(&mut self, checkout: &Name) -> Result<()> {
-        let (tree, own) = (self.repository.tree, self.repository.folder().child(checkout));
-        self.locks.retain(|file, _| !file.starts_with(checkout));
-        layout::remove_managed(tree, &own)?;
-        let _ = tree.place(&own).and_then(|place| place.remove_empty_folder());
-        Ok(())
-    }
-
     /// The user's own file keeps its layout, its comments and its credentials. Any other is written anew.
     fn next_config(&self, file: &Name, edits: &Edits) -> Result<Vec<u8>> {
         let Repository { tree, quarantine } = self.repository;
         let edits = edits.iter().filter(|(item, _)| item.file() == *file);
-        let own = if_present(tree.read(&self.repository.folder().join(file), config::MAX_BYTES))?;
+        let own = self.repository.file(file, config::MAX_BYTES)?;
         let Some(own) = own.filter(|_| tree.is_host()) else {
-            let mut settings = Snapshot(
-                self.reading.snapshot.without_entries().map(|(item, value)| (item.clone(), value.clone())).collect(),
-            );
+            let rows = self.reading.snapshot.without_entries().map(|(item, value)| (item.clone(), value.clone()));
+            let mut settings = Snapshot(rows.collect());
             edits.for_each(|(item, edit)| settings.set(item, edit.new.clone()));
             return Ok(settings_in(&settings, file).to_bytes());
         };
@@ -313,15 +301,9 @@ impl<'a> Transaction<'a> {
         let path = Name::from(ours.real_path(&edited));
         for (item, edit) in edits {
             let run = |action: &str, value: Option<&Name>| {
-                let words = ["config", "--file"].map(Name::of).into_iter().chain([
-                    path.clone(),
-                    Name::of(action),
-                    Name::of("--"),
-                ]);
-                output(
-                    git(quarantine.scope, &quarantine.folder, words.chain(item.key()).chain(value.cloned()))?,
-                    io::empty(),
-                )
+                let words = [Name::of("config"), Name::of("--file"), path.clone(), Name::of(action), Name::of("--")];
+                let words = Vec::from_iter(words.into_iter().chain(item.key()).chain(value.cloned()));
+                quarantine.run(self.hash, &words, io::empty())
             };
             let mut values = Value::lines(edit.new.as_ref()).iter();
             match values.next() {
@@ -338,31 +320,15 @@ impl<'a> Transaction<'a> {
 
     /// Entries that stay keep this side's stat data.
     fn next_index(&self, checkout: &Name, edits: &Edits, adjust: &dyn Fn(&Name, &mut Index)) -> Result<Vec<u8>> {
-        let mut changed = BTreeMap::new();
-        for (item, edit) in edits {
-            if let Item::Entry { checkout: own, path } = item
-                && own == checkout
-            {
-                changed.insert(path, Value::stages(edit.new.as_ref()));
-            }
-        }
-        let old = self.reading.indexes.get(checkout).into_iter().flat_map(|index| &index.entries);
-        let mut entries = Vec::from_iter(old.filter(|entry| !changed.contains_key(&entry.path)).cloned());
-        for (path, stages) in changed {
-            entries.extend(stages.iter().map(|stage| index::Entry {
-                path: path.clone(),
-                stage: stage.clone(),
-                stat: Default::default(),
-                is_assumed: false,
-            }));
-        }
-        entries.sort_by(|a, b| (&a.path, a.stage.number).cmp(&(&b.path, b.stage.number)));
-        let mut index = Index { entries, cached_trees: Vec::new() };
+        let empty = || Index(gix::index::State::new(self.hash.gix()));
+        let mut index = self.reading.indexes.get(checkout).cloned().unwrap_or_else(empty);
+        let stages = entry_edits(edits, checkout).map(|(path, edit)| (path.bytes(), Value::stages(edit.new.as_ref())));
+        index.replace(&stages.collect())?;
         let Repository { tree, quarantine } = self.repository;
         let owner = (!tree.is_host()).then_some(quarantine.scope.jail_ids);
         self.reading.tops.get(checkout).into_iter().for_each(|top| index.fill_stats(tree, top, owner));
         adjust(checkout, &mut index);
-        Ok(index.to_bytes(self.hash)?)
+        index.into_bytes()
     }
 }
 
@@ -370,16 +336,8 @@ impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         self.locks.values().for_each(|lock| drop(lock.remove()));
         // Another transaction of this record may still hold its own.
-        let is_needed = |journal: &PathBuf| {
-            let lines = std::fs::read(journal).unwrap_or_default();
-            lines
-                .lines()
-                .filter_map(|line| serde_json::from_slice::<(Name, (u64, i64))>(line).ok())
-                .any(|(path, _)| HOST.kind(&path).is_some())
-        };
-        self.journal
-            .iter()
-            .filter(|journal| !is_needed(journal))
-            .for_each(|journal| drop(std::fs::remove_file(journal)));
+        if let Some(journal) = self.journal.as_ref().filter(|journal| held_locks(journal).is_empty()) {
+            let _ = std::fs::remove_file(journal);
+        }
     }
 }

@@ -30,9 +30,8 @@ pub fn land(changes: &Changes, verdict: &mut Verdict, journal: &mut Journal) -> 
     let ready = steps.iter().filter(|(path, _)| verdict.lands(&Subject::File((*path).clone())));
     let (removals, additions): (Vec<_>, Vec<_>) = ready.partition(|(_, step)| step.action == Action::Remove);
     // What is removed goes last, so that a rename that fails leaves the old name. Only what is in the way goes first.
-    let replaced = additions
-        .iter()
-        .filter(|(_, step)| step.now.is_some_and(|now| now.is_folder()) && step.action == Action::Replace);
+    let replaced =
+        additions.iter().filter(|(_, it)| it.now.is_some_and(|now| now.is_folder()) && it.action == Action::Replace);
     let respelled = changes.renames().into_iter().filter(|(to, from)| fold(to) == fold(from)).map(|(_, from)| from);
     let in_the_way = Vec::from_iter(replaced.map(|(path, _)| *path).chain(respelled));
     let (early, late): (Vec<_>, Vec<_>) =
@@ -47,9 +46,7 @@ pub fn land(changes: &Changes, verdict: &mut Verdict, journal: &mut Journal) -> 
             match HOST.despite_mode(path, || lander.take_step(path, change, step)) {
                 Ok(now) => drop(landed.insert(path.clone(), now)),
                 Err(error) => {
-                    let hold = Reason::from(error).into();
-                    verdict.own_holds.insert(subject.clone(), Clone::clone(&hold));
-                    verdict.holds.insert(subject, hold);
+                    verdict.holds.insert(subject, Reason::from(error).into());
                     has_failed = true;
                 }
             }
@@ -69,12 +66,12 @@ impl Lander<'_> {
             (Action::Remove, _) | (_, None) => self.remove(path, *now),
             (Action::MakeFolder, Some(new)) => self.make_folder(path, *now, &new),
             (Action::Replace, Some(new)) => self.replace(path, *now, &self.changes.source(change)?, &new),
-            (Action::Append(offset), Some(new)) => self.append(path, *now, (change, *offset), &new),
+            (Action::Append(offset), Some(new)) => {
+                self.append(path, change, (now.ok_or_else(swap::changed_meanwhile)?, new), *offset)
+            }
             (Action::Write { content, mode }, Some(new)) => {
-                let (source, like) = (
-                    self.changes.staged.place(Blob::new())?,
-                    Node { mode: *mode, size: content.len() as u64, modified_ns: now_ns(), ..new },
-                );
+                let source = self.changes.staged.place(Blob::new())?;
+                let like = Node { mode: *mode, size: content.len() as u64, modified_ns: now_ns(), ..new };
                 source.make(Content::Bytes(content), &like)?;
                 self.replace(path, *now, &source, &like).inspect_err(|_| drop(source.remove()))?;
                 // At once, so that a kill cannot have it land twice.
@@ -108,9 +105,8 @@ impl Lander<'_> {
         if !now.is_folder() {
             return self.journalled(path, Some(now), None, |aside| take(&place, &now, aside)).map(|()| None);
         }
-        match self.journal.record(Row::File { path: path.clone(), old: Some(now), kept: None, new: None }, |_| {
-            place.remove_empty_folder()
-        }) {
+        let row = Row::File { path: path.clone(), old: Some(now), kept: None, new: None };
+        match self.journal.record(row, |_| place.remove_empty_folder()) {
             // It holds files of the user's, and stays.
             Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(Some(Node::unknown())),
             removed => removed.map(|()| None),
@@ -119,10 +115,8 @@ impl Lander<'_> {
 
     /// The place for something new. The folders above it are made if they are held, or if the user has removed them.
     fn make_place(&mut self, path: &Name) -> io::Result<Place> {
-        match (
-            HOST.place(path),
-            path.parent().map(Name::of).filter(|folder| !self.changes.scope.roots.contains(folder)),
-        ) {
+        let folder = path.parent().map(Name::of).filter(|folder| !self.changes.scope.roots.contains(folder));
+        match (HOST.place(path), folder) {
             (Err(error), Some(folder)) if error.kind() == ErrorKind::NotFound => {
                 let like = self.changes.files.get(&folder).and_then(|change| change.new);
                 let above = self.make_place(&folder)?;
@@ -156,34 +150,27 @@ impl Lander<'_> {
         let (place, old) = (self.make_place(path)?, now.filter(|now| !now.is_folder()));
         let owner = old.map_or_else(|| place.folder_node(), Ok)?.owner;
         self.journalled(path, old, Some(*new), |aside| put(source, &place, old.as_ref(), aside, owner))?;
-        Ok(Some(as_landed(&place, new)))
+        Ok(Some(place.node_if(|node| node.looks_like(new))))
     }
 
     fn append(
         &mut self,
         path: &Name,
-        now: Option<Node>,
-        (change, offset): (&Change, u64),
-        new: &Node,
+        change: &Change,
+        (old, new): (Node, Node),
+        offset: u64,
     ) -> io::Result<Option<Node>> {
-        let (place, source, old) =
-            (HOST.place(path)?, self.changes.source(change)?, now.ok_or_else(swap::changed_meanwhile)?);
-        let is_alone = old.size == offset;
-        let after = Node {
-            size: old.size + new.size - offset,
-            modified_ns: if is_alone { new.modified_ns } else { now_ns() },
-            ..old
-        };
+        let (place, source, is_alone) = (HOST.place(path)?, self.changes.source(change)?, old.size == offset);
+        let modified_ns = if is_alone { new.modified_ns } else { now_ns() };
+        let after = Node { size: old.size + new.size - offset, modified_ns, ..old };
         let is_kept = !self.journal.is_agents(path, &old);
-        self.journalled(path, now, Some(after), |aside| {
+        self.journalled(path, Some(old), Some(after), |aside| {
             if is_kept {
                 aside.make_copy(&place, &old)?;
             }
             // Others may go on appending, but the file must still be the same one.
-            if !place.node().is_ok_and(|node| {
-                node.is_unchanged(&old)
-                    || (node.inode == old.inode && node.size > old.size && place.is_open_for_writing())
-            }) {
+            let has_grown = place.node().is_ok_and(|node| node.inode == old.inode && node.size > old.size);
+            if !(place.is_unchanged(&old) || has_grown && place.is_open_for_writing()) {
                 return Err(swap::changed_meanwhile());
             }
             swap::append(&place, &source, offset..new.size)?;
@@ -192,11 +179,6 @@ impl Lander<'_> {
             Ok(())
         })?;
         self.changes.staged.remove(change.staged);
-        Ok(Some(if is_alone { as_landed(&place, new) } else { Node::unknown() }))
+        Ok(Some(place.node_if(|node| is_alone && node.looks_like(&new))))
     }
-}
-
-/// What is at `place`, unless the user has changed it already.
-fn as_landed(place: &Place, new: &Node) -> Node {
-    place.node().ok().filter(|node| node.looks_like(new)).unwrap_or(Node::unknown())
 }

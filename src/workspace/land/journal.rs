@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::host::name::{Name, pairs};
@@ -65,13 +65,8 @@ pub struct Journal {
 impl Journal {
     /// Writes nothing until there is a row.
     pub fn new(record: &Path, scope: Scope) -> Journal {
-        Journal {
-            path: record.join(UNDO_FILE),
-            kept: Blobs::at(record.join(UNDO_FOLDER)),
-            scope,
-            file: None,
-            landed: HashMap::new(),
-        }
+        let (path, kept) = (record.join(UNDO_FILE), Blobs::at(record.join(UNDO_FOLDER)));
+        Journal { path, kept, scope, file: None, landed: HashMap::new() }
     }
 
     /// The rows, less any that a kill cut short. The scope becomes the one that they were written under.
@@ -80,14 +75,8 @@ impl Journal {
         let mut rows = Vec::new();
         for row in bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
             match row {
-                Row::Start { version, scope } => {
-                    ensure!(
-                        version <= FORMAT_VERSION,
-                        "{} was written by a newer brig; upgrade to read it",
-                        self.path.display()
-                    );
-                    self.scope = *scope;
-                }
+                Row::Start { version: ..=FORMAT_VERSION, scope } => self.scope = *scope,
+                Row::Start { .. } => bail!("{} was written by a newer brig; upgrade to read it", self.path.display()),
                 Row::Failed => drop(rows.pop()),
                 row => rows.push(row),
             }

@@ -9,7 +9,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
 use self::journal::{Journal, Row};
 pub use self::put::clear_temporary;
@@ -19,11 +19,11 @@ use super::blobs::Blob;
 use super::changes::{Change, Changes, RepositoryChange, Subject};
 use super::classify::{Facts, Holds, Reason};
 use super::git::quarantine::Quarantine;
-use super::git::repository::{Reading, Repository};
-use super::git::snapshot::{Edit, Edits, Item, RESCUED, Snapshot, Target, Value};
+use super::git::repository::Reading;
+use super::git::snapshot::{Edit, Edits, Item, RESCUED, Snapshot, Target, Value, needs, removes_repository};
 use super::git::transaction::{Busy, Transaction};
 use crate::host::name::Name;
-use crate::host::node::{Kind, Node};
+use crate::host::node::Node;
 use crate::host::text::shown;
 use crate::host::tree::HOST;
 
@@ -46,14 +46,10 @@ pub struct Landing {
 
 /// Fails if the user's folder is not where it was.
 pub fn check_roots(changes: &Changes) -> Result<()> {
-    for root in &changes.scope.roots {
-        ensure!(
-            HOST.kind(root) == Some(Kind::Folder),
-            "{} is gone; move it back, and the agent's changes can land",
-            shown(root)
-        );
+    match changes.scope.roots.iter().find(|root| !HOST.is_folder(root)) {
+        Some(root) => bail!("{} is gone; move it back, and the agent's changes can land", shown(root)),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 fn reason_for(error: &anyhow::Error) -> Reason {
@@ -75,59 +71,43 @@ pub fn land(changes: &mut Changes, facts: &Facts, selection: &Selection, journal
         let edits = ready_edits(changes, &verdict, folder);
         match begin(changes, quarantine, &hosts[*folder], &edits, journal) {
             Ok(transaction) => transactions.extend(transaction.map(|transaction| (*folder, transaction))),
-            Err(error) => hold_edits(changes, &mut verdict, folder, edits.keys(), &error),
+            Err(error) => hold_edits(changes, &mut verdict, folder, &edits, &error),
         }
     }
     let landed = files::land(changes, &mut verdict, journal);
     for (folder, mut transaction) in transactions {
-        transaction.edits.retain(|item, _| verdict.lands(&Subject::Git(folder.clone(), item.clone())));
+        transaction.edits.retain(|item, _| verdict.lands(&Subject::git(folder, item)));
         let edits = transaction.edits.clone();
         let row = Row::Git { folder: folder.clone(), edits: edits.clone() };
         if let Err(error) = journal.record(row, |_| transaction.commit(&reason, &|_, _| {})) {
-            hold_edits(changes, &mut verdict, folder, edits.keys(), &error);
+            hold_edits(changes, &mut verdict, folder, &edits, &error);
         }
     }
     // Without it the commits are still held, and `diff` names them.
-    let rescued = quarantines
-        .iter()
-        .flat_map(|(folder, quarantine)| rescue(changes, &verdict, folder, quarantine).unwrap_or_default())
-        .collect();
-    drop(quarantines);
+    let rescued = quarantines.into_values().flat_map(|it| rescue(changes, &verdict, &it).unwrap_or_default()).collect();
 
-    let mut settled = Settled::default();
+    let mut settled = Settled { files: Vec::new(), edits: changes.take_edits(|subject| verdict.lands(subject)) };
     for (path, now) in landed {
         if let Some(change) = changes.files.remove(&path) {
             changes.staged.remove(change.staged);
             settled.files.push((path, change, now));
         }
     }
-    for (folder, repository) in &mut changes.repositories {
-        let edits =
-            repository.edits.extract_if(.., |item, _| verdict.lands(&Subject::Git(folder.clone(), item.clone())));
-        settled.edits.insert(folder.clone(), edits.collect());
-    }
-    settled.edits.retain(|_, edits| !edits.is_empty());
-    changes.repositories.retain(|_, repository| !repository.edits.is_empty());
+
     Ok(Landing { settled, holds: verdict.holds, rescued })
 }
 
 fn ready_edits(changes: &Changes, verdict: &Verdict, folder: &Name) -> Edits {
     let is_ready = |item: &Item| {
-        let subject = Subject::Git(folder.clone(), item.clone());
+        let subject = Subject::git(folder, item);
         verdict.lands(&subject) && !verdict.done.contains(&subject)
     };
     let edits = changes.repositories.get(folder).into_iter().flat_map(|repository| &repository.edits);
     edits.filter(|(item, _)| is_ready(item)).map(|(item, edit)| (item.clone(), edit.clone())).collect()
 }
 
-fn hold_edits<'a>(
-    changes: &Changes,
-    verdict: &mut Verdict,
-    folder: &Name,
-    items: impl Iterator<Item = &'a Item>,
-    error: &anyhow::Error,
-) {
-    verdict.holds.extend(items.map(|item| (Subject::Git(folder.clone(), item.clone()), reason_for(error).into())));
+fn hold_edits(changes: &Changes, verdict: &mut Verdict, folder: &Name, edits: &Edits, error: &anyhow::Error) {
+    verdict.holds.extend(edits.keys().map(|item| (Subject::git(folder, item), reason_for(error).into())));
     verdict.spread(changes);
 }
 
@@ -141,7 +121,7 @@ fn begin<'a>(
 ) -> Result<Option<Transaction<'a>>> {
     let folder = quarantine.repository;
     let Some(change) = changes.repositories.get(folder).filter(|_| !edits.is_empty()) else { return Ok(None) };
-    if edits.get(&Item::Repository).is_some_and(|edit| edit.new.is_none()) {
+    if removes_repository(edits) {
         let kept = Blob::new();
         let row = Row::RemovedRepository { folder: folder.clone(), kept };
         journal.record(row, |blobs| {
@@ -149,19 +129,19 @@ fn begin<'a>(
         })?;
         return Ok(None);
     }
-    let needed = Vec::from_iter(edits.iter().flat_map(|(item, edit)| edit.needs(item)));
+    let needed = Vec::from_iter(needs(edits));
     if !needed.is_empty() {
         HOST.make_folder(&folder.join("objects"))?;
         quarantine.export(change.hash, &needed, &host.snapshot.tips())?;
     }
-    Transaction::begin(Repository { tree: &HOST, quarantine }, host, edits, Some(&changes.record)).map(Some)
+    Transaction::begin(quarantine.side(&HOST), host, edits, Some(&changes.record)).map(Some)
 }
 
 /// The commits that the classifier lets through but that have no branch to land on, by the refs that are to keep them.
 fn stranded(changes: &Changes, verdict: &Verdict, folder: &Name, change: &RepositoryChange) -> BTreeMap<Name, String> {
     let mut stranded = BTreeMap::new();
     for (item, edit) in &change.edits {
-        let subject = Subject::Git(folder.clone(), item.clone());
+        let subject = Subject::git(folder, item);
         let is_clash = verdict.holds.get(&subject).is_some_and(|hold| {
             matches!(hold.reason, Reason::Clash | Reason::CheckedOutElsewhere | Reason::InOperation)
         });
@@ -179,19 +159,15 @@ fn stranded(changes: &Changes, verdict: &Verdict, folder: &Name, change: &Reposi
     stranded
 }
 
-fn rescue(
-    changes: &Changes,
-    verdict: &Verdict,
-    folder: &Name,
-    quarantine: &Quarantine<'_>,
-) -> Result<Vec<(Name, String)>> {
+fn rescue(changes: &Changes, verdict: &Verdict, quarantine: &Quarantine<'_>) -> Result<Vec<(Name, String)>> {
+    let folder = quarantine.repository;
     let Some(change) = changes.repositories.get(folder) else { return Ok(Vec::new()) };
     let stranded = stranded(changes, verdict, folder, change);
     let is_there = |(name, id): (&Name, &String)| {
         HOST.read(&folder.join(name), 128).is_ok_and(|content| content.trim_ascii() == id.as_bytes())
     };
     if !stranded.iter().all(is_there) {
-        let repository = Repository { tree: &HOST, quarantine };
+        let repository = quarantine.side(&HOST);
         let host = repository.read(&Snapshot::default())?;
         quarantine.export(change.hash, &Vec::from_iter(stranded.values().cloned()), &host.snapshot.tips())?;
         let edit = |id: &String| Edit { old: None, new: Some(Value::Ref(Target::Id(id.clone()))) };

@@ -6,7 +6,7 @@ use super::journal::{Journal, Row};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::place::Place;
-use crate::host::tree::{HOST, Tree};
+use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
 use crate::workspace::swap::{changed_meanwhile, swap_in, take_out};
 
@@ -77,18 +77,18 @@ pub fn move_folder(from: &Name, to: &Name) -> io::Result<()> {
     if HOST.kind(to).is_some() {
         return Err(changed_meanwhile());
     }
-    copy_folder(&HOST, from, to).inspect_err(|_| drop(HOST.remove_tree(to)))?;
+    copy_folder(from, to).inspect_err(|_| drop(HOST.remove_tree(to)))?;
     HOST.remove_tree(from)
 }
 
-fn copy_folder(tree: &Tree, from: &Name, to: &Name) -> io::Result<()> {
-    let (source, copy) = (tree.place(from)?, tree.place(to)?);
+fn copy_folder(from: &Name, to: &Name) -> io::Result<()> {
+    let (source, copy) = (HOST.place(from)?, HOST.place(to)?);
     let node = source.node()?;
     match node.kind {
         Kind::Special => return Ok(()),
         Kind::Folder => {
             copy.make_folder(Some(node.mode))?;
-            tree.list(from)?.iter().try_for_each(|(name, _)| copy_folder(tree, &from.child(name), &to.child(name)))?;
+            HOST.list(from)?.iter().try_for_each(|(name, _)| copy_folder(&from.child(name), &to.child(name)))?;
         }
         _ => copy.make_copy(&source, &node)?,
     }

@@ -45,38 +45,25 @@ impl From<io::Error> for Reason {
 
 /// `renamed_from` is the path that the agent moved it from.
 pub fn find(changes: &Changes, path: &Name, change: &Change, renamed_from: Option<&Name>) -> Result<Step, Reason> {
-    let mut now = HOST.node(path)?;
     // A filesystem that ignores case finds the old name under the new one.
     let source =
         renamed_from.and_then(|from| changes.files.get(from)).and_then(|from| from.old.filter(|_| from.new.is_none()));
-    now = now.filter(|now| {
-        change.old.is_some()
-            || now.links > 1 && !now.is_folder()
-            || source.is_none_or(|source| source.inode != now.inode)
-    });
+    let is_shared = |now: &Node| now.links > 1 && !now.is_folder();
+    let is_old_name = |now: &Node| change.old.is_none() && source.is_some_and(|source| source.inode == now.inode);
+    let now = HOST.node(path)?.filter(|now| is_shared(now) || !is_old_name(now));
     let action = match (now, change.new) {
         (None, None) => Action::Nothing,
-        (None, Some(new)) if change.old.is_some() && !change.is_hidden => {
-            if new.is_folder() && change.is_folder() {
-                Action::Nothing
-            } else {
-                return Err(Reason::Clash);
-            }
+        (None, Some(_)) if change.old.is_some() && !change.is_hidden => {
+            change.is_folder().then_some(Action::Nothing).ok_or(Reason::Clash)?
         }
         (None, Some(_)) if !has_room(changes, path) => return Err(Reason::Clash),
-        (_, Some(_)) if change.is_stand_in => restored(
-            changes,
-            renamed_from.filter(|from| now.is_none() && from.file_name() == path.file_name()).unwrap_or(path),
-            change,
-        )?,
-        (None, Some(new)) => {
-            if new.is_folder() {
-                Action::MakeFolder
-            } else {
-                Action::Replace
-            }
+        (_, Some(_)) if change.is_stand_in => {
+            let original = renamed_from.filter(|from| now.is_none() && from.file_name() == path.file_name());
+            restored(changes, original.unwrap_or(path), change)?
         }
-        (Some(now), new) if now.is_folder() => for_folder(changes, path, change, &now, new)?,
+        (None, Some(new)) if new.is_folder() => Action::MakeFolder,
+        (None, Some(_)) => Action::Replace,
+        (Some(now), _) if now.is_folder() => for_folder(changes, path, change, &now)?,
         (Some(now), _) => for_file(changes, &HOST.place(path)?, change, &now)?,
     };
     if action != Action::Nothing {
@@ -89,8 +76,7 @@ pub fn find(changes: &Changes, path: &Name, change: &Change, renamed_from: Optio
 fn has_room(changes: &Changes, path: &Name) -> bool {
     let nearest = path.ancestors().skip(1).find_map(|above| Some((above, HOST.kind(above)?)));
     nearest.is_some_and(|(above, kind)| {
-        kind == Kind::Folder
-            || changes.files.get(above.as_os_str()).is_some_and(|change| change.new.is_some_and(|new| new.is_folder()))
+        kind == Kind::Folder || changes.files.get(above.as_os_str()).is_some_and(|change| change.leaves_folder())
     })
 }
 
@@ -104,20 +90,13 @@ fn restored(changes: &Changes, original: &Name, change: &Change) -> Result<Actio
     Ok(Action::Write { content, mode: now.mode })
 }
 
-fn for_folder(
-    changes: &Changes,
-    path: &Name,
-    change: &Change,
-    now: &Node,
-    new: Option<Node>,
-) -> Result<Action, Reason> {
+fn for_folder(changes: &Changes, path: &Name, change: &Change, now: &Node) -> Result<Action, Reason> {
     let was_folder = change.old.is_some_and(|old| old.is_folder());
     let is_emptied = || {
-        HOST.files(path, 256)
-            .iter()
-            .all(|(inner, _)| changes.files.get(&path.child(inner)).is_some_and(|change| change.new.is_none()))
+        let is_removed = |path: Name| changes.files.get(&path).is_some_and(|change| change.new.is_none());
+        HOST.files(path, 256).iter().all(|(inner, _)| is_removed(path.child(inner)))
     };
-    match new {
+    match change.new {
         Some(new) if new.is_folder() => {
             let has_new_mode = is_unchanged(Some(now), change.old.as_ref()) && !now.looks_like(&new);
             Ok(if has_new_mode { Action::MakeFolder } else { Action::Nothing })
@@ -137,17 +116,12 @@ fn for_file(changes: &Changes, place: &Place, change: &Change, now: &Node) -> Re
         now.is_unchanged(&old)
             || match base() {
                 Some(base) => (now.kind, now.mode) == (old.kind, old.mode) && content() == Some(base),
-                None => now.inode == old.inode && now.looks_like(&old),
+                None => now.is_same_file(&old),
             }
     });
     let Some(new) = change.new.filter(|new| !new.is_folder()) else {
-        return if !is_as_at_base {
-            Err(Reason::Clash)
-        } else if change.new.is_some() {
-            Ok(Action::MakeFolder)
-        } else {
-            Ok(Action::Remove)
-        };
+        let action = if change.new.is_some() { Action::MakeFolder } else { Action::Remove };
+        return if is_as_at_base { Ok(action) } else { Err(Reason::Clash) };
     };
     let source = changes.source(change)?;
     if now.mode == new.mode && same_content((place, now), (&source, &new)) {
@@ -173,11 +147,8 @@ fn for_file(changes: &Changes, place: &Place, change: &Change, now: &Node) -> Re
     // Logs, whose base is not kept.
     let have_both_grown =
         old.size > 0 && now.size > old.size && new.size > old.size && (now.inode, now.links) == (old.inode, 1);
-    if have_both_grown && ends_line_at(place, old.size)? && same_start(place, &source, old.size)? {
-        Ok(Action::Append(old.size))
-    } else {
-        Err(Reason::Clash)
-    }
+    let is_append = have_both_grown && ends_line_at(place, old.size)? && same_start(place, &source, old.size)?;
+    if is_append { Ok(Action::Append(old.size)) } else { Err(Reason::Clash) }
 }
 
 fn ends_line_at(place: &Place, offset: u64) -> io::Result<bool> {
@@ -187,12 +158,11 @@ fn ends_line_at(place: &Place, offset: u64) -> io::Result<bool> {
 
 /// A program that has the file open would go on writing to the old one. `replaced` is what would go.
 fn check_writers(changes: &Changes, path: &Name, change: &Change, replaced: Option<Node>) -> Result<(), Reason> {
-    let is_open = |path: &Name| HOST.place(path).is_ok_and(|place| place.is_open_for_writing());
-    if replaced.is_some_and(|node| node.kind == Kind::File) && is_open(path) {
+    if replaced.is_some_and(|node| node.kind == Kind::File) && HOST.is_open_for_writing(path) {
         return Err(Reason::Open);
     }
     for file in if change.is_database { database_files(path) } else { Default::default() } {
-        if is_open(&file) {
+        if HOST.is_open_for_writing(&file) {
             return Err(Reason::Open);
         }
         // A journal that the agent has not dealt with holds the user's own commits.

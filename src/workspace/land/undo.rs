@@ -11,13 +11,14 @@ use super::put::{move_folder, put, take};
 use super::verdict::Selection;
 use crate::host::name::Name;
 use crate::host::node::{Node, looks_like};
+use crate::host::paths::real;
 use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
 use crate::workspace::changes::Subject;
 use crate::workspace::classify::Reason;
+use crate::workspace::git::layout::remove_managed_folder;
 use crate::workspace::git::quarantine::Quarantine;
-use crate::workspace::git::repository::Repository;
-use crate::workspace::git::snapshot::{Edit, Edits, Item, Snapshot, Standing};
+use crate::workspace::git::snapshot::{Edit, Edits, Item, Snapshot, Standing, entry_edits, needs, removes_repository};
 use crate::workspace::git::transaction::Transaction;
 use crate::workspace::swap::changed_meanwhile;
 
@@ -58,12 +59,9 @@ pub fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Resu
     for run in rows.chunk_by(|a, b| !is_move(a) && !is_move(b)).rev() {
         left.push(match &run[0] {
             Row::Renamed { from, to } => undo.move_back(&run[0], to, from, to),
-            Row::RemovedRepository { folder, kept } => undo.move_back(
-                &run[0],
-                &crate::host::paths::real(&undo.journal.kept.path(*kept)).into(),
-                folder,
-                folder,
-            ),
+            Row::RemovedRepository { folder, kept } => {
+                undo.move_back(&run[0], &real(&undo.journal.kept.path(*kept)).into(), folder, folder)
+            }
             _ => undo.run(run),
         });
     }
@@ -116,10 +114,7 @@ impl Undo<'_> {
             return vec![row.clone()];
         }
         // Refresh, or a later step of the agent's, may have left empty folders in its place.
-        if HOST.kind(from).is_some()
-            && HOST.kind(to).is_some_and(|kind| kind == crate::host::node::Kind::Folder)
-            && HOST.files(to, 256).is_empty()
-        {
+        if HOST.kind(from).is_some() && HOST.is_folder(to) && HOST.files(to, 256).is_empty() {
             let _ = HOST.remove_tree(to);
         }
         match move_folder(from, to) {
@@ -137,7 +132,7 @@ impl Undo<'_> {
         let mut left = Vec::new();
         for (folder, edits) in net_edits(rows) {
             let (chosen, mut others): (Edits, Edits) =
-                edits.into_iter().partition(|(item, _)| self.is_chosen(&Subject::Git(folder.clone(), item.clone())));
+                edits.into_iter().partition(|(item, _)| self.is_chosen(&Subject::git(folder, item)));
             match self.undo_edits(folder, &chosen) {
                 Ok(clashing) => others.extend(clashing),
                 Err(error) => {
@@ -160,11 +155,8 @@ impl Undo<'_> {
         let stays = |row: &&Row| matches!(row, Row::File { path, .. } if !histories.contains_key(path) || failures.contains_key(path));
         left.extend(rows.iter().filter(stays).cloned());
         for (path, error) in failures {
-            self.undone.left.push((
-                path.clone(),
-                error.into(),
-                histories[path].kept.map(|blob| self.journal.kept.path(blob)),
-            ));
+            let kept = histories[path].kept.map(|blob| self.journal.kept.path(blob));
+            self.undone.left.push((path.clone(), error.into(), kept));
         }
         left
     }
@@ -177,12 +169,8 @@ impl Undo<'_> {
         {
             return Ok(None);
         }
-        let was_cleared = now.is_none()
-            && history
-                .landed
-                .iter()
-                .flatten()
-                .any(|new| history.old.is_some_and(|old| old.is_folder() != new.is_folder()));
+        let is_of_another_sort = |new: &Node| history.old.is_some_and(|old| old.is_folder() != new.is_folder());
+        let was_cleared = now.is_none() && history.landed.iter().flatten().any(is_of_another_sort);
         let is_agents = was_cleared || history.landed.iter().any(|landed| looks_like(landed.as_ref(), now.as_ref()));
         if is_agents { Ok(Some(now)) } else { Err(changed_meanwhile()) }
     }
@@ -225,77 +213,56 @@ impl Undo<'_> {
 
     /// Returns the edits that the user has built on.
     fn undo_edits(&mut self, folder: &Name, edits: &Edits) -> Result<Edits> {
-        let quarantine = Quarantine::new(
-            &self.journal.scope,
-            self.record.join("git").join(crate::host::paths::key(folder)),
-            folder,
-            &[],
-        );
-        let repository = Repository { tree: &HOST, quarantine: &quarantine };
-        let host = repository.read(&Snapshot::default())?;
+        let quarantine = Quarantine::new(&self.journal.scope, self.record, folder, Vec::new());
+        let host = quarantine.side(&HOST).read(&Snapshot::default())?;
         let mut reversed: Edits = edits.iter().map(|(item, edit)| (item.clone(), edit.reversed())).collect();
-        let standings = BTreeMap::from_iter(
-            reversed.iter().map(|(item, edit)| (item.clone(), host.snapshot.standing(item, edit, &reversed))),
-        );
-        let mut clashing = BTreeSet::from_iter(
-            standings.iter().filter(|(_, standing)| **standing == Standing::Clash).map(|(item, _)| item.clone()),
-        );
+        let is_new = removes_repository(&reversed);
+        let mut left = edits.clone();
+        if is_new && !host.snapshot.0.is_empty() {
+            let is_agents = |(item, value)| edits.get(item).and_then(|edit| edit.new.as_ref()) == Some(value);
+            left = if host.snapshot.0.iter().all(is_agents) { Edits::new() } else { left };
+        } else {
+            let clashing = self.clashing(&quarantine, &host.snapshot, &reversed)?;
+            left.retain(|item, _| clashing.contains(item));
+        }
+        let named = BTreeSet::from_iter(left.keys().map(|item| folder.child(item.file())));
+        self.undone.left.extend(named.into_iter().map(|path| (path, Reason::Clash, None)));
+        let done = host.snapshot.select(&reversed, Standing::Done);
+        reversed.retain(|item, _| !left.contains_key(item) && !done.contains_key(item));
+        if reversed.is_empty() {
+            return Ok(left);
+        }
+        self.undone.has_git = true;
+        if is_new {
+            // Its other files have rows of their own.
+            remove_managed_folder(&HOST, folder)?;
+        } else {
+            Transaction::begin(quarantine.side(&HOST), &host, &reversed, Some(self.record))?
+                .commit("brig: undo", &|_, _| {})?;
+        }
+        Ok(left)
+    }
 
-        let needed = reversed.iter().flat_map(|(item, edit)| edit.needs(item)).collect::<BTreeSet<_>>();
-        if let Some(hash) = host.snapshot.hash_kind().filter(|_| !needed.is_empty()) {
-            let whole = quarantine.whole(hash, &needed, &host.snapshot.tips())?;
+    /// The items that the user has changed since, or whose earlier objects git has pruned.
+    fn clashing(&self, quarantine: &Quarantine<'_>, host: &Snapshot, reversed: &Edits) -> Result<BTreeSet<Item>> {
+        let (mut clashing, needed) =
+            (BTreeSet::from_iter(host.select(reversed, Standing::Clash).into_keys()), needs(reversed));
+        if let Some(hash) = host.hash_kind().filter(|_| !needed.is_empty()) {
+            let whole = quarantine.whole(hash, &needed, &host.tips())?;
             let pruned =
                 reversed.iter().filter(|(item, edit)| !edit.needs(item).iter().all(|id| whole.contains_key(id)));
             clashing.extend(pruned.map(|(item, _)| item.clone()));
         }
         // A checkout whose HEAD stays keeps its branch and its index.
-        for (item, head) in host.snapshot.without_entries() {
-            let Item::Head { checkout } = item else { continue };
-            let branch = head.branch().cloned().map(Item::Ref);
-            if clashing.contains(item)
-                || !reversed.contains_key(item)
-                    && branch.as_ref().is_some_and(|branch| reversed.contains_key(branch))
-                    && self.selection.paths.is_empty()
-            {
-                let entries =
-                    reversed.keys().filter(|item| matches!(item, Item::Entry { checkout: of, .. } if of == checkout));
-                clashing.extend(entries.cloned().chain(branch).collect::<Vec<_>>());
+        for checkout in host.without_entries().filter_map(|(item, _)| item.checkout()) {
+            let (head, branch) = (Item::head(checkout), host.branch(checkout));
+            let moves_alone =
+                !reversed.contains_key(&head) && branch.iter().any(|branch| reversed.contains_key(branch));
+            if clashing.contains(&head) || (moves_alone && self.selection.paths.is_empty()) {
+                clashing
+                    .extend(entry_edits(reversed, checkout).map(|(path, _)| Item::entry(checkout, path)).chain(branch));
             }
         }
-        let is_new = reversed.get(&Item::Repository).is_some_and(|edit| edit.new.is_none());
-        let is_agents_alone = || {
-            host.snapshot
-                .0
-                .iter()
-                .all(|(item, value)| edits.get(item).and_then(|edit| edit.new.as_ref()) == Some(value))
-        };
-        if is_new && !host.snapshot.0.is_empty() {
-            clashing = if is_agents_alone() { BTreeSet::new() } else { reversed.keys().cloned().collect() };
-        }
-
-        let left: Edits = edits
-            .iter()
-            .filter(|(item, _)| clashing.contains(item))
-            .map(|(item, edit)| (item.clone(), edit.clone()))
-            .collect();
-        let named = BTreeSet::from_iter(left.keys().map(|item| folder.child(item.file())));
-        self.undone.left.extend(named.into_iter().map(|path| (path, Reason::Clash, None)));
-        reversed.retain(|item, _| !left.contains_key(item) && standings[item] != Standing::Done);
-        self.undone.has_git |= !reversed.is_empty();
-        match (reversed.is_empty(), is_new) {
-            (true, _) => {}
-            (false, true) => remove_managed(folder)?,
-            (false, false) => {
-                Transaction::begin(repository, &host, &reversed, Some(self.record))?.commit("brig: undo", &|_, _| {})?
-            }
-        }
-        Ok(left)
+        Ok(clashing)
     }
-}
-
-/// Removes a repository that the agent made. Its other files have rows of their own.
-fn remove_managed(folder: &Name) -> io::Result<()> {
-    crate::workspace::git::layout::remove_managed(&HOST, folder)?;
-    let _ = HOST.place(folder).and_then(|place| place.remove_empty_folder());
-    Ok(())
 }

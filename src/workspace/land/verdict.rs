@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::step::{self, Action, Step};
 use crate::host::name::{Name, at_or_inside, inside};
-use crate::host::node::Kind;
 use crate::host::tree::HOST;
-use crate::workspace::changes::{Changes, Subject};
+use crate::workspace::changes::{Change, Changes, Subject};
 use crate::workspace::classify::{self, Facts, Holds, Reason, Unit};
 use crate::workspace::facts;
 use crate::workspace::git::layout::OPERATIONS;
-use crate::workspace::git::repository::{Reading, Repository};
+use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{Item, Snapshot, Standing};
 
 /// What the user has asked for. By default: all that may land unasked.
@@ -24,8 +23,6 @@ pub struct Selection {
 pub struct Verdict {
     /// For each file that has no reason of its own to be held, bar the classifier's.
     pub steps: BTreeMap<Name, Step>,
-    /// What is held for a reason of its own.
-    pub own_holds: Holds,
     pub holds: Holds,
     pub units: Vec<Unit>,
     /// By git folder.
@@ -43,7 +40,11 @@ impl Selection {
 
     /// What it covers, and what that cannot land without.
     fn chosen(&self, changes: &Changes, units: &[Unit]) -> BTreeSet<Subject> {
-        let is_above = |subject: &Subject| matches!(subject, Subject::File(folder) if self.paths.iter().any(|path| path.starts_with(folder)) && changes.files.get(folder).is_some_and(|change| change.new.is_some_and(|new| new.is_folder())));
+        let is_above = |subject: &Subject| {
+            let folder = subject.path();
+            self.paths.iter().any(|path| path.starts_with(&folder))
+                && changes.files.get(&folder).is_some_and(Change::leaves_folder)
+        };
         let mut chosen: BTreeSet<Subject> =
             changes.subjects().filter(|subject| self.covers(subject) || is_above(subject)).collect();
         loop {
@@ -80,7 +81,7 @@ fn is_seen(changes: &Changes, subject: &Subject) -> bool {
 pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict {
     let (mut hosts, mut failures) = (BTreeMap::new(), Vec::new());
     for folder in changes.repositories.keys() {
-        match (Repository { tree: &HOST, quarantine: &changes.quarantine(folder) }).read(&Snapshot::default()) {
+        match changes.quarantine(folder).side(&HOST).read(&Snapshot::default()) {
             Ok(reading) => drop(hosts.insert(folder.clone(), reading)),
             Err(error) => failures.push((folder.clone(), error)),
         }
@@ -99,27 +100,20 @@ pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict
         !is_taken || hold.reason == Reason::Unseen
     });
     for (folder, error) in failures {
-        let edits = changes.repositories.get(&folder).into_iter().flat_map(|repository| repository.edits.keys());
-        holds.extend(
-            edits.map(|item| (Subject::Git(folder.clone(), item.clone()), Reason::Failed(format!("{error:#}")).into())),
-        );
+        holds
+            .extend(changes.subjects_in(&folder).map(|subject| (subject, Reason::Failed(format!("{error:#}")).into())));
     }
     let steps = find_steps(changes, &mut holds);
     let done = find_standings(changes, &hosts, &mut holds);
 
-    let mut units =
-        classify::units(changes, &facts, &hosts.iter().map(|(folder, host)| (folder, &host.snapshot)).collect());
+    let mut units = classify::units(changes, &facts, &hosts);
     if !selection.paths.is_empty() {
         let chosen = selection.chosen(changes, &units);
         units.retain(|unit| unit.members.iter().all(|member| chosen.contains(member)));
-        holds.extend(
-            changes
-                .subjects()
-                .filter(|subject| !chosen.contains(subject))
-                .map(|subject| (subject, Reason::Unchosen.into())),
-        );
+        let unchosen = changes.subjects().filter(|subject| !chosen.contains(subject));
+        holds.extend(unchosen.map(|subject| (subject, Reason::Unchosen.into())));
     }
-    let mut verdict = Verdict { steps, own_holds: holds.clone(), holds, units, hosts, classified, done };
+    let mut verdict = Verdict { steps, holds, units, hosts, classified, done };
     verdict.spread(changes);
     verdict
 }
@@ -144,20 +138,18 @@ fn find_steps(changes: &Changes, holds: &mut Holds) -> BTreeMap<Name, Step> {
 /// Holds the edits that clash with the host's, and returns those that it has already.
 fn find_standings(changes: &Changes, hosts: &BTreeMap<Name, Reading>, holds: &mut Holds) -> BTreeSet<Subject> {
     let mut done = BTreeSet::new();
-    for ((folder, repository), host) in
-        changes.repositories.iter().filter_map(|entry| Some((entry, hosts.get(entry.0)?)))
-    {
+    for (folder, repository) in &changes.repositories {
+        let Some(host) = hosts.get(folder) else { continue };
         for (item, edit) in &repository.edits {
-            let subject = Subject::Git(folder.clone(), item.clone());
+            let subject = Subject::git(folder, item);
             match host.snapshot.standing(item, edit, &repository.edits) {
                 Standing::Done => {
                     holds.remove(&subject);
                     done.insert(subject);
                 }
                 Standing::Clash => hold(holds, subject, Reason::Clash),
-                Standing::Ready if matches!(item, Item::Head { checkout } if stays_in_operation(changes, &folder.child(checkout))) =>
-                {
-                    hold(holds, subject, Reason::InOperation);
+                Standing::Ready if stays_in_operation(changes, folder, item) => {
+                    hold(holds, subject, Reason::InOperation)
                 }
                 Standing::Ready => {}
             }
@@ -167,8 +159,9 @@ fn find_standings(changes: &Changes, hosts: &BTreeMap<Name, Reading>, holds: &mu
 }
 
 /// Whether the host is in the middle of an operation that the agent has neither ended nor taken further.
-fn stays_in_operation(changes: &Changes, own: &Name) -> bool {
-    let mut marks = OPERATIONS.iter().map(|name| own.child(name));
+fn stays_in_operation(changes: &Changes, folder: &Name, item: &Item) -> bool {
+    let Item::Head { checkout } = item else { return false };
+    let mut marks = OPERATIONS.iter().map(|name| folder.child(checkout).child(name));
     marks.any(|mark| HOST.kind(&mark).is_some() && at_or_inside(&changes.files, &mark).next().is_none())
 }
 
@@ -180,20 +173,15 @@ impl Verdict {
         let held = Vec::from_iter(self.holds.iter().map(|(subject, hold)| (subject.path(), hold.clone())));
         for (path, mut echo) in held {
             echo.cause.get_or_insert_with(|| path.clone());
-            for folder in path.ancestors().skip(1).map(Name::of) {
-                if changes
-                    .files
-                    .get(&folder)
-                    .is_some_and(|change| change.old.is_none() || !change.new.is_some_and(|new| new.is_folder()))
-                {
-                    self.holds.entry(Subject::File(folder)).or_insert_with(|| echo.clone());
-                }
-            }
+            let comes_or_goes = |change: &Change| change.old.is_none() || !change.leaves_folder();
+            let above = path.ancestors().skip(1).filter_map(|folder| changes.files.get_key_value(folder.as_os_str()));
+            let mut waiting = Vec::from_iter(above.filter(|(_, change)| comes_or_goes(change)));
             // Nothing lands inside what is to stay a file.
-            if changes.files.get(&path).is_some_and(|change| change.old.is_some_and(|old| old.kind != Kind::Folder)) {
-                inside(&changes.files, &path).for_each(|(inner, _)| {
-                    _ = self.holds.entry(Subject::File(inner.clone())).or_insert_with(|| echo.clone())
-                });
+            if changes.files.get(&path).is_some_and(|change| change.old.is_some_and(|old| !old.is_folder())) {
+                waiting.extend(inside(&changes.files, &path));
+            }
+            for (other, _) in waiting {
+                self.holds.entry(Subject::File(other.clone())).or_insert_with(|| echo.clone());
             }
         }
     }

@@ -22,21 +22,15 @@ const GREETING: &[u8] = b"!";
 const SUSPENDED: &str = "suspended";
 
 pub fn note_suspended(record: &Path, is_suspended: bool) {
-    let _ = if is_suspended {
-        std::fs::write(record.join(SUSPENDED), "")
-    } else {
-        std::fs::remove_file(record.join(SUSPENDED))
-    };
+    let mark = record.join(SUSPENDED);
+    let _ = if is_suspended { std::fs::write(mark, "") } else { std::fs::remove_file(mark) };
 }
 
 /// A socket's path may have about 100 bytes, so on Linux the record is reached through its descriptor.
 fn at_socket<T>(record: &Path, open: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
     let folder = File::open(record)?;
-    open(if cfg!(target_os = "linux") {
-        format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into()
-    } else {
-        record.join(SOCKET)
-    })
+    let through_proc = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd());
+    open(if cfg!(target_os = "linux") { through_proc.into() } else { record.join(SOCKET) })
 }
 
 pub fn listen(record: &Path) -> io::Result<UnixListener> {
@@ -53,9 +47,8 @@ pub fn serve(listener: &UnixListener, answer: impl FnOnce(&Request) -> Result<Re
     let (mut caller, _) = listener.accept()?;
     caller.set_nonblocking(false)?;
     // A caller that has been stopped must not stop the landing.
-    caller
-        .set_read_timeout(Some(Duration::from_secs(5)))
-        .and_then(|()| caller.set_write_timeout(Some(Duration::from_secs(5))))?;
+    caller.set_read_timeout(Some(Duration::from_secs(5)))?;
+    caller.set_write_timeout(Some(Duration::from_secs(5)))?;
     caller.write_all(GREETING)?;
     let request = postcard::from_bytes(&read_limited(&caller, 64 << 20)?).map_err(io::Error::other)?;
     let reply = answer(&request).map_err(|error| format!("{error:#}"));

@@ -63,7 +63,7 @@ fn identities(copy: &Copy) -> Vec<Option<(u64, i64)>> {
 impl Crossing {
     pub fn new(copy: Copy, record: &Path, lands: bool) -> Crossing {
         Crossing {
-            changes: copy.no_changes(record),
+            changes: copy.no_changes(),
             journal: Journal::new(record, copy.scope().clone()),
             identities: identities(&copy),
             copy,
@@ -97,11 +97,6 @@ impl Crossing {
         Ok(())
     }
 
-    /// Returns whether to try again soon.
-    pub fn refresh(&mut self) -> bool {
-        self.copy.refresh(&self.changes.record)
-    }
-
     fn settle(&mut self, settled: &Settled) {
         self.copy.settle(settled);
         self.facts.take_if(|_| {
@@ -132,9 +127,8 @@ impl Crossing {
             (self.holds, self.rescued) = (landing.holds, landing.rescued);
         }
         self.is_due = self.holds.values().any(|hold| hold.reason.is_temporary());
-        staged.failure.map_or(Ok(Leftover { should_retry: self.is_due, has_deferred: staged.has_deferred }), |error| {
-            Err(error.into())
-        })
+        staged.failure.map_or(Ok(()), Err)?;
+        Ok(Leftover { should_retry: self.is_due, has_deferred: staged.has_deferred })
     }
 
     fn note_landed(&mut self, settled: &Settled) {
@@ -189,27 +183,27 @@ impl Crossing {
         self.changes.keep_bases()?;
         self.changes.save()?;
 
-        let (changes, id) = (&self.changes, self.changes.session_id());
         let mut messages = Vec::from_iter(std::mem::take(&mut self.copy.notes));
-        messages.extend(self.rescued.iter().filter(|_| !changes.is_empty()).map(requests::rescue_message));
-        let held = requests::held_message(changes, &self.holds).filter(|_| self.lands && is_in_place);
-        messages.extend(match (changes.is_empty(), self.lands) {
-            (true, true) => None,
-            (true, false) => Some("nothing is held, so there is nothing to review".to_owned()),
-            (false, _) if !is_in_place => Some(format!(
-                "{} has moved, so {} could not land. Move it back, and run: brig apply -s {id}",
-                shown(changes.scope.workspace()),
-                show::summary(changes)
-            )),
-            (false, _) => held.or_else(|| {
-                Some(format!(
-                    "{} held for review. To read them: brig diff {id}. Then: brig apply -s {id}, or brig discard {id}",
-                    show::summary(changes)
-                ))
-            }),
-        });
-        let changed = changed_files(changes, &self.landed);
+        messages.extend(self.rescued.iter().filter(|_| !self.changes.is_empty()).map(requests::rescue_message));
+        messages.extend(self.last_message(is_in_place));
+        let changed = changed_files(&self.changes, &self.landed);
         Ok((Conclusion { messages, changed }, self.copy))
+    }
+
+    fn last_message(&self, is_in_place: bool) -> Option<String> {
+        let (id, summary) = (self.changes.session_id(), show::summary(&self.changes));
+        if self.changes.is_empty() {
+            return (!self.lands).then(|| "nothing is held, so there is nothing to review".to_owned());
+        }
+        if !is_in_place {
+            let folder = shown(self.changes.scope.workspace());
+            return Some(format!(
+                "{folder} has moved, so {summary} could not land. Move it back, and run: brig apply -s {id}"
+            ));
+        }
+        let held = requests::held_message(&self.changes, &self.holds).filter(|_| self.lands);
+        let next = format!("To read them: brig diff {id}. Then: brig apply -s {id}, or brig discard {id}");
+        held.or(Some(format!("{summary} held for review. {next}")))
     }
 }
 

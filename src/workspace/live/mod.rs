@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 pub use self::crossing::{Conclusion, Crossing, changed_files};
 use super::watch::{Dirty, Watcher};
 use crate::host::name::Name;
+use crate::host::node::now_ns;
 
 /// A command that ends sooner needs no watches.
 const WARM_UP: Duration = Duration::from_millis(80);
@@ -207,17 +208,13 @@ impl Worker {
         let trees = [&crate::host::tree::HOST, self.crossing.copy.tree()];
         for (locks, tree) in self.locks.iter_mut().zip(trees) {
             locks.dedup();
-            locks.retain(|lock| {
-                tree.node(lock).is_ok_and(|node| {
-                    node.is_some_and(|node| node.age() < LOCK_LIFE && node.changed_ns <= crate::host::node::now_ns())
-                })
-            });
+            locks.retain(|lock| tree.find(lock).is_some_and(|it| it.age() < LOCK_LIFE && it.changed_ns <= now_ns()));
         }
         self.locks.each_ref().map(|locks| !locks.is_empty())
     }
 
     fn refresh(&mut self) {
-        if self.crossing.refresh() {
+        if self.crossing.copy.refresh() {
             self.set_alarm(LONGEST_WAIT);
         }
         self.crossing.copy.wait_for_new_files().into_iter().for_each(|wait| self.set_alarm(wait));

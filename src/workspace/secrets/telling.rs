@@ -1,13 +1,13 @@
 //! What gives away a file that was made from a hidden one: its unusual values, or all its bytes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use aho_corasick::AhoCorasick;
 
 use super::kinds::Secret;
 use super::stand_in::hidden_settings;
 use super::words::{is_abbreviation, is_random, names_description, regex, words};
+use crate::workspace::hash;
 
 /// Anything shorter is in too many other files to tell anything.
 const MIN_LENGTH: usize = 8;
@@ -34,12 +34,6 @@ impl News {
     pub fn bears_on(&self, size: u64) -> bool {
         self.has_values || self.sizes.contains(&size)
     }
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 impl Telling {

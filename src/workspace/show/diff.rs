@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 
+use anyhow::Result;
 use gix::bstr::ByteSlice;
 
 use super::patch::{self, MAX_BYTES, Side, quoted};
 use crate::host::name::Name;
+use crate::host::node::Node;
 use crate::host::text::{count, inert_line, shown};
 use crate::host::tree::HOST;
 use crate::workspace::changes::{Change, Changes, RepositoryChange, Subject};
@@ -21,6 +23,9 @@ struct Diff<'a> {
     verdict: &'a Verdict,
     selection: &'a Selection,
 }
+
+/// A git folder and its change.
+type Repository<'a> = (&'a Name, &'a RepositoryChange);
 
 /// A file as it is shown, with the removed one that it is an exact rename of.
 struct Entry<'a> {
@@ -51,6 +56,11 @@ impl<'a> Diff<'a> {
         quoted("", self.changes.scope.relative(path))
     }
 
+    /// One change that is no file's: its kind, its path and the rest.
+    fn line(&self, kind: &str, path: &Name, rest: &str) -> String {
+        format!("{kind:8} {}  {rest}", self.relative(path))
+    }
+
     fn remark(&self, subject: &Subject) -> Option<String> {
         self.verdict.holds.get(subject).map(|hold| super::remark(&self.changes.scope, hold))
     }
@@ -62,25 +72,20 @@ impl<'a> Diff<'a> {
     /// The files to show one by one, and a line for each ignored path and each git folder that has others.
     fn sort_files(&self) -> (Vec<(&'a Name, &'a Change)>, Vec<String>) {
         let scope = &self.changes.scope;
-        let (mut on_host, mut tracked) = (Ignores::new(&HOST, scope), Tracked::default());
+        let (mut on_host, tracked) = (Ignores::new(&HOST, scope), Tracked::default());
         // The agent's own rules count only for files that it added, and are themselves shown.
         let staged = |path: &std::path::Path| {
             self.changes.files.get(path.as_os_str()).and_then(|change| self.changes.content(change, 1 << 20))
         };
         let mut after = Ignores::new(&HOST, scope).with(&staged);
+        // The repositories that come or go as a whole.
+        let whole = self.changes.repositories.iter().filter(|(_, it)| it.edits.contains_key(&Item::Repository));
+        let whole = BTreeSet::from_iter(whole.map(|(folder, _)| &**folder));
         let (mut files, mut summed) = (Vec::new(), BTreeMap::<(&str, Name), usize>::new());
         for (path, change) in self.chosen().filter(|(_, change)| !change.is_folder()) {
-            let is_flagged = self
-                .verdict
-                .classified
-                .get(&Subject::File(path.clone()))
-                .is_some_and(|hold| hold.reason != Reason::RemovesRepository);
-            let in_git = path.ancestors().skip(1).find(|folder| {
-                self.changes
-                    .repositories
-                    .get(folder.as_os_str())
-                    .is_some_and(|it| it.edits.contains_key(&Item::Repository))
-            });
+            let hold = self.verdict.classified.get(&Subject::File(path.clone()));
+            let is_flagged = hold.is_some_and(|hold| hold.reason != Reason::RemovesRepository);
+            let in_git = path.ancestors().skip(1).find(|folder| whole.contains(folder));
             let ignores = if change.old.is_none() { &mut after } else { &mut on_host };
             let is_named = |top: &Name| self.selection.paths.iter().any(|named| named.starts_with(top));
             let ignored = ignores
@@ -91,26 +96,22 @@ impl<'a> Diff<'a> {
                 _ => files.push((path, change)),
             }
         }
-        let line = |((kind, top), number): ((&str, Name), usize)| {
-            format!("{kind:8} {}  {}", self.relative(&top), count(number, "changed file"))
-        };
-        (files, summed.into_iter().map(line).collect())
+        (
+            files,
+            summed.iter().map(|((kind, top), number)| self.line(kind, top, &count(*number, "changed file"))).collect(),
+        )
     }
 
     /// What the agent began from, and what it left.
     fn sides(&self, path: &Name, change: &Change) -> (Option<Side>, Option<Side>) {
         // Without a base the host's file must do, unless the agent could not see it.
-        let on_host =
-            |old: &crate::host::node::Node| HOST.place(path).and_then(|place| place.content(old.kind, MAX_BYTES)).ok();
+        let on_host = |old: &Node| HOST.place(path).and_then(|place| place.content(old.kind, MAX_BYTES)).ok();
         let base =
             |old| self.changes.base(change).or_else(|| if change.is_hidden { Some(Vec::new()) } else { on_host(old) });
-        let old = change.old.as_ref().filter(|old| !old.is_folder()).map(|old| Side::new(old, base(old)));
+        let [old, new] = [&change.old, &change.new].map(|node| node.as_ref().filter(|node| !node.is_folder()));
         (
-            old,
-            change
-                .new
-                .filter(|new| !new.is_folder())
-                .map(|new| Side::new(&new, self.changes.content(change, MAX_BYTES))),
+            old.map(|old| Side::new(old, base(old))),
+            new.map(|new| Side::new(new, self.changes.content(change, MAX_BYTES))),
         )
     }
 
@@ -179,7 +180,7 @@ impl<'a> Diff<'a> {
                 (None, _) => "added".to_owned(),
                 (_, None) => "deleted".to_owned(),
             };
-            lines.push(format!("{:8} {}  {what}", "folder", self.relative(path)));
+            lines.push(self.line("folder", path, &what));
         }
         lines
     }
@@ -189,7 +190,7 @@ impl<'a> Diff<'a> {
         for (folder, repository) in &self.changes.repositories {
             let (mut staged, mut tips) = (BTreeMap::<Name, usize>::new(), Vec::new());
             for (item, edit) in &repository.edits {
-                let subject = Subject::Git(folder.clone(), item.clone());
+                let subject = Subject::git(folder, item);
                 let is_flagged = self.verdict.classified.contains_key(&subject);
                 match item {
                     _ if !self.selection.covers(&subject) => continue,
@@ -198,11 +199,10 @@ impl<'a> Diff<'a> {
                     }
                     _ => {
                         let remark = self.remark(&subject).map(|remark| format!("  ! {remark}")).unwrap_or_default();
-                        lines.push(format!(
-                            "{:8} {}  {}{remark}",
+                        lines.push(self.line(
                             "git",
-                            self.relative(&subject.path()),
-                            inert_line(&describe(item, edit))
+                            &subject.path(),
+                            &format!("{}{remark}", inert_line(&describe(item, edit))),
                         ));
                     }
                 }
@@ -214,10 +214,9 @@ impl<'a> Diff<'a> {
                     _ => tips.extend(edit.needs(item)),
                 }
             }
-            lines.extend(staged.iter().map(|(index, number)| {
-                format!("{:8} {}  {}", "git", self.relative(index), count(*number, "staged change"))
-            }));
-            lines.extend(self.commit_lines(folder, repository, &tips, has_patches));
+            lines
+                .extend(staged.iter().map(|(index, number)| self.line("git", index, &count(*number, "staged change"))));
+            lines.extend(self.commit_lines((folder, repository), &tips, has_patches));
         }
         lines
     }
@@ -226,74 +225,36 @@ impl<'a> Diff<'a> {
     fn staged_lines(&self, folder: &Name, repository: &RepositoryChange, path: &Name, edit: &Edit) -> Vec<String> {
         let is_shown = |id: &str| {
             let files = repository.tops.values().filter_map(|top| self.changes.files.get(&top.child(path)));
-            files
-                .filter_map(|file| self.changes.content(file, MAX_BYTES))
-                .any(|content| HashKind::is_blob(id, &content))
+            files.filter_map(|file| self.changes.content(file, MAX_BYTES)).any(|it| HashKind::is_blob(id, &it))
         };
         let stages = Value::stages(edit.new.as_ref()).iter().filter(|stage| !is_shown(&stage.id));
         let blobs = stages.filter_map(|stage| self.changes.quarantine(folder).blob(repository.hash, &stage.id).ok());
-        blobs
-            .flat_map(|blob| {
-                Vec::from_iter(
-                    blob.lines().map(|line| format!("    +{}", crate::host::text::inert(&line.to_str_lossy()))),
-                )
-            })
-            .collect()
+        blobs.flat_map(|blob| inert_lines(&blob)).map(|line| format!("    +{line}")).collect()
     }
 
     /// The new commits. Those that the files do not show, or that are held, come with their own patches.
-    fn commit_lines(
-        &self,
-        folder: &Name,
-        repository: &RepositoryChange,
-        tips: &[String],
-        has_patches: bool,
-    ) -> Vec<String> {
+    fn commit_lines(&self, (folder, repository): Repository<'_>, tips: &[String], has_patches: bool) -> Vec<String> {
         let (quarantine, host) = (self.changes.quarantine(folder), self.verdict.hosts.get(folder));
-        let known = Vec::from_iter(
-            host.into_iter().flat_map(|host| host.snapshot.branch_tips()).chain(repository.start_tips.iter().cloned()),
-        );
-        let is_sound_head = |(item, _): &(&Item, &Edit)| {
-            matches!(item, Item::Head { .. })
-                && !self.verdict.classified.contains_key(&Subject::Git(folder.clone(), (*item).clone()))
-        };
-        let heads = repository
-            .edits
-            .iter()
-            .filter(is_sound_head)
-            .filter(|_| has_patches)
-            .flat_map(|(item, edit)| edit.needs(item));
-        let heads = if has_patches { Vec::from_iter(heads) } else { tips.to_vec() };
+        let known =
+            [host.map(|host| host.snapshot.branch_tips()).unwrap_or_default(), repository.start_tips.clone()].concat();
+        let is_sound = |item: &Item| !self.verdict.classified.contains_key(&Subject::git(folder, item));
+        let heads = repository.edits.iter().filter(|(item, _)| matches!(item, Item::Head { .. }) && is_sound(item));
+        let heads = if has_patches { heads.flat_map(|(item, edit)| edit.needs(item)).collect() } else { tips.to_vec() };
         let format = ["--format=commit   %H  %s", "--max-count=200"];
-        let listed = quarantine.log(repository.hash, &format, &heads, &known);
-        let unshown =
-            if has_patches { self.unshown_in_commits(folder, repository, &heads, &known) } else { Ok(Vec::new()) };
-        let patched =
-            quarantine.log(repository.hash, &[format[0], format[1], "--cc"], tips, &[known.clone(), heads].concat());
-        let lines = |log: anyhow::Result<Vec<u8>>| match log {
-            Ok(log) => Vec::from_iter(
-                log.lines()
-                    .filter(|line| !line.is_empty())
-                    .map(|line| crate::host::text::inert(&line.to_str_lossy()).into_owned()),
-            ),
-            Err(error) => vec![format!(
-                "{:8} cannot list the commits in {}: {}",
-                "git",
-                shown(folder),
-                inert_line(&error.to_string())
-            )],
-        };
-        [lines(listed), lines(unshown), lines(patched)].concat()
+        let logs = [
+            quarantine.log(repository.hash, &format, &heads, &known),
+            if has_patches { self.unshown((folder, repository), &heads, &known) } else { Ok(Vec::new()) },
+            quarantine.log(repository.hash, &[format[0], format[1], "--cc"], tips, &[known, heads].concat()),
+        ];
+        let failure =
+            |error: String| format!("{:8} cannot list the commits in {}: {}", "git", shown(folder), inert_line(&error));
+        let lines =
+            |log: Result<Vec<u8>>| log.map_or_else(|error| vec![failure(error.to_string())], |log| inert_lines(&log));
+        logs.into_iter().flat_map(lines).filter(|line| !line.is_empty()).collect()
     }
 
     /// The patches of the commits up to `heads` for each path at which they end otherwise than the work file does.
-    fn unshown_in_commits(
-        &self,
-        folder: &Name,
-        repository: &RepositoryChange,
-        heads: &[String],
-        known: &[String],
-    ) -> anyhow::Result<Vec<u8>> {
+    fn unshown(&self, (folder, repository): Repository<'_>, heads: &[String], known: &[String]) -> Result<Vec<u8>> {
         let quarantine = self.changes.quarantine(folder);
         let commits = quarantine.new_commits(repository.hash, heads, known)?;
         let last: BTreeMap<&Name, &String> =
@@ -316,6 +277,10 @@ impl<'a> Diff<'a> {
         let args = ["--format=commit   %H  has other versions than the files above:", "--cc", "--full-history", "--"];
         quarantine.log(repository.hash, &[&args[..], &paths.unwrap_or_default()].concat(), heads, known)
     }
+}
+
+fn inert_lines(text: &[u8]) -> Vec<String> {
+    text.lines().map(|line| crate::host::text::inert(&line.to_str_lossy()).into_owned()).collect()
 }
 
 fn describe(item: &Item, edit: &Edit) -> String {

@@ -10,9 +10,7 @@ use super::changes::{Change, Changes, Subject};
 use super::classify::{Hold, Holds, Reason};
 use super::scope::Scope;
 use crate::host::name::Name;
-use crate::host::text::{count, inert_line, shown};
-
-const LISTED: usize = 20;
+use crate::host::text::{count, first_few, inert_line, shown};
 
 pub fn explain(reason: &Reason) -> String {
     let text = match reason {
@@ -75,19 +73,13 @@ pub fn causes(changes: &Changes, holds: &Holds) -> String {
         }
     }
     let line = |((path, reason), (files, has_git)): (&(Name, &Reason), &(usize, bool))| {
-        let waiting = (*files > 0)
-            .then(|| count(*files, "other file"))
-            .into_iter()
-            .chain(has_git.then(|| "git's data".to_owned()));
-        let waiting = Some(Vec::from_iter(waiting).join(" and "))
-            .filter(|list| !list.is_empty())
-            .map(|list| format!("; held with it: {list}"));
-        format!("  {}  ({}{})\n", shown(changes.scope.relative(path)), explain(reason), waiting.unwrap_or_default())
+        let waiting = match (*files, has_git) {
+            (0, false) => String::new(),
+            (0, true) => "; held with it: git's data".to_owned(),
+            (files, false) => format!("; held with it: {}", count(files, "other file")),
+            (files, true) => format!("; held with it: {} and git's data", count(files, "other file")),
+        };
+        format!("{}  ({}{waiting})", shown(changes.scope.relative(path)), explain(reason))
     };
-    let more = causes
-        .len()
-        .checked_sub(LISTED)
-        .filter(|more| *more > 0)
-        .map(|more| format!("  and {}\n", count(more, "other")));
-    causes.iter().take(LISTED).map(line).chain(more).collect()
+    first_few(causes.iter().map(line))
 }

@@ -45,11 +45,8 @@ pub fn quoted(prefix: &str, path: &Path) -> String {
 }
 
 fn lines(side: Option<&Side>) -> Option<Vec<&[u8]>> {
-    side.map_or(Some(Vec::new()), |side| {
-        Some(
-            side.content.as_ref().filter(|bytes| !bytes.contains(&0))?.split_inclusive(|&byte| byte == b'\n').collect(),
-        )
-    })
+    let content = side.map_or(Some(&[][..]), |side| side.content.as_deref()).filter(|bytes| !bytes.contains(&0))?;
+    Some(content.split_inclusive(|&byte| byte == b'\n').collect())
 }
 
 fn edits(old: &[&[u8]], new: &[&[u8]]) -> Vec<DiffOp> {
