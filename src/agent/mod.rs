@@ -1,8 +1,6 @@
 //! What brig knows of agents: where one is installed, its command line, and its protocol.
 
-pub mod call;
 pub mod claude;
-pub mod events;
 pub mod protocol;
 mod setup;
 
@@ -44,9 +42,6 @@ pub trait Agent: Sync {
 
     /// The login that it would use on the host.
     fn login(&self, machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)>;
-
-    /// Stands in for a missing login in a plan that is only shown.
-    fn usual_login(&self) -> LoginFacts;
 
     /// Where it may keep its login on the host.
     fn login_file(&self, machine: &Machine) -> PathBuf;

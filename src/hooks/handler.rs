@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::format::{Formatters, Formatting};
 use super::log::{Level, Log};
-use crate::agent::events::{Agent, Event, Work};
+use crate::hooks::events::{Agent, Event, Work};
 use crate::host::machine::Machine;
 
 /// The fields that are serialized are the ones that a log may hold.

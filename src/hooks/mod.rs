@@ -1,6 +1,8 @@
 //! What Claude Code and Codex call while they work: hooks, the formatter and the status line,
 //! with the settings that wire them up and their logs.
 
+pub mod call;
+pub mod events;
 pub mod format;
 pub mod handler;
 pub mod log;

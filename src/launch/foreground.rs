@@ -10,7 +10,7 @@ use brig_sandbox::{Access, Status, Stdio, Stream};
 use nix::sys::signal::Signal;
 
 use super::terminal::{Relay, inherit_streams};
-use super::{JailEvent, Launch, RunningJail, Signals, fresh_folder};
+use super::{JailEvent, Launch, RunningJail, Signals};
 use crate::host::machine::Machine;
 use crate::host::text::say;
 use crate::model::{BUDGET_SPENT, Stop};
@@ -67,7 +67,9 @@ pub fn run(plan: Plan) -> Result<u8> {
         let (agent, id) = (plan.agent.command(), &plan.record.facts.id);
         say(format_args!("to continue in the jail, not with `{agent} --resume`: brig resume {id}"));
     }
-    fresh_folder(&plan).iter().for_each(|folder| say(format_args!("the work is in {}", folder.display())));
+    if plan.is_fresh {
+        say(format_args!("the work is in {}", plan.record.facts.workspace.display()));
+    }
     failure.map_or(Ok(code), Err)
 }
 

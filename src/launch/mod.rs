@@ -15,7 +15,6 @@ mod terminal;
 mod trial;
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -34,7 +33,7 @@ pub use self::trial::require_probes;
 use crate::host::machine::Machine;
 use crate::host::text::say;
 use crate::model::batch_link::Link;
-use crate::plan::{Plan, Scaffold};
+use crate::plan::Plan;
 use crate::store::{self, Claim, Store};
 use crate::workspace::{Conclusion, Workspace, kept};
 
@@ -107,7 +106,7 @@ impl Launch {
             Err(error) => {
                 workspace.abort();
                 claim.erase();
-                fresh_folder(plan).iter().for_each(|folder| drop(crate::host::files::remove_tree(folder)));
+                let _ = plan.is_fresh.then(|| crate::host::files::remove_tree(&plan.record.facts.workspace));
                 Err(error)
             }
         }
@@ -150,8 +149,4 @@ fn note_written(plan: &Plan, store: &Store) -> std::io::Result<()> {
 pub fn has_conversation(record: &store::Record) -> bool {
     let home = record.facts.home.as_ref().filter(|_| record.facts.kind == store::Kind::Run);
     home.is_some_and(|home| crate::agent::DEFAULT.has_conversation(home))
-}
-
-pub fn fresh_folder(plan: &Plan) -> Option<PathBuf> {
-    plan.scaffold.iter().find(|step| matches!(step, Scaffold::FreshFolder { .. })).map(|step| step.path().to_owned())
 }

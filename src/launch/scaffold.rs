@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use brig_sandbox::write_beneath;
 
 use crate::host::files::create_private;
 use crate::plan::{Plan, Scaffold};
@@ -49,17 +50,10 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
             Ok(fs::create_dir(path)?)
         }
         Scaffold::Folder { path } => Ok(create_private(path)?),
-        Scaffold::File { root, path, content } => {
-            let relative = path.strip_prefix(root)?;
-            Ok(brig_sandbox::write_beneath(root, relative, content)?)
-        }
+        Scaffold::File { root, path, content } => Ok(write_beneath(root, path.strip_prefix(root)?, content)?),
         Scaffold::Copy { from, path } => {
-            let private = plan
-                .private_files
-                .iter()
-                .filter_map(|file| file.metadata().ok())
-                .map(|meta| (meta.dev(), meta.ino()))
-                .collect();
+            let files = plan.private_files.iter().filter_map(|file| file.metadata().ok());
+            let private = files.map(|meta| (meta.dev(), meta.ino())).collect();
             fs::create_dir_all(parent)?;
             // What is hidden stays out, unless the config names a folder in it outright.
             let source = plan.trust().follow(from)?;
@@ -77,12 +71,8 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
                 return Ok(());
             }
             // Only what brig put there: a folder of the user's may hold files that are to stay hidden.
-            let made = plan
-                .scaffold
-                .iter()
-                .filter_map(|step| step.path().strip_prefix(path).ok()?.to_str())
-                .filter(|made| !made.is_empty());
-            let made: Vec<&str> = if plan.is_fresh { vec!["."] } else { made.collect() };
+            let made = plan.scaffold.iter().filter_map(|step| step.path().strip_prefix(path).ok()?.to_str());
+            let made: Vec<&str> = if plan.is_fresh { vec!["."] } else { made.filter(|it| !it.is_empty()).collect() };
             git(plan, path, &[&["add", "--"], &made[..]].concat())?;
             git(plan, path, &["commit", "-q", "--allow-empty", "-m", "Initial commit"])
         }

@@ -6,6 +6,8 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::resource::Resource::RLIMIT_NOFILE;
+use nix::sys::resource::{getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::{mpsc, oneshot};
 
@@ -57,6 +59,15 @@ fn tcp_listener(socket: OwnedFd) -> io::Result<TcpListener> {
     TcpListener::from_std(listener)
 }
 
+fn accept<S: Clone + Send + 'static, F: Future<Output = ()> + Send + 'static>(
+    socket: OwnedFd,
+    server: S,
+    serve: fn(S, TcpStream) -> F,
+) -> io::Result<()> {
+    tcp_listener(socket)
+        .map(|listener| drop(tokio::spawn(http::accept(listener, move |client| serve(server.clone(), client)))))
+}
+
 /// Connects to a server on the jail's loopback, of either family.
 async fn dial_inside(wishes: &mpsc::UnboundedSender<SocketWish>, port: u16) -> Option<TcpStream> {
     for ip in [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)] {
@@ -83,13 +94,7 @@ impl Services {
         let oracle = plan.oracle.as_ref().map(complete).transpose()?;
         let Secrets { broker, token, .. } = secrets;
         // Each connection takes two descriptors. The jail has started, and keeps the user's own limit.
-        if let Ok((_, ceiling)) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE) {
-            let _ = nix::sys::resource::setrlimit(
-                nix::sys::resource::Resource::RLIMIT_NOFILE,
-                ceiling.min(10_240),
-                ceiling,
-            );
-        }
+        let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most.min(10_240), most));
         let (audit, outside) = (Arc::new(Audit::new(&plan.record.dir)), Arc::new(Outside::of(machine)));
         let broker = Arc::new(Broker::new(broker, &outside, &audit));
         broker.api.iter().zip(turns).for_each(|(api, turns)| drop(api.turns.set(turns)));
@@ -112,24 +117,18 @@ impl Services {
 
     pub(super) fn serve(&self, services: &[Service], listeners: Vec<(usize, OwnedFd)>) -> io::Result<()> {
         for (index, socket) in listeners {
-            let egress = self.egress.clone();
-            match (services.get(index), self.gate.clone()) {
-                (Some(Service::Proxy), _) => drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| {
-                    egress.clone().serve_proxy(client)
-                }))),
-                (Some(Service::Direct), _) => drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| {
-                    egress.clone().serve_direct(client)
-                }))),
-                (Some(Service::Gate), Some(gate)) => {
-                    drop(tokio::spawn(http::accept(tcp_listener(socket)?, move |client| gate.clone().serve(client))))
+            rustix::io::ioctl_fionbio(&socket, true)?;
+            match services.get(index) {
+                Some(Service::Proxy) => accept(socket, self.egress.clone(), Egress::serve_proxy)?,
+                Some(Service::Direct) => accept(socket, self.egress.clone(), Egress::serve_direct)?,
+                Some(Service::Gate) => {
+                    accept(socket, self.gate.clone().ok_or(io::ErrorKind::NotFound)?, GateServer::serve)?
                 }
-                (Some(Service::Broker), _) => drop(tokio::spawn(self.api_server(socket, Caller::Agent)?)),
-                (Some(Service::Dns), _) => {
-                    let socket = std::net::UdpSocket::from(socket);
-                    socket.set_nonblocking(true)?;
-                    tokio::spawn(egress.serve_dns(UdpSocket::from_std(socket)?));
+                Some(Service::Broker) => drop(tokio::spawn(self.api_server(socket, Caller::Agent)?)),
+                Some(Service::Dns) => {
+                    drop(tokio::spawn(self.egress.clone().serve_dns(UdpSocket::from_std(socket.into())?)))
                 }
-                _ => {}
+                None => {}
             }
         }
         Ok(())
@@ -146,19 +145,22 @@ impl Services {
 
     pub(super) fn publish(&self, listeners: Vec<(u16, OwnedFd)>, running: &RunningJail) -> io::Result<()> {
         for (port, socket) in listeners {
-            let (egress, wishes) = (self.egress.clone(), running.wish_for_socket.clone());
-            tokio::spawn(http::accept(tcp_listener(socket)?, move |visitor| {
-                let (egress, wishes) = (egress.clone(), wishes.clone());
-                async move {
+            accept(
+                socket,
+                (self.egress.clone(), running.wish_for_socket.clone(), port),
+                |(egress, wishes, port), visitor| async move {
                     let Some(server) = dial_inside(&wishes, port).await else { return };
-                    let ticket = Ticket::new(
-                        &egress.audit,
-                        Target { host: IpAddr::V4(Ipv4Addr::LOCALHOST).into(), port },
-                        "publish",
-                    );
-                    relay::relay(server, visitor, &ticket, &egress.uploads, None).await;
-                }
-            }));
+                    let target = Target { host: IpAddr::V4(Ipv4Addr::LOCALHOST).into(), port };
+                    relay::relay(
+                        server,
+                        visitor,
+                        &Ticket::new(&egress.audit, target, "publish"),
+                        &egress.uploads,
+                        None,
+                    )
+                    .await;
+                },
+            )?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The way out of this machine: its resolver, the company's proxy and the company's certificates.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -26,13 +26,15 @@ pub const CA_VARIABLES: [&str; 8] = [
     "npm_config_cafile",
 ];
 
+const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const END: &str = "-----END CERTIFICATE-----";
 const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const REMEMBER_FOR: Duration = Duration::from_secs(30);
 const REMEMBER_AT_MOST: usize = 4096;
 
 pub struct Outside {
     proxies: Matcher,
-    ca_files: Vec<PathBuf>,
+    ca_files: BTreeSet<PathBuf>,
     resolved: Mutex<HashMap<String, (Instant, Vec<IpAddr>)>>,
 }
 
@@ -50,6 +52,11 @@ pub fn client_builder(tls: bool) -> ClientBuilder {
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(20));
     if tls { builder } else { builder.tls_certs_only([]) }
+}
+
+/// The base64 of each certificate in a PEM file.
+pub fn certificate_blocks(pem: &str) -> impl Iterator<Item = &str> {
+    pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0))
 }
 
 fn proxy_variable<'a>(machine: &'a Machine, name: &str) -> &'a str {
@@ -78,28 +85,16 @@ impl Outside {
             // People also write `*.example.com`, and spaces for commas.
             .no(var("NO_PROXY").replace("*.", ".").replace(' ', ","))
             .build_lossy();
-        let mut ca_files: Vec<PathBuf> =
-            CA_VARIABLES.iter().filter_map(|name| machine.var(name)).map(PathBuf::from).collect();
-        ca_files.sort();
-        ca_files.dedup();
+        let ca_files = CA_VARIABLES.iter().filter_map(|name| machine.var(name)).map(PathBuf::from).collect();
         Outside { proxies, ca_files, resolved: Mutex::default() }
     }
 
     /// The certificates that the user's variables add to the system's, as PEM.
     pub fn extra_certificates(&self) -> String {
-        let files = self.ca_files.iter().filter_map(|file| std::fs::read(file).ok());
+        let files = Vec::from_iter(self.ca_files.iter().filter_map(|file| std::fs::read(file).ok()));
         // Certificates alone: people keep a private key in the same file.
-        let mut pem = String::new();
-        for bytes in files {
-            for block in String::from_utf8_lossy(&bytes)
-                .split("-----BEGIN CERTIFICATE-----")
-                .skip(1)
-                .filter_map(|rest| Some(rest.split_once("-----END CERTIFICATE-----")?.0))
-            {
-                pem.extend(["-----BEGIN CERTIFICATE-----", block, "-----END CERTIFICATE-----\n"]);
-            }
-        }
-        pem
+        let pem = String::from_utf8_lossy(&files.concat()).into_owned();
+        certificate_blocks(&pem).flat_map(|block| [BEGIN, block, END, "\n"]).collect()
     }
 
     /// The company proxy that a connection to `target` must go through.
@@ -188,7 +183,7 @@ mod tests {
     async fn a_name_whose_answer_changes_is_judged_again() {
         let rules = Rules { allowed: vec!["*".parse().unwrap()], ..Rules::default() };
         let outside =
-            Outside { proxies: Matcher::builder().build_lossy(), ca_files: Vec::new(), resolved: Mutex::default() };
+            Outside { proxies: Matcher::builder().build_lossy(), ca_files: [].into(), resolved: Mutex::default() };
         let admit_at = async |ip: &str| {
             locked(&outside.resolved).insert("a.test".into(), (Instant::now(), vec![ip.parse().unwrap()]));
             outside.admit(&rules, &Target::parse("a.test", 443).unwrap()).await

@@ -67,9 +67,7 @@ impl Draft {
         for written in &rules.deny_read {
             let paths = match self.pattern(written) {
                 Some(pattern) => {
-                    self.layout
-                        .iter_mut()
-                        .for_each(|layout| _ = layout.scope.hidden.patterns.insert(pattern.glob.clone()));
+                    self.layout.iter_mut().for_each(|it| _ = it.scope.hidden.patterns.insert(pattern.glob.clone()));
                     self.matches(&pattern)
                 }
                 None => vec![self.rule_path(written, "deny_read")?],
@@ -99,23 +97,13 @@ impl Draft {
     fn hide_own_files(&mut self, of_batch: &[PathBuf]) -> Result<()> {
         let config = self.machine.config_dir();
         let mut own = vec![(config.clone(), "brig's own config"), (self.machine.state_dir(), "brig's own records")];
-        own.extend(
-            self.private_files
-                .iter()
-                .filter(|file| file.is_file() || !file.exists())
-                .map(|file| (file.clone(), "brig's own config")),
-        );
-        let granted = Vec::from_iter(
-            self.policy.grants.iter().filter_map(Grant::host_path).chain([&self.record.facts.workspace]),
-        );
+        let files = self.private_files.iter().filter(|file| file.is_file() || !file.exists());
+        own.extend(files.map(|file| (file.clone(), "brig's own config")));
+        let granted = self.policy.grants.iter().filter_map(Grant::host_path);
+        let granted = Vec::from_iter(granted.chain([&self.record.facts.workspace]));
         let is_near = |path: &&PathBuf| granted.iter().any(|grant| path.starts_with(grant) || grant.starts_with(path));
-        own.extend(
-            of_batch
-                .iter()
-                .filter(is_near)
-                .filter(|path| path.exists())
-                .map(|path| (path.clone(), "the batch's own files")),
-        );
+        let of_others = of_batch.iter().filter(is_near).filter(|path| path.exists());
+        own.extend(of_others.map(|path| (path.clone(), "the batch's own files")));
         for (path, rule) in own {
             let real = self.deny(&path, Denies::Reading, rule)?;
             if let Some(layout) = self.layout.as_mut().filter(|layout| layout.scope.covers(&real)) {
@@ -132,10 +120,9 @@ impl Draft {
     /// A guard is a mount, so an absent path in a writable folder needs something to be mounted on.
     fn add_placeholder(&mut self, path: &Path) {
         let real = resolve(path).real;
-        let is_writable = self
-            .policy
-            .grant_for(&self.in_jail(&real))
-            .is_some_and(|grant| grant.host_path().is_some() && grant.access.is_writable());
+        let path = self.in_jail(&real);
+        let is_writable =
+            self.policy.shows_host_at(&path) && self.policy.grant_for(&path).is_some_and(|it| it.access.is_writable());
         match self.layout.as_mut().filter(|layout| layout.scope.covers(&real)) {
             Some(layout) => layout.scope.placeholders.extend(is_writable.then(|| real.into())),
             None => self.placeholders.extend(is_writable.then_some(real)),

@@ -21,7 +21,6 @@ mod why;
 mod workspace;
 
 use std::ffi::OsString;
-use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -157,11 +156,9 @@ impl Task {
     }
 
     fn title(&self, config: &Config) -> String {
+        let quoted = |word: &OsString| crate::host::text::shell_word(&word.to_string_lossy()).into_owned();
         match self {
-            Task::Command(argv) => Vec::from_iter(
-                argv.iter().map(|word| crate::host::text::shell_word(&word.to_string_lossy()).into_owned()),
-            )
-            .join(" "),
+            Task::Command(argv) => Vec::from_iter(argv.iter().map(quoted)).join(" "),
             Task::Agent { prompt, .. } => prompt.clone().unwrap_or_else(|| "(interactive)".into()),
             Task::Session => config.prompt.clone().unwrap_or_default(),
         }
@@ -350,14 +347,8 @@ impl Draft {
 
     /// The ports of the jail's loopback that appear on the host's.
     pub fn published(&self) -> impl Iterator<Item = u16> {
-        self.config
-            .sandbox
-            .network
-            .publish
-            .iter()
-            .copied()
-            .map(NonZeroU16::get)
-            .filter(|_| self.backend.capabilities().private_network)
+        let ports = self.config.sandbox.network.publish.iter().map(|port| port.get());
+        ports.filter(|_| self.backend.capabilities().private_network)
     }
 
     /// The agent's config folder on the host.

@@ -60,13 +60,8 @@ fn check_recording(path: &Path) -> Result<()> {
 impl Draft {
     /// What was `found`; or, for a plan that is only shown, a stand-in and a note.
     pub(super) fn or_for_show<T>(&mut self, found: Result<T>, stand_in: T) -> Result<T> {
-        match found {
-            Err(error) if self.is_for_show => {
-                self.notes.push(format!("this would not start: {error:#}"));
-                Ok(stand_in)
-            }
-            found => found,
-        }
+        self.notes.extend(found.as_ref().err().map(|error| format!("this would not start: {error:#}")));
+        if self.is_for_show { Ok(found.unwrap_or(stand_in)) } else { found }
     }
 
     pub(super) fn add_model(
@@ -77,7 +72,15 @@ impl Draft {
     ) -> Result<ModelAccess> {
         let source = match &job.script {
             Some(script) => ModelSource::Scripted(Script::read(&self.trust().follow(script)?)?),
-            None => ModelSource::Live(self.or_for_show(login.context("there is no model")?, self.agent.usual_login())?),
+            None => {
+                let usual = LoginFacts {
+                    kind: "login",
+                    address: "the agent's own API".into(),
+                    is_official: true,
+                    ..LoginFacts::default()
+                };
+                ModelSource::Live(self.or_for_show(login.context("there is no model")?, usual)?)
+            }
         };
         let (login, trust) = (source.login(), self.trust());
         let renewal = (login.is_some_and(|login| login.file.is_some()) && trust.may_run(program))

@@ -29,21 +29,15 @@ impl Draft {
         let program: PathBuf =
             if uses_agent { self.policy.argv[0].clone().into() } else { self.machine.brig_program()? };
         let resolved = crate::host::paths::resolve(&program);
-        let home = if self.backend.capabilities().remaps_paths {
-            PathBuf::from("/tmp")
-        } else {
-            self.record.dir.join("oracle")
-        };
+        let remaps_paths = self.backend.capabilities().remaps_paths;
+        let home = if remaps_paths { PathBuf::from("/tmp") } else { self.record.dir.join("oracle") };
         let mut policy = Policy {
             argv: vec![program.clone().into()],
             cwd: home.clone(),
             listeners: vec![Listener::Tcp(door_address(Service::Broker))],
             ..Policy::default()
         };
-        policy.grants.push(Grant::new(
-            &home,
-            if self.backend.capabilities().remaps_paths { Access::Scratch } else { Access::Write },
-        ));
+        policy.grants.push(Grant::new(&home, if remaps_paths { Access::Scratch } else { Access::Write }));
         grant_system(&mut policy, self.backend);
         if uses_agent {
             // A script needs its interpreter.
@@ -63,7 +57,7 @@ impl Draft {
         variables.extend(["HOME", "TMPDIR"].map(|name| (name, home.display().to_string())));
         variables.extend(self.policy.env.get("PATH").map(|path| ("PATH", path.clone())));
         policy.env.extend(variables.into_iter().map(|(name, value)| (name.to_owned(), value)));
-        self.scaffold.extend((!self.backend.capabilities().remaps_paths).then_some(Scaffold::Folder { path: home }));
+        self.scaffold.extend((!remaps_paths).then_some(Scaffold::Folder { path: home }));
         self.oracle = Some(OracleJail { policy, uses_agent });
         Ok(())
     }

@@ -57,14 +57,9 @@ impl Plan {
             | Blank::OraclePlaceholder
             | Blank::Credential(_) => "<placeholder>".into(),
         };
-        let Ok(policy) = self.fill::<Infallible>(&self.policy, |blank| Ok(describe(blank)));
+        let Ok(mut policy) = self.fill::<Infallible>(&self.policy, |blank| Ok(describe(blank)));
+        policy.grants.sort_by(|a, b| a.path.cmp(&b.path));
         policy
-    }
-
-    fn sorted_grants(&self) -> Vec<&Grant> {
-        let mut grants: Vec<&Grant> = self.policy.grants.iter().collect();
-        grants.sort_by_key(|grant| &grant.path);
-        grants
     }
 
     fn shown_model(&self) -> Option<String> {
@@ -75,17 +70,9 @@ impl Plan {
     }
 }
 
-fn describe(access: &Access) -> &'static str {
-    match access {
-        Access::System | Access::Read => "read",
-        Access::Write => "write",
-        Access::Borrowed => "borrowed",
-        Access::Scratch => "scratch",
-        Access::Empty => "empty",
-        Access::Link { .. } => "link",
-        Access::Device => "device",
-        Access::Socket => "socket",
-    }
+fn describe(grant: &Grant) -> String {
+    let access = serde_json::to_value(&grant.access).unwrap_or_default();
+    if grant.access == Access::System { "read".into() } else { crate::host::json::text(&access["access"]).into() }
 }
 
 /// The plan as `--print --json` shows it.
@@ -100,8 +87,6 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
         .zip(&policy.listeners)
         .map(|(service, listener)| json!({"serves": service, "on": listener}))
         .collect();
-    let credentials: Vec<Value> =
-        plan.credentials().iter().map(|credential| json!({"env": credential.env, "hosts": credential.hosts})).collect();
     let mut scaffold = serde_json::to_value(&plan.scaffold)?;
     for content in scaffold.as_array_mut().into_iter().flatten().filter_map(|step| step.get_mut("content")) {
         *content = masks.apply(content.as_str().unwrap_or_default()).into();
@@ -114,12 +99,12 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
         "env": policy.env.iter().map(|(name, value)| (name.clone(), masks.apply(value).into())).collect::<serde_json::Map<_, _>>(),
         "scaffold": scaffold,
         "files": policy.files.iter().map(file).collect::<serde_json::Result<Vec<Value>>>()?,
-        "mounts": serde_json::to_value(plan.sorted_grants())?,
+        "mounts": serde_json::to_value(&policy.grants)?,
         "copy": plan.layout.as_ref().map(copy_lines),
         "guards": serde_json::to_value(&policy.guards)?,
         "network": {
             "allowed_domains": plan.rules.allowed, "host_ports": plan.rules.host_ports, "publish": plan.config.sandbox.network.publish,
-            "allow_local_binding": policy.allow_binding, "listeners": listeners, "credentials": credentials, "model": plan.shown_model(),
+            "allow_local_binding": policy.allow_binding, "listeners": listeners, "credentials": plan.credentials(), "model": plan.shown_model(),
         },
         "limits": policy.limits,
         "seatbelt_profile": plan.seatbelt_profile().ok().flatten(),
@@ -154,29 +139,19 @@ pub fn render(plan: &Plan) -> String {
         }
     };
     section("Made on the host first", plan.scaffold.iter().map(step).collect());
-    section(
-        "Files written for the jail",
-        policy.files.iter().map(|written| file(&written.path, &written.content)).collect(),
-    );
+    section("Files written for the jail", policy.files.iter().map(|it| file(&it.path, &it.content)).collect());
     if plan.config.sandbox.enabled {
         let mount = |grant: &Grant| {
             let other = if let Access::Link { target } = &grant.access { Some(target) } else { grant.source.as_ref() };
-            format!(
-                "{:9} {}{}",
-                describe(&grant.access),
-                quoted(&grant.path),
-                other.map(|path| format!(" -> {}", quoted(path))).unwrap_or_default()
-            )
+            let other = other.map(|path| format!(" -> {}", quoted(path))).unwrap_or_default();
+            format!("{:9} {}{other}", describe(grant), quoted(&grant.path))
         };
         let guards = policy.guards.iter().map(|guard| {
-            format!(
-                "{:9} {}",
-                if guard.denies == Denies::Reading { "hidden" } else { "read-only" },
-                quoted(&guard.path)
-            )
+            let what = if guard.denies == Denies::Reading { "hidden" } else { "read-only" };
+            format!("{what:9} {}", quoted(&guard.path))
         });
         section("The private copy", plan.layout.iter().flat_map(copy_lines).collect());
-        section("Mounts", plan.sorted_grants().into_iter().map(mount).chain(guards).collect());
+        section("Mounts", policy.grants.iter().map(mount).chain(guards).collect());
         section("Network", network_lines(plan));
         section("Seatbelt profile", plan.seatbelt_profile().into_iter().flatten().collect());
     }

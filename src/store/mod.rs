@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::files::{create_private, remove_tree};
 use crate::host::machine::Machine;
-pub use prune::{CHANGES_FILE, COPY_IN_USE, UNDO_FILE, UNDO_FOLDER, prune};
+pub use prune::{CHANGES_FILE, COPY_IN_USE, UNDO_FILE, UNDO_FOLDER, is_older, prune};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -157,11 +157,7 @@ impl Store {
             lock.try_lock().ok()?;
             let dir = self.root.join("sessions").join(&name);
             // Another launcher may have made this marker and be about to lock it.
-            let is_old = || {
-                lock.metadata()
-                    .and_then(|meta| meta.modified())
-                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 60))
-            };
+            let is_old = || is_older(&marker, std::time::Duration::from_secs(60)) == Some(true);
             if !dir.join("record.jsonl").metadata().is_ok_and(|meta| meta.len() > 0) && is_old() {
                 let _ = (remove_tree(&dir), fs::remove_file(&marker));
             }

@@ -33,7 +33,7 @@ pub struct Cleaned {
     pub kept: Vec<Record>,
 }
 
-fn is_older(path: &Path, age: Duration) -> Option<bool> {
+pub fn is_older(path: &Path, age: Duration) -> Option<bool> {
     Some(path.metadata().ok()?.modified().ok()?.elapsed().is_ok_and(|elapsed| elapsed > age))
 }
 
@@ -102,8 +102,6 @@ impl Store {
                 cleaned.kept.push(record);
             }
         }
-        // The first release kept a cache there.
-        let _ = remove_tree(&self.root.join("listings"));
         Ok(cleaned)
     }
 

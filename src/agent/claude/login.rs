@@ -57,12 +57,6 @@ pub fn find(machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<
     Ok((facts, Upstream { answers_by_name: is_official, url, target, login, headers }))
 }
 
-/// What an API key for Anthropic's own API would give.
-pub fn usual() -> LoginFacts {
-    let address = format!("https://{ANTHROPIC_HOST}:443");
-    LoginFacts { kind: "API key", address, is_official: true, variable: Some(API_KEY), ..LoginFacts::default() }
-}
-
 fn base_url(machine: &Machine) -> Option<(Url, Target)> {
     let base = machine.var(BASE_URL).map_or_else(|| format!("https://{ANTHROPIC_HOST}"), str::to_owned);
     let url = Url::parse(&base).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;

@@ -63,10 +63,6 @@ impl Agent for ClaudeCode {
         login::find(machine, auth, renewal)
     }
 
-    fn usual_login(&self) -> LoginFacts {
-        login::usual()
-    }
-
     fn login_file(&self, machine: &Machine) -> PathBuf {
         users_folder(machine).join(".credentials.json")
     }

@@ -7,9 +7,9 @@ use brig_sandbox::Backend;
 use serde_json::{Map, json};
 
 use super::{CONFIG_FOLDER, command, login, managed};
-use crate::agent::call::jail_settings;
 use crate::agent::{Setup, Situation};
 use crate::config::{SystemPrompt, Transport, read_resource, without_unset};
+use crate::host::text::shell_word;
 
 pub(super) struct Builder<'a> {
     pub at: &'a Situation<'a>,
@@ -79,12 +79,13 @@ impl Builder<'_> {
 
     fn add_login(&mut self) {
         let model = &self.at.model;
-        let login = model.login.clone().unwrap_or_else(login::usual);
-        login.variable.iter().for_each(|variable| self.set(variable, &model.placeholder));
+        let login = model.login.clone().unwrap_or_default();
         model.address.iter().for_each(|address| self.set(login::BASE_URL, format!("http://{address}")));
         if let Some(mut file) = login.file {
             file["claudeAiOauth"]["accessToken"] = json!(model.placeholder);
             self.setup.files.insert(self.in_config(".credentials.json"), file.to_string());
+        } else {
+            self.set(login.variable.unwrap_or(login::API_KEY), &model.placeholder);
         }
         // The answers to every dialog that would come before the prompt.
         let state = json!({
@@ -96,13 +97,18 @@ impl Builder<'_> {
     }
 
     fn add_settings(&mut self) {
-        let hooks = &self.at.config.hooks;
-        let with_hooks = |brig: &PathBuf| jail_settings(brig, hooks.format, hooks.status_line);
-        let mut settings = self.at.brig.as_ref().map_or(json!({}), with_hooks);
         // The jail is the boundary: Claude Code's own sandbox cannot be nested in it, and the proxy judges each fetch.
-        settings["sandbox"] = json!({"enabled": false});
-        settings["skipDangerousModePermissionPrompt"] = true.into();
-        settings["skipWebFetchPreflight"] = true.into();
+        let mut settings = json!({"sandbox": {"enabled": false}, "skipDangerousModePermissionPrompt": true, "skipWebFetchPreflight": true});
+        let brig = self.at.brig.as_ref().map(|brig| brig.to_string_lossy()).unwrap_or_default();
+        let call = |job: &str| format!("{} claude {job}", shell_word(&brig));
+        if self.at.config.hooks.format {
+            let hook =
+                json!({"type": "command", "command": call("hook post-tool-use"), "statusMessage": "Formatting..."});
+            settings["hooks"] = json!({"PostToolUse": [{"matcher": "Write|Edit", "hooks": [hook]}]});
+        }
+        if self.at.config.hooks.status_line {
+            settings["statusLine"] = json!({"type": "command", "command": call("status-line")});
+        }
         self.flag_with_file("settings", "settings.json", settings);
     }
 

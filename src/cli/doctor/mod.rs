@@ -7,7 +7,7 @@ pub mod wiring;
 
 use serde::Serialize;
 
-use crate::agent::events::Agent;
+use crate::hooks::events::Agent;
 use crate::hooks::settings::Scope;
 use crate::host::text::inert_line;
 

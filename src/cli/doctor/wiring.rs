@@ -9,8 +9,8 @@ use toml::de::DeTable;
 
 use super::Finding;
 use super::Severity::{self, Error, Info, Warn};
-use crate::agent::call::Feature;
-use crate::agent::events::{Agent, Work};
+use crate::hooks::call::Feature;
+use crate::hooks::events::{Agent, Work};
 use crate::hooks::settings::{self, Scope, Settings};
 use crate::host::machine::Machine;
 use crate::host::text::count;

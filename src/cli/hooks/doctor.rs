@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::setup::{Agents, Report};
-use crate::agent::events::Agent;
 use crate::cli::doctor::{self, Severity};
+use crate::hooks::events::Agent;
 use crate::host::machine::Machine;
 
 #[derive(clap::Args)]

@@ -14,7 +14,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 use serde_json::json;
 
-use crate::agent::events::{Agent, Event};
+use crate::hooks::events::{Agent, Event};
 use crate::hooks::log::{self, Level, Log};
 use crate::hooks::{handler, status_line};
 use crate::host::machine::Machine;

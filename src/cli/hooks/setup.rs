@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
-use crate::agent::call::{Caller, Feature};
-use crate::agent::events::Agent;
+use crate::hooks::call::{Caller, Feature};
+use crate::hooks::events::Agent;
 use crate::hooks::log::{Level, Log};
 use crate::hooks::settings::{Scope, Settings};
 use crate::host::machine::Machine;

@@ -1,31 +1,28 @@
 //! Which files a session changed in a folder that it wrote directly, and the footer's list of them.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
+
+use crate::host::node::{Kind, Node};
 
 /// The most paths that a footer lists.
 const LISTED_LIMIT: usize = 10_000;
 
-/// Each file's inode, size and change time, which no program can set. Absent if time ran out.
-pub struct Snapshot(Option<BTreeMap<PathBuf, (u64, u64, i64, i64)>>);
+/// Absent if time ran out.
+pub struct Snapshot(Option<BTreeMap<PathBuf, Node>>);
 
 impl Snapshot {
     /// Follows no link, and leaves out git's own folders.
     pub fn take(workspace: &Path, deadline: Option<Instant>) -> Snapshot {
         let mut files = BTreeMap::new();
-        for entry in
-            walkdir::WalkDir::new(workspace).into_iter().filter_entry(|entry| entry.file_name() != ".git").flatten()
-        {
+        let entries = walkdir::WalkDir::new(workspace).into_iter().filter_entry(|entry| entry.file_name() != ".git");
+        for entry in entries.flatten() {
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 return Snapshot(None);
             }
-            if let (Some(meta), Ok(path)) =
-                (entry.metadata().ok().filter(|meta| !meta.is_dir()), entry.path().strip_prefix(workspace))
-            {
-                files.insert(path.to_owned(), (meta.ino(), meta.size(), meta.ctime(), meta.ctime_nsec()));
-            }
+            let node = Node::at(rustix::fs::CWD, entry.path()).ok().filter(|node| node.kind != Kind::Folder);
+            files.extend(entry.path().strip_prefix(workspace).ok().map(Path::to_owned).zip(node));
         }
         Snapshot(Some(files))
     }
@@ -34,7 +31,7 @@ impl Snapshot {
     pub fn changed_since(&self, workspace: &Path, deadline: Option<Instant>) -> Option<Vec<PathBuf>> {
         let (before, after) = (self.0.as_ref()?, Snapshot::take(workspace, deadline).0?);
         let removed = before.keys().filter(|path| !after.contains_key(*path));
-        let changed = after.iter().filter(|(path, state)| before.get(*path) != Some(state)).map(|(path, _)| path);
+        let changed = after.keys().filter(|path| before.get(*path).is_none_or(|was| !was.is_unchanged(&after[*path])));
         Some(changed.chain(removed).cloned().collect())
     }
 }

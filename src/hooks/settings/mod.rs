@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use self::document::Document;
 use super::project;
-use crate::agent::call::{Call, Caller, Feature, setting};
-use crate::agent::events::{Agent, Work};
+use crate::hooks::call::{Call, Caller, Feature, setting};
+use crate::hooks::events::{Agent, Work};
 use crate::host::files::read_regular;
 use crate::host::json::items;
 use crate::host::machine::Machine;

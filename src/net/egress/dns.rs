@@ -6,10 +6,9 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use tokio::net::UdpSocket;
 
-use super::Egress;
+use super::{DNS, Egress};
 use crate::host::threads::locked;
 use crate::net::{Host, Refusal, Target};
-use crate::store::audit::{Denial, Entry, Verdict};
 
 /// Names get the addresses from here up.
 const FIRST: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 1);
@@ -87,17 +86,7 @@ impl Egress {
         }
         // One look-up asks several questions; this one stands for them all.
         if wants_address {
-            let (reason, allow_with) = (Refusal::NotListed.reason(), Some(Refusal::NotListed.remedy(&target)));
-            let entry = Entry::Connection {
-                target: name.clone(),
-                via: "dns".into(),
-                verdict: Verdict::Refused,
-                reason: Some(reason.clone()),
-                sent: 0,
-                received: 0,
-            };
-            self.audit.log(entry);
-            self.audit.deny(Denial { kind: "lookup", target: name, reason, allow_with });
+            self.ticket(target, DNS).refuse_by_rule(&Refusal::NotListed);
         }
         None
     }

@@ -30,6 +30,8 @@ use crate::net::http::{PATIENCE, is_tls};
 use crate::net::{Host, Outside, Refusal, Rules, Target};
 use crate::store::audit::{Audit, Denial, Entry, Verdict};
 
+/// The way by which a lookup comes.
+const DNS: &str = "dns";
 const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long one of a name's addresses is tried before the next is.
 const DIAL_TIMEOUT_EACH: Duration = Duration::from_secs(3);
@@ -74,11 +76,17 @@ impl Ticket {
         Ticket { audit: audit.clone(), target, via, outcome: Mutex::new((Verdict::Allowed, None)), sent, received }
     }
 
+    /// A lookup is for no port.
+    fn shown_target(&self) -> String {
+        if self.via == DNS { self.target.host.to_string() } else { self.target.to_string() }
+    }
+
     fn refuse(&self, reason: String, allow_with: Option<String>) -> Closed {
         let advice = allow_with.as_ref().map(|flag| format!(" To allow it: {flag}")).unwrap_or_default();
         let message = format!("blocked {}: {reason}.{advice}", self.target);
         *locked(&self.outcome) = (Verdict::Refused, Some(reason.clone()));
-        self.audit.deny(Denial { kind: "connection", target: self.target.to_string(), reason, allow_with });
+        let kind = if self.via == DNS { "lookup" } else { "connection" };
+        self.audit.deny(Denial { kind, target: self.shown_target(), reason, allow_with });
         Closed::Refused(message)
     }
 
@@ -96,14 +104,8 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let (verdict, reason) = locked(&self.outcome).clone();
         let (sent, received) = (self.sent.load(Ordering::Relaxed), self.received.load(Ordering::Relaxed));
-        self.audit.log(Entry::Connection {
-            target: self.target.to_string(),
-            via: self.via.into(),
-            verdict,
-            reason,
-            sent,
-            received,
-        });
+        let (target, via) = (self.shown_target(), self.via.into());
+        self.audit.log(Entry::Connection { target, via, verdict, reason, sent, received });
     }
 }
 

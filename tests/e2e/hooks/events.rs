@@ -2,7 +2,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use brig::agent::events::Agent;
+use brig::hooks::events::Agent;
 
 use super::*;
 

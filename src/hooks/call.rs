@@ -105,17 +105,3 @@ pub fn setting(agent: Agent, feature: Feature, caller: &Caller) -> Value {
     }
     json!({"matcher": event.matcher(agent), "hooks": [command]})
 }
-
-/// The Claude Code settings that turn on the formatter and the status line of the brig at this path.
-pub fn jail_settings(brig: &Path, format: bool, status_line: bool) -> Value {
-    let caller = Caller { program: brig.to_string_lossy().into(), log: false, log_level: None };
-    let mut settings = json!({});
-    if format {
-        settings["hooks"] =
-            json!({POST_TOOL_USE.name: [setting(Agent::Claude, Feature::Hook(&POST_TOOL_USE), &caller)]});
-    }
-    if status_line {
-        settings["statusLine"] = setting(Agent::Claude, Feature::StatusLine, &caller);
-    }
-    settings
-}
