@@ -39,7 +39,7 @@ pub(crate) fn make_parent(root: impl AsFd, path: &Path) -> io::Result<(OwnedFd, 
 }
 
 /// Writes a new file at `path` below `root`, in place of any file or link of that name.
-pub(crate) fn write(root: impl AsFd, path: &Path, content: &str) -> io::Result<OwnedFd> {
+pub(crate) fn write(root: impl AsFd, path: &Path, content: &[u8]) -> io::Result<OwnedFd> {
     let (parent, name) = make_parent(root, path)?;
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let create = || openat(&parent, name, flags, Mode::from_bits_truncate(0o644));
@@ -47,11 +47,11 @@ pub(crate) fn write(root: impl AsFd, path: &Path, content: &str) -> io::Result<O
         Err(nix::Error::EEXIST) => unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir).and_then(|()| create())?,
         created => created?,
     });
-    file.write_all(content.as_bytes())?;
+    file.write_all(content)?;
     Ok(file.into())
 }
 
 /// Writes the file `path` below the folder `root`, with its parents, and through no link.
 pub fn write_beneath(root: &Path, path: &Path, content: &str) -> io::Result<()> {
-    write(std::fs::File::open(root)?, path, content).map(drop)
+    write(std::fs::File::open(root)?, path, content.as_bytes()).map(drop)
 }

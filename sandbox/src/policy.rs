@@ -49,6 +49,9 @@ pub struct Shared {
 }
 
 /// A path that exists in the jail. Paths are absolute and lead through no link.
+///
+/// An overlay, and a writable grant with a `source`, are the jail's own. A link or a file that an earlier
+/// jail left there is removed if it stands in the way of another grant or of a [`File`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     #[serde(with = "any_path")]
@@ -69,8 +72,23 @@ pub enum Access {
     /// Read and run what the launcher's user may.
     Read,
     Write,
-    /// Looks writable, but the changes end with the jail.
+    /// Looks writable, through an overlay, but the changes end with the jail. A folder that the host
+    /// lacks is an empty one. `rename` of a folder of the host's fails with EXDEV, and `mv` then copies it.
     Borrowed,
+    /// As `Borrowed`, but the changes are kept for the next jail. The host's folder is never written.
+    ///
+    /// Where `changes` cannot carry an overlay, as on NFS or another overlay, this is `Borrowed`.
+    Cached {
+        /// A host folder for the overlay's `upper` and `work` folders. The caller makes it, as the
+        /// launcher's user, and guarantees three things. No other grant or jail uses it until this
+        /// [`crate::Jail`] has been dropped. No jail can reach it by another grant. It is neither in the
+        /// lent folder nor above it.
+        ///
+        /// What it holds is a jail's work, and not to be trusted. To remove it, first give its folders
+        /// their modes back: overlayfs makes `work/work` with none.
+        #[serde(with = "any_path")]
+        changes: PathBuf,
+    },
     /// An empty folder that ends with the jail.
     Scratch,
     /// A read-only folder that holds nothing but the way to the grants below it.
@@ -100,8 +118,8 @@ pub enum Denies {
     Reading,
 }
 
-/// A file that is in place before the command starts. Below a writable grant with a `source` it replaces what was
-/// there; anywhere else it is read-only, and the host's file of that name is untouched.
+/// A file that is in place before the command starts. In a folder that is the jail's own (see [`Grant`]) it
+/// replaces what was there; anywhere else it is read-only, and the host's file of that name is untouched.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
     #[serde(with = "any_path")]
@@ -143,6 +161,10 @@ impl Grant {
 impl Access {
     pub fn is_writable(&self) -> bool {
         matches!(self, Access::Write | Access::Scratch)
+    }
+
+    pub fn is_overlay(&self) -> bool {
+        matches!(self, Access::Borrowed | Access::Cached { .. })
     }
 }
 

@@ -16,7 +16,7 @@ use rustix::fs::{CWD, FileType};
 use super::mount;
 use crate::error::{During, Result, Step};
 use crate::switches::checkpoint;
-use crate::{Access, Denies, Guard, Policy};
+use crate::{Denies, Guard, Policy};
 
 /// An empty folder that nobody may enter: the mask for folders, and the cover of the second views.
 pub const CLOSED: &str = "/run/brig/.closed";
@@ -37,8 +37,7 @@ impl<'a> Guards<'a> {
         let closed = mount::locate(CWD, CLOSED).during(Step::Guard)?;
         let mut guards = Guards { policy, views: BTreeMap::new(), closed, mount_table: None };
         // A grant inside a writable one must stay where it is, or another folder could take its path.
-        let grants =
-            policy.grants.iter().filter(|grant| grant.host_path().is_some() && grant.access != Access::Borrowed);
+        let grants = policy.grants.iter().filter(|grant| grant.host_path().is_some() && !grant.access.is_overlay());
         // Parents first, and of two guards on one path the stricter.
         let mut ordered: Vec<&Guard> = policy.guards.iter().collect();
         ordered.sort_by_key(|guard| (&guard.path, std::cmp::Reverse(guard.denies)));

@@ -14,7 +14,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{self, Gid, Pid, Uid};
 
 use super::mount;
-use super::tree::{self, Source};
+use super::sources::{self, Source};
 use crate::error::{During, Error, Result, Step};
 use crate::supervisor::Streams;
 use crate::switches::checkpoint;
@@ -125,20 +125,17 @@ impl Identity {
 
     /// For root, outside the namespaces: the policy's sources, idmapped unless they are the system's.
     pub fn lend<'a>(&self, policy: &'a Policy, streams: &Streams) -> Result<Vec<Source<'a>>> {
-        let sources = tree::open_sources(policy)?;
-        let mut namespaces: BTreeMap<Ids, OwnedFd> = BTreeMap::new();
-        for Source { grant, tree } in sources.iter().filter(|source| source.grant.access != Access::System) {
-            let (Some(tree), Some(path)) = (tree, grant.host_path()) else { continue };
-            let owner = fstat(tree).map(|stat| (stat.st_uid, stat.st_gid)).during(Step::Mount)?;
-            let namespace = match namespaces.entry(owner) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(user_namespace(owner, self.host).during(Step::Namespaces)?),
-            };
-            let idmapped = mount::idmap(tree, namespace);
-            // Without the map the jail gets what any user would, which is never more.
-            if grant.access.is_writable() {
-                checkpoint(Step::IdmappedMount)?;
-                idmapped.at(Step::IdmappedMount, path)?;
+        let sources = sources::open(policy)?;
+        let mut namespaces = Namespaces::default();
+        for Source { grant, tree, changes } in sources.iter().filter(|source| source.grant.access != Access::System) {
+            for tree in tree.iter().chain(changes) {
+                let owner = fstat(tree).map(|stat| (stat.st_uid, stat.st_gid)).during(Step::Mount)?;
+                let idmapped = mount::idmap(tree, namespaces.mapping(owner, self.host)?);
+                // Without the map the jail gets what any user would, which is never more.
+                if let Some(path) = grant.host_path().filter(|_| grant.access.is_writable()) {
+                    checkpoint(Step::IdmappedMount)?;
+                    idmapped.at(Step::IdmappedMount, path)?;
+                }
             }
         }
         // `> /dev/stdout` opens a pipe anew, which only its owner may. It has no other name to find it by.
@@ -146,6 +143,19 @@ impl Identity {
             let _ = fchmod(fd, Mode::from_bits_truncate(0o666));
         }
         Ok(sources)
+    }
+}
+
+/// The user namespaces that give idmapped mounts their maps.
+#[derive(Default)]
+struct Namespaces(BTreeMap<(Ids, Ids), OwnedFd>);
+
+impl Namespaces {
+    fn mapping(&mut self, owner: Ids, host: Ids) -> Result<&OwnedFd> {
+        Ok(match self.0.entry((owner, host)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(user_namespace(owner, host).during(Step::Namespaces)?),
+        })
     }
 }
 

@@ -11,6 +11,8 @@ mod loopback;
 mod mount;
 mod remedy;
 mod seccomp;
+mod sources;
+mod stage;
 mod sudo;
 mod tree;
 
@@ -83,7 +85,7 @@ pub(crate) fn run(supervisor: Supervisor<'_>) -> Result<()> {
     }
 
     setsid().during(Step::Supervisor)?;
-    let sources = lent.map_or_else(|| tree::open_sources(policy), Ok)?;
+    let sources = lent.map_or_else(|| sources::open(policy), Ok)?;
     identity.assume()?;
     // The launcher takes the parent's end for the jail's. A change of user would clear this.
     prctl::set_pdeathsig(Signal::SIGKILL).during(Step::Supervisor)?;

@@ -1,20 +1,21 @@
 //! The jail's file tree: an empty, read-only root that holds the grants and nothing else.
-//!
-//! One tmpfs, the stage, holds the root and every scratch folder, so one size bounds them all. The
-//! stage itself is left behind with the host's tree at `pivot_root`.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use nix::fcntl::readlinkat;
 use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat, umask};
-use nix::unistd::{chdir, fchdir, pivot_root, symlinkat};
+use nix::unistd::{UnlinkatFlags, chdir, fchdir, pivot_root, symlinkat, unlinkat};
 use rustix::fs::{CWD, FileType};
 
+use super::guards;
 use super::landlock::Rights;
 use super::mount::{self, Attributes};
-use super::{guards, limits};
+use super::sources::Source;
+use super::stage::Stage;
 use crate::error::{During, Result, Step};
 use crate::files::{self, make_folder, make_parent};
 use crate::switches::checkpoint;
@@ -29,25 +30,11 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-/// A grant, with a detached mount of the host's path if it has one.
-pub struct Source<'a> {
-    pub grant: &'a Grant,
-    pub tree: Option<OwnedFd>,
-}
-
-/// Runs while this process still has the launcher's own way through the host's folders.
-pub fn open_sources(policy: &Policy) -> Result<Vec<Source<'_>>> {
-    let open = |grant| {
-        let tree = Grant::host_path(grant).map(|path| mount::clone_path(path).at(Step::Mount, path)).transpose()?;
-        Ok(Source { grant, tree })
-    };
-    policy.grants.iter().map(open).collect()
-}
-
 struct Builder {
-    stage: OwnedFd,
+    stage: Stage,
     root: OwnedFd,
-    staged: usize,
+    /// The ids of the mounts that are the jail's own, and in which an earlier jail may have left anything.
+    own: Vec<u64>,
     /// What Landlock is to allow.
     opened: Vec<(OwnedFd, Rights)>,
     /// Mounts that turn read-only once everything below them is in place.
@@ -78,43 +65,57 @@ pub fn build(policy: &Policy, mut sources: Vec<Source<'_>>) -> Result<Vec<(Owned
 
 impl Builder {
     fn new(policy: &Policy) -> io::Result<Builder> {
-        let host = mount::locate(CWD, "/")?;
-        // No mount of ours may show on the host, and `pivot_root` refuses a shared root.
-        mount::restrict(&host, Attributes::empty())?;
-        let size = policy.limits.scratch_bytes.map_or(limits::DEFAULT_SCRATCH.into(), |bytes| bytes.to_string());
-        let stage = mount::create("tmpfs", &[("size", &size), ("mode", "755")])?;
-        mount::attach(&stage, host)?;
-        let folder = make_folder(&stage, "root")?;
+        let mut stage = Stage::mount(&policy.limits)?;
+        let folder = stage.folder()?;
         let root = mount::bind(&folder, &folder, mount::INERT)?;
         let (parent, name) = make_parent(&root, Path::new(guards::CLOSED))?;
         mkdirat(parent, name, Mode::empty())?;
-        Ok(Builder { stage, root, staged: 0, opened: Vec::new(), to_seal: Vec::new() })
+        Ok(Builder { stage, root, own: Vec::new(), opened: Vec::new(), to_seal: Vec::new() })
     }
 
-    /// A name on the stage that is not yet taken.
-    fn fresh_name(&mut self) -> String {
-        self.staged += 1;
-        self.staged.to_string()
+    /// Makes the folders above `path`, which is to be a `kind` of file. Returns the last, and the name in it.
+    fn make_way<'a>(&self, path: &'a Path, kind: FileType) -> io::Result<(OwnedFd, &'a OsStr)> {
+        let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut folder = self.root.try_clone()?;
+        for step in path.parent().into_iter().flatten().skip(1) {
+            self.remove_unless(FileType::Directory, &folder, step)?;
+            folder = make_folder(&folder, step)?;
+        }
+        self.remove_unless(kind, &folder, name)?;
+        Ok((folder, name))
     }
 
-    /// A new folder on the stage, and its name.
-    fn fresh_folder(&mut self) -> io::Result<(OwnedFd, String)> {
-        let name = self.fresh_name();
-        Ok((make_folder(&self.stage, &name)?, name))
+    /// Removes what an earlier jail left at `name`, unless it is of the `wanted` kind. It would fail every later launch.
+    fn remove_unless(&self, wanted: FileType, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
+        if !self.is_own(folder)? {
+            return Ok(());
+        }
+        match mount::locate(folder, name).and_then(mount::inspect) {
+            Ok(found) if found.kind == wanted || found.is_mount => Ok(()),
+            Ok(found) if found.kind == FileType::Directory => {
+                fchdir(folder)?;
+                std::fs::remove_dir_all(name)
+            }
+            Ok(_) => Ok(unlinkat(folder, name, UnlinkatFlags::NoRemoveDir)?),
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn is_own(&self, folder: &OwnedFd) -> io::Result<bool> {
+        Ok(self.own.contains(&mount::inspect(folder)?.mount_id))
     }
 
     /// Mounts `tree` at `path`, making a place for it if there is none.
     fn place(&self, tree: &OwnedFd, path: &Path) -> io::Result<()> {
-        let place = if mount::inspect(tree)?.kind == FileType::Directory {
-            make_folder(&self.root, path)?
-        } else {
-            let (parent, name) = make_parent(&self.root, path)?;
-            match mknodat(&parent, name, SFlag::S_IFREG, Mode::S_IRUSR, 0) {
-                Ok(()) | Err(nix::Error::EEXIST) => mount::locate(&parent, name)?,
-                Err(errno) => return Err(errno.into()),
-            }
-        };
-        mount::attach(tree, &place)
+        if mount::inspect(tree)?.kind == FileType::Directory {
+            let (parent, name) = self.make_way(path, FileType::Directory)?;
+            return mount::attach(tree, make_folder(parent, name)?);
+        }
+        let (parent, name) = self.make_way(path, FileType::RegularFile)?;
+        match mknodat(&parent, name, SFlag::S_IFREG, Mode::S_IRUSR, 0) {
+            Ok(()) | Err(nix::Error::EEXIST) => mount::attach(tree, mount::locate(parent, name)?),
+            Err(errno) => Err(errno.into()),
+        }
     }
 
     fn add_tree(&mut self, tree: OwnedFd, path: &Path, attributes: Attributes, rights: Rights) -> io::Result<()> {
@@ -140,65 +141,61 @@ impl Builder {
         self.add_tree(proc, Path::new("/proc"), mount::READ_ONLY | Attributes::MOUNT_ATTR_NOEXEC, Rights::Read)
     }
 
-    fn add(&mut self, Source { grant, tree }: Source<'_>) -> io::Result<()> {
+    fn add(&mut self, Source { grant, tree, changes }: Source<'_>) -> io::Result<()> {
         let path = &grant.path;
-        let tree = tree.map_or_else(|| mount::clone(self.fresh_folder()?.0), Ok)?;
+        let tree = tree.map_or_else(|| mount::clone(self.stage.folder()?), Ok)?;
         match &grant.access {
             Access::Device if DEVICES.iter().any(|device| path == Path::new(device)) => Ok(()),
             Access::System | Access::Read => self.add_tree(tree, path, mount::READ_ONLY, Rights::Read),
+            Access::Write if grant.source.is_some() => self.add_own(tree, path),
             Access::Write | Access::Scratch => self.add_tree(tree, path, mount::INERT, Rights::Write),
             Access::Device => self.add_tree(tree, path, mount::DEVICE, Rights::Device),
             Access::Socket => self.add_tree(tree, path, mount::READ_ONLY, Rights::Socket),
-            Access::Borrowed => self.add_overlay(tree, path),
+            // Where no overlay can be had, the jail starts without the loan, which is never less safe.
+            Access::Borrowed | Access::Cached { .. } => {
+                self.stage.overlay(tree, changes).and_then(|overlay| self.add_own(overlay, path)).or(Ok(()))
+            }
             Access::Empty => self.place(&tree, path).map(|()| self.to_seal.push(tree)),
             Access::Link { target } => self.add_link(target, path),
         }
     }
 
+    fn add_own(&mut self, tree: OwnedFd, path: &Path) -> io::Result<()> {
+        let id = mount::inspect(&tree)?.mount_id;
+        self.add_tree(tree, path, mount::INERT, Rights::Write).map(|()| self.own.push(id))
+    }
+
     fn add_link(&self, target: &Path, path: &Path) -> io::Result<()> {
-        let (parent, name) = make_parent(&self.root, path)?;
+        let (parent, name) = self.make_way(path, FileType::Symlink)?;
+        if self.is_own(&parent)? && readlinkat(&parent, name).is_ok_and(|earlier| earlier != target) {
+            unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir)?;
+        }
         match symlinkat(target, parent, name) {
             Err(nix::Error::EEXIST) => Ok(()),
             linked => Ok(linked?),
         }
     }
 
-    /// The layers are named by short paths on the stage, as overlayfs gives `,` and `:` a meaning.
-    fn add_overlay(&mut self, tree: OwnedFd, path: &Path) -> io::Result<()> {
-        let ((place, lower), (_, upper), (_, work)) =
-            (self.fresh_folder()?, self.fresh_folder()?, self.fresh_folder()?);
-        mount::restrict(&tree, mount::READ_ONLY)?;
-        mount::attach(tree, place)?;
-        fchdir(&self.stage)?;
-        let options = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("userxattr", "")];
-        // Where no overlay can be had, the jail starts without the loan, which is never less safe.
-        mount::create("overlay", &options)
-            .and_then(|overlay| self.add_tree(overlay, path, mount::INERT, Rights::Write))
-            .or(Ok(()))
-    }
-
     fn add_file(&mut self, file: &File, grant: Option<&Grant>) -> io::Result<()> {
-        // Only a writable folder that was moved into place, as HOME is, is the jail's own to write in.
-        let is_own =
-            |grant: &Grant| grant.host_path().is_none() || grant.access.is_writable() && grant.source.is_some();
-        if !grant.is_none_or(is_own) {
-            return self.cover(&file.path, &file.content);
+        let is_own = |grant: &Grant| grant.access.is_overlay() || grant.access.is_writable() && grant.source.is_some();
+        if grant.is_some_and(|grant| grant.host_path().is_some() && !is_own(grant)) {
+            return self.cover(&file.path, file.content.as_bytes());
         }
+        let (parent, name) = self.make_way(&file.path, FileType::RegularFile)?;
         // A file that is still open for writing would keep the root from turning read-only.
-        drop(files::write(&self.root, &file.path, &file.content)?);
-        self.opened.push((self.locate(&file.path)?, Rights::Read));
+        drop(files::write(&parent, name.as_ref(), file.content.as_bytes())?);
+        self.opened.push((mount::locate(parent, name)?, Rights::Read));
         Ok(())
     }
 
     /// Shows `content` in place of a file of the host's.
-    fn cover(&mut self, path: &Path, content: &str) -> io::Result<()> {
+    fn cover(&mut self, path: &Path, content: &[u8]) -> io::Result<()> {
         let place = match self.locate(path) {
             // There is nothing to replace, and no way to make a place on the host's read-only folder.
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             place => place?,
         };
-        let name = self.fresh_name();
-        mount::bind(files::write(&self.stage, name.as_ref(), content)?, place, mount::READ_ONLY).map(drop)
+        mount::bind(self.stage.file(content)?, place, mount::READ_ONLY).map(drop)
     }
 
     fn locate(&self, path: &Path) -> io::Result<OwnedFd> {

@@ -32,7 +32,7 @@ fn refuse_the_unenforceable(policy: &Policy) -> Result<()> {
         return Err(Error::new(Step::Limits, "macOS has no limits for a tree of processes; remove them"));
     }
     let needs_mount =
-        |grant: &&Grant| grant.source.is_some() || matches!(grant.access, Access::Borrowed | Access::Scratch);
+        |grant: &&Grant| grant.source.is_some() || grant.access.is_overlay() || grant.access == Access::Scratch;
     if let Some(grant) = policy.grants.iter().find(needs_mount) {
         return Err(Error::new(Step::Seatbelt, format!("{} needs a mount; grant a real folder", grant.path.display())));
     }

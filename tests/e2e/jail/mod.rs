@@ -6,6 +6,7 @@ mod files;
 mod later;
 mod limits;
 mod ordinary;
+mod overlays;
 mod print;
 mod processes;
 mod toolchains;
