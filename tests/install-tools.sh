@@ -9,9 +9,11 @@ done <<'END'
 cc gcc
 chromium chromium
 curl curl
+gdb gdb
 git git
 git-lfs git-lfs
 ip iproute2
+java default-jdk-headless
 make make
 node nodejs
 npm npm
@@ -20,18 +22,25 @@ ps procps
 python3 python3
 ssh openssh-client
 sshd openssh-server
+strace strace
 tmux tmux
 unshare util-linux
 zsh zsh
 END
-[ ${#missing[@]} -gt 0 ] || exit 0
 
-if ! command -v apt-get >/dev/null; then
-  echo "The tests need these packages; install them and run this again: ${missing[*]}" >&2
-  exit 1
-fi
-as_root=(env DEBIAN_FRONTEND=noninteractive)
-[ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
-echo "Installing what the tests need: ${missing[*]}" >&2
-"${as_root[@]}" apt-get update -qq
-"${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "The tests need these packages; install them and run this again: ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(env DEBIAN_FRONTEND=noninteractive)
+  [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+  echo "Installing what the tests need: ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+[ ${#missing[@]} = 0 ] || install_packages
+
+# Debian does not package py-spy.
+py_spy=$(dirname "$0")/../target/py-spy
+[ -x "$py_spy/bin/py-spy" ] || pip3 install --quiet --target "$py_spy" py-spy==0.4.4 >&2

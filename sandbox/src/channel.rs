@@ -74,7 +74,7 @@ impl Status {
 pub(crate) struct Channel(UnixStream);
 
 impl Channel {
-    /// The launcher's end, and the socket for the supervisor's.
+    /// One end, and the socket for another process to make the other of.
     pub fn pair() -> io::Result<(Channel, OwnedFd)> {
         UnixStream::pair().map(|(one, other)| (Channel(one), other.into()))
     }

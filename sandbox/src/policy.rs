@@ -22,11 +22,17 @@ pub struct Policy {
     /// These win over every grant.
     pub guards: Vec<Guard>,
     pub files: Vec<File>,
+    /// Files of root's that a program reads only if root or its own user owns them, as ssh does its config.
+    /// Where a jail cannot show root as the owner, it shows a read-only copy that its user owns.
+    pub owner_checked: Vec<String>,
     /// Opened on the jail's loopback before the command starts, and handed to the launcher.
     pub listeners: Vec<Listener>,
     /// Address ranges, with their prefix lengths, whose connections reach the listeners too.
     pub routes: Vec<(Ipv4Addr, u8)>,
     pub allow_binding: bool,
+    /// Any process of the jail may trace any other. Without this, each may trace only its descendants, so
+    /// that nothing can steer the command or a server that the command starts. macOS ignores it.
+    pub may_trace_any: bool,
     pub limits: Limits,
     /// Only the launcher reads this, to compile a Seatbelt profile.
     #[serde(skip)]

@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -29,10 +29,14 @@ pub(crate) type Streams = [Option<OwnedFd>; 3];
 
 /// A backend's part in the supervisor.
 pub(crate) trait Walls {
-    /// Confines the command's process, before `execve`.
-    fn confine(&mut self) -> Result<()> {
-        Ok(())
+    /// Confines the command's process, before `execve`. May return a descriptor on which the kernel asks
+    /// the supervisor about the jail's system calls.
+    fn confine(&mut self) -> Result<Option<OwnedFd>> {
+        Ok(None)
     }
+
+    /// Answers one question from the descriptor that [`Walls::confine`] returned.
+    fn answer(&self, _questions: &OwnedFd) {}
 
     /// The words that go before the command's own, if a program confines it.
     fn wrapper(&self, _terminal: Option<&OwnedFd>) -> Vec<OsString> {
@@ -74,26 +78,27 @@ impl Supervisor<'_> {
         open_listeners(self.policy, channel)?;
         // A process inherits its controlling terminal when it is forked, so that must come first.
         let (master, terminal) = self.has_terminal.then(terminal::open).transpose().during(Step::Terminal)?.unzip();
-        // The child has the channel to itself until it closes this pipe.
-        let (mut started, starting) = io::pipe().during(Step::Supervisor)?;
+        // The child has the channel to itself until it has sent on this one, or closed it.
+        let (started, starting) = Channel::pair().during(Step::Supervisor)?;
         // SAFETY: the supervisor has one thread.
         let ForkResult::Parent { child } = unsafe { fork() }.during(Step::Supervisor)? else {
-            let command = self.prepare_command(&mut walls, terminal.as_ref())?;
+            let command = self.prepare_command(&walls, terminal.as_ref())?;
+            let questions = walls.confine()?;
             channel.send(&Event::Ready, master.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
             channel.receive::<Request>().during(Step::Supervisor)?;
-            drop(starting);
+            Channel::from(starting).send(&(), questions.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
             return exec(command, channel);
         };
         drop((starting, master, self.streams));
-        started.read_to_end(&mut Vec::new()).during(Step::Supervisor)?;
+        let questions = started.receive::<()>().ok().and_then(|((), questions)| questions);
 
-        let status = watch(child, channel, &child_news, &mut walls);
+        let status = watch(child, channel, &child_news, questions.as_ref(), &mut walls);
         walls.clear(child);
         channel.send(&Event::Ended(status?), None).during(Step::Supervisor)
     }
 
-    /// In the command's process: all that comes before `execve`.
-    fn prepare_command(self, walls: &mut impl Walls, terminal: Option<&OwnedFd>) -> Result<Command> {
+    /// In the command's process: its folder, process group, signals and streams.
+    fn prepare_command(self, walls: &impl Walls, terminal: Option<&OwnedFd>) -> Result<Command> {
         chdir(&self.policy.cwd).at(Step::Mount, &self.policy.cwd)?;
         // The supervisor stays in the session, outside the group: the kernel ignores Ctrl-Z in an orphaned one.
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).during(Step::Supervisor)?;
@@ -112,7 +117,6 @@ impl Supervisor<'_> {
         command.stdin(input.during(Step::Terminal)?);
         command.stdout(output.during(Step::Terminal)?);
         command.stderr(errors.during(Step::Terminal)?);
-        walls.confine()?;
         Ok(command)
     }
 }
@@ -156,18 +160,35 @@ fn lacks_ipv6(address: SocketAddr, error: &io::Error) -> bool {
     address.is_ipv6() && matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL))
 }
 
-fn watch(child: Pid, channel: &Channel, child_news: &UnixStream, walls: &mut impl Walls) -> Result<Status> {
+/// Waits until one of the descriptors has its event, or it is time for a patrol. Says which have.
+fn wait<const N: usize>(awaited: [(Option<BorrowedFd<'_>>, PollFlags); N]) -> nix::Result<[bool; N]> {
+    let mut fds = Vec::from_iter(awaited.iter().filter_map(|(fd, event)| Some(PollFd::new((*fd)?, *event))));
+    retry(|| poll(&mut fds, PATROL_MS))?;
+    let mut events = fds.iter().map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
+    Ok(awaited.map(|(fd, event)| fd.and_then(|_| events.next()).is_some_and(|events| events.intersects(event))))
+}
+
+fn watch(
+    child: Pid,
+    channel: &Channel,
+    child_news: &UnixStream,
+    questions: Option<&OwnedFd>,
+    walls: &mut impl Walls,
+) -> Result<Status> {
     let report = |event: &Event| channel.send(event, None).during(Step::Supervisor);
     let mut patrolled = std::time::Instant::now();
     loop {
-        let mut fds =
-            vec![PollFd::new(channel.as_fd(), PollFlags::POLLIN), PollFd::new(child_news.as_fd(), PollFlags::POLLIN)];
-        fds.extend(walls.alarm().map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLPRI)));
         // A supervisor that cannot watch must not let the jail go on.
-        retry(|| poll(&mut fds, PATROL_MS)).during(Step::Supervisor)?;
-        let is_ready = |index: usize| fds.get(index).is_some_and(|fd| fd.any() == Some(true));
-        let (asked, alarmed) = (is_ready(0), is_ready(2));
-
+        let [asked, _, questioned, alarmed] = wait([
+            (Some(channel.as_fd()), PollFlags::POLLIN | PollFlags::POLLHUP | PollFlags::POLLERR),
+            (Some(child_news.as_fd()), PollFlags::POLLIN),
+            (questions.map(AsFd::as_fd), PollFlags::POLLIN),
+            (walls.alarm().map(AsFd::as_fd), PollFlags::POLLPRI),
+        ])
+        .during(Step::Supervisor)?;
+        if let Some(questions) = questions.filter(|_| questioned) {
+            walls.answer(questions);
+        }
         let _ = (&*child_news).read(&mut [0; 256]);
         let ended = reap(child, || report(&Event::Stopped))?;
         if ended.is_some() || alarmed || patrolled.elapsed().as_millis() >= PATROL_MS.into() {

@@ -9,7 +9,7 @@ use crate::channel::{Event, Limit};
 use crate::error::{During, Error, Result, Step};
 use crate::jail::Resources;
 
-const ROOT: &str = "/sys/fs/cgroup";
+pub const ROOT: &str = "/sys/fs/cgroup";
 const CPU_PERIOD_US: f64 = 100_000.0;
 
 /// The jail's cgroups: none unless a limit needs one. Removed when dropped.
@@ -30,13 +30,27 @@ fn write(folder: &Path, file: &str, value: impl ToString) -> Result<()> {
     written.at(Step::Limits, &path)
 }
 
+/// The lines of /proc/PID/cgroup: a hierarchy's controllers, and the cgroup's path from its top.
+pub fn memberships(table: &str) -> impl Iterator<Item = (&str, &str)> {
+    let lines = table.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    lines.map(|(controllers, path)| (controllers, path.trim_start_matches('/')))
+}
+
+/// The pid of the launcher that made this cgroup, if one did.
+fn launcher_of(cgroup: &Path) -> Option<&str> {
+    Some(cgroup.file_name()?.to_str()?.strip_prefix("brig-")?.split_once('-')?.0)
+}
+
+/// In the supervisor: whether its launcher made this cgroup.
+pub fn is_jails_own(cgroup: &Path) -> bool {
+    launcher_of(cgroup) == Some(&nix::unistd::getppid().to_string())
+}
+
 /// The launcher's own cgroup for `controller`, and whether it is in the unified hierarchy.
 fn own_cgroup(controller: &str, own_cgroups: &str) -> Option<(PathBuf, bool)> {
     let own = |wanted: &str| {
-        own_cgroups.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            controllers.split(',').any(|name| name == wanted).then(|| path.trim_start_matches('/'))
-        })
+        memberships(own_cgroups)
+            .find_map(|(controllers, path)| controllers.split(',').any(|name| name == wanted).then_some(path))
     };
     match own(controller) {
         Some(path) => Some((Path::new(ROOT).join(controller).join(path), false)),
@@ -45,7 +59,7 @@ fn own_cgroup(controller: &str, own_cgroups: &str) -> Option<(PathBuf, bool)> {
 }
 
 /// The numbers in one of a cgroup's files, up to the first `max`.
-fn numbers(folder: &Path, file: &str) -> Vec<u64> {
+pub fn numbers(folder: &Path, file: &str) -> Vec<u64> {
     let text = fs::read_to_string(folder.join(file)).unwrap_or_default();
     text.split_whitespace().map_while(|word| word.parse().ok()).collect()
 }
@@ -64,9 +78,7 @@ fn inherit_limits(own: &Path, folder: &Path) -> Result<()> {
 /// Removes the cgroups of launchers that were killed. One that has a process refuses.
 fn remove_stale(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let launcher = name.to_str().and_then(|name| name.strip_prefix("brig-")?.split_once('-'));
-        if launcher.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
+        if launcher_of(&entry.path()).is_some_and(|pid| !Path::new("/proc").join(pid).exists()) {
             let _ = fs::remove_dir(entry.path());
         }
     }

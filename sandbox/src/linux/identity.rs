@@ -1,7 +1,9 @@
 //! Who the jail is, inside and to the host.
 //!
 //! An ordinary user's jail is that user. Root's jail is an id that owns nothing, and root lends it
-//! the granted folders through mounts that are idmapped to each folder's owner.
+//! the granted folders through mounts that are idmapped to each folder's owner. A second such id is
+//! uid 0 inside. The system's folders are idmapped to it, so that they show as root's, while the
+//! host's real root has no id in the jail.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -23,8 +25,9 @@ use crate::{Access, Policy, process};
 /// The uid and gid inside root's jail. Never 0: programs take that to mean that they may do anything.
 const INSIDE_FOR_ROOT: u32 = 1000;
 /// Host ids for root's jail, best first: one that no convention hands out, then one that a
-/// container with only 65,536 ids still has.
+/// container with only 65,536 ids still has. The id below each stands in for root.
 const UNOWNED: [u32; 2] = [0x7000_b419, 65533];
+const ROOT: Ids = (0, 0);
 /// What the kernel shows for an id that has no mapping.
 const OVERFLOW: u32 = 65534;
 const PIPEFS: FsType = FsType(0x5049_5045);
@@ -57,9 +60,13 @@ fn in_parent(map: &str, id: u32) -> Option<u64> {
     })
 }
 
-fn write_maps(pid: Pid, inside: Ids, host: Ids) -> io::Result<()> {
-    fs::write(format!("/proc/{pid}/uid_map"), format!("{} {} 1", inside.0, host.0))?;
-    fs::write(format!("/proc/{pid}/gid_map"), format!("{} {} 1", inside.1, host.1))
+/// Each pair is the ids inside, and on the host.
+fn write_maps(pid: Pid, pairs: &[(Ids, Ids)]) -> io::Result<()> {
+    let lines = |id: fn(&Ids) -> u32| {
+        String::from_iter(pairs.iter().map(|(inside, host)| format!("{} {} 1\n", id(inside), id(host))))
+    };
+    fs::write(format!("/proc/{pid}/uid_map"), lines(|ids| ids.0))?;
+    fs::write(format!("/proc/{pid}/gid_map"), lines(|ids| ids.1))
 }
 
 impl Identity {
@@ -86,7 +93,7 @@ impl Identity {
         if in_parent(&map, 0) != Some(0) {
             return Ok(own);
         }
-        match UNOWNED.into_iter().find(|id| in_parent(&map, *id).is_some()) {
+        match UNOWNED.into_iter().find(|id| in_parent(&map, *id).and(in_parent(&map, id - 1)).is_some()) {
             Some(id) => Ok(Identity { host: (id, id), lent: true, ..own }),
             None => Err(Error::new(
                 Step::Identity,
@@ -107,10 +114,15 @@ impl Identity {
             // The kernel's condition for an unprivileged gid map.
             fs::write(format!("/proc/{init}/setgroups"), "deny").during(Step::Identity)?;
         }
-        write_maps(init, self.inside, self.host).during(Step::Identity)
+        let root = self.lent.then(|| (ROOT, self.stand_in_for_root()));
+        write_maps(init, &Vec::from_iter(root.into_iter().chain([(self.inside, self.host)]))).during(Step::Identity)
     }
 
-    /// In init: becomes the jail's user. Capabilities stay, as no id here maps to the namespace's root.
+    fn stand_in_for_root(&self) -> Ids {
+        (self.host.0 - 1, self.host.1 - 1)
+    }
+
+    /// In init: becomes the jail's user. Capabilities stay, as init never was the namespace's root.
     pub fn assume(&self) -> Result<()> {
         if self.lent {
             let (uid, gid) = self.inside;
@@ -123,14 +135,18 @@ impl Identity {
         nix::sys::prctl::set_dumpable(false).during(Step::Identity)
     }
 
-    /// For root, outside the namespaces: the policy's sources, idmapped unless they are the system's.
+    /// For root, outside the namespaces: the policy's sources, idmapped.
     pub fn lend<'a>(&self, policy: &'a Policy, streams: &Streams) -> Result<Vec<Source<'a>>> {
         let sources = sources::open(policy)?;
         let mut namespaces = Namespaces::default();
-        for Source { grant, tree, changes } in sources.iter().filter(|source| source.grant.access != Access::System) {
+        for Source { grant, tree, changes } in &sources {
             for tree in tree.iter().chain(changes) {
                 let owner = fstat(tree).map(|stat| (stat.st_uid, stat.st_gid)).during(Step::Mount)?;
-                let idmapped = mount::idmap(tree, namespaces.mapping(owner, self.host)?);
+                let (owner, shown) = match grant.access {
+                    Access::System => (ROOT, self.stand_in_for_root()),
+                    _ => (owner, self.host),
+                };
+                let idmapped = mount::idmap(tree, namespaces.mapping(owner, shown)?);
                 // Without the map the jail gets what any user would, which is never more.
                 if let Some(path) = grant.host_path().filter(|_| grant.access.is_writable()) {
                     checkpoint(Step::IdmappedMount)?;
@@ -163,7 +179,8 @@ impl Namespaces {
 /// exits at once: until it is reaped, its credentials still hold the namespace.
 fn user_namespace(inside: Ids, host: Ids) -> io::Result<OwnedFd> {
     let Some(child) = process::fork_into(libc::CLONE_NEWUSER)? else { process::exit(0) };
-    let namespace = write_maps(child, inside, host).and_then(|()| fs::File::open(format!("/proc/{child}/ns/user")));
+    let namespace =
+        write_maps(child, &[(inside, host)]).and_then(|()| fs::File::open(format!("/proc/{child}/ns/user")));
     let _ = waitpid(child, None);
     Ok(namespace?.into())
 }

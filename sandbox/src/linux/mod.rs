@@ -2,6 +2,7 @@
 
 mod capabilities;
 mod cgroup;
+mod cgroup_view;
 mod guards;
 mod host_sockets;
 mod identity;
@@ -14,6 +15,7 @@ mod seccomp;
 mod sources;
 mod stage;
 mod sudo;
+mod tracing;
 mod tree;
 
 use std::io::{Read, Write};
@@ -32,6 +34,7 @@ pub use self::landlock::abi as landlock_abi;
 pub use self::limits::DEFAULT_PROCESSES;
 pub use self::remedy::apparmor_restricts;
 pub(crate) use self::remedy::remedy;
+use self::seccomp::Options;
 pub(crate) use self::sudo::PassedOn;
 pub use self::sudo::become_user;
 use crate::channel::Event;
@@ -40,6 +43,7 @@ use crate::supervisor::{Supervisor, Walls};
 use crate::switches::checkpoint;
 use crate::{Policy, process};
 
+const HOST_NAME: &str = "brig";
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
     | libc::CLONE_NEWPID
@@ -68,6 +72,7 @@ pub(crate) fn run(supervisor: Supervisor<'_>) -> Result<()> {
     let abi = landlock::abi()?;
     let identity = Identity::choose()?;
     let lent = identity.is_lent().then(|| identity.lend(policy, &supervisor.streams)).transpose()?;
+    let cgroups = cgroup_view::read(policy);
     let host_sockets = host_sockets::HostSockets::unless_landlock_covers(abi)?;
 
     let (mut mapped, mapping) = std::io::pipe().during(Step::Supervisor)?;
@@ -89,9 +94,9 @@ pub(crate) fn run(supervisor: Supervisor<'_>) -> Result<()> {
     identity.assume()?;
     // The launcher takes the parent's end for the jail's. A change of user would clear this.
     prctl::set_pdeathsig(Signal::SIGKILL).during(Step::Supervisor)?;
-    let opened = tree::build(policy, sources)?;
+    let opened = tree::build(policy, sources, &cgroups)?;
     let guards = guards::Guards::mount(policy)?;
-    sethostname("brig").during(Step::Namespaces)?;
+    sethostname(HOST_NAME).during(Step::Namespaces)?;
     loopback::raise(&policy.routes)?;
     let rules = landlock::Rules::new(abi, policy, opened, &supervisor.streams)?;
     let limits = limits::Gauges::new(&policy.limits);
@@ -115,11 +120,17 @@ impl LinuxWalls<'_> {
 }
 
 impl Walls for LinuxWalls<'_> {
-    fn confine(&mut self) -> Result<()> {
+    fn confine(&mut self) -> Result<Option<OwnedFd>> {
         self.limits.enforce()?;
         capabilities::drop_all()?;
         self.rules.enter()?;
-        seccomp::load(&seccomp::compile(self.identity.is_lent())?)
+        let may_trace_any = self.policy.may_trace_any;
+        seccomp::load(&seccomp::compile(Options { deny_setuid: self.identity.is_lent(), may_trace_any })?)?;
+        if may_trace_any { Ok(None) } else { tracing::restrict() }
+    }
+
+    fn answer(&self, questions: &OwnedFd) {
+        tracing::answer(questions);
     }
 
     fn alarm(&self) -> Option<&OwnedFd> {

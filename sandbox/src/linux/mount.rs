@@ -20,6 +20,12 @@ pub fn locate(base: impl AsFd, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     Ok(rustix::fs::openat2(base, path.as_ref(), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
+/// Opens a file for reading, through no link.
+pub fn open(base: impl AsFd, path: &Path) -> io::Result<std::fs::File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+}
+
 /// A detached bind mount of `place`, with the mounts below it.
 pub fn clone(place: impl AsFd) -> io::Result<OwnedFd> {
     open_tree(place, OpenTreeFlags::AT_RECURSIVE)

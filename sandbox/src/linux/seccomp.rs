@@ -23,11 +23,6 @@ const OPEN_TREE_ATTR: c_long = 467;
 
 /// Answered with EPERM.
 const DENIED: &[c_long] = &[
-    // Reading or steering another process, such as the agent whose output becomes the transcript.
-    libc::SYS_ptrace,
-    libc::SYS_process_vm_readv,
-    libc::SYS_process_vm_writev,
-    libc::SYS_pidfd_getfd,
     // Changing or leaving the file tree. These need a capability too; here two walls are worth it.
     libc::SYS_mount,
     libc::SYS_umount2,
@@ -50,6 +45,9 @@ const DENIED: &[c_long] = &[
     libc::SYS_userfaultfd,
     libc::SYS_fanotify_init,
 ];
+
+/// Denied too, unless a process may trace any other. Debuggers do without them, and `tracing` judges the rest.
+const STEERING: &[c_long] = &[libc::SYS_process_vm_writev, libc::SYS_pidfd_getfd];
 
 /// Answered with ENOSYS, so that programs fall back to a call that a filter can read.
 const ABSENT: &[c_long] = &[
@@ -77,6 +75,13 @@ const MODE_SETTERS: &[(c_long, u8, Option<u8>)] = &[
     (libc::SYS_open, 2, Some(1)),
 ];
 
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// For a jail whose files land as root's. `nosuid` protects only the jail's own view.
+    pub deny_setuid: bool,
+    pub may_trace_any: bool,
+}
+
 type Built<T> = std::result::Result<T, BackendError>;
 
 /// The kernel reads each of these arguments as 32 bits, so the filter must ignore the upper half too.
@@ -88,8 +93,9 @@ fn has_bits(index: u8, bits: u32) -> Built<SeccompCondition> {
     argument(index, SeccompCmpOp::MaskedEq(bits.into()), bits)
 }
 
-fn rules(deny_setuid: bool) -> Built<BTreeMap<i64, Vec<SeccompRule>>> {
-    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = DENIED.iter().map(|call| (*call, Vec::new())).collect();
+fn rules(Options { deny_setuid, may_trace_any }: Options) -> Built<BTreeMap<i64, Vec<SeccompRule>>> {
+    let denied = DENIED.iter().chain(STEERING.iter().filter(|_| !may_trace_any));
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = denied.map(|call| (*call, Vec::new())).collect();
     let mut deny_when = |call: c_long, all_of: Vec<SeccompCondition>| {
         SeccompRule::new(all_of).map(|rule| rules.entry(call).or_default().push(rule))
     };
@@ -127,29 +133,42 @@ fn rules(deny_setuid: bool) -> Built<BTreeMap<i64, Vec<SeccompRule>>> {
     Ok(rules)
 }
 
+/// Offsets in `struct seccomp_data`. The second is of the argument's lower half.
+pub const NUMBER: u32 = 0;
+pub const FIRST_ARGUMENT: u32 = 16;
+
+pub fn load_word(offset: u32) -> sock_filter {
+    sock_filter { code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
+}
+
+/// Skips `then` instructions if the loaded word passes the test against `value`, and else `otherwise`.
+pub fn jump_if(test: u32, value: u32, then: usize, otherwise: usize) -> sock_filter {
+    sock_filter { code: (libc::BPF_JMP | test | libc::BPF_K) as u16, jt: then as u8, jf: otherwise as u8, k: value }
+}
+
+pub fn verdict(action: u32) -> sock_filter {
+    sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: action }
+}
+
 /// seccompiler knows one answer a filter, and no ranges. So the calls that answer ENOSYS get these
 /// few instructions in front of its program, which saves loading a second filter.
 fn prologue(absent: &[c_long]) -> BpfProgram {
-    let instruction = |code: u32, k: u32, jt: usize, jf: u8| sock_filter { code: code as u16, jt: jt as u8, jf, k };
-    let mut program = vec![
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K, NEWEST_REVIEWED, absent.len(), 0),
-    ];
+    let mut program = vec![load_word(NUMBER), jump_if(libc::BPF_JGT, NEWEST_REVIEWED, absent.len(), 0)];
     for (call, left) in absent.iter().zip((0..absent.len()).rev()) {
-        program.push(instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, *call as u32, left, u8::from(left == 0)));
+        program.push(jump_if(libc::BPF_JEQ, *call as u32, left, usize::from(left == 0)));
     }
-    program.push(instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0));
+    program.push(verdict(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32));
     program
 }
 
-/// `deny_setuid` is for a jail whose files land as root's. `nosuid` protects only the jail's own view.
-pub fn compile(deny_setuid: bool) -> Result<BpfProgram> {
+pub fn compile(options: Options) -> Result<BpfProgram> {
     let compile = || -> Built<BpfProgram> {
         let denied = SeccompAction::Errno(libc::EPERM as u32);
         let filter =
-            SeccompFilter::new(rules(deny_setuid)?, SeccompAction::Allow, denied, std::env::consts::ARCH.try_into()?)?;
+            SeccompFilter::new(rules(options)?, SeccompAction::Allow, denied, std::env::consts::ARCH.try_into()?)?;
         // The mode of `openat2` lies behind a pointer.
-        let absent: Vec<c_long> = ABSENT.iter().copied().chain(deny_setuid.then_some(libc::SYS_openat2)).collect();
+        let absent: Vec<c_long> =
+            ABSENT.iter().copied().chain(options.deny_setuid.then_some(libc::SYS_openat2)).collect();
         Ok([prologue(&absent), filter.try_into()?].concat())
     };
     compile().map_err(|error| Error::new(Step::Seccomp, error))
@@ -192,7 +211,7 @@ mod tests {
 
     #[test]
     fn unreviewed_numbers_and_x32_are_absent() {
-        let program = compile(false).unwrap();
+        let program = compile(Options::default()).unwrap();
         for call in [
             470,
             0x4000_0000 | libc::SYS_ptrace,
@@ -211,8 +230,6 @@ mod tests {
     fn exactly_these_calls_are_refused() {
         // The name, then the number on x86-64 and on aarch64.
         let refused = [
-            ("ptrace", 101, 117),
-            ("process_vm_readv", 310, 270),
             ("process_vm_writev", 311, 271),
             ("pidfd_getfd", 438, 438),
             ("mount", 165, 40),
@@ -234,18 +251,23 @@ mod tests {
             ("userfaultfd", 323, 282),
             ("fanotify_init", 300, 262),
         ];
-        let program = compile(false).unwrap();
+        let program = compile(Options::default()).unwrap();
         // No rule on arguments refuses these.
         let is_refused = |call| answer(&program, NATIVE, call, [libc::AF_INET as u64, 0, 0, 0]) == EPERM;
         for (name, x86_64, aarch64) in refused {
             assert!(is_refused(if cfg!(target_arch = "aarch64") { aarch64 } else { x86_64 }), "{name}");
         }
         assert_eq!((0..=NEWEST_REVIEWED).filter(|call| is_refused((*call).into())).count(), refused.len());
+
+        let freer = compile(Options { may_trace_any: true, ..Options::default() }).unwrap();
+        let ask = |program, call: &u32| answer(program, NATIVE, (*call).into(), [libc::AF_INET as u64, 0, 0, 0]);
+        let freed = Vec::from_iter((0..=NEWEST_REVIEWED).filter(|call| ask(&program, call) != ask(&freer, call)));
+        assert_eq!(freed, [if cfg!(target_arch = "aarch64") { 271 } else { 311 }, 438]);
     }
 
     #[test]
     fn arguments_decide_whatever_their_upper_half() {
-        let program = compile(false).unwrap();
+        let program = compile(Options::default()).unwrap();
         let ask = |call, args| answer(&program, NATIVE, call, args);
         assert_eq!(ask(libc::SYS_ioctl, [0, 1 << 32 | libc::TIOCSTI, 0, 0]), EPERM);
         assert_eq!(ask(libc::SYS_ioctl, [0, libc::TIOCGWINSZ, 0, 0]), ALLOW);
@@ -257,7 +279,10 @@ mod tests {
 
     #[test]
     fn setuid_bits_are_denied_only_for_root() {
-        let (root, user) = (compile(true).unwrap(), compile(false).unwrap());
+        let (root, user) = (
+            compile(Options { deny_setuid: true, ..Options::default() }).unwrap(),
+            compile(Options::default()).unwrap(),
+        );
         let create = [0, 0, libc::O_CREAT as u64, 0o4755];
         assert_eq!(answer(&root, NATIVE, libc::SYS_openat, create), EPERM);
         assert_eq!(answer(&user, NATIVE, libc::SYS_openat, create), ALLOW);

@@ -1,21 +1,22 @@
 //! The jail's file tree: an empty, read-only root that holds the grants and nothing else.
 
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use nix::fcntl::readlinkat;
 use nix::mount::{MntFlags, umount2};
-use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat, umask};
-use nix::unistd::{UnlinkatFlags, chdir, fchdir, pivot_root, symlinkat, unlinkat};
+use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat, umask};
+use nix::unistd::{Gid, Uid, UnlinkatFlags, chdir, fchdir, fchown, geteuid, pivot_root, symlinkat, unlinkat};
 use rustix::fs::{CWD, FileType};
 
-use super::guards;
+use super::cgroup_view::Hierarchy;
 use super::landlock::Rights;
 use super::mount::{self, Attributes};
 use super::sources::Source;
 use super::stage::Stage;
+use super::{HOST_NAME, guards};
 use crate::error::{During, Result, Step};
 use crate::files::{self, make_folder, make_parent};
 use crate::switches::checkpoint;
@@ -42,13 +43,16 @@ struct Builder {
 }
 
 /// Builds the tree and moves into it. Returns each part of it with the rights that it needs.
-pub fn build(policy: &Policy, mut sources: Vec<Source<'_>>) -> Result<Vec<(OwnedFd, Rights)>> {
+pub fn build(policy: &Policy, mut sources: Vec<Source<'_>>, cgroups: &[Hierarchy]) -> Result<Vec<(OwnedFd, Rights)>> {
     checkpoint(Step::Mount)?;
     let mask = umask(Mode::from_bits_truncate(0o022));
     let mut tree = Builder::new(policy).during(Step::Mount)?;
     tree.add_devices().at(Step::Mount, Path::new("/dev"))?;
     checkpoint(Step::Proc)?;
     tree.add_proc().during(Step::Proc)?;
+    for hierarchy in cgroups {
+        tree.add_cgroup(hierarchy).at(Step::Mount, &hierarchy.mount_point)?;
+    }
 
     sources.sort_by_key(|source| &source.grant.path);
     for source in sources {
@@ -56,11 +60,25 @@ pub fn build(policy: &Policy, mut sources: Vec<Source<'_>>) -> Result<Vec<(Owned
         tree.add(source).at(Step::Mount, path)?;
     }
     checkpoint(Step::Files)?;
+    for path in policy.owner_checked.iter().map(Path::new) {
+        tree.take_ownership(path).at(Step::Files, path)?;
+    }
+    let name_file = Path::new("/etc/hostname");
+    tree.cover(name_file, format!("{HOST_NAME}\n").as_bytes()).at(Step::Files, name_file)?;
     for file in &policy.files {
         tree.add_file(file, policy.grant_for(&file.path)).at(Step::Files, &file.path)?;
     }
     umask(mask);
     tree.enter().at(Step::Mount, Path::new("pivot_root"))
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}
+
+/// Only root's jail has an id for root. In any other, the file stays its user's.
+fn give_to_root(file: &OwnedFd) {
+    let _ = fchown(file, Some(Uid::from_raw(0)), Some(Gid::from_raw(0)));
 }
 
 impl Builder {
@@ -141,6 +159,25 @@ impl Builder {
         self.add_tree(proc, Path::new("/proc"), mount::READ_ONLY | Attributes::MOUNT_ATTR_NOEXEC, Rights::Read)
     }
 
+    fn add_cgroup(&mut self, Hierarchy { mount_point, controllers, copy }: &Hierarchy) -> io::Result<()> {
+        let kind = if controllers.is_empty() { "cgroup2" } else { "cgroup" };
+        let options = Vec::from_iter(controllers.iter().map(|name| (name.as_str(), "")));
+        // A security module may refuse it, and the jail is no less safe without.
+        let Ok(real) = mount::create(kind, &options) else { return Ok(()) };
+        // Controllers that share a hierarchy each have a link to it.
+        for name in controllers.iter().filter(|_| controllers.len() > 1) {
+            self.add_link(controllers.join(",").as_ref(), &mount_point.with_file_name(name))?;
+        }
+        let Some(copy) = copy else { return self.add_tree(real, mount_point, mount::READ_ONLY, Rights::Read) };
+        mount::seal(&real)?;
+        self.place(&real, mount_point)?;
+        let folder = self.stage.folder()?;
+        for (name, content) in copy {
+            files::write(&folder, name.as_ref(), content)?;
+        }
+        self.add_tree(mount::clone(folder)?, mount_point, mount::READ_ONLY, Rights::Read)
+    }
+
     fn add(&mut self, Source { grant, tree, changes }: Source<'_>) -> io::Result<()> {
         let path = &grant.path;
         let tree = tree.map_or_else(|| mount::clone(self.stage.folder()?), Ok)?;
@@ -195,11 +232,26 @@ impl Builder {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             place => place?,
         };
-        mount::bind(self.stage.file(content)?, place, mount::READ_ONLY).map(drop)
+        let copy = self.stage.file(content)?;
+        give_to_root(&copy);
+        mount::bind(copy, place, mount::READ_ONLY).map(drop)
+    }
+
+    /// Covers a file whose owner has no id in the jail with a copy, if any user may read it.
+    fn take_ownership(&mut self, path: &Path) -> io::Result<()> {
+        let Ok(stat) = self.locate(path).and_then(|file| Ok(fstat(file)?)) else { return Ok(()) };
+        let is_public =
+            FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile && stat.st_mode & libc::S_IROTH != 0;
+        if !is_public || [0, geteuid().as_raw()].contains(&stat.st_uid) {
+            return Ok(());
+        }
+        let mut content = Vec::new();
+        mount::open(&self.root, relative(path))?.read_to_end(&mut content)?;
+        self.cover(path, &content)
     }
 
     fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
-        mount::locate(&self.root, path.strip_prefix("/").unwrap_or(path))
+        mount::locate(&self.root, relative(path))
     }
 
     fn enter(mut self) -> io::Result<Vec<(OwnedFd, Rights)>> {

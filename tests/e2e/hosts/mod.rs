@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod description;
 mod doctor;
 mod layouts;
 mod refusals;

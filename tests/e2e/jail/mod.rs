@@ -10,6 +10,7 @@ mod overlays;
 mod print;
 mod processes;
 mod toolchains;
+mod tracing;
 
 use crate::harness::{Run, World};
 

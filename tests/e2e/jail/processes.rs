@@ -49,14 +49,8 @@ fn init_is_out_of_reach() {
 }
 
 #[test]
-fn no_process_can_be_traced_or_written_to() {
-    let world = World::new();
-    let call = |call: &str| {
-        python(&format!("if ctypes.CDLL(None, use_errno=True).{call}: sys.exit(os.strerror(ctypes.get_errno()))"))
-    };
-    guards(&world, &[], &call("ptrace(0, 0, 0, 0)"));
-    guards(&world, &[], &python("open('/proc/self/mem', 'r+b')"));
-    guards(&world, &[], &call("process_vm_readv(os.getpid(), 0, 0, 0, 0, 0)"));
+fn proc_gives_no_way_to_write_memory() {
+    guards(&World::new(), &[], &python("open('/proc/self/mem', 'r+b')"));
 }
 
 #[test]
