@@ -9,6 +9,7 @@ mod files;
 mod model;
 mod network;
 mod oracle;
+mod owners;
 mod private;
 mod project;
 mod render;
@@ -195,6 +196,8 @@ impl Plan {
             Task::Command(argv) => draft.policy.argv.clone_from(argv),
             _ => draft.add_agent(job, login)?,
         }
+        draft.policy.owner_checked = owners::checked_files();
+        draft.policy.may_trace_any = job.task.kind() != Kind::Session && draft.gate.is_none();
         draft.add_network()?;
         draft.add_shared()?;
         draft.add_given_variables()?;
