@@ -31,38 +31,41 @@ const UNJUDGED: [u32; 13] = [
     libc::PTRACE_GETREGSET as _,
     libc::PTRACE_GET_SYSCALL_INFO as _,
 ];
+const ATTACHING: [u32; 2] = [libc::PTRACE_ATTACH as _, libc::PTRACE_SEIZE as _];
+const REFUSED: u32 = SECCOMP_RET_ERRNO | libc::EPERM as u32;
 /// A longer chain of parents than this is refused.
 const DEEPEST: usize = 256;
 const KCMP_VM: libc::c_long = 1;
 
-/// Gives `judged` for each call that needs judging. The main filter has dealt with other architectures.
-fn filter(judged: u32) -> BpfProgram {
+/// Answers `process_vm_readv` with `reading`, these `requests` of `ptrace` with `listed`, and any other
+/// request with `others`. The main filter has dealt with other architectures.
+fn filter(reading: u32, requests: &[u32], listed: u32, others: u32) -> BpfProgram {
     let mut program = vec![
         load_word(NUMBER),
         jump_if(libc::BPF_JEQ, libc::SYS_process_vm_readv as u32, 0, 1),
-        verdict(judged),
+        verdict(reading),
         jump_if(libc::BPF_JEQ, libc::SYS_ptrace as u32, 1, 0),
         verdict(SECCOMP_RET_ALLOW),
         load_word(FIRST_ARGUMENT),
     ];
-    for request in UNJUDGED {
-        program.extend([jump_if(libc::BPF_JEQ, request, 0, 1), verdict(SECCOMP_RET_ALLOW)]);
+    for request in requests {
+        program.extend([jump_if(libc::BPF_JEQ, *request, 0, 1), verdict(listed)]);
     }
-    program.push(verdict(judged));
+    program.push(verdict(others));
     program
 }
 
 /// In the command's process. Returns the descriptor on which init is asked.
 pub fn restrict() -> Result<Option<OwnedFd>> {
-    let mut program = filter(SECCOMP_RET_USER_NOTIF);
+    let mut program = filter(SECCOMP_RET_USER_NOTIF, &UNJUDGED, SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF);
     let header = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     // SAFETY: the kernel reads `header` and the instructions that it counts, which have the C layout.
     match Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &header) }) {
         // SAFETY: with NEW_LISTENER the call returns a new descriptor, which nothing else knows.
         Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })),
-        // A process can have one listener, and some containers have taken it. Then every judged call fails.
-        Err(Errno::EBUSY) => seccomp::load(&filter(SECCOMP_RET_ERRNO | libc::EPERM as u32)).map(|()| None),
+        // A process can have one listener, and some containers have taken it. Then nothing may attach.
+        Err(Errno::EBUSY) => seccomp::load(&filter(REFUSED, &ATTACHING, REFUSED, SECCOMP_RET_ALLOW)).map(|()| None),
         Err(errno) => Err(errno).during(Step::Seccomp),
     }
 }
