@@ -43,7 +43,8 @@ pub struct Hierarchy {
 
 /// Runs before the jail has its cgroup namespace.
 pub fn read(policy: &Policy) -> Vec<Hierarchy> {
-    if policy.shows_host_at(Path::new(ROOT)) {
+    // Whoever grants the host's cgroups, or some of them, means those.
+    if policy.shows_host_at(Path::new(ROOT)) || policy.grants.iter().any(|grant| grant.path.starts_with(ROOT)) {
         return Vec::new();
     }
     let table = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();

@@ -47,6 +47,10 @@ fn a_containers_limits_are_shown_in_the_unified_layout() {
     let look = "cd /sys/fs/cgroup; grep -r . | sort; grep -c \"/ /sys/fs/cgroup .* - cgroup2\" /proc/self/mountinfo";
     let expected = "cgroup.controllers:cpu memory\ncpu.max:150000 100000\nmemory.max:1073741824\n1\n";
     host(&world, setup, &format!("$BRIG exec -- sh -c '{look}'")).ran().ok().prints(expected).never_shows("stranger");
+    host(&world, setup, "$BRIG exec --allow-read /sys/fs/cgroup/stranger -- ls /sys/fs/cgroup")
+        .ran()
+        .ok()
+        .prints("stranger");
 }
 
 #[test]
@@ -88,7 +92,9 @@ fn ssh_follows_drop_ins_through_links_and_further_includes() {
 fn roots_jail_shows_the_systems_files_as_roots_and_cannot_read_the_private_ones() {
     let world = World::new();
     let owners = world.inside(&[], "stat -c %U /usr/bin/env /etc /etc/profile").ok().stdout;
-    assert_eq!(owners, if is_root() { "root\n" } else { "nobody\n" }.repeat(3));
+    // A container's overlay has no idmapped mounts.
+    let is_idmapped = is_root() && world.outside("stat -f -c %T /usr").ok().stdout != "overlayfs\n";
+    assert_eq!(owners, if is_idmapped { "root\n" } else { "nobody\n" }.repeat(3));
     world.inside(&[], "cat /etc/shadow").is_refused("reading /etc/shadow");
     // The host's real root has no id in the jail.
     let on_host = world.inside(&[], "awk '{print $2}' /proc/self/uid_map").ok().stdout;
