@@ -63,6 +63,12 @@ pub struct Launching {
     /// Leave the folder untouched, and hold the changes for `brig diff` and `brig apply`
     #[arg(long)]
     pub review: bool,
+    /// Make the whole repository around the folder the workspace, and start in the folder
+    #[arg(long)]
+    repo: bool,
+    /// Work on this branch, in a checkout of the jail's own. Only the branch lands, and your checkout is untouched
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
     #[command(flatten)]
     pub rules: Rules,
 }
@@ -149,6 +155,8 @@ impl Launching {
     pub fn plan(&self, machine: &Machine, mut layers: Layers, mut job: Job) -> Result<Option<Plan>> {
         self.apply(machine, &mut layers)?;
         job.is_for_show = self.print;
+        job.takes_repository = self.repo;
+        job.branch.clone_from(&self.branch);
         job.backend = match self.backend {
             Some(System::Linux) => Backend::Linux,
             Some(System::Macos) => Backend::Macos,

@@ -62,6 +62,10 @@ pub struct Job {
     pub task: Task,
     /// The work folder. Without one, a fresh folder is made.
     pub folder: Option<PathBuf>,
+    /// The whole repository around `folder` is the workspace, and the command starts in `folder`.
+    pub takes_repository: bool,
+    /// The branch that the jail has checked out, and that alone lands. It implies `takes_repository`.
+    pub branch: Option<String>,
     /// A model script to play in place of the model.
     pub script: Option<PathBuf>,
     /// Where to write a model script of this run.
@@ -133,6 +137,8 @@ impl Job {
         Job {
             task,
             folder: None,
+            takes_repository: false,
+            branch: None,
             script: None,
             record_to: None,
             hidden: Vec::new(),

@@ -50,6 +50,12 @@ pub struct Facts {
     /// Where brig was started, if the workspace is a fresh folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_in: Option<PathBuf>,
+    /// Where in the workspace the command started, if not at its top.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subfolder: Option<crate::host::name::Name>,
+    /// The value of `--branch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
     /// The command or the prompt, for people.
     pub title: String,
     pub review: bool,
@@ -107,6 +113,8 @@ impl Store {
             started_ms,
             workspace,
             started_in: None,
+            subfolder: None,
+            branch: None,
             title: crate::host::text::clip(title.trim(), 200).into_owned(),
             review: false,
             profile: None,
