@@ -138,11 +138,15 @@ impl Launch {
 fn note_written(plan: &Plan, store: &Store) -> std::io::Result<()> {
     // A fresh folder lies in one that holds nothing else, and that stands for them all.
     let workspace = &plan.record.facts.workspace;
-    store.note_written(workspace.parent().filter(|_| plan.is_fresh).unwrap_or(workspace))?;
+    let note = |folder: &std::path::Path| {
+        let is_copied = plan.layout.as_ref().is_some_and(|layout| layout.scope.covers(folder));
+        store.note_written(folder).and_then(|()| if is_copied { Ok(()) } else { store.note_shared(folder) })
+    };
+    note(workspace.parent().filter(|_| plan.is_fresh).unwrap_or(workspace))?;
     let is_own = |folder: &&std::path::Path| {
         *folder == workspace || folder.starts_with(&plan.places.run) || folder.starts_with(&plan.record.dir)
     };
-    plan.writable_folders().filter(|folder| !is_own(folder)).try_for_each(|folder| store.note_written(folder))
+    plan.writable_folders().filter(|folder| !is_own(folder)).try_for_each(note)
 }
 
 /// Whether a profile's agent got as far as saving a conversation.

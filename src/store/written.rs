@@ -5,7 +5,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Store;
-use crate::host::files::create_private;
+use crate::host::files::{create_private, remove_tree};
+use crate::host::paths::real;
+use crate::host::tree::HOST;
+
+fn make_mark(mark: &Path) -> io::Result<()> {
+    if mark.exists() {
+        return Ok(());
+    }
+    mark.parent().map_or(Ok(()), create_private).and_then(|()| std::fs::write(mark, ""))
+}
 
 impl Store {
     /// An empty file. A collision of names only makes brig warier.
@@ -14,15 +23,27 @@ impl Store {
     }
 
     pub fn note_written(&self, folder: &Path) -> io::Result<()> {
-        let mark = self.written_mark(folder);
-        if mark.exists() {
-            return Ok(());
-        }
-        mark.parent().map_or(Ok(()), create_private).and_then(|()| std::fs::write(mark, ""))
+        make_mark(&self.written_mark(folder))
+    }
+
+    /// Its time is when a jail could first write the folder itself, and not a copy.
+    fn shared_mark(&self, folder: &Path) -> PathBuf {
+        self.root.join("shared-1").join(crate::host::paths::key(folder))
+    }
+
+    pub fn note_shared(&self, folder: &Path) -> io::Result<()> {
+        make_mark(&self.shared_mark(folder))
+    }
+
+    /// Whether the file at the real path `path` has changed since a jail could first write it directly.
+    pub fn may_be_agents(&self, path: &Path) -> bool {
+        let mut marks = path.ancestors().filter_map(|folder| HOST.find(&real(&self.shared_mark(folder))));
+        marks.any(|mark| HOST.find(path).is_none_or(|file| file.changed_ns >= mark.modified_ns))
     }
 
     /// Says whether there was anything to forget.
     pub fn forget_written(&self, folder: &Path) -> io::Result<bool> {
+        remove_tree(&self.shared_mark(folder))?;
         let mark = self.written_mark(folder);
         if mark.exists() { std::fs::remove_file(mark).map(|()| true) } else { Ok(false) }
     }
