@@ -6,7 +6,6 @@ use brig_sandbox::Backend;
 use super::{Blank, Draft};
 use crate::agent::Variable;
 use crate::config::looks_secret;
-use crate::workspace;
 
 /// These describe the user's language and terminal, and none holds a secret.
 const INHERITED: [&str; 16] = [
@@ -61,7 +60,7 @@ impl Draft {
         self.set_var("TMPDIR", &tmp);
         // zsh keeps its here-documents here, whatever TMPDIR says.
         self.set_var("TMPPREFIX", tmp.join("zsh"));
-        self.add_file(home.join(".gitconfig"), workspace::jail_gitconfig(&self.machine, &self.record.facts.workspace));
+        self.add_git_settings();
 
         // ssh and others refuse to work for a uid that has no entry. The host's users are not listed.
         #[cfg(target_os = "linux")]

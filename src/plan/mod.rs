@@ -237,7 +237,7 @@ fn script_files(machine: &Machine, job: &Job) -> impl Iterator<Item = PathBuf> {
 fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend) -> Result<Record> {
     let (config, profile, kind) = (&loaded.config, loaded.profile.as_ref(), job.task.kind());
     let workspace = match &job.folder {
-        Some(folder) => workspace::named_workspace(machine, folder)?,
+        Some(folder) => workspace::named_workspace(machine, folder, job)?,
         None => project::fresh_folder(machine, kind, profile.map_or("work", Profile::label))?,
     };
     let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(config))?;
