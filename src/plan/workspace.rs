@@ -1,5 +1,7 @@
 //! The work folder in the plan: a fresh one, a private copy of the user's, or the user's own, shared.
 
+mod git;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,12 +12,20 @@ use crate::host::machine::Machine;
 use crate::host::name::Name;
 use crate::host::paths::resolve;
 use crate::host::text::shown;
+use crate::host::tree::HOST;
+use crate::store::Record;
 use crate::workspace::{self, Checkout, Layout};
 
-/// The real path of a folder that the user named as the workspace.
-pub fn named_workspace(machine: &Machine, folder: &Path) -> Result<PathBuf> {
+/// The real path of the workspace: the folder that the user named, or the top of the repository around it.
+pub fn named_workspace(machine: &Machine, folder: &Path, job: &Job) -> Result<PathBuf> {
     let real = Some(Trust::of(machine).follow(folder)?).filter(|real| real.is_dir());
     let real = real.with_context(|| format!("there is no folder {}; create it, or name another", folder.display()))?;
+    let real = if job.takes_repository || job.branch.is_some() {
+        let top = Checkout::around(&real).map(|checkout| checkout.top);
+        top.with_context(|| format!("{} is in no git repository, which --repo and --branch need", shown(&real)))?
+    } else {
+        real
+    };
     ensure!(
         !machine.home.starts_with(&real),
         "{} holds your home folder, so it cannot be the workspace; work in a folder below it",
@@ -37,10 +47,15 @@ impl Draft {
                 !self.config.review,
                 "review holds the changes to a folder of yours; name one, or leave review off"
             );
+            ensure!(
+                !job.takes_repository && job.branch.is_none(),
+                "--repo and --branch need a folder of yours; name one"
+            );
             self.scaffold.push(Scaffold::FreshFolder { path: workspace.clone() });
             self.policy.grants.push(Grant::new(workspace, Access::Write));
             return Ok(());
         }
+        self.record.facts.subfolder = self.subfolder(job);
         let outer = workspace::outer_repository(&self.machine, &workspace).unwrap_or_else(|note| {
             self.notes.push(note);
             None
@@ -54,6 +69,7 @@ impl Draft {
         let is_shared = self.config.sandbox.filesystem.allow_write.iter().any(is_the_workspace);
         if !self.config.review && (is_shared || self.backend == Backend::Unconfined) {
             self.share_workspace(outer, is_shared);
+            self.grant_alternates();
             return Ok(());
         }
         if is_shared {
@@ -61,9 +77,7 @@ impl Draft {
         }
 
         let mut layout = Layout::new(&self.machine, &self.record, self.backend, outer.as_ref());
-        if let Task::Agent { resumes: Some(earlier), .. } = &job.task {
-            layout.continues = Some((**earlier).clone()).filter(|earlier| earlier.holds_changes());
-        }
+        layout.continues = resumed(job).filter(|earlier| earlier.holds_changes()).cloned();
         for written in &self.config.sandbox.filesystem.protect {
             match self.pattern(written) {
                 Some(pattern) => layout.scope.protected.patterns.insert(pattern.glob),
@@ -78,7 +92,18 @@ impl Draft {
             self.set_var("GIT_CONFIG_VALUE_0", excludes);
         }
         self.layout = Some(layout);
+        self.grant_alternates();
         Ok(())
+    }
+
+    /// The way from the workspace to the folder that the user named, or in which the resumed session started.
+    fn subfolder(&self, job: &Job) -> Option<Name> {
+        let workspace = &self.record.facts.workspace;
+        if let Some(earlier) = resumed(job) {
+            return earlier.facts.subfolder.clone().filter(|inner| HOST.is_folder(&workspace.join(inner)));
+        }
+        let named = resolve(&self.machine.absolute(job.folder.as_ref()?, &self.machine.cwd)).real;
+        named.strip_prefix(workspace).ok().filter(|_| named != *workspace).map(Name::of)
     }
 
     fn share_workspace(&mut self, outer: Option<Checkout>, is_asked_for: bool) {
@@ -140,17 +165,17 @@ impl Draft {
         self.policy.grants.extend(exposed);
         self.layout.iter_mut().for_each(|layout| layout.scope.git = git.clone().map(Name::from));
 
-        // A repository that holds HOME is for dotfiles.
-        let workspace = &self.record.facts.workspace;
-        let around = (!self.is_fresh).then(|| Checkout::around(workspace)).flatten();
-        let is_lacking = |it: &Checkout| {
-            it.top != *workspace && !self.machine.home.starts_with(&it.top) && !self.policy.shows_host_at(&it.own)
-        };
-        let note = |it: Checkout| {
-            format!("the jail has this folder, but not its repository; to use git, start brig in {}", shown(&it.top))
-        };
-        self.notes.extend(around.filter(is_lacking).map(note));
+        self.note_repository();
+        // Until now, the steps of the plan could take the command's folder for the workspace.
+        if let Some(inner) = &self.record.facts.subfolder {
+            self.policy.cwd.push(inner);
+            self.set_var("PWD", self.policy.cwd.clone());
+        }
     }
+}
+
+fn resumed(job: &Job) -> Option<&Record> {
+    if let Task::Agent { resumes, .. } = &job.task { resumes.as_deref() } else { None }
 }
 
 fn sharing_note(path: &Path) -> String {

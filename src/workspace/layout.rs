@@ -134,10 +134,14 @@ impl Layout {
         self.scope.outer_roots().map(copy_of).chain([excludes]).collect()
     }
 
+    /// Lends the real folder `store`, at the place among the lent stores that stands for `path`.
+    pub fn loan_at(&self, path: &Path, store: &Path) -> Grant {
+        self.grant(copy::lent_path(&self.scope, path), Access::Read, store.to_owned())
+    }
+
     /// The user's own objects, which the jail's repository at `folder` borrows.
     pub fn loans(&self, folder: &Path) -> impl Iterator<Item = Grant> {
-        let stores = ["objects", "lfs/objects"].into_iter().filter(|store| HOST.is_folder(&folder.join(store)));
-        stores
-            .map(|store| self.grant(copy::lent_path(&self.scope, folder).join(store), Access::Read, folder.join(store)))
+        let stores = ["objects", "lfs/objects"].into_iter().map(|store| folder.join(store));
+        stores.filter(|store| HOST.is_folder(store)).map(|store| self.loan_at(&store, &store))
     }
 }

@@ -33,7 +33,9 @@ mod walk;
 mod watch;
 
 pub use self::copy::kept;
-pub use self::git::jail::jail_gitconfig;
+pub use self::git::alternates;
+pub use self::git::filters::key_notes;
+pub use self::git::jail::{JailSettings, Network};
 pub use self::git::layout::Checkout;
 pub use self::layout::{Layout, is_secret, outer_repository, scope_for};
 pub use self::live::control::note_suspended;

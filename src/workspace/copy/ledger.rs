@@ -17,7 +17,7 @@ use crate::workspace::scope::Scope;
 use crate::workspace::secrets::Secret;
 
 /// A copy with another version is made anew.
-const HEADER: &[u8] = b"brig copy 2\n";
+const HEADER: &[u8] = b"brig copy 3\n";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum View {

@@ -38,7 +38,7 @@ use super::merge::Bases;
 use super::scope::Scope;
 use crate::host::name::Name;
 use crate::host::node::Node;
-use crate::host::paths;
+
 use crate::host::tree::Tree;
 
 pub const TREE: &str = "tree";
@@ -197,7 +197,8 @@ impl Copy {
     }
 }
 
-/// Where the jail finds the git folder whose objects it borrows.
-pub fn lent_path(scope: &Scope, folder: &Path) -> PathBuf {
-    if scope.jail_prefix.is_some() { folder.to_owned() } else { Path::new("/run/brig/git").join(paths::key(folder)) }
+/// Where the jail finds a store that it borrows. All keep their places to each other, since alternates may be relative.
+pub fn lent_path(scope: &Scope, store: &Path) -> PathBuf {
+    let top = Path::new(if scope.jail_prefix.is_some() { "/" } else { "/run/brig/git" });
+    top.join(store.strip_prefix("/").unwrap_or(store))
 }

@@ -5,12 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix::bstr::{BString, ByteSlice};
-use gix::config::File;
-use gix::config::file::{Metadata, includes, init};
+use gix::config::file::{Metadata, SectionRef, includes, init};
+use gix::config::{File, Source};
 use indexmap::IndexSet;
 
+use super::layout::Checkout;
+use crate::host::files::read_regular;
 use crate::host::machine::Machine;
-use crate::host::tree::Tree;
+use crate::host::paths::real;
+use crate::host::tree::{HOST, Tree};
 use crate::workspace::secrets::without_logins;
 
 pub const MAX_BYTES: u64 = 4 << 20;
@@ -27,6 +30,52 @@ pub struct Setting {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Config(pub Vec<Setting>);
+
+/// The settings that hold in a folder, with their includes followed.
+#[derive(Default)]
+pub struct Settings {
+    /// The user's own.
+    pub global: Config,
+    /// What the repository's config includes from outside its checkout.
+    pub included: Config,
+    /// The rest of the repository's, which the jail has too.
+    pub own: Config,
+}
+
+impl Settings {
+    /// `branch` is the one that the jail will have checked out, if not the user's.
+    pub fn of(machine: &Machine, workspace: &Path, branch: Option<&str>) -> Settings {
+        let checkout = Checkout::around(workspace);
+        let git_folder = checkout.as_ref().map_or_else(|| workspace.join(".git"), |checkout| checkout.own.clone());
+        let head =
+            || Some(HOST.read(&git_folder.join("HEAD"), 4096).ok()?.strip_prefix(b"ref: ")?.trim_ascii().to_vec());
+        let head = branch.map(|name| format!("refs/heads/{name}").into()).or_else(head);
+        let head = head.and_then(|name| gix::refs::FullName::try_from(BString::from(name)).ok());
+        let mut includes = includes::Options::follow_without_conditional(Some(&machine.home));
+        includes.conditional.git_dir = Some(&git_folder);
+        includes.conditional.branch_name = head.as_ref().map(AsRef::as_ref);
+
+        // They are joined first, since `hasconfig:` in the user's files asks about the repository's remotes.
+        let mut all = File::default();
+        let global = Config::user_files(machine).into_iter().map(|path| (path, Source::User));
+        for (path, source) in global.chain(checkout.map(|it| (it.common.join("config"), Source::Local))) {
+            let Ok(bytes) = read_regular(&path, MAX_BYTES) else { continue };
+            let file = File::from_bytes_no_includes(&bytes, Metadata::from(source).at(path), Default::default());
+            let _ = file.map(|file| all.append(file).is_ok());
+        }
+        // What was read before a damaged file still holds.
+        let _ = all.resolve_includes(init::Options { includes, ignore_io_errors: true, ..Default::default() });
+        let part = |is_meant: &dyn Fn(&Metadata) -> bool| {
+            Config::of(all.sections().filter(|it| is_meant(it.meta()))).unwrap_or_default()
+        };
+        let is_outside = |it: &Metadata| it.level > 0 && it.path.iter().any(|path| !real(path).starts_with(workspace));
+        Settings {
+            global: part(&|it| it.source == Source::User),
+            included: part(&|it| it.source == Source::Local && is_outside(it)),
+            own: part(&|it| it.source == Source::Local && !is_outside(it)),
+        }
+    }
+}
 
 /// `text` in double quotes, as git's config and its list of alternates take it.
 pub fn quoted(text: &[u8]) -> Vec<u8> {
@@ -54,12 +103,12 @@ impl Setting {
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Option<Config> {
-        Config::of(&File::from_bytes_no_includes(bytes, Metadata::api(), Default::default()).ok()?)
+        Config::of(File::from_bytes_no_includes(bytes, Metadata::api(), Default::default()).ok()?.sections())
     }
 
-    fn of(file: &File) -> Option<Config> {
+    fn of<'a>(sections: impl Iterator<Item = SectionRef<'a>>) -> Option<Config> {
         let mut settings = Vec::new();
-        for section in file.sections() {
+        for section in sections {
             let header = section.header();
             let names = IndexSet::<String>::from_iter(section.value_names().map(|name| name.to_lowercase()));
             // Each name costs a pass over its section.
@@ -93,16 +142,6 @@ impl Config {
                 vec![machine.folder("XDG_CONFIG_HOME", ".config").join("git/config"), machine.home.join(".gitconfig")]
             }
         }
-    }
-
-    /// The user's own settings, as they hold for the repository at `git_folder`.
-    pub fn of_user(machine: &Machine, git_folder: &Path) -> Config {
-        let mut includes = includes::Options::follow_without_conditional(Some(&machine.home));
-        includes.conditional.git_dir = Some(git_folder);
-        let options = init::Options { includes, ignore_io_errors: true, ..Default::default() };
-        let files = Config::user_files(machine).into_iter().filter(|file| file.is_file());
-        let file = File::from_paths_metadata(files.map(|file| Metadata::api().at(file)), options);
-        file.ok().flatten().and_then(|file| Config::of(&file)).unwrap_or_default()
     }
 
     pub fn get(&self, key: &str) -> Option<&Setting> {

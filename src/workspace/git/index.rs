@@ -114,6 +114,12 @@ impl Index {
     }
 }
 
+pub fn of_host(checkout: &Checkout) -> Option<State> {
+    let bytes = HOST.read(&checkout.own.join("index"), MAX_BYTES).ok()?;
+    // An index does not say which hash it uses, but it parses with only one.
+    [HashKind::Sha1, HashKind::Sha256].into_iter().find_map(|hash| parse(&bytes, hash).ok())
+}
+
 /// The host's indexes, each read when it is first asked about.
 #[derive(Default)]
 pub struct Tracked(Mutex<HashMap<PathBuf, Option<State>>>);
@@ -122,13 +128,9 @@ impl Tracked {
     /// The blob that the index has for the host's file at `path`.
     pub fn id(&self, path: &Path) -> Option<String> {
         let checkout = Checkout::around(path.parent()?)?;
-        // An index does not say which hash it uses, but it parses with only one.
-        let read = |file: &PathBuf| {
-            let bytes = HOST.read(file, MAX_BYTES).ok()?;
-            [HashKind::Sha1, HashKind::Sha256].into_iter().find_map(|hash| parse(&bytes, hash).ok())
-        };
+
         let mut indexes = locked(&self.0);
-        let index = indexes.entry(checkout.own.join("index")).or_insert_with_key(read).as_ref()?;
+        let index = indexes.entry(checkout.own.join("index")).or_insert_with(|| of_host(&checkout)).as_ref()?;
         let name = path.strip_prefix(&checkout.top).ok()?.as_os_str().as_encoded_bytes();
         Some(index.entry_by_path(name.into())?.id.to_string())
     }

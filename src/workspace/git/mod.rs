@@ -4,7 +4,9 @@
 //! differences are judged, and the receiver's files are written anew. Objects pass through a
 //! [`quarantine::Quarantine`], the only repository in which brig runs git on what the agent made.
 
+pub mod alternates;
 pub mod config;
+pub mod filters;
 pub mod history;
 pub mod index;
 pub mod jail;

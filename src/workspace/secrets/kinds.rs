@@ -123,7 +123,7 @@ fn embeds_private_key(content: &[u8]) -> bool {
     })
 }
 
-/// Whether a file of any name holds a private key: in PEM, in PuTTY's or age's format, or a cloud's key in JSON.
+/// Whether a file of any name holds a private key: in PEM, in PuTTY's, age's or git-crypt's format, or in JSON.
 pub fn holds_private_key(content: &[u8]) -> bool {
     let start = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content).trim_ascii_start();
     let is_wrapper = start.starts_with(b"-----BEGIN ") || start.starts_with(b"Bag Attributes");
@@ -131,6 +131,7 @@ pub fn holds_private_key(content: &[u8]) -> bool {
     ((is_wrapper || is_json_key) && content.contains_str("PRIVATE KEY"))
         || (embeds_private_key(content) && is_text(content))
         || start.starts_with(b"PuTTY-User-Key-File")
+        || start.starts_with(b"\0GITCRYPTKEY")
         || (content.len() < 1024 && content.lines().any(|line| line.starts_with(b"AGE-SECRET-KEY-")))
 }
 

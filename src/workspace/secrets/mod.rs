@@ -8,6 +8,7 @@ mod telling;
 mod words;
 
 pub use self::kinds::{Secret, holds_private_key, is_in_package, is_template, kind_of};
+pub use self::settings::has_token;
 pub use self::stand_in::{has_placeholder, is_stand_in, restore, without_logins};
 pub use self::telling::{News, Telling};
 

@@ -55,7 +55,7 @@ pub fn continuation(first: &[u8], rest: &[u8]) -> usize {
 }
 
 /// Whether `text` has a random word, or a URL with more than plain words after its host.
-fn has_token(text: &str) -> bool {
+pub fn has_token(text: &str) -> bool {
     text.split(|letter: char| letter.is_whitespace() || "\"'<>".contains(letter)).any(|word| {
         let url = word.split_once("//").and_then(|(before, url)| Some((before, url.split_once(['/', '?'])?.1)));
         url.map_or_else(|| is_random(word), |(before, path)| is_random(before) || !is_plain(path))

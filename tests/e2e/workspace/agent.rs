@@ -7,7 +7,7 @@ use crate::harness::mock::{Mock, bash};
 use crate::harness::{Run, World};
 use crate::session::script;
 
-fn run(world: &World, args: &[&str], commands: &[&str]) -> crate::harness::Ran {
+pub fn run(world: &World, args: &[&str], commands: &[&str]) -> crate::harness::Ran {
     let script = script(world, &Vec::from_iter(commands.iter().map(|command| bash(command))));
     world.run(&[args, &["-p", "go", "--script", &script]].concat()).ok()
 }

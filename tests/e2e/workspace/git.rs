@@ -267,7 +267,7 @@ fn a_bare_repository_is_a_workspace_too() {
 fn a_folder_below_the_top_is_told_why_it_has_no_git() {
     let world = repository();
     world.write("src/file", "");
-    world.jail(&[], "git status").current_dir(world.path("src")).ran().exits(128).says("to use git, start brig in");
+    world.jail(&[], "git status").current_dir(world.path("src")).ran().exits(128).says("to use git, add --repo");
     let granted = world.jail(&["--allow-read", ".."], "git log").current_dir(world.path("src")).ran().ok();
     assert_eq!(granted.stderr, "");
 }

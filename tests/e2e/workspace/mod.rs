@@ -8,10 +8,13 @@ mod git;
 mod hostile;
 mod live;
 mod meanwhile;
+mod outside;
 mod protected;
 mod review;
 mod secrets;
 mod sessions;
+mod settings;
+mod subfolder;
 mod undo;
 
 use std::io::{BufRead, BufReader, Write};
