@@ -63,6 +63,10 @@ pub struct Job {
     pub task: Task,
     /// The work folder. Without one, a fresh folder is made.
     pub folder: Option<PathBuf>,
+    /// The whole repository around `folder` is the workspace, and the command starts in `folder`.
+    pub takes_repository: bool,
+    /// The branch that the jail has checked out, and that alone lands. It implies `takes_repository`.
+    pub branch: Option<String>,
     /// A model script to play in place of the model.
     pub script: Option<PathBuf>,
     /// Where to write a model script of this run.
@@ -134,6 +138,8 @@ impl Job {
         Job {
             task,
             folder: None,
+            takes_repository: false,
+            branch: None,
             script: None,
             record_to: None,
             hidden: Vec::new(),
@@ -234,7 +240,7 @@ fn script_files(machine: &Machine, job: &Job) -> impl Iterator<Item = PathBuf> {
 fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend) -> Result<Record> {
     let (config, profile, kind) = (&loaded.config, loaded.profile.as_ref(), job.task.kind());
     let workspace = match &job.folder {
-        Some(folder) => workspace::named_workspace(machine, folder)?,
+        Some(folder) => workspace::named_workspace(machine, folder, job)?,
         None => project::fresh_folder(machine, kind, profile.map_or("work", Profile::label))?,
     };
     let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(config))?;
