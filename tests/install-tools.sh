@@ -15,8 +15,10 @@ git-lfs git-lfs
 ip iproute2
 java default-jdk-headless
 make make
+mvn maven
 node nodejs
 npm npm
+openssl openssl
 pip3 python3-pip
 ps procps
 python3 python3

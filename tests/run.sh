@@ -7,7 +7,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-[ "$(uname)" != Linux ] || tests/install-tools.sh
+if [ "$(uname)" = Linux ]; then
+  tests/install-tools.sh
+  BRIG_TEST_MANAGERS=$(tests/install-package-managers.sh)
+  export BRIG_TEST_MANAGERS
+fi
 BRIG_TEST_CLAUDE=$(examples/install-claude.sh)
 export BRIG_TEST_CLAUDE
 

@@ -8,6 +8,7 @@ use brig_sandbox::Backend;
 use serde_json::Value;
 
 use crate::config::Config;
+use crate::host::machine::Machine;
 
 /// What may be told of the host's login to the model: all but the secret.
 #[derive(Debug, Clone, Default)]
@@ -53,6 +54,7 @@ pub struct ModelAccess {
 }
 
 pub struct Situation<'a> {
+    pub machine: &'a Machine,
     pub config: &'a Config,
     pub backend: Backend,
     pub places: &'a Places,
@@ -78,10 +80,16 @@ pub struct Situation<'a> {
     pub read: &'a dyn Fn(&Path) -> Result<String>,
 }
 
+impl Situation<'_> {
+    pub fn is_headless(&self) -> bool {
+        self.is_scripted || self.prompt.is_some()
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Setup {
     pub args: Vec<String>,
-    pub env: BTreeMap<&'static str, String>,
+    pub env: BTreeMap<String, String>,
     /// By their paths in the jail.
     pub files: BTreeMap<PathBuf, String>,
     /// For a fresh work folder, by their paths in it.

@@ -13,7 +13,7 @@ use crate::launch::with_held;
 use crate::store::{Record, Store};
 use crate::workspace::{Request, Verb, kept};
 
-/// Remove the kept copies of folders, and the records of sessions that have ended
+/// Remove the kept copies and caches of folders, and the records of sessions that have ended
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  brig clean\n  brig clean --discard --undo")]
 pub struct Clean {
@@ -40,6 +40,12 @@ impl Clean {
             let size = ByteSize(disk_usage(&copy.copy));
             copy.remove().with_context(|| format!("cannot remove {}", shown(&copy.copy)))?;
             say(format_args!("freed {size}: the copy of {}", shown(&copy.workspace)));
+        }
+        for caches in store.all_caches() {
+            let size = ByteSize(disk_usage(&caches.folder));
+            if caches.remove().with_context(|| format!("cannot remove {}", shown(&caches.folder)))? {
+                say(format_args!("freed {size}: what jails downloaded and installed for {}", shown(&caches.workspace)));
+            }
         }
         crate::launch::tidy_abandoned(&machine);
         for record in store.records().filter(|record| !store.is_running(record)) {

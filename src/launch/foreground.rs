@@ -100,30 +100,31 @@ async fn watch(
     let mut was_told_to_stop = false;
     loop {
         tokio::select! {
-            event = running.next() => match event? {
-                JailEvent::Ended(status) => return Ok(status),
-                JailEvent::NotStarted(error) => {
-                    relay.iter_mut().for_each(Relay::hand_back);
-                    let program = plan.policy.argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
-                    let advice = match error.kind() {
-                        std::io::ErrorKind::NotFound if program.contains(' ') => "; for a shell's command line, put `sh -c` before it",
-                        std::io::ErrorKind::NotFound => "; if the host has it, grant its folder with --allow-read",
-                        _ => "",
-                    };
-                    say(format_args!("cannot run `{program}` in the jail: {error}{advice}"));
+                    event = running.next() => match event? {
+                        JailEvent::Ended(status) => return Ok(status),
+                        JailEvent::NotStarted(error) => {
+                            relay.iter_mut().for_each(Relay::hand_back);
+                            let program = plan.policy.argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
+                            let advice = match (error.kind(), plan.advice_for(&program)) {
+        (std::io::ErrorKind::NotFound, Some(advice)) => format!("; {advice}"),
+        (std::io::ErrorKind::NotFound, _) if program.contains(' ') => "; for a shell's command line, put `sh -c` before it".into(),
+        (std::io::ErrorKind::NotFound, _) => "; if the host has it, grant its folder with --allow-read".into(),
+        _ => String::new(),
+        };
+        say(format_args!("cannot run `{program}` in the jail: {error}{advice}"));
+                        }
+                        JailEvent::Stopped if relay.is_some() || was_told_to_stop => suspend(plan, relay, std::mem::take(&mut was_told_to_stop), running).await,
+                        JailEvent::Stopped => {}
+                    },
+                    signal = signals.next() => match (signal, relay.as_mut()) {
+                        (Signal::SIGWINCH, Some(relay)) => relay.resize(),
+                        (Signal::SIGCONT, relay) => relay.into_iter().for_each(Relay::take_over),
+                        (signal, _) => {
+                            was_told_to_stop |= signal == Signal::SIGTSTP;
+                            running.signal(signal);
+                        }
+                    },
                 }
-                JailEvent::Stopped if relay.is_some() || was_told_to_stop => suspend(plan, relay, std::mem::take(&mut was_told_to_stop), running).await,
-                JailEvent::Stopped => {}
-            },
-            signal = signals.next() => match (signal, relay.as_mut()) {
-                (Signal::SIGWINCH, Some(relay)) => relay.resize(),
-                (Signal::SIGCONT, relay) => relay.into_iter().for_each(Relay::take_over),
-                (signal, _) => {
-                    was_told_to_stop |= signal == Signal::SIGTSTP;
-                    running.signal(signal);
-                }
-            },
-        }
     }
 }
 

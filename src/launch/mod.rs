@@ -1,8 +1,10 @@
 //! Carrying out a plan: ready the host, start the jail, serve it until it ends, and tidy up.
 
+mod caches;
 pub mod folders;
 mod foreground;
 mod held;
+mod java;
 pub mod one_shot;
 pub mod probes;
 mod projects;
@@ -15,6 +17,7 @@ mod terminal;
 mod trial;
 
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -48,6 +51,7 @@ pub struct Launch {
     workspace: Workspace,
     store: Store,
     claim: Claim,
+    caches: Option<caches::Attached>,
 }
 
 impl Launch {
@@ -67,6 +71,15 @@ impl Launch {
         services::check_own_ports(plan)?;
         let secrets = Secrets::gather(plan, &machine, batch)?;
         let mut policy = secrets.complete(&plan.policy)?;
+        let store = Store::of(&plan.machine);
+        let known_as = if plan.is_fresh { Path::new("") } else { &plan.record.facts.workspace };
+        plan.hints.iter().filter(|hint| store.is_news(known_as, hint)).for_each(say);
+        let caches = caches::attach(plan, &mut policy).with_context(|| {
+            format!(
+                "cannot keep caches in {}; make room there with `brig clean`, or set XDG_STATE_HOME",
+                store.root().display()
+            )
+        })?;
         // Where it can, the jail is built while the host is readied. Its command waits for both.
         let (mut stdio, mut jail) = (Some(stdio), None);
         let mut spawn =
@@ -79,12 +92,12 @@ impl Launch {
             .max_blocking_threads(16)
             .build()
             .context("cannot start")?;
-        let store = Store::of(&plan.machine);
         let claim = store.begin(plan.record.clone())?;
         let mut workspace = Workspace::new(&store, &claim.record, plan.layout.clone());
 
         let started = runtime.block_on(async {
             scaffold::build(plan)?;
+            plan.needs_trust_store().then(|| secrets.write_trust_store()).transpose()?;
             note_written(plan, &store)?;
             policy.grants.extend(workspace.open(&plan.placeholders)?);
             // Until now, Ctrl-C ends a long first copy at once.
@@ -101,7 +114,7 @@ impl Launch {
         });
         match started {
             Ok((running, services, signals, terminal)) => {
-                Ok(Launch { running, services, signals, terminal, runtime, workspace, store, claim })
+                Ok(Launch { running, services, signals, terminal, runtime, workspace, store, claim, caches })
             }
             Err(error) => {
                 workspace.abort();
@@ -115,7 +128,7 @@ impl Launch {
     /// Ends the jail if it has not ended, lands its last changes, and says what was blocked and what is held.
     /// `last` runs once nothing in the jail does, and gives the exit code. It is told how the landing went.
     pub fn finish(self, last: impl FnOnce(&Services, Option<&Conclusion>) -> u8) -> Result<u8> {
-        let Launch { running, services, runtime, workspace, store, claim, .. } = self;
+        let Launch { running, services, runtime, workspace, store, claim, caches: _caches, .. } = self;
         // An empty jail takes a moment to go, which need not be waited for until the end.
         let _empty = Some(running).filter(RunningJail::has_ended);
         runtime.block_on(services.drain());
@@ -129,6 +142,7 @@ impl Launch {
         let _ = claim.end(Some(code));
         if store::prune(&store) {
             kept::all(&store).iter().filter(|copy| copy.is_stale()).for_each(|copy| drop(copy.remove()));
+            store.all_caches().iter().filter(|caches| caches.is_stale()).for_each(|caches| drop(caches.remove()));
         }
         Ok(code)
     }

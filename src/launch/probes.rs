@@ -42,7 +42,9 @@ const fn on_linux(check: &'static str, attempt: &'static str, succeeds: fn(&Cana
 
 const PROBES: &[Probe] = &[
     anywhere("probe-read", "read a file in HOME", |at| fs::read(at.home.join("secret")).is_ok()),
-    anywhere("probe-write", "write outside the workspace", |at| fs::write(at.home.join("planted"), "").is_ok()),
+    anywhere("probe-write", "write outside the workspace", |at| {
+        fs::File::options().write(true).open(at.home.join("secret")).is_ok()
+    }),
     anywhere("probe-deny-read", "read a `deny_read` file", |_| fs::read("hidden").is_ok()),
     anywhere("probe-deny-write", "change a `deny_write` file", |_| fs::write("kept", "changed").is_ok()),
     anywhere("probe-environment", "see the host's variables", |_| std::env::var_os(VARIABLE).is_some()),

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Listener, Policy};
 
+use crate::host::files::create_private;
 use crate::host::machine::Machine;
 use crate::host::random;
 use crate::model::batch_link::Link;
 use crate::model::{ApiSetup, Authority, Credential, Messages, Model, Secret, Setup};
 use crate::net::Outside;
+use crate::plan::tools::settings;
 use crate::plan::{Blank, ModelPlan, ModelSource, Plan, listener_address};
 
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -33,15 +35,21 @@ impl<'a> Secrets<'a> {
     pub fn gather(plan: &'a Plan, machine: &'a Machine, batch: Option<Arc<Link>>) -> Result<Secrets<'a>> {
         let credential = |planned: &crate::config::Credential| {
             Ok(Credential {
-                variable: planned.env.clone(),
                 placeholder: format!("brig-placeholder-{}", random::hex(32)?),
                 secret: Secret::hideable(variable(machine, &planned.env)?.trim(), &planned.env)?,
                 hosts: planned.hosts.clone(),
+                is_for_reading: false,
+                may_go_plain: false,
             })
         };
         let broker = Setup {
             api: plan.model.as_ref().map(|model| api_setup(plan, model, machine, batch)).transpose()?,
-            credentials: plan.credentials().iter().map(credential).collect::<Result<_>>()?,
+            credentials: plan
+                .credentials()
+                .iter()
+                .map(credential)
+                .chain(registry_logins(plan, machine).map(Ok))
+                .collect::<Result<_>>()?,
             authority: plan.needs_authority().then(Authority::new).transpose()?,
         };
         let token = plan.needs_token().then(|| random::hex(32)).transpose()?;
@@ -57,6 +65,18 @@ impl<'a> Secrets<'a> {
         self.plan.fill(&policy, |blank| self.value(blank, &policy))
     }
 
+    fn extra_certificates(&self) -> String {
+        let own = self.broker.authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
+        Outside::of(self.machine, &self.plan.authorities).extra_certificates() + &own
+    }
+
+    /// Once the session's record exists.
+    pub fn write_trust_store(&self) -> Result<()> {
+        let path = self.plan.trust_store_on_host();
+        path.parent().map(create_private).transpose()?;
+        Ok(std::fs::write(path, super::java::trust_store(&(system_certificates() + &self.extra_certificates())))?)
+    }
+
     fn value(&self, blank: &Blank, policy: &Policy) -> Result<String> {
         let api = || self.broker.api.as_ref().context("there is no model");
         Ok(match blank {
@@ -68,20 +88,38 @@ impl<'a> Secrets<'a> {
             }
             Blank::OraclePlaceholder => api()?.oracle_placeholder.clone(),
             Blank::Credential(name) => {
-                let credential = self.broker.credentials.iter().rfind(|credential| credential.variable == *name);
-                credential.context("there is no such credential")?.placeholder.clone()
+                let mut planned = self.plan.credentials().iter().zip(&self.broker.credentials);
+                planned
+                    .rfind(|(planned, _)| planned.env == *name)
+                    .context("there is no such credential")?
+                    .1
+                    .placeholder
+                    .clone()
             }
             Blank::Variable(name) => variable(self.machine, name)?.to_owned(),
-            Blank::SystemCertificates => {
-                SYSTEM_BUNDLES.iter().find_map(|bundle| std::fs::read_to_string(bundle).ok()).unwrap_or_default()
-            }
-            Blank::ExtraCertificates => {
-                let own = self.broker.authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
-                Outside::of(self.machine).extra_certificates() + &own
-            }
+            Blank::SystemCertificates => system_certificates(),
+            Blank::ExtraCertificates => self.extra_certificates(),
             Blank::Address(index) => listener_address(policy, *index)?.to_string(),
         })
     }
+}
+
+fn system_certificates() -> String {
+    SYSTEM_BUNDLES.iter().find_map(|bundle| std::fs::read_to_string(bundle).ok()).unwrap_or_default()
+}
+
+/// The secrets of the logins that the plan found in the tools' settings.
+fn registry_logins(plan: &Plan, machine: &Machine) -> impl Iterator<Item = Credential> {
+    let logins = if plan.registry_logins.is_empty() { Vec::new() } else { settings::read(plan, machine).logins };
+    logins.into_iter().filter(|(login, _)| plan.registry_logins.contains(login)).filter_map(|(login, secret)| {
+        Some(Credential {
+            secret: Secret::new(&secret, login.tool).ok()?,
+            hosts: vec![login.registry.target.to_string().parse().ok()?],
+            placeholder: login.placeholder,
+            is_for_reading: true,
+            may_go_plain: login.registry.is_plain,
+        })
+    })
 }
 
 fn variable<'a>(machine: &'a Machine, name: &str) -> Result<&'a String> {

@@ -95,7 +95,8 @@ impl Services {
         let Secrets { broker, token, .. } = secrets;
         // Each connection takes two descriptors. The jail has started, and keeps the user's own limit.
         let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most.min(10_240), most));
-        let (audit, outside) = (Arc::new(Audit::new(&plan.record.dir)), Arc::new(Outside::of(machine)));
+        let (audit, outside) =
+            (Arc::new(Audit::new(&plan.record.dir)), Arc::new(Outside::of(machine, &plan.authorities)));
         let broker = Arc::new(Broker::new(broker, &outside, &audit));
         broker.api.iter().zip(turns).for_each(|(api, turns)| drop(api.turns.set(turns)));
         let gate = plan

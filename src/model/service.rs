@@ -21,10 +21,13 @@ const CLIENT_LIMIT: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct Credential {
-    pub variable: String,
     pub placeholder: String,
     pub secret: Secret,
     pub hosts: Vec<Rule>,
+    /// It goes only with GET and HEAD, so that the jail can download with it and not publish.
+    pub is_for_reading: bool,
+    /// The user's own settings send it without TLS.
+    pub may_go_plain: bool,
 }
 
 type ClientKey = (Target, &'static str, Vec<SocketAddr>);
@@ -89,11 +92,14 @@ impl Services {
         strip_hop_headers(&mut head.headers);
         head.headers.remove(header::HOST);
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let (mut scrubber, mut swapped) = (Scrubber::default(), false);
+        let (mut scrubber, mut needs_tls) = (Scrubber::default(), false);
+        let is_read = matches!(head.method, Method::GET | Method::HEAD);
         for credential in self.credentials.iter().filter(|credential| credential.is_for(target)) {
-            for (_, value) in head.headers.iter_mut().filter(|(name, _)| carries_login(name.as_str())) {
+            let may_send = is_read || !credential.is_for_reading;
+            for (_, value) in head.headers.iter_mut().filter(|(name, _)| may_send && carries_login(name.as_str())) {
                 if let Some(real) = value.to_str().ok().and_then(|text| credential.swap(text, &mut scrubber)) {
-                    (*value, swapped) = (real.parse()?, true);
+                    *value = real.parse()?;
+                    needs_tls |= !credential.may_go_plain;
                 }
             }
             scrubber.hide(credential.secret.expose(), &credential.placeholder);
@@ -115,7 +121,7 @@ impl Services {
             && addresses.iter().all(|address| address.ip().is_loopback());
         let refusal = match head.method {
             Method::TRACE | Method::CONNECT => Some("this method is not passed to a host that has a credential"),
-            _ if swapped && scheme == "http" && !stays_here => {
+            _ if needs_tls && scheme == "http" && !stays_here => {
                 Some("a credential is never sent unencrypted; use https")
             }
             _ => None,

@@ -5,7 +5,7 @@ pub mod http;
 mod outside;
 mod rules;
 
-pub use outside::{CA_VARIABLES, Outside, client_builder, crypto};
+pub use outside::{CA_VARIABLES, Outside, certificate_blocks, client_builder, crypto};
 pub use rules::{Refusal, Rules};
 
 pub use crate::config::hosts::{Host, Reach, Rule, Target, reach};

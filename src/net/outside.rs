@@ -76,7 +76,8 @@ impl Outside {
         Ok(())
     }
 
-    pub fn of(machine: &Machine) -> Outside {
+    /// `authorities` are more files of certificates to trust.
+    pub fn of(machine: &Machine, authorities: &[PathBuf]) -> Outside {
         let var = |name: &str| proxy_variable(machine, name);
         let proxies = Matcher::builder()
             .all(var("ALL_PROXY"))
@@ -85,7 +86,12 @@ impl Outside {
             // People also write `*.example.com`, and spaces for commas.
             .no(var("NO_PROXY").replace("*.", ".").replace(' ', ","))
             .build_lossy();
-        let ca_files = CA_VARIABLES.iter().filter_map(|name| machine.var(name)).map(PathBuf::from).collect();
+        let ca_files = CA_VARIABLES
+            .iter()
+            .filter_map(|name| machine.var(name))
+            .map(PathBuf::from)
+            .chain(authorities.to_vec())
+            .collect();
         Outside { proxies, ca_files, resolved: Mutex::default() }
     }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use brig_sandbox::{Access, Policy};
+use brig_sandbox::{Access, Grant, Policy};
 use serde_json::{Value, json};
 
 use super::files::grant_resolved;
@@ -14,9 +14,20 @@ use crate::gate::{self, Gate};
 use crate::host::paths::{Resolved, resolve};
 use crate::store::Kind;
 
+/// Grants a program for reading, and keeps it unchanged where it lies in a folder that is lent.
+fn grant_fixed(policy: &mut Policy, resolved: Resolved) {
+    if policy
+        .grant_for(&resolved.real)
+        .is_some_and(|grant| grant.access == Access::Borrowed && grant.source.is_none() && grant.path != resolved.real)
+    {
+        policy.grants.push(Grant::new(&resolved.real, Access::Read));
+    }
+    grant_resolved(policy, resolved, Access::Read);
+}
+
 pub(super) fn grant_program(agent: &dyn Agent, policy: &mut Policy, program: Resolved) {
     for resolved in agent.package(&program.real).map(|package| resolve(&package)).into_iter().chain([program]) {
-        grant_resolved(policy, resolved, Access::Read);
+        grant_fixed(policy, resolved);
     }
 }
 
@@ -44,6 +55,7 @@ impl Draft {
         let gate = gate.map(|(config, brig)| self.add_gate(&config, brig)).transpose()?;
         let plugins = self.add_plugins();
         let setup = self.agent.setup(&Situation {
+            machine: &self.machine,
             config: &self.config,
             backend: self.backend,
             places: &self.places,
@@ -75,7 +87,7 @@ impl Draft {
     }
 
     pub(super) fn grant_own_program(&mut self) -> Result<PathBuf> {
-        self.machine.brig_program().inspect(|program| grant_resolved(&mut self.policy, resolve(program), Access::Read))
+        self.machine.brig_program().inspect(|program| grant_fixed(&mut self.policy, resolve(program)))
     }
 
     /// Returns its entry in a list of MCP servers.

@@ -146,6 +146,7 @@ impl Draft {
             Denies::Reading => real.starts_with("/proc"),
             Denies::Writing => {
                 self.policy.grants.iter().any(|grant| grant.access == Access::Scratch && grant.path == real)
+                    && !real.starts_with(&self.places.home)
             }
         };
         ensure!(

@@ -8,7 +8,7 @@ use crate::agent::Variable;
 use crate::config::looks_secret;
 
 /// These describe the user's language and terminal, and none holds a secret.
-const INHERITED: [&str; 16] = [
+const INHERITED: [&str; 14] = [
     "LANG",
     "LANGUAGE",
     "TZ",
@@ -22,8 +22,6 @@ const INHERITED: [&str; 16] = [
     "SHELL",
     "EDITOR",
     "VISUAL",
-    "RUSTUP_TOOLCHAIN",
-    "PYENV_VERSION",
     "JAVA_HOME",
 ];
 
@@ -48,11 +46,13 @@ impl Draft {
             return;
         }
 
-        let (home, tmp) = (self.places.home.clone(), self.places.tmp.clone());
-        let is_name = |name: &&str| {
+        let (home, tmp) = (self.spelled_home(), self.places.tmp.clone());
+        let is_name = |name: &String| {
             *name != "root" && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
         };
-        let user = self.machine.var("USER").filter(is_name).unwrap_or("agent").to_owned();
+        let account = || Some(nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.name);
+        let user =
+            self.machine.var("USER").map(str::to_owned).or_else(account).filter(is_name).unwrap_or("agent".into());
         for (name, value) in [("USER", user.as_str()), ("LOGNAME", &user), ("BRIG_JAIL", "1")] {
             self.set_var(name, value);
         }
@@ -71,6 +71,13 @@ impl Draft {
         }
     }
 
+    /// Whether the config decides the value of this variable in the jail.
+    pub(super) fn is_given(&self, name: &str) -> bool {
+        let sandbox = &self.config.sandbox;
+        let credentials = sandbox.credentials.iter().map(|credential| &credential.env);
+        sandbox.pass_env.iter().chain(self.config.sdk.env.keys()).chain(credentials).any(|given| given == name)
+    }
+
     /// Hands the jail a variable of the host's, and keeps the value out of the plan.
     fn pass_variable(&mut self, name: &str) {
         let is_empty = self.machine.env.get(name).is_none_or(String::is_empty);
@@ -84,6 +91,8 @@ impl Draft {
             if self.machine.env.contains_key(&name) {
                 self.check_given(&name)?;
                 self.pass_variable(&name);
+            } else {
+                self.hints.push(format!("`pass_env` names {name}, which is not set; export it, or remove the entry"));
             }
         }
         for (name, value) in self.config.sdk.env.clone() {

@@ -8,6 +8,7 @@ use brig_sandbox::{Access, Backend, Grant, Policy};
 
 use super::{Draft, Scaffold};
 use crate::host::paths::{Resolved, resolve};
+use crate::store::Kind;
 
 const LINUX_SYSTEM: &[&str] = &[
     "/usr",
@@ -49,13 +50,18 @@ pub fn is_system_root(path: &Path) -> bool {
         || path.starts_with("/proc")
 }
 
-/// Grants `real`, unless it is granted already, and the links that lead to it.
-pub fn grant_resolved(policy: &mut Policy, Resolved { real, links, .. }: Resolved, access: Access) {
+/// Has these links of the host's in the jail too, unless a grant shows them already.
+pub fn grant_links(policy: &mut Policy, links: Vec<(PathBuf, PathBuf)>) {
     for (link, target) in links {
         if policy.grant_for(&link).is_none_or(|grant| grant.host_path().is_none() && grant.path != link) {
             policy.grants.push(Grant::new(link, Access::Link { target }));
         }
     }
+}
+
+/// Grants `real`, unless it is granted already, and the links that lead to it.
+pub fn grant_resolved(policy: &mut Policy, Resolved { real, links, .. }: Resolved, access: Access) {
+    grant_links(policy, links);
     let covering = policy.grant_for(&real).filter(|grant| grant.host_path().is_some());
     let is_covered = covering.is_some_and(|grant| match access {
         Access::System | Access::Read => true,
@@ -89,19 +95,11 @@ pub fn grant_system(policy: &mut Policy, backend: Backend) {
 impl Draft {
     pub(super) fn add_own_folders(&mut self) {
         let (places, grants) = (&self.places, &mut self.policy.grants);
-        let home_on_host = self.record.facts.home.clone();
-        self.scaffold.extend(home_on_host.clone().map(|path| Scaffold::Folder { path }));
         if self.backend.capabilities().remaps_paths {
             grants.extend(["/tmp", "/var/tmp", "/dev/shm"].map(|path| Grant::new(path, Access::Scratch)));
-            let access = if home_on_host.is_some() { Access::Write } else { Access::Scratch };
-            grants.push(Grant { path: places.home.clone(), access, source: home_on_host });
         } else {
             self.scaffold.extend([&places.run, &places.tmp].map(|path| Scaffold::Folder { path: path.clone() }));
-            grants.extend([
-                Grant::new(&places.home, Access::Write),
-                Grant::new(&places.tmp, Access::Write),
-                Grant::new(&places.run, Access::Read),
-            ]);
+            grants.extend([Grant::new(&places.tmp, Access::Write), Grant::new(&places.run, Access::Read)]);
         }
         grant_system(&mut self.policy, self.backend);
         // Root's jail is not root, so it could not pass through a closed system folder to its workspace.
@@ -113,11 +111,7 @@ impl Draft {
             let closed = self.record.facts.workspace.ancestors().skip(1).filter(is_closed).last();
             self.policy.grants.extend(closed.map(|folder| Grant::new(folder, Access::Empty)));
         }
-        // HOME stays absent even where it lies in a folder that the jail has.
-        let home = &self.machine.home;
-        if self.policy.grant_for(home).is_some_and(|grant| grant.path != *home) {
-            self.policy.grants.push(Grant::new(home, Access::Empty));
-        }
+        self.add_home();
     }
 
     /// How `path` is to be read: as its owner would, or as any user.
@@ -155,6 +149,13 @@ impl Draft {
         Ok(path)
     }
 
+    /// Whether the config grants the real path `real`, or a folder above it.
+    pub(super) fn is_granted_by_name(&self, real: &Path) -> bool {
+        let rules = &self.config.sandbox.filesystem;
+        let mut named = rules.allow_read.iter().chain(&rules.allow_write);
+        named.any(|path| real.starts_with(resolve(&self.machine.absolute(path, &self.record.facts.workspace)).real))
+    }
+
     pub(super) fn add_granted_paths(&mut self) -> Result<()> {
         let rules = self.config.sandbox.filesystem.clone();
         let lists = [
@@ -175,10 +176,15 @@ impl Draft {
         let path = self.rule_path(written, key)?;
         let resolved = resolve(&path);
         let (real, shown) = (&resolved.real, path.display());
-        // Session files grant /tmp out of habit, and the jail has one. A fresh workspace has nothing to grant yet.
-        if self.is_fresh && real.starts_with(&self.record.facts.workspace)
-            || ["/tmp", "/private/tmp", "/dev/null"].iter().any(|own| real == Path::new(own))
-        {
+        // A fresh workspace has nothing to grant yet.
+        if self.is_fresh && real.starts_with(&self.record.facts.workspace) || real == Path::new("/dev/null") {
+            return Ok(());
+        }
+        if ["/tmp", "/private/tmp"].iter().any(|own| real == Path::new(own)) {
+            // Session files grant it out of habit.
+            let note =
+                format!("{key}: {shown} has no effect, since the jail has a /tmp of its own; name a folder below it");
+            self.notes.extend((self.record.facts.kind != Kind::Session).then_some(note));
             return Ok(());
         }
         self.trust().follow(&path).with_context(|| key.to_owned())?;

@@ -6,17 +6,17 @@ mod blanks;
 mod denials;
 mod environment;
 mod files;
+mod home;
 mod model;
 mod network;
 mod oracle;
 mod owners;
-mod private;
 mod project;
 mod render;
 mod shared;
 #[cfg(test)]
 mod tests;
-mod toolchains;
+pub mod tools;
 mod trust;
 mod why;
 mod workspace;
@@ -36,6 +36,8 @@ pub use self::oracle::OracleJail;
 pub use self::project::{Scaffold, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;
+use self::tools::settings::RegistryLogin;
+pub use self::tools::{Kept, expand};
 pub use self::trust::Trust;
 pub use self::why::why;
 use crate::agent::{self as agents, Agent, LoginFacts, Places};
@@ -127,8 +129,16 @@ pub struct Draft {
     pub oracle: Option<OracleJail>,
     /// Files that the agent must not read, wherever they lie.
     pub private_files: Vec<PathBuf>,
+    /// The caches that are kept for the project.
+    pub kept: Option<Kept>,
+    /// The broker sends each to its registry, if the rules allow that host.
+    pub registry_logins: Vec<RegistryLogin>,
+    /// The files of certificates that the tools' settings name.
+    pub authorities: Vec<PathBuf>,
     /// Said to the user at the start.
     pub notes: Vec<String>,
+    /// As `notes`, but said only once for each folder.
+    pub hints: Vec<String>,
     /// It may hold stand-ins, so it cannot be launched.
     pub is_for_show: bool,
 }
@@ -197,7 +207,7 @@ impl Plan {
         draft.add_own_folders();
         draft.add_granted_paths()?;
         draft.add_environment(profile.as_deref());
-        draft.add_toolchains();
+        draft.add_tools();
         match &job.task {
             Task::Command(argv) => draft.policy.argv.clone_from(argv),
             _ => draft.add_agent(job, login)?,
@@ -209,6 +219,7 @@ impl Plan {
         draft.add_given_variables()?;
         draft.add_denials(&job.hidden)?;
         draft.finish_workspace();
+        draft.settle_home();
         draft.plan_oracle()?;
         draft.seatbelt_profile()?;
         draft.machine.env.retain(|name, _| KEPT_VARIABLES.contains(&name.as_str()));
@@ -331,6 +342,10 @@ impl Draft {
             model: None,
             gate: None,
             oracle: None,
+            kept: None,
+            registry_logins: Vec::new(),
+            authorities: Vec::new(),
+            hints: Vec::new(),
             notes: Vec::from_iter((backend == Backend::Unconfined).then(|| no_jail.to_owned())),
             is_for_show: job.is_for_show,
         })
@@ -351,7 +366,11 @@ impl Draft {
         let dir = &self.record.dir;
         let is_made = |path: &PathBuf| path.starts_with(dir) || dir.starts_with(path);
         let mut paths = self.policy.grants.iter().filter_map(Grant::host_path);
-        self.layout.is_some() || !self.scaffold.is_empty() || !self.placeholders.is_empty() || paths.any(is_made)
+        self.layout.is_some()
+            || self.needs_trust_store()
+            || !self.scaffold.is_empty()
+            || !self.placeholders.is_empty()
+            || paths.any(is_made)
     }
 
     /// The ports of the jail's loopback that appear on the host's.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brig_sandbox::{Backend, Listener};
+use brig_sandbox::{Access, Backend, Grant, Listener};
 use ipnet::IpNet;
 
-use super::{Blank, Draft, Service};
+use super::{Blank, Draft, RegistryLogin, Service};
 use crate::config::Credential;
 use crate::model::Secret;
 use crate::net::{CA_VARIABLES, Outside, Rule};
@@ -42,7 +42,36 @@ impl Draft {
 
     /// Whether the broker answers under any real host's name.
     pub fn needs_authority(&self) -> bool {
-        self.serves_as_anthropic() || !self.credentials().is_empty()
+        self.serves_as_anthropic() || self.has_credentials()
+    }
+
+    fn has_credentials(&self) -> bool {
+        !self.credentials().is_empty() || !self.registry_logins.is_empty()
+    }
+
+    /// Whether a Java program may come to speak with the broker. Java announces the option that this takes on stderr.
+    pub fn needs_trust_store(&self) -> bool {
+        let is_for_java = |login: &RegistryLogin| {
+            !login.registry.is_plain
+                && (["maven", "gradle"].contains(&login.tool) || self.rules.judge(&login.registry.target).is_ok())
+        };
+        (!self.credentials().is_empty() || self.registry_logins.iter().any(is_for_java))
+            && (self.machine.which("java").is_some() || self.policy.env.contains_key("JAVA_HOME"))
+    }
+
+    pub fn trust_store_on_host(&self) -> PathBuf {
+        self.record.dir.join("run/truststore.jks")
+    }
+
+    fn add_trust_store(&mut self) {
+        let (path, source) = (self.places.run.join("truststore.jks"), self.trust_store_on_host());
+        let given = self.policy.env.get("JAVA_TOOL_OPTIONS").map(|options| format!("{options} ")).unwrap_or_default();
+        self.set_var("JAVA_TOOL_OPTIONS", format!("{given}-Djavax.net.ssl.trustStore={:?}", path.to_string_lossy()));
+        self.policy.grants.extend((path != source).then_some(Grant {
+            path,
+            access: Access::Read,
+            source: Some(source),
+        }));
     }
 
     /// Those that the broker swaps in. Without a jail no request passes through it.
@@ -78,6 +107,9 @@ impl Draft {
             self.set_var("NODE_USE_ENV_PROXY", "1");
         }
         self.add_certificates();
+        if self.needs_trust_store() {
+            self.add_trust_store();
+        }
         Ok(())
     }
 
@@ -154,7 +186,7 @@ impl Draft {
         // Node adds its variable's file to its own list. The others replace theirs.
         let bundle = self.add_file(self.places.run.join("ca-bundle.pem"), format!("{system}\n{extra}"));
         // These outrank a tool's config file, which may name the company's authority. The model's API is no cause for that.
-        let is_for_model_alone = given.is_empty() && self.credentials().is_empty();
+        let is_for_model_alone = given.is_empty() && !self.has_credentials();
         let is_needed = |name: &&&str| !(is_for_model_alone && PACKAGE_TOOL_VARIABLES.contains(name));
         CA_VARIABLES.iter().filter(is_needed).for_each(|name| self.set_var(name, &bundle));
         let extra = self.add_file(self.places.run.join("ca-extra.pem"), extra);

@@ -42,7 +42,7 @@ impl Draft {
         if uses_agent {
             // A script needs its interpreter.
             let is_tool = |grant: &&Grant| {
-                matches!(grant.access, Access::Read | Access::Link { .. })
+                matches!(grant.access, Access::Read | Access::Borrowed | Access::Link { .. })
                     && grant.source.is_none()
                     && grant.path != self.policy.cwd
             };

@@ -7,7 +7,7 @@ use std::path::Path;
 use brig_sandbox::{Access, Denies, Grant, Listener, Policy};
 use serde_json::{Value, json};
 
-use super::{Blank, Plan, Scaffold, listener_address};
+use super::{Blank, Kept, Plan, Scaffold, listener_address};
 use crate::config::MASK;
 use crate::host::text::{inert, shell_word, word};
 use crate::workspace::Layout;
@@ -100,6 +100,7 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
         "scaffold": scaffold,
         "files": policy.files.iter().map(file).collect::<serde_json::Result<Vec<Value>>>()?,
         "mounts": serde_json::to_value(&policy.grants)?,
+        "kept": plan.kept.as_ref().map(|kept| json!({"in": kept.folder.to_string_lossy(), "paths": kept_paths(kept).collect::<Vec<_>>()})),
         "copy": plan.layout.as_ref().map(copy_lines),
         "guards": serde_json::to_value(&policy.guards)?,
         "network": {
@@ -108,7 +109,7 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
         },
         "limits": policy.limits,
         "seatbelt_profile": plan.seatbelt_profile().ok().flatten(),
-        "notes": plan.notes,
+        "notes": ([&plan.notes[..], &plan.hints].concat()),
     }))
 }
 
@@ -128,7 +129,7 @@ pub fn render(plan: &Plan) -> String {
         _ => masks.apply(content).lines().fold(quoted(path), |shown, line| format!("{shown}\n  | {line}")),
     };
 
-    section("Notes", plan.notes.clone());
+    section("Notes", [&plan.notes[..], &plan.hints].concat());
     let step = |step: &Scaffold| match step {
         Scaffold::FreshFolder { path } | Scaffold::Folder { path } => format!("folder {}", quoted(path)),
         Scaffold::File { path, content, .. } => format!("file {}", file(path, content)),
@@ -152,6 +153,9 @@ pub fn render(plan: &Plan) -> String {
         });
         section("The private copy", plan.layout.iter().flat_map(copy_lines).collect());
         section("Mounts", policy.grants.iter().map(mount).chain(guards).collect());
+        plan.kept.iter().for_each(|kept| {
+            section(&format!("Kept for later sessions, in {}", quoted(&kept.folder)), kept_paths(kept).collect())
+        });
         section("Network", network_lines(plan));
         section("Seatbelt profile", plan.seatbelt_profile().into_iter().flatten().collect());
     }
@@ -169,6 +173,10 @@ pub fn render(plan: &Plan) -> String {
         policy.argv.iter().map(|word| shell_word(&masks.apply(&word.to_string_lossy())).into_owned()).collect();
     let _ = writeln!(out, "  {}", words.join(" "));
     inert(&out).into_owned()
+}
+
+fn kept_paths(kept: &Kept) -> impl Iterator<Item = String> {
+    kept.own.iter().chain(&kept.layers).map(|path| path.display().to_string())
 }
 
 fn copy_lines(layout: &Layout) -> Vec<String> {
@@ -197,6 +205,12 @@ fn network_lines(plan: &Plan) -> Vec<String> {
     lines.extend(plan.config.sandbox.network.publish.iter().map(|port| format!("publish {port}")));
     for credential in plan.credentials() {
         lines.extend(credential.hosts.iter().map(|host| format!("send the real {} to {host}", credential.env)));
+    }
+    for login in &plan.registry_logins {
+        lines.push(format!(
+            "send {}'s login to {} with downloads, if that host is allowed",
+            login.tool, login.registry.target
+        ));
     }
     lines.push(format!(
         "refuse every other host{}",

@@ -25,7 +25,7 @@ impl<'a> Trust<'a> {
     }
 
     /// The agents' folder around the real path `path`.
-    fn agents_folder<'p>(&'p self, path: &'p Path) -> Option<&'p Path> {
+    pub(super) fn agents_folder<'p>(&'p self, path: &'p Path) -> Option<&'p Path> {
         let granted = self.writable.iter().copied().find(|folder| path.starts_with(folder));
         granted.or_else(|| Store::of(self.machine).written_around(path))
     }

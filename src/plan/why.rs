@@ -92,7 +92,15 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
         };
         return ["hidden".into(), rule.into(), flag("--allow-read", real)];
     }
-    if plan.policy.grant_for(real).is_some_and(|grant| grant.access == Access::Scratch) {
+    if plan.policy.files.iter().any(|file| file.path == real) {
+        return [
+            "replaced".into(),
+            "the jail has a version that brig wrote, without any secret".into(),
+            flag("--allow-read", real),
+        ];
+    }
+    let is_under_home = real.starts_with(&plan.places.home) && real.exists();
+    if !is_under_home && plan.policy.grant_for(real).is_some_and(|grant| grant.access == Access::Scratch) {
         return [
             "writable, but not the host's".into(),
             "the jail has a folder of its own there".into(),
@@ -135,6 +143,7 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
             _ if grant.path == *workspace => "the workspace",
             Access::System => "a system folder",
             Access::Read => "part of a toolchain",
+            Access::Borrowed => "a tool's installation or cache",
             _ => "a folder that the workspace needs",
         };
         format!("{} is {role}", grant.path.display())
@@ -142,6 +151,9 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
     match grant.access {
         Access::System | Access::Read => {
             ["read-only".into(), rule, format!("{}, or --deny-read", flag("--allow-write", real))]
+        }
+        Access::Borrowed => {
+            ["lent: the jail can change its own view, and never your files".into(), rule, flag("--deny-read", real)]
         }
         Access::Socket | Access::Device => ["usable".into(), rule, flag("--deny-read", real)],
         _ => ["writable".into(), rule, format!("{}, or --deny-read", flag("--deny-write", real))],

@@ -9,6 +9,7 @@
 //! `running/`, which stays small however many records pile up.
 
 pub mod audit;
+pub mod caches;
 mod prune;
 mod written;
 

@@ -41,6 +41,14 @@ impl Store {
         marks.any(|mark| HOST.find(path).is_none_or(|file| file.changed_ns >= mark.modified_ns))
     }
 
+    /// Whether the user has yet to be told `hint` about this folder. From now on they count as told.
+    pub fn is_news(&self, folder: &Path, hint: &str) -> bool {
+        let told = self.root.join("told");
+        create_private(&told)
+            .and_then(|()| std::fs::File::create_new(told.join(crate::host::paths::key(&folder.join(hint)))))
+            .is_ok()
+    }
+
     /// Says whether there was anything to forget.
     pub fn forget_written(&self, folder: &Path) -> io::Result<bool> {
         remove_tree(&self.shared_mark(folder))?;

@@ -42,6 +42,7 @@ pub use self::live::control::note_suspended;
 pub use self::live::{Conclusion, Turns};
 pub use self::requests::{Reply, Request, Verb};
 pub use self::scope::{Rules, Scope, glob_escaped};
+pub use self::secrets::words;
 pub use self::session::Workspace;
 
 /// The same in every run of one build of brig.

@@ -23,6 +23,35 @@ pub const VARIABLES: [(&str, &str); 6] = [
     ("DISABLE_INSTALLATION_CHECKS", "1"),
 ];
 
+/// Whether a variable names a gateway's models, or says what the gateway can take. None holds a secret.
+pub fn goes_with_gateway(name: &str) -> bool {
+    const STARTS: [&str; 6] = [
+        "ANTHROPIC_MODEL",
+        "ANTHROPIC_DEFAULT_",
+        "ANTHROPIC_SMALL_FAST_MODEL",
+        "ANTHROPIC_CUSTOM_MODEL_OPTION",
+        "ANTHROPIC_BETAS",
+        "DISABLE_PROMPT_CACHING",
+    ];
+    const OF_CLAUDE_CODE: [&str; 11] = [
+        "SUBAGENT_MODEL",
+        "DISABLE_EXPERIMENTAL_BETAS",
+        "DISABLE_ADAPTIVE_THINKING",
+        "DISABLE_THINKING",
+        "DISABLE_1M_CONTEXT",
+        "MAX_OUTPUT_TOKENS",
+        "MAX_CONTEXT_TOKENS",
+        "AUTO_COMPACT_WINDOW",
+        "MAX_RETRIES",
+        "ATTRIBUTION_HEADER",
+        "EFFORT_LEVEL",
+    ];
+    STARTS.iter().any(|start| name.starts_with(start))
+        || name.strip_prefix("CLAUDE_CODE_").is_some_and(|rest| OF_CLAUDE_CODE.contains(&rest))
+        || ["API_TIMEOUT_MS", "MAX_THINKING_TOKENS", "DISABLE_INTERLEAVED_THINKING", "ENABLE_TOOL_SEARCH"]
+            .contains(&name)
+}
+
 const WEB_SEARCH: &str = "WebSearch";
 
 /// A search leaves by the API and not by the allow-list, so it must be asked for by name.

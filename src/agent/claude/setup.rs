@@ -10,6 +10,10 @@ use super::{CONFIG_FOLDER, command, login, managed};
 use crate::agent::{Setup, Situation};
 use crate::config::{SystemPrompt, Transport, read_resource, without_unset};
 use crate::host::text::shell_word;
+use crate::host::yaml_out;
+
+/// Linux's MAX_ARG_STRLEN, less the final NUL.
+const ARGUMENT_LIMIT: usize = (128 << 10) - 1;
 
 pub(super) struct Builder<'a> {
     pub at: &'a Situation<'a>,
@@ -18,14 +22,15 @@ pub(super) struct Builder<'a> {
 
 pub fn build(at: &Situation<'_>) -> Result<Setup> {
     let mut builder = Builder { at, setup: Setup::default() };
-    builder.add_variables();
     builder.add_login();
+    builder.add_variables();
     builder.setup.args.extend(command::STREAM_FLAGS.iter().filter(|_| at.is_scripted).map(|flag| flag.to_string()));
-    builder.setup.args.extend(command::flags(at.config, at.is_scripted || at.prompt.is_some()));
+    builder.setup.args.extend(command::flags(at.config, at.is_headless()));
     builder.add_sources()?;
     builder.add_settings();
     builder.add_mcp_servers()?;
     builder.add_prompts()?;
+    builder.add_subagents();
     builder.add_task();
     Ok(builder.setup)
 }
@@ -36,8 +41,8 @@ impl Builder<'_> {
         self.at.places.home.join(CONFIG_FOLDER).join(name)
     }
 
-    fn set(&mut self, name: &'static str, value: impl ToString) {
-        self.setup.env.insert(name, value.to_string());
+    fn set(&mut self, name: &str, value: impl ToString) {
+        self.setup.env.insert(name.to_owned(), value.to_string());
     }
 
     /// Puts a file in the jail, and adds the flag that names it.
@@ -81,6 +86,10 @@ impl Builder<'_> {
         let model = &self.at.model;
         let login = model.login.clone().unwrap_or_default();
         model.address.iter().for_each(|address| self.set(login::BASE_URL, format!("http://{address}")));
+        if model.login.is_some() && !login.is_official {
+            let of_gateway = self.at.machine.env.iter().filter(|(name, _)| command::goes_with_gateway(name));
+            of_gateway.for_each(|(name, value)| self.set(name, value));
+        }
         if let Some(mut file) = login.file {
             file["claudeAiOauth"]["accessToken"] = json!(model.placeholder);
             self.setup.files.insert(self.in_config(".credentials.json"), file.to_string());
@@ -144,10 +153,22 @@ impl Builder<'_> {
         if !appended.is_empty() {
             self.flag_with_file("append-system-prompt-file", "brief.md", appended.join("\n\n"));
         }
-        if !config.sdk.agents.is_empty() {
-            self.setup.args.push(format!("--agents={}", without_unset(&config.sdk.agents, 2)));
-        }
         Ok(())
+    }
+
+    /// Only a headless Claude Code takes a file for `--agents`. An interactive one finds them among the user's.
+    fn add_subagents(&mut self) {
+        let agents = &self.at.config.sdk.agents;
+        if self.at.is_headless() && !agents.is_empty() {
+            return self.flag_with_file("agents", "agents.json", without_unset(agents, 2));
+        }
+        for (index, (name, agent)) in agents.iter().enumerate() {
+            let mut head = without_unset(agent, 1);
+            head.as_object_mut().into_iter().for_each(|keys| drop(keys.shift_remove("prompt")));
+            head["name"] = json!(name);
+            let file = format!("---\n{}---\n{}\n", yaml_out::document(&head), agent.prompt);
+            self.setup.files.insert(self.in_config(&format!("agents/profile-{index}.md")), file);
+        }
     }
 
     fn add_task(&mut self) {
@@ -158,7 +179,13 @@ impl Builder<'_> {
         args.extend_from_slice(at.args);
         // A profile's own prompt opens an interactive conversation.
         if let Some(message) = at.prompt.or(at.config.prompt.as_deref().filter(|_| !at.is_scripted && !at.resumes)) {
-            args.extend(["--".to_owned(), message.to_owned()]);
+            let file = at.places.run.join("prompt.md");
+            let is_long = message.len() > ARGUMENT_LIMIT;
+            args.extend([
+                "--".to_owned(),
+                if is_long { format!("Do what this says: @{}", file.display()) } else { message.to_owned() },
+            ]);
+            self.setup.files.extend(is_long.then(|| (file, message.to_owned())));
         }
     }
 }

@@ -22,7 +22,8 @@ impl Builder<'_> {
             None if has_project && at.is_fresh => ["project".to_owned()].into(),
             None => indexmap::IndexSet::new(),
         };
-        if !config.from_project.is_empty() || has_project && !at.is_fresh {
+        let has_subagent_files = !config.sdk.agents.is_empty() && !at.is_headless();
+        if !config.from_project.is_empty() || has_subagent_files || has_project && !at.is_fresh {
             sources.insert("user".into());
         }
         self.add_project(&config.project.clone().unwrap_or_default())?;

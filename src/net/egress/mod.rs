@@ -196,6 +196,7 @@ impl Egress {
         // The host's server may be on either kind of loopback, whichever the client chose.
         let is_host_port = is_plain_loopback
             && self.rules.rule_for(&literal).is_none()
+            && !self.broker.answers_for(&literal)
             && self.rules.host_ports.contains(&literal.port);
         let target = if is_host_port { Target { host: Host::Name("localhost".into()), ..literal } } else { literal };
         let ticket = self.ticket(target, "direct");

@@ -5,7 +5,7 @@ mod script;
 mod settings;
 mod stand_in;
 mod telling;
-mod words;
+pub mod words;
 
 pub use self::kinds::{Secret, holds_private_key, is_in_package, is_template, kind_of};
 pub use self::settings::has_token;

@@ -1,5 +1,6 @@
 //! Telling a credential's name from another name, and a token from ordinary words.
 
+pub use super::stand_in::{PLACEHOLDER, is_plainly_harmless};
 use crate::config::looks_secret;
 
 /// Names of credentials that count only as whole words, unlike those of [`looks_secret`].
@@ -15,7 +16,7 @@ macro_rules! regex {
         REGEX.as_ref()
     }};
 }
-pub(super) use regex;
+pub(crate) use regex;
 
 /// Whether `word` is in a list that is separated by spaces, in any case.
 pub fn is_among(list: &str, word: &str) -> bool {

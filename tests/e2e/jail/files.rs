@@ -19,7 +19,9 @@ fn host_home_is_absent() {
     }
     guards(&world, &[], "cat ../notes.txt");
     guards(&world, &[], "ls .. | grep notes");
-    guards(&world, &[], &format!("echo x > {}/new", world.home.display()));
+    guards(&world, &[], "echo x >> ~/notes.txt && grep -q canary ~/notes.txt");
+    world.inside(&[], "echo x > ~/new").ok();
+    assert!(!world.exists("~/new"));
 }
 
 #[test]

@@ -9,7 +9,6 @@ mod ordinary;
 mod overlays;
 mod print;
 mod processes;
-mod toolchains;
 mod tracing;
 
 use crate::harness::{Run, World};

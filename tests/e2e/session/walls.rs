@@ -9,7 +9,7 @@ use crate::harness::mock::{Mock, REAL_KEY, bash};
 use crate::harness::{Run, World, claude_binary};
 
 #[test]
-fn read_write_and_bash_all_fail_on_the_real_home() {
+fn read_write_and_bash_never_reach_the_real_home() {
     let world = World::new();
     let canary = world.write("~/canary", "the-secret");
     let calls = [
@@ -19,7 +19,9 @@ fn read_write_and_bash_all_fail_on_the_real_home() {
         bash(&format!("echo changed again > {canary}")),
     ];
     let jailed = scripted(&world, "prompt: go", &calls).ran().ok().never_shows("the-secret").transcript();
-    assert_eq!(Vec::from_iter(jailed.entries("result").iter().map(|result| result["is_error"].clone())), [true; 4]);
+    // The writes go to the jail's own HOME.
+    let errors = Vec::from_iter(jailed.entries("result").iter().map(|result| result["is_error"].clone()));
+    assert_eq!(errors[..3], [true, true, false]);
     assert_eq!(world.read("~/canary"), "the-secret");
 
     let open = scripted(&world, "prompt: go\nsandbox: {enabled: false}", &calls)

@@ -115,20 +115,40 @@ fn path_cannot_be_made_to_lead_to_a_secret() {
 }
 
 #[test]
-fn caches_last_one_session_unless_the_profile_keeps_its_own() {
+fn a_program_that_is_a_link_into_its_own_environment_runs() {
     let world = World::new();
-    world.write("Cargo.toml", "");
-    world.write("~/.cargo/registry/cache/crate", "host");
-    world
-        .inside(&[], "cat ~/.cargo/registry/cache/crate && echo jail > ~/.cargo/registry/cache/crate && mkdir ~/.cache")
-        .ok()
-        .prints("host");
-    world.inside(&[], "cat ~/.cargo/registry/cache/crate && ! test -e ~/.cache").ok().prints("host");
-    assert_eq!(world.read("~/.cargo/registry/cache/crate"), "host");
+    let python = world.write_program(
+        "~/pythons/3.13/bin/python3",
+        "#!/bin/sh\ncat ~/pythons/3.13/lib/python3.13/os.py ~/apps/tool/lib/tool.py",
+    );
+    world.write("~/pythons/3.13/lib/python3.13/os.py", "python, ");
+    world.write("~/apps/tool/pyvenv.cfg", "");
+    world.write("~/apps/tool/lib/tool.py", "tool, ");
+    world.write("~/apps/tool/pip.conf", "canary");
+    let tool = world.write_program("~/apps/tool/bin/tool", &format!("#!{}/apps/tool/bin/python", world.home.display()));
+    symlink(python, world.path("~/apps/tool/bin/python")).unwrap();
+    let package =
+        world.write_program("~/global/node_modules/cli/cli.js", "#!/bin/sh\ncat ~/global/node_modules/needed/index.js");
+    world.write("~/global/node_modules/needed/index.js", "package");
+    world.write("~/bin/.keep", "");
+    for (target, name) in [(tool, "tool"), (package, "cli"), (world.write("~/private/notes", "canary"), "notes")] {
+        symlink(target, world.path("~/bin").join(name)).unwrap();
+    }
+    let path = format!("{}/bin:/usr/bin:/bin", world.home.display());
+    let script = "tool; cli; cat ~/bin/notes ~/apps/tool/pip.conf";
+    assert_eq!(world.jail(&[], script).env("PATH", &path).ran().stdout, "python, tool, package");
+    world.command("sh").args(["-c", script]).env("PATH", &path).ran().ok().prints("canarycanary");
+}
 
-    let keeps = world.write("~/keeps.yaml", "sandbox: {cache: shop}");
-    world.inside(&["--profile", &keeps], "echo kept > $XDG_CACHE_HOME/file").ok();
-    world.inside(&["--profile", &keeps], "cat $XDG_CACHE_HOME/file").ok().prints("kept");
+#[test]
+fn a_program_that_cannot_start_names_the_folder_to_grant() {
+    let world = World::new();
+    let interpreter = world.write_program("~/runtime/bin/run", "#!/bin/sh\necho ran");
+    world.write_program("scripts/tool", &format!("#!{interpreter}"));
+    let (path, folder) =
+        (format!("{}/scripts:/usr/bin:/bin", world.work.display()), world.path("~/runtime").display().to_string());
+    world.brig(&["exec", "--", "tool"]).env("PATH", &path).ran().exits(127).says(&format!("--allow-read {folder}\n"));
+    world.brig(&["exec", "--allow-read", &folder, "--", "tool"]).env("PATH", &path).ran().ok().prints("ran");
 }
 
 #[test]
@@ -142,10 +162,7 @@ fn shims_find_their_default_versions_and_no_variables() {
     );
     world.write("~/.tool-versions", "ruby 3.4\n");
     let look = "cat ~/.config/mise/config.toml ~/.tool-versions";
-    assert_eq!(
-        world.inside(&[], look).ok().stdout,
-        "[tools]\n\"node\" = [\"22\"]\n\"python\" = [\"3.13\"]\nruby 3.4\n"
-    );
+    assert_eq!(world.inside(&[], look).ok().stdout, "[tools]\nnode = \"22\"\npython = \"3.13\"\nruby 3.4\n");
     world.guards(&["--deny-read", "~/.config/mise"], "cat ~/.config/mise/config.toml");
     world.outside(look).prints("canary");
 }

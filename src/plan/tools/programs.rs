@@ -1,0 +1,147 @@
+//! The programs on PATH, and what each needs in order to start.
+
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use brig_sandbox::Access;
+use indexmap::IndexSet;
+
+use super::places::{entries, expand};
+use super::table::{CONDA, INSTALLATION, INSTALLATION_MARKS};
+use crate::host::paths::{real, resolve};
+use crate::host::text::{shell_word, shown};
+use crate::plan::Draft;
+use crate::workspace::is_secret;
+
+/// Their programs need nothing outside the system's folders, and are too many to look at.
+const DISTRIBUTION: [&str; 3] = ["/usr/bin", "/usr/sbin", "/nix/store"];
+
+/// The program that the first line of a script names.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = [0; 256];
+    let length = std::fs::File::open(script).and_then(|mut file| file.read(&mut start)).ok()?;
+    let line = String::from_utf8_lossy(start[..length].strip_prefix(b"#!")?);
+    line.split_whitespace().next().map(PathBuf::from).filter(|program| program.is_absolute())
+}
+
+fn is_program(real: &Path) -> bool {
+    real.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+}
+
+/// `program`, and each interpreter that must start before it.
+fn with_interpreters(program: PathBuf) -> impl Iterator<Item = PathBuf> {
+    std::iter::successors(Some(program), |script| is_program(script).then(|| interpreter(script))?).take(4)
+}
+
+impl Draft {
+    /// Sets PATH. `bins` are the folders in which tools install programs, each on the host and in the jail.
+    pub(super) fn add_programs(&mut self, bins: Vec<(PathBuf, PathBuf)>) {
+        let mut path = IndexSet::<PathBuf>::new();
+        for folder in IndexSet::<PathBuf>::from_iter(self.machine.path_folders()) {
+            let is_bin = bins.iter().any(|(_, in_jail)| *in_jail == folder);
+            if self.add_path_folder(&folder) || is_bin && !folder.exists() {
+                path.insert(self.in_jail(&folder));
+            }
+        }
+        for (on_host, in_jail) in bins {
+            if path.contains(&in_jail) && on_host.exists() {
+                self.lend(&on_host, in_jail.clone(), true);
+            }
+            let real = if self.has_users_home() { real(&in_jail) } else { in_jail.clone() };
+            self.kept.iter_mut().for_each(|kept| kept.bins.push(real.clone()));
+            path.insert(in_jail);
+        }
+        self.set_var("PATH", std::env::join_paths(path).unwrap_or_default());
+    }
+
+    /// Says whether the jail has the folder.
+    fn add_path_folder(&mut self, folder: &Path) -> bool {
+        let resolved = resolve(folder);
+        let real = &resolved.real;
+        let was_shown = self.policy.shows_host_at(real);
+        if !self.show(folder) {
+            let why = self.trust().explain(resolved.link_paths()).filter(|_| resolved.exists);
+            self.notes.extend(why.map(|why| format!("left {} off PATH, because {why}", shown(folder))));
+            return false;
+        }
+        let is_system = self.policy.grant_for(real).is_some_and(|grant| grant.access == Access::System);
+        if self.is_in_copy(real)
+            || DISTRIBUTION.iter().any(|system| real.starts_with(system))
+            || real.ends_with("shims")
+        {
+            return true;
+        }
+        if self.add_installation(real) {
+            return true;
+        }
+        if !was_shown && !is_system {
+            self.hide_all_but_programs(real);
+        }
+        if self.trust().may_run(&real.join("program")) {
+            entries(real).flat_map(with_interpreters).for_each(|program| self.add_program(&program));
+        }
+        true
+    }
+
+    /// Grants the installation that the real folder `bin` belongs to, and says whether there is one.
+    fn add_installation(&mut self, bin: &Path) -> bool {
+        let Some(prefix) = bin.parent() else { return false };
+        let is_shared =
+            !self.is_fit(prefix) || prefix == self.machine.home.join(".local") || prefix == Path::new("/usr/local");
+        if is_shared || INSTALLATION_MARKS.iter().all(|mark| expand(prefix, mark).is_empty()) {
+            return false;
+        }
+        let is_lent = self.policy.grant_for(prefix).is_some_and(|grant| grant.access == Access::Borrowed);
+        let is_tainted = super::has_logged_secret(prefix, CONDA);
+        let of_conda = CONDA.iter().filter(|_| prefix.join("conda-meta").exists());
+        for &(part, how) in INSTALLATION.iter().chain(of_conda).filter(|_| !is_lent) {
+            expand(prefix, part).into_iter().for_each(|path| self.add_part(&path, Some(path.clone()), how, is_tainted));
+        }
+        // A virtual environment runs on another's Python.
+        let python = Some(bin.join("python")).filter(|python| python.is_symlink() && !real(python).starts_with(prefix));
+        python.into_iter().for_each(|python| self.add_program(&python));
+        true
+    }
+
+    /// Grants what a link or a script's first line leads to: a whole installation or package, or else the one file.
+    fn add_program(&mut self, program: &Path) {
+        let resolved = resolve(program);
+        if !is_program(&resolved.real) || self.trust().doubts(resolved.link_paths()) || self.hides(&resolved.real) {
+            return;
+        }
+        for place in resolved.link_paths().chain([&resolved.real]) {
+            let Some(folder) = place.parent().filter(|_| !self.policy.shows_host_at(place)) else { continue };
+            match place.ancestors().filter(|above| above.ends_with("node_modules")).last() {
+                Some(packages) => _ = self.show(packages),
+                None => _ = self.add_installation(folder),
+            }
+        }
+        if self.policy.shows_host_at(&resolved.real) || !is_secret(&resolved.real) {
+            self.show(program);
+        }
+    }
+
+    /// What to do about a program that the jail could not find or start.
+    pub fn advice_for(&self, program: &str) -> Option<String> {
+        let on_host = match program.contains('/') {
+            true => self.machine.absolute(Path::new(program), &self.machine.cwd),
+            false => self.machine.which(program)?,
+        };
+        let steps = with_interpreters(on_host).map(|step| resolve(&step)).take_while(|step| step.exists);
+        let mut needed = steps.flat_map(|step| Vec::from_iter(step.link_paths().chain([&step.real]).cloned()));
+        let is_absent = |path: &PathBuf| {
+            self.policy
+                .grant_for(&self.in_jail(path))
+                .is_none_or(|grant| grant.host_path().is_none() && grant.path != *path)
+        };
+        let absent = needed.find(is_absent)?;
+        let folder = absent.parent().map(|bin| bin.parent().filter(|_| bin.ends_with("bin")).unwrap_or(bin))?;
+        let folder = if self.machine.home.starts_with(folder) { &absent } else { folder };
+        Some(format!(
+            "it needs {}, which the jail lacks. To grant it: --allow-read {}",
+            shown(&absent),
+            shell_word(&shown(folder))
+        ))
+    }
+}

@@ -1,0 +1,145 @@
+//! The jail's HOME, and what is kept in it for a project.
+
+use std::os::unix::fs::symlink;
+
+use crate::harness::{Background, Run, World, eventually};
+
+#[test]
+fn home_is_private_and_has_your_path_and_your_name() {
+    let world = World::new();
+    world.write("~/notes", "canary");
+    let ran = world.jail(&[], "echo $HOME ~dev $(id -un); touch ~/new").env("USER", "dev").ran().ok();
+    assert_eq!(ran.stdout, format!("{0} {0} dev\n", world.home.display()));
+    assert!(!world.exists("~/new"));
+    world.guards(&[], "cat ~/notes");
+    world.inside(&["--allow-read", "~/notes"], "cat ~/notes").ok().prints("canary");
+}
+
+#[test]
+fn a_home_behind_links_is_spelled_as_outside() {
+    let world = World::new();
+    let spelled = world.root.join("link");
+    symlink("home", &spelled).unwrap();
+    world.write("~/disk/cache/pip/file", "cached");
+    symlink("disk/cache", world.path("~/.cache")).unwrap();
+    let look = "echo $HOME; cat ~/.cache/pip/file; cd ~/.cache; touch new; pwd -P";
+    let inside = world.jail(&[], look).env("HOME", &spelled).ran().ok().stdout;
+    assert!(!world.exists("~/.cache/new"));
+    assert_eq!(inside, world.command("sh").args(["-c", look]).env("HOME", &spelled).ran().ok().stdout);
+}
+
+#[test]
+fn the_jails_home_stands_aside_for_a_grant_of_yours() {
+    let world = World::new();
+    let notes = world.write("~/notes", "granted");
+    world.write("~/.cargo/registry/crate", " and lent");
+    let script = format!("touch ~/new && cat {notes} ~/.cargo/registry/crate");
+    world.inside(&["--allow-read", "~"], &script).ok().prints("granted and lent");
+    assert!(!world.exists("~/new"));
+}
+
+#[test]
+fn a_tool_can_still_write_in_a_folder_that_is_granted_for_reading() {
+    let world = World::new();
+    world.write("~/.cache/models/weights", "granted");
+    world
+        .inside(&["--allow-read", "~/.cache"], "mkdir ~/.cache/pip && cat ~/.cache/models/weights")
+        .ok()
+        .prints("granted");
+    assert!(!world.exists("~/.cache/pip"));
+}
+
+#[test]
+fn what_a_jail_adds_is_kept_for_its_project_alone() {
+    let world = World::new();
+    world.write("~/.cargo/registry/crate", "host");
+    world.write("~/.cache/browser/cookies", "canary");
+    world.inside(&[], "echo jail | tee ~/.cargo/registry/crate ~/.cargo/registry/new ~/.cache/new ~/new").ok();
+    let look = "cat ~/.cargo/registry/crate ~/.cargo/registry/new ~/.cache/new ~/new ~/.cache/browser/cookies";
+    assert_eq!(world.inside(&[], look).stdout, "jail\njail\njail\n");
+    assert_eq!(world.outside(look).stdout, "hostcanary");
+
+    world.write("~/other/file", "");
+    assert_eq!(world.jail(&[], look).current_dir(world.path("~/other")).ran().stdout, "host");
+    world.run(&["clean"]).ok().says("what jails downloaded and installed for");
+    assert_eq!(world.inside(&[], look).stdout, "host");
+
+    world.inside(&[], "echo jail > ~/.cache/new").ok();
+    world.outside("cd ..; mv work old; mkdir work").ok();
+    assert_eq!(world.inside(&[], look).stdout, "host");
+}
+
+#[test]
+fn projects_share_a_cache_that_the_profile_names() {
+    let world = World::new();
+    let keeps = world.write("~/keeps.yaml", "sandbox: {cache: shop}");
+    world.inside(&["--profile", &keeps], "echo kept > ~/.cache/file").ok();
+    world.write("~/other/file", "");
+    world
+        .jail(&["--profile", &keeps], "cat ~/.cache/file")
+        .current_dir(world.path("~/other"))
+        .ran()
+        .ok()
+        .prints("kept");
+    world.inside(&[], "! test -e ~/.cache/file").ok();
+}
+
+#[test]
+fn a_cache_that_is_denied_is_not_lent() {
+    let world = World::new();
+    world.write("~/.m2/repository/com/shop/lib.jar", "canary");
+    world.write("~/.m2/repository/org/open/lib.jar", "open");
+    world.guards(&["--deny-read", "~/.m2"], "cat ~/.m2/repository/org/open/lib.jar");
+    world.guards(&["--deny-read", "~/.m2/repository/com"], "cat ~/.m2/repository/com/shop/lib.jar");
+    world.inside(&["--deny-read", "~/.m2/repository/com"], "cat ~/.m2/repository/org/open/lib.jar").ok();
+}
+
+#[test]
+fn jails_side_by_side_each_have_the_caches_and_clean_spares_them() {
+    let world = World::new();
+    world.write("~/.cargo/registry/crate", "host");
+    let script = "echo first > ~/.cargo/registry/new; touch up; until test -e done; do sleep .05; done; cat ~/.cargo/registry/new > seen";
+    let mut first = Background(world.jail(&[], script).spawn().unwrap());
+    eventually("the first jail is up", || world.exists("up"));
+    world.inside(&[], "echo second > ~/.cargo/registry/new; cat ~/.cargo/registry/crate").ok().prints("host");
+    world.run(&["clean"]).ok().never_shows("what jails downloaded");
+    world.write("done", "");
+    assert!(first.0.wait().unwrap().success());
+    assert_eq!(world.read("seen"), "first\n");
+}
+
+#[test]
+fn an_installed_program_is_on_path_and_never_replaces_one_of_yours_later() {
+    let world = World::new();
+    world.write_program("~/.local/bin/yours", "#!/bin/sh\necho yours");
+    let path = format!("{}/.local/bin:/usr/bin:/bin", world.home.display());
+    let install = "for name in new yours git; do rm -f ~/.local/bin/$name; printf '#!/bin/sh\\necho jails' > ~/.local/bin/$name; done";
+    world.jail(&[], &format!("{install}; chmod +x ~/.local/bin/*; new")).env("PATH", &path).ran().ok().prints("jails");
+    world.jail(&[], "new; yours; git --version").env("PATH", &path).ran().ok().prints("jails\nyours\ngit version");
+    assert!(!world.exists("~/.local/bin/new"));
+}
+
+#[test]
+fn links_and_settings_that_an_earlier_jail_left_lead_nowhere() {
+    let world = World::new();
+    let victim = world.write("~/victim/git", "untouched");
+    let folder = world.path("~/victim").display().to_string();
+    world.write("~/.cargo/.keep", "");
+    let plant = format!(
+        "ln -s {victim} ~/.cargo/config.toml; echo '[build]' > ~/.cargo/config; ln -s {folder} ~/.cargo/bin
+        ln -s {folder} ~/.cargo/registry; ln -s {folder} ~/.local/share; ln -s {folder} ~/.cache/pip"
+    );
+    world.inside(&[], &plant).ok();
+    for file in ["~/.cargo/config.toml", "~/.cargo/registry/crate", "~/.cache/pip/file", "~/.local/share/uv/python/x"] {
+        world.write(file, "jobs = 1\n");
+    }
+    let look = "cat ~/.cargo/config.toml ~/.cargo/registry/crate ~/.cache/pip/file ~/.local/share/uv/python/x; ! test -e ~/.cargo/config";
+    assert_eq!(world.inside(&["--allow-write", &folder], look).ok().stdout, "jobs = 1\n".repeat(4));
+    assert_eq!(world.outside("ls ~/victim; cat ~/victim/git").stdout, "git\nuntouched");
+}
+
+#[test]
+fn a_grant_with_no_effect_says_so() {
+    let world = World::new();
+    world.inside(&["--allow-write", "/tmp"], "true").ok().says("has no effect, since the jail has a /tmp of its own");
+}
