@@ -13,8 +13,8 @@ use crate::host::name::Name;
 use crate::host::paths::resolve;
 use crate::host::text::shown;
 use crate::host::tree::HOST;
-use crate::store::Record;
-use crate::workspace::{self, Checkout, Layout};
+use crate::store::{Record, Store};
+use crate::workspace::{self, Branch, Checkout, Layout};
 
 /// The real path of the workspace: the folder that the user named, or the top of the repository around it.
 pub fn named_workspace(machine: &Machine, folder: &Path, job: &Job) -> Result<PathBuf> {
@@ -56,6 +56,7 @@ impl Draft {
             return Ok(());
         }
         self.record.facts.subfolder = self.subfolder(job);
+        self.record.facts.branch = branch_of(job)?;
         let outer = workspace::outer_repository(&self.machine, &workspace).unwrap_or_else(|note| {
             self.notes.push(note);
             None
@@ -68,6 +69,10 @@ impl Draft {
         };
         let is_shared = self.config.sandbox.filesystem.allow_write.iter().any(is_the_workspace);
         if !self.config.review && (is_shared || self.backend == Backend::Unconfined) {
+            ensure!(
+                self.record.facts.branch.is_none(),
+                "--branch needs a copy of the folder, and this jail would work in the folder itself; leave it unshared"
+            );
             self.share_workspace(outer, is_shared);
             self.grant_alternates();
             return Ok(());
@@ -78,6 +83,7 @@ impl Draft {
 
         let mut layout = Layout::new(&self.machine, &self.record, self.backend, outer.as_ref());
         layout.continues = resumed(job).filter(|earlier| earlier.holds_changes()).cloned();
+        self.add_branch(&mut layout)?;
         for written in &self.config.sandbox.filesystem.protect {
             match self.pattern(written) {
                 Some(pattern) => layout.scope.protected.patterns.insert(pattern.glob),
@@ -93,6 +99,23 @@ impl Draft {
         }
         self.layout = Some(layout);
         self.grant_alternates();
+        Ok(())
+    }
+
+    fn add_branch(&mut self, layout: &mut Layout) -> Result<()> {
+        let facts = &mut self.record.facts;
+        let Some(name) = &facts.branch else { return Ok(()) };
+        let branch = Branch::new(&self.machine, &layout.scope, name)?;
+        layout.continues = branch.unfinished(&Store::of(&self.machine), &facts.workspace);
+        if let Some(earlier) = &layout.continues {
+            // What was held for review must not land unread because a later session lacks the flag.
+            facts.review |= earlier.facts.review;
+            layout.lands = !facts.review;
+            let review = if facts.review { ", under review" } else { "" };
+            self.notes
+                .push(format!("carrying on with what session {} holds for this branch{review}", earlier.facts.id));
+        }
+        layout.scope.branch = Some(branch);
         Ok(())
     }
 
@@ -176,6 +199,17 @@ impl Draft {
 
 fn resumed(job: &Job) -> Option<&Record> {
     if let Task::Agent { resumes, .. } = &job.task { resumes.as_deref() } else { None }
+}
+
+/// A resumed conversation stays on the branch that it began on, or on none.
+fn branch_of(job: &Job) -> Result<Option<String>> {
+    let Some(earlier) = resumed(job).map(|earlier| &earlier.facts) else { return Ok(job.branch.clone()) };
+    ensure!(
+        job.branch.is_none() || job.branch == earlier.branch,
+        "session {} did not work on that branch; resume it without --branch, or start a new one",
+        earlier.id
+    );
+    Ok(earlier.branch.clone())
 }
 
 fn sharing_note(path: &Path) -> String {

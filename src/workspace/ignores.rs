@@ -71,6 +71,12 @@ impl<'a> Ignores<'a> {
         self.outermost(path, is_folder).is_some()
     }
 
+    /// As [`Ignores::is_ignored`] for a file, also in a checkout that lies in an ignored folder.
+    pub fn is_within_ignored(&mut self, path: &Path) -> bool {
+        let inside = Vec::from_iter(path.ancestors().take_while(|above| *above != self.scope.workspace()));
+        inside.into_iter().rev().any(|above| self.is_ignored(above, above != path))
+    }
+
     fn folder(&mut self, path: &Path) -> Rc<Folder> {
         if let Some(folder) = self.folders.get(path.as_os_str()) {
             return folder.clone();

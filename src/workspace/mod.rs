@@ -10,6 +10,7 @@
 //! [`Workspace`] is one session's side of that, from its launch to its end. [`held`] serves the commands that come later.
 
 mod blobs;
+mod branch;
 mod changes;
 mod classify;
 mod copy;
@@ -32,6 +33,7 @@ mod swap;
 mod walk;
 mod watch;
 
+pub use self::branch::Branch;
 pub use self::copy::kept;
 pub use self::git::alternates;
 pub use self::git::filters::key_notes;

@@ -56,7 +56,8 @@ impl Request {
         facts: impl FnOnce() -> Result<Facts>,
         journal: &mut Journal,
     ) -> Result<(Reply, Settled)> {
-        let selection = Selection { paths: self.paths.clone(), takes_protected: self.verb == Verb::ApplyProtected };
+        let selection =
+            Selection { paths: self.paths.clone(), takes_protected: self.verb == Verb::ApplyProtected, only: None };
         if self.verb == Verb::Undo {
             return Ok((undo(journal, &changes.record, &selection)?, Settled::default()));
         }
@@ -141,7 +142,9 @@ fn report(changes: &Changes, Landing { settled, holds, rescued }: &Landing) -> R
     let rest =
         (held.is_none() && !changes.is_empty()).then(|| format!("session {id} still holds {}", show::summary(changes)));
     let messages = applied.into_iter().chain(rescued.iter().map(rescue_message)).chain(held).chain(rest).collect();
-    let has_failed = holds.values().any(|hold| !hold.reason.is_users_call() && hold.reason != Reason::Unchosen);
+    let has_failed = holds
+        .values()
+        .any(|hold| !hold.reason.is_users_call() && !matches!(hold.reason, Reason::Unchosen | Reason::OffBranch));
     Reply { messages, code: has_failed.into(), ..Reply::default() }
 }
 

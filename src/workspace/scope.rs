@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use gix::bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
+use super::branch::Branch;
 use crate::host::name::Name;
 
 /// Plain data, which is stored with held changes so that `apply` judges them as the session did.
@@ -40,6 +41,8 @@ pub struct Scope {
     pub jail_prefix: Option<Name>,
     /// The uid and gid that own the copy's files, as the jail sees them.
     pub jail_ids: (u32, u32),
+    #[serde(default)]
+    pub branch: Option<Branch>,
 }
 
 /// Absolute paths and patterns, each of which also covers all that is inside what it names.

@@ -62,16 +62,24 @@ impl Workspace {
             placeholder::hold(&self.store, &self.record, placeholders)?;
         }
         let Some(layout) = &self.layout else { return Ok(Vec::new()) };
+        let start =
+            layout.scope.branch.as_ref().map(|it| it.start(&self.store, &self.record, &layout.scope)).transpose()?;
         let remedy = "make room there, or try again if another session is just starting";
         kept::take(&self.store, workspace, &layout.place)
             .with_context(|| format!("cannot make {}; {remedy}", layout.place.display()))?;
         claims.copy = Some(Name::of(&layout.place));
         claims.save(record)?;
-        let may_be_early = layout.may_start_early && layout.continues.is_none();
+        let may_be_early = layout.may_start_early && layout.continues.is_none() && start.is_none();
         let mut copy = Copy::start(&layout.place, layout.scope.clone(), record, may_be_early)?;
-        if let Some(earlier) = &layout.continues {
-            let replayed = Changes::load(&earlier.dir)?.map_or(Ok(()), |held| copy.replay(&held));
-            replayed.with_context(|| format!("cannot carry on with the changes of session {}", earlier.facts.id))?;
+        let held = layout.continues.as_ref().map(|earlier| Changes::load(&earlier.dir)).transpose()?.flatten();
+        let cannot_continue =
+            |held: &Changes| format!("cannot carry on with the changes of session {}", held.session_id());
+        if let Some((branch, start)) = layout.scope.branch.as_ref().zip(start) {
+            held.iter().try_for_each(|held| copy.replay_repositories(held).context(cannot_continue(held)))?;
+            copy.check_out(branch, &start).with_context(|| format!("cannot check out the branch {}", branch.name))?;
+            held.iter().try_for_each(|held| copy.restore_uncommitted(held).context(cannot_continue(held)))?;
+        } else {
+            held.iter().try_for_each(|held| copy.replay(held).context(cannot_continue(held)))?;
         }
         std::mem::take(&mut copy.notes).iter().for_each(say);
         let loans = copy.lenders().iter().flat_map(|folder| layout.loans(folder)).collect();

@@ -25,12 +25,16 @@ pub enum Reason {
     ReplacesHidden,
     /// `apply` did not name it.
     Unchosen,
+    /// It was made on a branch that the user does not have checked out.
+    OffBranch,
     Unseen,
     Open,
     Busy,
     InOperation,
     Failed(String),
     Clash,
+    /// The user has the branch checked out, and their files would not move with it.
+    CheckedOut,
     CheckedOutElsewhere,
     Incomplete,
     StandIn,

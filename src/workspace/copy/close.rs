@@ -78,7 +78,7 @@ impl Copy {
     /// After an error, the copy must not be used again.
     pub fn close(mut self) -> io::Result<()> {
         // Much that must be copied again is better copied before the next agent starts.
-        let is_current = self.copy_changes.is_empty() && !self.is_behind;
+        let is_current = self.copy_changes.is_empty() && !self.is_behind && self.scope().branch.is_none();
         let stamp = self.folder.join(super::CLOSED);
         if is_current {
             std::fs::write(stamp, "\n")?

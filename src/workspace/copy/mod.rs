@@ -11,6 +11,7 @@
 //! ```
 
 mod build;
+mod checkout;
 mod close;
 mod incoming;
 pub mod kept;
@@ -22,6 +23,7 @@ mod repositories;
 mod scan;
 mod stage;
 mod start;
+mod uncommitted;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;

@@ -225,6 +225,10 @@ impl Copy {
 
     /// Brings in the user's changes, files and git's data together. Returns whether some should be tried again soon.
     pub fn refresh(&mut self) -> bool {
+        if self.scope().branch.is_some() {
+            self.unstaged_repositories.append(&mut self.dirty_repositories);
+            return false;
+        }
         let mut checkouts = Checkouts::default();
         let updates = self.plan_updates(&mut checkouts);
         if let Err(error) = self.refresh_files(&checkouts, &|_| {}) {

@@ -28,6 +28,15 @@ impl Copy {
     }
 
     pub fn replay(&mut self, held: &Changes) -> Result<()> {
+        self.replay_files(held)?;
+        held.files.iter().for_each(|(path, change)| self.rebase(path, change.old, held.base(change).as_deref()));
+        self.replay_repositories(held)?;
+        self.scan(Dirty::everything(), None)?;
+        self.refresh();
+        Ok(self.ledger.save()?)
+    }
+
+    pub(super) fn replay_files(&self, held: &Changes) -> Result<()> {
         let files = Vec::from_iter(held.files.iter());
         if let Some((path, _)) = files.iter().find(|(path, _)| !self.scope().covers(path)) {
             anyhow::bail!("{} is no longer in the copy; apply or discard it first", crate::host::text::shown(path));
@@ -45,17 +54,18 @@ impl Copy {
                 Some(new) => drop(self.put(path, None, |place| place.make_copy(&held.source(change)?, &new))?),
                 None => {}
             }
-            self.rebase(path, change.old, held.base(change).as_deref());
         }
+        Ok(())
+    }
+
+    pub fn replay_repositories(&mut self, held: &Changes) -> Result<()> {
         for (folder, repository) in &held.repositories {
             if let Ok(quarantine) = Tree::at(&held.quarantine(folder).folder) {
                 objects::copy_all((&quarantine, "".as_ref()), (&self.tree, folder))?;
             }
             self.replay_edits(folder, repository)?;
         }
-        self.scan(Dirty::everything(), None)?;
-        self.refresh();
-        Ok(self.ledger.save()?)
+        Ok(())
     }
 
     fn replay_edits(&mut self, folder: &Name, held: &RepositoryChange) -> Result<()> {

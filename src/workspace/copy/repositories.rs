@@ -9,11 +9,13 @@ use super::stage::{Staged, Staging};
 use crate::host::name::{Name, paths_at_or_inside};
 use crate::host::text::shown;
 use crate::host::tree::{HOST, Tree};
+use crate::workspace::branch::Branch;
 use crate::workspace::changes::{Changes, RepositoryChange};
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{Edit, Edits, Item, Snapshot, Standing, Value, entry_edits, needs};
 use crate::workspace::git::transaction::{Busy, Transaction};
 use crate::workspace::git::{layout, objects};
+use crate::workspace::ignores::Ignores;
 
 /// What a repository in the copy is to take from the user's.
 pub struct Update {
@@ -231,7 +233,7 @@ impl Copy {
         for file in jail.damaged.iter().filter(|_| !self.is_live).map(|file| shown(&folder.child(file))) {
             self.notes.insert(format!("the agent left {file} damaged, so that was passed over"));
         }
-        let edits = base.edits_to(&jail.snapshot);
+        let edits = self.agents_work(folder, base.edits_to(&jail.snapshot));
         if edits.is_empty() {
             self.ledger.edit_mirror(folder, |it| (it.copy_fingerprint, it.identity) = (jail.fingerprint, identity));
             return Ok(changes.repositories.remove(folder).map_or(Found::Nothing, |_| Found::News));
@@ -257,6 +259,16 @@ impl Copy {
         let change = RepositoryChange { hash, edits, tops: jail.tops, start_tips, is_replaced, is_seen };
         changes.repositories.insert(folder.clone(), change);
         Ok(Found::News)
+    }
+
+    /// Those of the agent's edits to a repository that may land or must be held.
+    fn agents_work(&self, folder: &Name, mut edits: Edits) -> Edits {
+        match &self.scope().branch {
+            Some(branch) if branch.folder == *folder => edits.retain(|item, edit| Branch::is_work(item, edit)),
+            Some(_) if Ignores::new(&self.tree, self.scope()).is_within_ignored(folder) => edits.clear(),
+            _ => {}
+        }
+        edits
     }
 
     /// Whether it has lost data and has not held still since. Half way through `rm -r .git`, its branches look deleted.

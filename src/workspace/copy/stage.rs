@@ -38,7 +38,7 @@ pub struct Staged {
     pub failure: Option<io::Error>,
 }
 
-enum StagedFile {
+pub enum StagedFile {
     Change(Box<Change>),
     /// The agent wrote what was there already.
     Same(Node),
@@ -48,6 +48,22 @@ impl Copy {
     /// Makes `changes` the list of all that the agent has changed.
     pub fn stage(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
         let mut staged = self.stage_repositories(changes, staging);
+        match self.scope().branch.clone() {
+            None => self.stage_files(changes, staging, &mut staged),
+            Some(_) if staging.lands => {}
+            Some(branch) => {
+                let failure = self.stage_uncommitted(changes, &branch, staging).err();
+                staged.failure = staged.failure.or(failure.map(|error| io::Error::other(format!("{error:#}"))));
+                staged.is_news = true;
+            }
+        }
+        if staged.is_news {
+            changes.hidden = self.hidden().cloned().collect();
+        }
+        staged
+    }
+
+    fn stage_files(&mut self, changes: &mut Changes, staging: Staging, staged: &mut Staged) {
         staged.is_news |= changes.drop_files(|path, change| !self.is_current(path, change));
         for (path, change) in &mut changes.files {
             change.old = self.ledger.get(path).host;
@@ -66,7 +82,7 @@ impl Copy {
         }
 
         let outcomes = threads::map(&unstaged, FILES_WORTH_A_THREAD, |(path, now, is_ignored)| {
-            (path, *now, self.stage_file(changes, path, *now, *is_ignored, staging))
+            (path, *now, self.stage_file(changes, (path, &self.ledger.get(path)), *now, *is_ignored, staging))
         });
         let (mut waiting, mut waiting_identities) = (BTreeSet::new(), HashSet::new());
         for (path, now, outcome) in outcomes {
@@ -82,7 +98,7 @@ impl Copy {
                     waiting_identities.extend(now.map(|now| now.identity()));
                     let is_race = self.is_live
                         && (error.kind() == ErrorKind::AlreadyExists || crate::host::tree::is_absent(&error));
-                    staged.failure = staged.failure.or((!is_race).then(|| {
+                    staged.failure = staged.failure.take().or((!is_race).then(|| {
                         io::Error::new(error.kind(), format!("cannot keep the agent's {}: {error}", shown(path)))
                     }));
                 }
@@ -92,10 +108,6 @@ impl Copy {
         changes.drop_files(|path, change| {
             waiting.contains(path) || change.identity.is_some_and(|it| waiting_identities.contains(&it))
         });
-        if staged.is_news {
-            changes.hidden = self.hidden().cloned().collect();
-        }
-        staged
     }
 
     /// Whether the copy still has the version that was staged.
@@ -114,15 +126,15 @@ impl Copy {
         unstaged.len() < all
     }
 
-    fn stage_file(
+    /// `entry` is what the change to `path` began from.
+    pub(super) fn stage_file(
         &self,
         changes: &Changes,
-        path: &Name,
+        (path, entry): (&Name, &Entry),
         now: Option<Node>,
         is_ignored: bool,
         staging: Staging,
     ) -> io::Result<StagedFile> {
-        let entry = self.ledger.get(path);
         let mut change = Change {
             old: entry.host,
             new: now,
@@ -144,7 +156,7 @@ impl Copy {
         let content = (node.size <= MAX_TEXT_BYTES).then(|| place.content(node.kind, MAX_TEXT_BYTES)).transpose();
         let content = content.map_err(|error| if self.is_live { changed_meanwhile() } else { error })?;
         let is_as_read = || expect_unchanged(&place, &node);
-        if self.is_as_agreed(path, &entry, (&place, &node), content.as_deref()) {
+        if self.is_as_agreed(path, entry, (&place, &node), content.as_deref()) {
             return is_as_read().map(|()| StagedFile::Same(node));
         }
 

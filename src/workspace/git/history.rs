@@ -140,7 +140,12 @@ impl Quarantine<'_> {
     }
 
     /// Those of the blobs `ids` that are no larger than a text file, and whose id and content pass `test`.
-    pub fn blobs_where(&self, hash: HashKind, ids: &[&String], test: impl Fn(&str, &[u8]) -> bool) -> Result<Ids> {
+    pub fn blobs_where(
+        &self,
+        hash: HashKind,
+        ids: &[&String],
+        mut test: impl FnMut(&str, &[u8]) -> bool,
+    ) -> Result<Ids> {
         let mut found = Ids::new();
         if ids.is_empty() {
             return Ok(found);

@@ -14,9 +14,13 @@ use super::snapshot::HashKind;
 use crate::host::node::{Kind, Node};
 use crate::host::place::Place;
 use crate::host::tree::{HOST, Tree, if_present};
+use crate::workspace::merge::MAX_TEXT_BYTES;
 
 /// Once inflated.
 const MAX_OBJECT_BYTES: u64 = 4 << 30;
+
+/// What every pointer starts with, up to its id.
+const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:";
 
 #[derive(Debug, PartialEq, Eq)]
 enum Stored {
@@ -102,10 +106,36 @@ pub fn is_disk_full(error: &anyhow::Error) -> bool {
     ["no space left", "quota exceeded"].iter().any(|words| message.contains(words))
 }
 
-/// The number of bytes in `source`, if they hash to `id`.
-fn length_if_hashes_to(mut source: impl Read, hash: HashKind, id: &str) -> Option<u64> {
+/// The hash of `source`, and its length.
+fn hash_of(mut source: impl Read, hash: HashKind) -> Option<(String, u64)> {
     let mut hashing = gix::hash::io::Write::new(io::sink(), hash.gix());
-    io::copy(&mut source, &mut hashing).ok().filter(|_| hashing.hash.try_finalize().is_ok_and(|found| found == id))
+    let length = io::copy(&mut source, &mut hashing).ok()?;
+    Some((hashing.hash.try_finalize().ok()?.to_string(), length))
+}
+
+fn length_if_hashes_to(source: impl Read, hash: HashKind, id: &str) -> Option<u64> {
+    hash_of(source, hash).filter(|(found, _)| found == id).map(|(_, length)| length)
+}
+
+/// The path within a repository of the object that an LFS pointer names.
+pub fn lfs_object(pointer: &[u8]) -> Option<std::path::PathBuf> {
+    let id = HashKind::Sha256.parse(pointer.strip_prefix(LFS_POINTER.as_bytes())?.lines().next()?)?;
+    Some(["lfs/objects", &id[..2], &id[2..4], &id].iter().collect())
+}
+
+/// Whether git would store the file at `place` as the blob `id`: as it is, with other line ends, or in LFS.
+pub fn is_stored_as(place: &Place, node: &Node, id: &str) -> bool {
+    let open = || place.open().ok().filter(|_| node.size <= MAX_OBJECT_BYTES);
+    let is_blob = match place.content(node.kind, MAX_TEXT_BYTES) {
+        Ok(content) => HashKind::is_blob(id, &content),
+        Err(_) => {
+            let whole = open().map(|file| io::Cursor::new(format!("blob {}\0", node.size)).chain(file));
+            whole.and_then(|whole| length_if_hashes_to(whole, HashKind::of(id), id)).is_some()
+        }
+    };
+    let is_pointer =
+        |(hash, size)| HashKind::is_exact_blob(id, format!("{LFS_POINTER}{hash}\nsize {size}\n").as_bytes());
+    is_blob || open().and_then(|file| hash_of(file, HashKind::Sha256)).is_some_and(is_pointer)
 }
 
 fn is_loose_object(file: File, hash: HashKind, id: &str) -> bool {

@@ -84,7 +84,7 @@ impl Repository<'_> {
                 return read.map(|()| reading);
             }
         }
-        anyhow::bail!("git keeps changing it")
+        Err(super::transaction::Busy.into())
     }
 
     fn read_into(&self, reading: &mut Reading, earlier: &Snapshot) -> Result<()> {

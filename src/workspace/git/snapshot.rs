@@ -111,9 +111,12 @@ impl HashKind {
         is_id.then(|| String::from_utf8_lossy(id).to_lowercase())
     }
 
+    pub fn of(id: &str) -> HashKind {
+        if id.len() == 40 { HashKind::Sha1 } else { HashKind::Sha256 }
+    }
+
     pub fn is_exact_blob(id: &str, content: &[u8]) -> bool {
-        let kind = if id.len() == 40 { HashKind::Sha1 } else { HashKind::Sha256 };
-        gix::objs::compute_hash(kind.gix(), gix::objs::Kind::Blob, content)
+        gix::objs::compute_hash(HashKind::of(id).gix(), gix::objs::Kind::Blob, content)
             .is_ok_and(|hash| gix::ObjectId::from_hex(id.as_bytes()).is_ok_and(|id| id == hash))
     }
 
@@ -260,6 +263,12 @@ impl Snapshot {
     /// The ref that is checked out there.
     pub fn branch(&self, checkout: &Name) -> Option<Item> {
         self.head(checkout)?.branch().cloned().map(Item::Ref)
+    }
+
+    /// The checkout that has this ref checked out, if any has.
+    pub fn checkout_of(&self, item: &Item) -> Option<&Name> {
+        let mut checkouts = self.without_entries().filter_map(|(head, _)| head.checkout());
+        checkouts.find(|checkout| self.branch(checkout).as_ref() == Some(item))
     }
 
     /// Takes on the new side of each edit.

@@ -12,7 +12,7 @@ use super::index::Index;
 use super::layout;
 use super::reftable;
 use super::repository::{MAX_PACKED_BYTES, Reading, Repository};
-use super::snapshot::{Edit, Edits, HashKind, Item, Snapshot, Target, Value, entry_edits, stash_id};
+use super::snapshot::{Edit, Edits, HashKind, Item, Snapshot, Standing, Target, Value, entry_edits, stash_id};
 use crate::host::name::Name;
 use crate::host::node::now_ns;
 use crate::host::place::Place;
@@ -108,8 +108,19 @@ impl<'a> Transaction<'a> {
             layout::make_folders(repository.tree, repository.folder())?;
         }
         transaction.files_to_lock().iter().try_for_each(|file| transaction.lock(file))?;
-        ensure!(repository.fingerprint() == reading.fingerprint, Busy);
+        ensure!(repository.fingerprint() == reading.fingerprint || transaction.are_refs_unaffected()?, Busy);
         Ok(transaction)
+    }
+
+    /// Whether it only moves refs, which no change since the reading bears on. Others can then commit without a pause.
+    fn are_refs_unaffected(&self) -> Result<bool> {
+        if !self.edits.keys().all(|item| matches!(item, Item::Ref(_))) {
+            return Ok(false);
+        }
+        let (was, now) = (&self.reading.snapshot, self.repository.read(&Snapshot::default())?.snapshot);
+        Ok(self.edits.iter().all(|(item, edit)| {
+            now.standing(item, edit, &self.edits) == Standing::Ready && now.checkout_of(item) == was.checkout_of(item)
+        }))
     }
 
     /// A new ref is locked later, once those that are in its way have gone.

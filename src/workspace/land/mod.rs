@@ -143,7 +143,10 @@ fn stranded(changes: &Changes, verdict: &Verdict, folder: &Name, change: &Reposi
     for (item, edit) in &change.edits {
         let subject = Subject::git(folder, item);
         let is_clash = verdict.holds.get(&subject).is_some_and(|hold| {
-            matches!(hold.reason, Reason::Clash | Reason::CheckedOutElsewhere | Reason::InOperation)
+            matches!(
+                hold.reason,
+                Reason::Clash | Reason::CheckedOut | Reason::CheckedOutElsewhere | Reason::InOperation
+            )
         });
         let is_sound = verdict.classified.get(&subject).is_none_or(|hold| hold.reason == Reason::CheckedOutElsewhere);
         let name = match (item, &edit.new) {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::step::{self, Action, Step};
 use crate::host::name::{Name, at_or_inside, inside};
 use crate::host::tree::HOST;
+use crate::workspace::branch::Branch;
 use crate::workspace::changes::{Change, Changes, Subject};
 use crate::workspace::classify::{self, Facts, Holds, Reason, Unit};
 use crate::workspace::facts;
@@ -18,6 +19,8 @@ pub struct Selection {
     /// Without any, all changes are meant. A protected file lands if it is named itself.
     pub paths: Vec<Name>,
     pub takes_protected: bool,
+    /// Nothing else lands. Unlike a path, it does not ask for what is protected.
+    pub only: Option<Subject>,
 }
 
 pub struct Verdict {
@@ -100,11 +103,16 @@ pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict
         !is_taken || hold.reason == Reason::Unseen
     });
     for (folder, error) in failures {
-        holds
-            .extend(changes.subjects_in(&folder).map(|subject| (subject, Reason::Failed(format!("{error:#}")).into())));
+        holds.extend(changes.subjects_in(&folder).map(|subject| (subject, super::reason_for(&error).into())));
     }
     let steps = find_steps(changes, &mut holds);
     let done = find_standings(changes, &hosts, &mut holds);
+    if let Some(branch) = &changes.scope.branch {
+        spare_checkouts(changes, branch, hosts.get(&branch.folder), &done, &mut holds);
+    }
+    if let Some(only) = &selection.only {
+        holds.extend(changes.subjects().filter(|it| it != only).map(|subject| (subject, Reason::Unchosen.into())));
+    }
 
     let mut units = classify::units(changes, &facts, &hosts);
     if !selection.paths.is_empty() {
@@ -116,6 +124,28 @@ pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict
     let mut verdict = Verdict { steps, holds, units, hosts, classified, done };
     verdict.spread(changes);
     verdict
+}
+
+/// Under `--branch`, holds all that would change a checkout of the user's which is not the work's own.
+fn spare_checkouts(
+    changes: &Changes,
+    branch: &Branch,
+    host: Option<&Reading>,
+    done: &BTreeSet<Subject>,
+    holds: &mut Holds,
+) {
+    let is_on_branch = host.is_some_and(|host| host.snapshot.branch(&branch.checkout) == Some(branch.item()));
+    for subject in changes.subjects() {
+        match &subject {
+            Subject::Git(folder, item) if *folder == branch.folder => {
+                if host.is_some_and(|host| host.snapshot.checkout_of(item).is_some()) && !done.contains(&subject) {
+                    hold(holds, subject, Reason::CheckedOut);
+                }
+            }
+            _ if is_on_branch => {}
+            _ => drop(holds.insert(subject, Reason::OffBranch.into())),
+        }
+    }
 }
 
 fn find_steps(changes: &Changes, holds: &mut Holds) -> BTreeMap<Name, Step> {

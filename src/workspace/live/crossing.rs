@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use crate::host::name::Name;
 use crate::host::text::shown;
 use crate::host::tree::HOST;
+use crate::workspace::branch::Branch;
 use crate::workspace::changes::Changes;
 use crate::workspace::classify::{Facts, Holds, Reason};
 use crate::workspace::copy::{Copy, Staging};
@@ -97,6 +98,10 @@ impl Crossing {
         Ok(())
     }
 
+    fn branch(&self) -> Option<&Branch> {
+        self.copy.scope().branch.as_ref()
+    }
+
     fn settle(&mut self, settled: &Settled) {
         self.copy.settle(settled);
         self.facts.take_if(|_| {
@@ -109,7 +114,8 @@ impl Crossing {
         if !self.lands {
             return Ok(Leftover::default());
         }
-        for (from, to) in self.copy.renamed_folders() {
+        let only = self.branch().map(Branch::subject);
+        for (from, to) in if only.is_none() { self.copy.renamed_folders() } else { Vec::new() } {
             let (facts, moved) = (self.facts(), self.copy.files_in(&from));
             if self.copy.land_rename((&from, &to), &facts, &mut self.journal, self.watcher.as_ref()) {
                 self.facts.take_if(|_| moved.iter().any(|path| self.copy.bears_on_facts(&path.moved(&from, &to))));
@@ -120,7 +126,7 @@ impl Crossing {
         if self.changes.is_empty() {
             self.holds.clear();
         } else if staged.is_news || self.is_due {
-            let (facts, selection) = (self.facts(), Selection::default());
+            let (facts, selection) = (self.facts(), Selection { only, ..Selection::default() });
             let landing = land::land(&mut self.changes, &facts, &selection, &mut self.journal)?;
             self.note_landed(&landing.settled);
             self.settle(&landing.settled);
@@ -143,6 +149,10 @@ impl Crossing {
             !is_apply || self.is_in_place(),
             "{} has moved; move it back, and the agent's changes can land",
             shown(self.copy.scope().workspace())
+        );
+        anyhow::ensure!(
+            self.branch().is_none() || !matches!(request.verb, Verb::Discard | Verb::Undo),
+            "that session is still working on its branch, and its copy would not follow; try again once it has ended"
         );
         if is_apply && self.is_pinned {
             self.copy.mark_outdated(&mut self.changes);
@@ -180,14 +190,25 @@ impl Crossing {
         }
         let staged = self.copy.stage(&mut self.changes, Staging { lands: false, takes_ignored: true });
         staged.failure.map_or(Ok(()), Err)?;
-        self.changes.keep_bases()?;
-        self.changes.save()?;
-
         let mut messages = Vec::from_iter(std::mem::take(&mut self.copy.notes));
         messages.extend(self.rescued.iter().filter(|_| !self.changes.is_empty()).map(requests::rescue_message));
+        // Those commits are safe now, and the next session must start from the branch as the user has it.
+        if let Some(branch) = self.branch().map(Branch::subject).filter(|_| self.is_branch_rescued()) {
+            self.changes.take_edits(|subject| *subject == branch);
+            self.holds.remove(&branch);
+        }
+        self.changes.keep_bases()?;
+        self.changes.save()?;
         messages.extend(self.last_message(is_in_place));
         let changed = changed_files(&self.changes, &self.landed);
         Ok((Conclusion { messages, changed }, self.copy))
+    }
+
+    /// Whether the very commit that is held for the branch has landed under `refs/brig`.
+    fn is_branch_rescued(&self) -> bool {
+        let edit = self.branch().and_then(|it| self.changes.repositories.get(&it.folder)?.edits.get(&it.item()));
+        let commit = edit.and_then(|edit| edit.new.as_ref()?.id());
+        self.rescued.iter().any(|(_, id)| Some(id.as_str()) == commit)
     }
 
     fn last_message(&self, is_in_place: bool) -> Option<String> {
@@ -202,6 +223,11 @@ impl Crossing {
             ));
         }
         let held = requests::held_message(&self.changes, &self.holds).filter(|_| self.lands);
+        if let Some(branch) = self.branch().filter(|_| self.lands) {
+            let has_rest = held.is_none() || self.changes.subjects().any(|subject| subject != branch.subject());
+            let rest = has_rest.then(|| branch.rest_message(&summary, &id));
+            return held.into_iter().chain(rest).reduce(|held, rest| format!("{held}\n{rest}"));
+        }
         let next = format!("To read them: brig diff {id}. Then: brig apply -s {id}, or brig discard {id}");
         held.or(Some(format!("{summary} held for review. {next}")))
     }

@@ -18,6 +18,8 @@ pub fn explain(reason: &Reason) -> String {
         Reason::RemovesRepository => "removes git's history",
         Reason::ReplacesHidden => "changes a file that the agent could not see",
         Reason::Unchosen => "was not named",
+        Reason::OffBranch => "is not committed, and can be applied once you have switched to its branch",
+        Reason::CheckedOut => "is checked out on your side",
         Reason::Unseen => "has changed since `brig diff` showed it",
         Reason::Open => "is open for writing in another program",
         Reason::Busy => "is locked by git",

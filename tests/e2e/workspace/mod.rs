@@ -1,6 +1,8 @@
 //! An agent in the user's own repository, and the host afterwards.
 
 mod agent;
+mod branch;
+mod branch_rest;
 mod differential;
 mod faults;
 mod first_release;

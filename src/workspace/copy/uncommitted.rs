@@ -1,0 +1,124 @@
+//! Under `--branch`: the files that differ from the branch's tip. They are held, and the next session starts with them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use anyhow::Result;
+use gix::bstr::ByteSlice;
+
+use super::Copy;
+use super::checkout::{Files, files_of, git_mode};
+use super::ledger::Entry;
+use super::stage::{StagedFile, Staging};
+use crate::host::name::Name;
+use crate::host::node::{Kind, Node, is_unchanged, now_ns};
+use crate::host::place::Content;
+use crate::host::text::shown;
+use crate::workspace::branch::Branch;
+use crate::workspace::changes::Changes;
+use crate::workspace::git::snapshot::{GITLINK, SYMLINK, Value};
+use crate::workspace::ignores::Ignores;
+use crate::workspace::merge::{MAX_TEXT_BYTES, merge};
+
+impl Copy {
+    /// Makes the files of `changes` those that the agent has not committed.
+    pub(super) fn stage_uncommitted(&self, changes: &mut Changes, branch: &Branch, staging: Staging) -> Result<()> {
+        let earlier = std::mem::take(&mut changes.files);
+        earlier.values().for_each(|change| changes.staged.remove(change.staged));
+        for (path, began) in self.uncommitted(branch)? {
+            // A folder is made for the files in it.
+            let now = self.current(&path).filter(|now| !now.is_folder());
+            match self.stage_file(changes, (&path, &began), now, false, staging) {
+                Ok(StagedFile::Change(mut change)) => {
+                    let is_same = |old: Option<Node>| is_unchanged(old.as_ref(), change.new.as_ref());
+                    change.is_seen = earlier.get(&path).is_some_and(|old| old.is_seen && is_same(old.new));
+                    changes.files.insert(path, *change);
+                }
+                Err(error) if !self.is_live => anyhow::bail!("cannot keep the agent's {}: {error}", shown(&path)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Each path that differs from the branch's tip, with what the change to it began from.
+    fn uncommitted(&self, branch: &Branch) -> Result<BTreeMap<Name, Entry>> {
+        let (top, base) = (Name::of(self.scope().workspace()), self.base(&branch.folder)?);
+        // The agent may have damaged its repository, or removed the branch. Its files count all the same.
+        let jail = self.read_jail(&branch.folder, &base).unwrap_or_default();
+        let (quarantine, hash) = (self.quarantine(&branch.folder), base.hash_kind().unwrap_or_default());
+        let tips = [branch.tip(&jail.snapshot), branch.tip(&base), base.head(&branch.checkout).and_then(Value::id)];
+        let files = tips.iter().flatten().find_map(|tip| files_of(&quarantine, hash, tip).ok()).unwrap_or_default();
+
+        let index = jail.indexes.get(&branch.checkout);
+        let edited = files.iter().filter(|(inner, file)| file.0 != GITLINK && !self.has_version(inner, file, index));
+        let (edited, mut blobs) = (Vec::from_iter(edited), HashMap::new());
+        let ids = Vec::from_iter(edited.iter().map(|(_, (_, id))| id));
+        quarantine.blobs_where(hash, &ids, |id, content| blobs.insert(id.to_owned(), content.to_vec()).is_none())?;
+        let mut found = self.untracked(branch, &files);
+        for (path, mode, blob) in edited.into_iter().map(|(inner, (mode, id))| (top.child(inner), *mode, blobs.get(id)))
+        {
+            found.insert(path.clone(), self.as_committed(&path, mode, blob));
+        }
+        Ok(found)
+    }
+
+    /// The changes that the commit's `files` do not speak for, less those that git ignores.
+    fn untracked(&self, branch: &Branch, files: &Files) -> BTreeMap<Name, Entry> {
+        let (scope, mut found) = (self.scope(), BTreeMap::new());
+        let (mut ignores, top) = (Ignores::new(&self.tree, scope), scope.workspace());
+        for (path, now) in &self.copy_changes {
+            let Ok(inner) = path.strip_prefix(top) else { continue };
+            let is_gits =
+                inner.starts_with(".git") || (branch.folder.starts_with(top) && path.starts_with(&branch.folder));
+            let is_submodule = |above: &Path| files.get(above.as_os_str()).is_some_and(|(mode, _)| *mode == GITLINK);
+            // These are as the user has them, and not as the branch does.
+            let is_users = self.is_ruled(path) || inner.ancestors().any(is_submodule);
+            let began = if is_users { self.ledger.get(path) } else { Entry::default() };
+            let has_file = now.or(began.copy).is_some_and(|node| !node.is_folder());
+            let is_committed = !is_users && files.contains_key(inner.as_os_str());
+            if has_file && !is_gits && !is_committed && !ignores.is_within_ignored(path) {
+                found.insert(path.clone(), began);
+            }
+        }
+        found
+    }
+
+    /// An entry for the commit's version of `path`, as a checkout would have written it.
+    fn as_committed(&self, path: &Name, mode: u32, blob: Option<&Vec<u8>>) -> Entry {
+        let has_crlf = |content: &[u8]| content.contains_str("\r\n");
+        let is_converted = self.tree.read(path, MAX_TEXT_BYTES).is_ok_and(|content| has_crlf(&content));
+        let content = blob.map(|it| if is_converted && !has_crlf(it) { it.replace("\n", "\r\n") } else { it.clone() });
+        let (kind, usual) = if mode == SYMLINK { (Kind::Link, 0o777) } else { (Kind::File, mode & 0o777) };
+        let mode = self.current(path).filter(|now| git_mode(now) == mode).map_or(usual, |now| now.mode);
+        let old = Node { kind, mode, size: content.as_ref().map_or(0, Vec::len) as u64, ..Node::unknown() };
+        Entry { host: Some(old), base: content.and_then(|content| self.bases.add(&content)), ..Entry::default() }
+    }
+
+    /// Lays an earlier session's uncommitted files over the checkout, merged with what the branch has gained since.
+    pub fn restore_uncommitted(&mut self, held: &Changes) -> Result<()> {
+        let mut merges = Vec::new();
+        for (path, change) in held.files.iter().filter(|(_, change)| change.old.is_none_or(|old| old.inode == 0)) {
+            let (ours, base) = (self.tree.read(path, MAX_TEXT_BYTES).ok(), held.base(change));
+            let Some(ours) = ours.filter(|ours| base.as_ref().map_or(change.old.is_none(), |base| base != ours)) else {
+                continue;
+            };
+            let theirs = held.content(change, MAX_TEXT_BYTES).zip(change.new);
+            match theirs.and_then(|(theirs, new)| Some((merge(&base.unwrap_or_default(), &ours, &theirs)?, new))) {
+                Some((merged, new)) => merges.push((path, merged, Node { modified_ns: now_ns(), ..new })),
+                None => drop(self.notes.insert(format!(
+                    "{} has changed on the branch too. The jail has the uncommitted version, and git has the other",
+                    shown(held.scope.relative(path))
+                ))),
+            }
+        }
+        self.replay_files(held)?;
+        for (path, merged, like) in merges {
+            self.put(path, None, |place| place.make(Content::Bytes(&merged), &like))?;
+        }
+        for (path, change) in held.files.iter().filter(|(_, change)| change.old.is_some_and(|old| old.inode != 0)) {
+            self.rebase(path, change.old, held.base(change).as_deref());
+        }
+        Ok(self.ledger.save()?)
+    }
+}

@@ -1,0 +1,93 @@
+//! `--branch`: what the agent leaves that is not on the branch.
+
+use super::agent::run;
+use super::branch::{TOPIC, checkout, log};
+use super::{Paused, Shell, repository};
+use crate::harness::World;
+
+const WORK: &str = "seq 20 > n && touch gone && git add -A && git commit -qm n \
+    && echo agent >> n && rm gone && mkdir d && echo new > d/new && chmod +x a.txt && ln -s n link && touch build.log";
+const STATUS: &str = " M a.txt\n D gone\n M n\n?? d/\n?? link\n";
+
+fn world() -> World {
+    let world = repository();
+    world.write("~/.config/git/ignore", "*.log\n");
+    world
+}
+
+#[test]
+fn uncommitted_work_is_held_and_the_next_session_starts_with_it() {
+    let world = world();
+    let before = checkout(&world);
+    world.inside(&TOPIC, WORK).ok().says("not on the branch topic: 5 changed files");
+    world.run(&["diff"]).ok().prints(" 20\n+agent\n").never_shows("+19").never_shows("build.log");
+    world.run(&["apply"]).ok().says("once you have switched");
+    world.inside(&["--branch", "other"], "ls").ok().never_shows("link");
+    let ran = world.inside(&TOPIC, "git status --porcelain && git add -A && git commit -qm rest").ok();
+    assert_eq!(ran.says("carrying on").never_shows("held").stdout, STATUS);
+    world.outside("git show topic:n topic:d/new").ok().prints("20\nagent\nnew\n");
+    world.run(&["diff"]).says("no session holds changes");
+    assert_eq!(checkout(&world), before);
+}
+
+#[test]
+fn it_can_be_applied_on_the_branch() {
+    let world = world();
+    world.inside(&TOPIC, WORK).ok();
+    world.outside("git switch -q topic").ok();
+    world.run(&["apply"]).ok();
+    assert_eq!(world.outside("git status --porcelain").stdout, STATUS);
+}
+
+#[test]
+fn it_is_merged_with_what_the_branch_has_gained() {
+    let world = world();
+    world.inside(&TOPIC, WORK).ok();
+    let users = "git switch -q topic && sed -i '1i mine' n && mkdir d && echo clash > d/new && git add -A \
+                 && git commit -qm mine && git switch -q main";
+    world.outside(users).ok();
+    let ran = world.inside(&TOPIC, "cat n d/new").ok().says("d/new has changed on the branch too");
+    ran.prints("mine\n1\n").prints("20\nagent\nnew\n");
+}
+
+#[test]
+fn a_kill_loses_nothing() {
+    let world = world();
+    Paused::start(&world, &TOPIC, WORK, "").kill();
+    assert_eq!(world.inside(&TOPIC, "git status --porcelain").ok().stdout, STATUS);
+    assert_eq!(log(&world, "topic"), "n\nfirst\n");
+}
+
+#[test]
+fn it_can_be_read_while_the_agent_works_and_does_not_land() {
+    let world = world();
+    let mut shell = Shell::start(&world, &TOPIC);
+    shell.run(WORK).ok();
+    world.run(&["diff"]).ok().prints("+agent");
+    shell.run("git add -A && git commit -qm rest").ok();
+    shell.finish().ok().never_shows("brig:");
+    assert!(log(&world, "topic").starts_with("rest\n") && !world.exists("n"));
+}
+
+#[test]
+fn work_elsewhere_in_git_is_held_too() {
+    for script in ["git switch -qc side", "git switch -q main", "git switch -q --detach", "rm -rf .git && git init -q"]
+    {
+        let world = world();
+        let before = (checkout(&world), log(&world, "main"));
+        world.inside(&TOPIC, &format!("{script} && echo work > b && git add b && git commit -qm b")).ok().says("held");
+        world.outside("git log --all --format=%s").ok().never_shows("b\n");
+        world.run(&["diff"]).ok().prints("+work");
+        world.run(&["apply"]);
+        assert_eq!((checkout(&world), log(&world, "main")), before, "{script}");
+    }
+}
+
+#[test]
+fn a_resumed_conversation_is_on_its_branch_with_its_work() {
+    let world = world();
+    run(&world, &["default", ".", "--branch", "topic"], &["echo work > b"]);
+    world.run(&["resume", "--branch", "other", "--print"]).says("did not work on that branch");
+    run(&world, &["resume"], &["git add b && git commit -qm b"]);
+    assert!(world.outside("git show topic:b").stdout == "work\n" && !world.exists("b"));
+}
