@@ -181,9 +181,13 @@ fn kept_paths(kept: &Kept) -> impl Iterator<Item = String> {
 
 fn copy_lines(layout: &Layout) -> Vec<String> {
     let scope = &layout.scope;
-    let landing =
-        if layout.lands { "ordinary changes land, and protected ones are held" } else { "all changes are held" };
-    let mut lines = vec![landing.to_owned(), "files that hold secrets are hidden".to_owned()];
+    let landing = match &scope.branch {
+        Some(branch) if layout.lands => format!("the branch {} is checked out, and it alone lands", branch.name),
+        Some(branch) => format!("the branch {} is checked out, and all changes are held", branch.name),
+        None if layout.lands => "ordinary changes land, and protected ones are held".to_owned(),
+        None => "all changes are held".to_owned(),
+    };
+    let mut lines = vec![landing, "files that hold secrets are hidden".to_owned()];
     let rules = [
         ("hidden", &scope.hidden),
         ("denied", &scope.denied),
