@@ -83,7 +83,8 @@ fn is_seen(changes: &Changes, subject: &Subject) -> bool {
 /// `facts` are those of the host alone.
 pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict {
     let (mut hosts, mut failures) = (BTreeMap::new(), Vec::new());
-    for folder in changes.repositories.keys() {
+    let of_branch = changes.scope.branch.iter().map(|branch| &branch.folder);
+    for folder in BTreeSet::from_iter(changes.repositories.keys().chain(of_branch)) {
         match changes.quarantine(folder).side(&HOST).read(&Snapshot::default()) {
             Ok(reading) => drop(hosts.insert(folder.clone(), reading)),
             Err(error) => failures.push((folder.clone(), error)),

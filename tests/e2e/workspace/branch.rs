@@ -171,7 +171,7 @@ fn it_works_in_any_layout_and_in_the_middle_of_a_merge() {
     for (set_up, folder) in [
         ("git worktree add -q ../linked", "../linked"),
         ("mkdir api && touch api/f && git add api && git commit -qm api", "api"),
-        ("git refs migrate --ref-format=reftable", "."),
+        ("rm -r .git/logs && git refs migrate --ref-format=reftable", "."),
         (
             "mkdir far && touch far/f && git add far && git commit -qm far && git sparse-checkout set --sparse-index near",
             ".",
