@@ -156,7 +156,8 @@ impl Copy {
     /// Replaces an LFS pointer with its content, if the user's repository at `folder` has that.
     fn fill_from_lfs(&self, folder: &Name, path: &Path) -> std::io::Result<()> {
         let object = self.tree.read(path, 1024).ok().and_then(|pointer| objects::lfs_object(&pointer));
-        let source = object.map(|inner| folder.join(inner)).filter(|file| HOST.kind(file) == Some(Kind::File));
+        let source = object.map(|inner| folder.join(inner)).filter(|file| !self.scope().hidden.cover(file));
+        let source = source.filter(|file| HOST.kind(file) == Some(Kind::File));
         let Some((source, pointer)) = source.zip(self.tree.find(path)) else { return Ok(()) };
         let like = Node { modified_ns: now_ns(), ..pointer };
         self.put(&Name::of(path), None, |place| place.make_copy(&HOST.place(&source)?, &like)).map(drop)

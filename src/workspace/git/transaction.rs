@@ -83,7 +83,7 @@ pub fn stash_files(hash: HashKind, lines: &[Name]) -> [(Name, Vec<u8>); 2] {
 }
 
 impl<'a> Transaction<'a> {
-    /// Locks what `edits` change, and fails with [`Busy`] unless the repository is still as in `reading`.
+    /// Locks what `edits` change, and fails with [`Busy`] if a change since `reading` could bear on them.
     /// `record` is where to note the locks, if a kill must not leave them.
     pub fn begin(
         repository: Repository<'a>,
