@@ -95,6 +95,12 @@ pub enum Access {
         #[serde(with = "any_path")]
         changes: PathBuf,
     },
+    /// As `Cached`, for work that must not be lost: without an overlay on `changes`, the launch fails. The overlay is
+    /// mounted once only, so its end does not wait for the disk.
+    Layered {
+        #[serde(with = "any_path")]
+        changes: PathBuf,
+    },
     /// An empty folder that ends with the jail.
     Scratch,
     /// A read-only folder that holds nothing but the way to the grants below it.
@@ -166,7 +172,7 @@ impl Grant {
 
 impl Access {
     pub fn is_writable(&self) -> bool {
-        matches!(self, Access::Write | Access::Scratch)
+        matches!(self, Access::Write | Access::Scratch | Access::Layered { .. })
     }
 
     pub fn is_overlay(&self) -> bool {

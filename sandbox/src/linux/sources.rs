@@ -11,7 +11,7 @@ pub struct Source<'a> {
     pub grant: &'a Grant,
     /// The host's path, if the grant has one.
     pub tree: Option<OwnedFd>,
-    /// The folder that keeps the changes to an [`Access::Cached`] grant.
+    /// The folder that keeps the changes to an [`Access::Cached`] or [`Access::Layered`] grant.
     pub changes: Option<OwnedFd>,
 }
 
@@ -30,6 +30,6 @@ fn open_tree(grant: &Grant) -> Result<Option<OwnedFd>> {
 }
 
 fn open_changes(grant: &Grant) -> Result<Option<OwnedFd>> {
-    let Access::Cached { changes } = &grant.access else { return Ok(None) };
+    let (Access::Cached { changes } | Access::Layered { changes }) = &grant.access else { return Ok(None) };
     mount::clone_path(changes).map(Some).at(Step::Mount, changes)
 }

@@ -49,12 +49,19 @@ impl Stage {
         mount::restrict(&lower, mount::READ_ONLY)?;
         let lower = self.put(lower)?;
         if let Some(kept) = kept
-            && let Ok(overlay) = self.put(kept).and_then(|changes| self.join_layers(&lower, &changes))
+            && let Ok(overlay) = self.put(kept).and_then(|changes| self.join_layers(&lower, &changes, &[]))
         {
             return Ok(overlay);
         }
         let changes = self.fresh_name();
-        self.join_layers(&lower, &changes)
+        self.join_layers(&lower, &changes, &[])
+    }
+
+    /// A detached overlay whose changes go to `kept` or nowhere. Without `volatile`, its end would sync that filesystem.
+    pub fn layered(&mut self, lower: OwnedFd, kept: OwnedFd) -> io::Result<OwnedFd> {
+        mount::restrict(&lower, mount::READ_ONLY)?;
+        let (lower, changes) = (self.put(lower)?, self.put(kept)?);
+        self.join_layers(&lower, &changes, &[("volatile", "")])
     }
 
     /// Mounts `tree` on the stage, and returns its name there.
@@ -66,14 +73,14 @@ impl Stage {
     }
 
     /// The layers are named by short paths on the stage, as overlayfs gives `,` and `:` a meaning.
-    fn join_layers(&self, lower: &str, changes: &str) -> io::Result<OwnedFd> {
+    fn join_layers(&self, lower: &str, changes: &str, more: &[(&str, &str)]) -> io::Result<OwnedFd> {
         let (upper, work) = (format!("{changes}/upper"), format!("{changes}/work"));
         make_folder(&self.tmpfs, &upper)?;
         make_folder(&self.tmpfs, &work)?;
         fchdir(&self.tmpfs)?;
         // A user namespace needs `userxattr`, and the kernel refuses `redirect_dir` beside it.
         let options = [("lowerdir", lower), ("upperdir", &upper), ("workdir", &work), ("userxattr", "")];
-        let overlay = mount::create("overlay", &options)?;
+        let overlay = mount::create("overlay", &[&options, more].concat())?;
         // An overlay that cannot use its work folder is mounted all the same, read-only.
         if fstatvfs(&overlay)?.flags().contains(FsFlags::ST_RDONLY) {
             return Err(io::ErrorKind::ReadOnlyFilesystem.into());

@@ -192,6 +192,10 @@ impl Builder {
             Access::Borrowed | Access::Cached { .. } => {
                 self.stage.overlay(tree, changes).and_then(|overlay| self.add_own(overlay, path)).or(Ok(()))
             }
+            Access::Layered { .. } => {
+                let overlay = self.stage.layered(tree, changes.ok_or(io::ErrorKind::NotFound)?)?;
+                self.add_own(overlay, path)
+            }
             Access::Empty => self.place(&tree, path).map(|()| self.to_seal.push(tree)),
             Access::Link { target } => self.add_link(target, path),
         }
