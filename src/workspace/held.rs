@@ -116,6 +116,28 @@ impl Held<'_> {
         Ok(Reply::saying(format!("discarded the changes of session {}", self.record.facts.id)))
     }
 
+    /// What `brig diff` would print. Nothing counts as shown.
+    pub fn patch(&self) -> Result<Vec<u8>> {
+        let (_lock, mut changes) = (self.lock()?, self.load()?);
+        let (scope, request) = (changes.scope.clone(), Request { verb: Verb::Diff, paths: Vec::new() });
+        let mut journal = Journal::new(&self.record.dir, scope.clone());
+        Ok(request.perform(&mut changes, || facts::of_host(&scope), &mut journal)?.0.output.bytes().to_vec())
+    }
+
+    /// Copies the files that it holds into `into`, each by its path from the top of the workspace.
+    pub fn export(&self, into: &crate::host::tree::Tree) -> Result<()> {
+        let (_lock, changes) = (self.lock()?, self.load()?);
+        for path in changed_files(&changes, &BTreeSet::new()) {
+            let change = changes.files.get(changes.scope.workspace().join(&path).as_os_str());
+            if let Some((change, new)) = change.and_then(|change| Some((change, change.new?)))
+                && let Ok(source) = changes.source(change)
+            {
+                into.make_place(&path)?.make_copy(&source, &new)?;
+            }
+        }
+        Ok(())
+    }
+
     /// The files that it holds outside git's folders, from the top of the workspace.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         let _lock = self.lock()?;

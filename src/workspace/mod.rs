@@ -46,6 +46,7 @@ pub use self::requests::{Reply, Request, Verb};
 pub use self::scope::{Rules, Scope, glob_escaped};
 pub use self::secrets::words;
 pub use self::session::Workspace;
+pub use self::show::patch;
 
 /// The same in every run of one build of brig.
 fn hash(value: impl std::hash::Hash) -> u64 {

@@ -1,7 +1,7 @@
 //! Showing changes to the user: as a patch, as a line each, and as the reasons why they are held.
 
 mod diff;
-mod patch;
+pub mod patch;
 
 use std::collections::BTreeMap;
 
