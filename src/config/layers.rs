@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
 
 use super::yaml::{self, Document, Problem};
-use super::{Config, Profile, checks};
+use super::{Check, Config, Profile, evals, rules};
 use crate::host::machine::Machine;
 
 /// The lists that never lose an entry that a profile gave.
@@ -22,11 +22,14 @@ const FILE_KEYS: [&str; 7] = [
     "project.claude_dir",
     "sdk.plugins.*.path",
 ];
+/// Those that are found beside the very file that names them, since each scenario has its own.
+const OWN_FILE_KEYS: [&str; 2] = ["project.from", "checks.*.files"];
 /// The maps whose keys are brig's own. In these, a key with no value is a key not given.
-const SECTIONS: [&str; 10] = [
+const SECTIONS: [&str; 11] = [
     "",
     "/user",
     "/project",
+    "/setup",
     "/sdk",
     "/gate",
     "/hooks",
@@ -45,6 +48,8 @@ pub struct Layers {
     flags: Vec<(&'static str, &'static str)>,
     /// Entries to be added to a list once it is settled, defaults included.
     additions: Vec<(&'static str, Value)>,
+    /// Those of every layer, since a check that a later file dropped unseen would be a false pass.
+    checks: Vec<Check>,
     files: Vec<PathBuf>,
     profile: Option<Profile>,
 }
@@ -111,16 +116,35 @@ fn defaults(kind: Defaults) -> Value {
 }
 
 impl Layers {
-    fn add(&mut self, machine: &Machine, document: Document, folder: &Path) {
+    /// `folder` is where most of its paths start, and `own_folder` where it lies.
+    fn add(&mut self, machine: &Machine, mut document: Document, folder: &Path, own_folder: &Path) -> Result<()> {
+        document.mend_for::<Config>();
         let mut value = document.value.clone();
-        let anchor = |path: &mut String| {
-            if !super::is_built_in(Path::new(path)) {
-                *path = crate::host::paths::tidy(&machine.absolute(Path::new(path), folder)).display().to_string();
-            }
-        };
-        FILE_KEYS.iter().for_each(|key| each_at(&mut value, &key.split('.').collect::<Vec<_>>(), &anchor));
+        for (keys, folder) in [(&FILE_KEYS[..], folder), (&OWN_FILE_KEYS, own_folder)] {
+            let anchor = |path: &mut String| {
+                if !super::is_built_in(Path::new(path)) {
+                    *path = crate::host::paths::tidy(&machine.absolute(Path::new(path), folder)).display().to_string();
+                }
+            };
+            keys.iter().for_each(|key| each_at(&mut value, &key.split('.').collect::<Vec<_>>(), &anchor));
+        }
+        if let Some(checks) =
+            value.as_object_mut().and_then(|keys| keys.shift_remove("checks")).filter(|it| !it.is_null())
+        {
+            self.add_checks(checks).map_err(|problem| document.blame(&problem))?;
+        }
         merge(&mut self.merged, value);
         self.documents.push(document);
+        Ok(())
+    }
+
+    /// One with the name of an earlier check takes its place.
+    fn add_checks(&mut self, checks: Value) -> Result<(), Problem> {
+        let Config { checks, .. } = yaml::typed(&json!({"checks": checks}))?;
+        evals::validate_checks(&checks)?;
+        self.checks.retain(|earlier| earlier.name.is_none() || checks.iter().all(|check| check.name != earlier.name));
+        self.checks.extend(checks);
+        Ok(())
     }
 
     /// The layers of a profile, if there is one, and of `files`. Without one, a file's `extends` names it.
@@ -140,7 +164,7 @@ impl Layers {
 
         let mut layers = Layers { merged: json!({}), files, ..Layers::default() };
         for (document, folder) in profile.iter().flat_map(|profile| &profile.chain) {
-            layers.add(machine, document.clone(), folder);
+            layers.add(machine, document.clone(), folder, folder)?;
             for path in PROTECTING {
                 layers
                     .additions
@@ -148,8 +172,22 @@ impl Layers {
             }
         }
         layers.profile = profile;
-        documents.into_iter().for_each(|document| layers.add(machine, document, &folder));
+        for (document, file) in documents.into_iter().zip(layers.files.clone()) {
+            layers.add(machine, document, &folder, file.parent().unwrap_or(&folder))?;
+        }
         Ok(layers)
+    }
+
+    /// Adds a file on top, all of whose paths start from its own folder.
+    pub fn add_variant(&mut self, machine: &Machine, file: &Path) -> Result<()> {
+        let (document, file) = (Document::read(file)?, machine.absolute(file, &machine.cwd));
+        if document.value.get("extends").is_some() {
+            return Err(document.blame(&Problem::at("extends", "a variant cannot change the profile; use --profile")));
+        }
+        let folder = file.parent().unwrap_or(&machine.cwd);
+        self.add(machine, document, folder, folder)?;
+        self.files.push(file);
+        Ok(())
     }
 
     /// Replaces the value at a dotted path, on behalf of `flag`.
@@ -189,8 +227,9 @@ impl Layers {
                 entries.push(entry);
             }
         }
-        let checked = yaml::typed(&value).and_then(|config| checks::check(&config).map(|()| config));
+        let checked = yaml::typed(&value).and_then(|config| rules::check(&config).map(|()| config));
         let mut config: Config = checked.map_err(|problem| self.blame(&problem))?;
+        config.checks = self.checks;
         if let Some(tools) = &mut config.tools {
             let all: indexmap::IndexSet<String> = tools.drain(..).chain(config.additional_tools.drain(..)).collect();
             tools.extend(all);

@@ -1,18 +1,23 @@
 //! One schema for profiles and session files, and the merging of their layers.
 
-mod checks;
+mod evals;
 pub mod hosts;
 mod layers;
+mod lenient;
 mod profile;
+mod rules;
 mod sandbox;
 mod schema;
 mod sdk;
+mod seconds;
 mod secrets;
 pub mod yaml;
 
+pub use evals::{Check, EntryKind, Search, Setup, pattern};
 pub use layers::{Defaults, Layers, Loaded};
 pub use profile::{Profile, is_built_in, profile_names, read_document, read_resource};
 pub use sandbox::*;
 pub use schema::*;
 pub use sdk::*;
+pub use seconds::Seconds;
 pub use secrets::{MASK, SECRET_WORDS, looks_secret};

@@ -11,8 +11,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Sandbox;
 use super::sdk::Sdk;
+use super::{Check, Sandbox, Seconds, Setup};
 
 /// A brig profile or session file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -34,8 +34,10 @@ pub struct Config {
     pub max_turns: Option<NonZeroU32>,
     /// The most that agent and oracle together may spend.
     pub max_budget_usd: Option<f64>,
-    /// Seconds of wall clock.
-    pub timeout: Option<NonZeroU32>,
+    /// The most wall clock that the agent may take.
+    pub timeout: Option<Seconds>,
+    /// How long a session waits for a command that the agent left running.
+    pub background_timeout: Option<Seconds>,
     /// The built-in tools that the agent is offered.
     pub tools: Option<Vec<String>>,
     /// Appended to `tools`.
@@ -52,6 +54,13 @@ pub struct Config {
     pub gate: Option<Gate>,
     pub user: User,
     pub project: Option<Project>,
+    pub setup: Option<Setup>,
+    /// What decides whether a session passed. The agent never sees them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
+    /// Keep what the agent writes under /tmp.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_tmp: bool,
     pub sdk: Sdk,
     pub sandbox: Sandbox,
 }
@@ -161,6 +170,11 @@ impl Answer {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Project {
+    /// A folder whose files the project starts with.
+    pub from: Option<PathBuf>,
+    /// Give each run a whole copy of a large project, in place of an overlay.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub copy: bool,
     pub claude_md: Option<String>,
     /// Folders that each hold a SKILL.md.
     pub skills: Vec<PathBuf>,
@@ -252,8 +266,9 @@ impl JsonSchema for Version {
         json_schema!({"enum": [1, "1"]})
     }
 }
+
 impl Config {
     pub fn time_limit(&self) -> Duration {
-        self.timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.get().into()))
+        self.timeout.map_or(Duration::MAX, Seconds::duration)
     }
 }

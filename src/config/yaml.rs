@@ -5,10 +5,12 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
+use super::lenient::Spelled;
 use crate::host::text::nearest;
 
 const FILE_LIMIT: u64 = 16 << 20;
@@ -112,6 +114,16 @@ impl Document {
     /// The whole document as a `T`.
     pub fn to<T: DeserializeOwned>(&self) -> Result<T> {
         typed(&self.value).map_err(|problem| self.blame(&problem))
+    }
+
+    /// Reads values such as `"20"` and `yes` as what they mean in a `T`.
+    pub fn mend_for<T: DeserializeOwned + JsonSchema>(&mut self) {
+        // Most files need nothing, and the schema takes time to make.
+        if T::deserialize(&self.value).is_err() {
+            let spelled = Spelled(&self.value).deserialize(serde_yaml::Deserializer::from_str(&self.text));
+            let spelled = spelled.unwrap_or_else(|_| self.value.clone());
+            super::lenient::mend(&mut self.value, &spelled, schemars::schema_for!(T).as_value());
+        }
     }
 
     /// How many keys of `path` lead somewhere in this document.

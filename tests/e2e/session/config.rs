@@ -89,7 +89,7 @@ fn an_error_names_the_file_the_line_and_the_remedy() {
         ("prompt: go\n\neffort: hihg", "s.yaml:3: `effort` cannot be `hihg`; did you mean `high`?"),
         ("prompt: go\nmax_turns: 0", "s.yaml:2: `max_turns`: expected a whole number from 1 up"),
         ("prompt: go\ntools: Bash", "s.yaml:2: `tools`: expected a list"),
-        ("prompt: go\nsdk:\n  env:\n    PORT: 80", "s.yaml:4: `sdk.env.PORT`: expected text (put it in quotes)"),
+        ("prompt: go\nsdk:\n  env:\n    PORT: [80]", "s.yaml:4: `sdk.env.PORT`: expected text (put it in quotes)"),
         ("prompt: go\nversion: 2", "reads version 1, not 2"),
         ("prompt: a\nprompt: b", "s.yaml:2: the key `prompt` is given twice"),
         ("prompt: go\nuser:\n\tpersona: x", "indent with spaces, not tabs"),
@@ -207,4 +207,23 @@ fn a_gate_takes_the_default_tools_away_and_two_profiles_clash() {
     world.write("s.yaml", "prompt: go\nextends: readonly\ngate: {registry: <built-in>/registry.suite.json}");
     assert_eq!(resolved(&world, &["s.yaml"])["tools"], json!([]));
     world.run(&["session", "-n", "s.yaml", "--profile", "default"]).exits(1).says("keep one of the two");
+}
+
+#[test]
+fn values_are_read_as_people_type_them() {
+    let world = World::new();
+    let config = "prompt: 42\nmax_turns: '20'\ntimeout: 1h 30m\nmax_budget_usd: $2.50\nproject:\n  git_init: yes\n  files:\n    \
+                  pkg/__init__.py:\n    VERSION: 1.10\nsdk: {env: {DEBUG: 1, CI: true, COUNTRY: no, MODE: 0o755}}\n\
+                  user: {answers: {port: 8080, sizes: [1, 2.0]}}\nsandbox: {network: {allow_local_binding: On}}";
+    let read = live(&world, config).arg("--dry-run").ran().ok().transcript().0;
+    assert_eq!(
+        ["/prompt", "/max_turns", "/timeout", "/max_budget_usd", "/project/git_init"]
+            .map(|key| read.pointer(key).unwrap()),
+        [&json!("42"), &json!(20), &json!(5400), &json!(2.5), &json!(true)]
+    );
+    assert_eq!(read["project"]["files"], json!({"pkg/__init__.py": "", "VERSION": "1.10"}));
+    assert_eq!(read["sdk"]["env"], json!({"DEBUG": "1", "CI": "true", "COUNTRY": "no", "MODE": "0o755"}));
+    assert_eq!(read["user"]["answers"], json!({"port": "8080", "sizes": ["1", "2.0"]}));
+    live(&world, "prompt: go").args(["--dry-run", "--timeout", "10m"]).ran().ok().prints("timeout: 600");
+    live(&world, "prompt: go\ntimeout: soon").arg("--dry-run").ran().exits(1).says("session.yaml:2").says("10m");
 }

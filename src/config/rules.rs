@@ -21,7 +21,7 @@ const COMMON_TOOLS: [&str; 12] = [
     "Write",
 ];
 
-fn require(holds: bool, path: &str, message: impl std::fmt::Display) -> Result<(), Problem> {
+pub(super) fn require(holds: bool, path: &str, message: impl std::fmt::Display) -> Result<(), Problem> {
     if holds { Ok(()) } else { Err(Problem::at(path, message)) }
 }
 
@@ -119,6 +119,14 @@ pub fn check(config: &Config) -> Result<(), Problem> {
         let is_web = reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         require(is_web, "gate.trail_url", "expected a URL that starts with http:// or https://")?;
     }
+    let mut commands = config.setup.iter().flat_map(|setup| &setup.run);
+    require(commands.all(|command| !command.trim().is_empty()), "setup.run", "has an empty command")?;
+    let has_bound = sandbox.limits.tmp_size.is_some();
+    require(
+        !(config.keep_tmp && has_bound),
+        "keep_tmp",
+        "puts /tmp on disk, where `tmp_size` cannot bound it; remove one",
+    )?;
     config.project.as_ref().map_or(Ok(()), check_project)
 }
 
@@ -128,6 +136,7 @@ fn check_folder(folder: &Path, path: &str) -> Result<(), Problem> {
 
 fn check_project(project: &Project) -> Result<(), Problem> {
     require(project.git_init || !project.git_commit, "project.git_commit", "needs `git_init: true`")?;
+    project.from.iter().try_for_each(|folder| check_folder(folder, "project.from"))?;
     let paths: HashSet<PathBuf> = project.clean_files().map(|(path, _)| path).collect();
     for key in project.files.keys() {
         let complaint = match project_path(key) {
