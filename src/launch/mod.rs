@@ -26,9 +26,9 @@ use tokio::runtime::Runtime;
 
 pub use self::foreground::run;
 pub use self::held::{tidy_abandoned, with_held};
-pub use self::projects::remove_old_projects;
+pub use self::projects::{make_project, remove_old_projects};
 pub use self::running::{JailEvent, RunningJail};
-pub use self::scaffold::CannotMake;
+pub use self::scaffold::{CannotMake, init_repository, is_eval};
 use self::secrets::Secrets;
 pub use self::services::Services;
 pub use self::signals::Signals;
@@ -156,9 +156,14 @@ fn note_written(plan: &Plan, store: &Store) -> std::io::Result<()> {
         let is_copied = plan.layout.as_ref().is_some_and(|layout| layout.scope.covers(folder));
         store.note_written(folder).and_then(|()| if is_copied { Ok(()) } else { store.note_shared(folder) })
     };
-    note(workspace.parent().filter(|_| plan.is_fresh).unwrap_or(workspace))?;
+    let holder = workspace.parent().filter(|_| plan.is_fresh).unwrap_or(workspace);
+    let projects = plan.prepared.as_ref().map(|_| crate::plan::projects_folder(&plan.machine));
+    note(projects.as_deref().unwrap_or(holder))?;
     let is_own = |folder: &&std::path::Path| {
-        *folder == workspace || folder.starts_with(&plan.places.run) || folder.starts_with(&plan.record.dir)
+        *folder == workspace
+            || plan.is_fresh && *folder == plan.policy.cwd
+            || folder.starts_with(&plan.places.run)
+            || folder.starts_with(&plan.record.dir)
     };
     plan.writable_folders().filter(|folder| !is_own(folder)).try_for_each(note)
 }

@@ -13,7 +13,7 @@ use crate::config::{Config, Loaded};
 use crate::host::files::read_limited;
 use crate::host::machine::Machine;
 use crate::host::text::clip;
-use crate::plan::{Job, Plan, Scaffold};
+use crate::plan::{Job, Plan};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const OUTPUT_LIMIT: u64 = 16 << 20;
@@ -21,9 +21,7 @@ const OUTPUT_LIMIT: u64 = 16 << 20;
 /// Plans `job` as `brig exec` would under `config`, and makes the jail's own folders. The policy is ready to run.
 pub fn plan(machine: &Machine, config: Config, job: &Job) -> Result<(Plan, Policy)> {
     let plan = Plan::build(machine, Loaded { config, files: Vec::new(), profile: None }, job)?;
-    for step in plan.scaffold.iter().filter(|step| matches!(step, Scaffold::Folder { .. })) {
-        std::fs::create_dir_all(step.path())?;
-    }
+    super::scaffold::make_folders(&plan)?;
     let mut policy = Secrets::gather(&plan, machine, None)?.complete(&plan.policy)?;
     policy.listeners.clear();
     Ok((plan, policy))

@@ -1,22 +1,39 @@
-//! Removing the project folders of old sessions.
+//! Making project folders, and removing those of old sessions.
 
 use std::fs;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::scaffold::is_own_folder;
-use crate::host::files::remove_tree;
+use anyhow::{Result, ensure};
+
+use crate::host::files::{create_private, remove_tree};
 use crate::host::machine::Machine;
 use crate::plan::projects_folder;
 
 const PROJECT_LIFE: Duration = Duration::from_secs(7 * 86_400);
 
+/// /tmp is shared, so another user may have taken the name first.
+fn is_own_folder(path: &Path) -> bool {
+    path.symlink_metadata()
+        .is_ok_and(|meta| meta.is_dir() && meta.uid() == nix::unistd::geteuid().as_raw() && meta.mode() & 0o022 == 0)
+}
+
+/// Makes a new folder inside one that is this user's alone.
+pub fn make_project(path: &Path) -> Result<()> {
+    let parent = path.parent().unwrap_or(path);
+    create_private(parent)?;
+    ensure!(is_own_folder(parent), "{} is not yours alone; remove it, or set TMPDIR", parent.display());
+    Ok(fs::create_dir(path)?)
+}
+
 /// Removes brig's project folders in which nothing has changed for a week, and returns how many.
 pub fn remove_old_projects(machine: &Machine) -> usize {
     let folder = projects_folder(machine);
     let is_ours = |path: &PathBuf| {
-        let id = path.file_name().and_then(|name| name.to_str()?.strip_prefix("project-"));
-        id.is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())) && !path.is_symlink() && path.is_dir()
+        let kind = if path.is_dir() { "project-" } else { "fixture-" };
+        let id = path.file_name().and_then(|name| name.to_str()?.strip_prefix(kind));
+        id.is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())) && !path.is_symlink()
     };
     let is_stale =
         |part: walkdir::DirEntry| part.metadata().ok()?.modified().ok()?.elapsed().ok().map(|age| age > PROJECT_LIFE);

@@ -14,6 +14,7 @@ use crate::plan::{Plan, Scaffold};
 
 const COPY_FILE_LIMIT: u64 = 100_000;
 const COPY_BYTE_LIMIT: u64 = 2 << 30;
+const EVALS: [&str; 6] = ["evals", "evals.yaml", "evals.yml", "evals.json", "evals.jsonl", ".craboodle-base.yaml"];
 
 /// A file, whatever its name.
 type Inode = (u64, u64);
@@ -35,20 +36,24 @@ pub fn build(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// /tmp is shared, so another user may have taken the name first.
-pub fn is_own_folder(path: &Path) -> bool {
-    path.symlink_metadata()
-        .is_ok_and(|meta| meta.is_dir() && meta.uid() == nix::unistd::geteuid().as_raw() && meta.mode() & 0o022 == 0)
+/// Only the plan's empty folders.
+pub fn make_folders(plan: &Plan) -> Result<()> {
+    plan.scaffold.iter().filter(|step| matches!(step, Scaffold::Folder { .. })).try_for_each(|step| perform(plan, step))
+}
+
+/// Whether this is where a skill or a plugin keeps its own evals, with what they expect.
+pub fn is_eval(path: &Path) -> bool {
+    let is_named = path.file_name().is_some_and(|name| EVALS.iter().any(|evals| name.eq_ignore_ascii_case(evals)));
+    is_named
+        && ["SKILL.md", ".claude-plugin", "skills", "commands", "agents", "hooks"]
+            .iter()
+            .any(|mark| path.with_file_name(mark).exists())
 }
 
 fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
     let parent = step.path().parent().context("it has no parent")?;
     match step {
-        Scaffold::FreshFolder { path } => {
-            create_private(parent)?;
-            ensure!(is_own_folder(parent), "{} is not yours alone; remove it, or set TMPDIR", parent.display());
-            Ok(fs::create_dir(path)?)
-        }
+        Scaffold::FreshFolder { path } => super::make_project(path),
         Scaffold::Folder { path } => Ok(create_private(path)?),
         Scaffold::File { root, path, content } => Ok(write_beneath(root, path.strip_prefix(root)?, content)?),
         Scaffold::Copy { from, path } => {
@@ -66,17 +71,20 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
             Ok(fs::create_dir_all(parent).and_then(|()| std::os::unix::fs::symlink(target, path))?)
         }
         Scaffold::GitInit { path, commit } => {
-            git(plan, path, &["init", "-q", "--initial-branch=main"])?;
-            if !commit {
-                return Ok(());
-            }
             // Only what brig put there: a folder of the user's may hold files that are to stay hidden.
             let made = plan.scaffold.iter().filter_map(|step| step.path().strip_prefix(path).ok()?.to_str());
             let made: Vec<&str> = if plan.is_fresh { vec!["."] } else { made.filter(|it| !it.is_empty()).collect() };
-            git(plan, path, &[&["add", "--"], &made[..]].concat())?;
-            git(plan, path, &["commit", "-q", "--allow-empty", "-m", "Initial commit"])
+            init_repository(plan, path, commit.then_some(&made[..]))
         }
     }
+}
+
+/// Makes a repository in a folder that no jail has had, with a commit of the paths in `committed`.
+pub fn init_repository(plan: &Plan, folder: &Path, committed: Option<&[&str]>) -> Result<()> {
+    git(plan, folder, &["init", "-q", "--initial-branch=main"])?;
+    let Some(paths) = committed else { return Ok(()) };
+    git(plan, folder, &[&["add", "--"], paths].concat())?;
+    git(plan, folder, &["commit", "-q", "--allow-empty", "-m", "Initial commit"])
 }
 
 /// Only ever on a repository that brig has just made, and with none of the host's settings.
@@ -131,7 +139,7 @@ impl Copier<'_> {
             for entry in fs::read_dir(from)? {
                 let entry = entry?;
                 let name = entry.file_name();
-                if name != ".git" && name != ".credentials.json" {
+                if name != ".git" && name != ".credentials.json" && !is_eval(&entry.path()) {
                     let real = if entry.file_type()?.is_symlink() {
                         self.plan.trust().follow(&entry.path())?
                     } else {

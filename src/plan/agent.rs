@@ -62,7 +62,8 @@ impl Draft {
             home_on_host: self.record.facts.home.as_deref().context("the session has no HOME")?,
             workspace: &self.record.facts.workspace,
             cwd: &self.policy.cwd,
-            is_fresh: self.is_fresh,
+            // A fixture is shared by runs that may differ in what the agent is handed.
+            is_fresh: self.is_fresh && !self.config.has_fixture(),
             is_scripted,
             resumes,
             prompt,

@@ -125,6 +125,7 @@ impl Draft {
             self.policy.shows_host_at(&path) && self.policy.grant_for(&path).is_some_and(|it| it.access.is_writable());
         match self.layout.as_mut().filter(|layout| layout.scope.covers(&real)) {
             Some(layout) => layout.scope.placeholders.extend(is_writable.then(|| real.into())),
+            None if self.prepared.as_ref().is_some_and(|prepared| prepared.has_below(&real)) => {}
             None => self.placeholders.extend(is_writable.then_some(real)),
         }
     }

@@ -11,6 +11,7 @@ mod model;
 mod network;
 mod oracle;
 mod owners;
+mod prepared;
 mod project;
 mod render;
 mod shared;
@@ -33,7 +34,8 @@ pub use self::blanks::{Blank, listener_address};
 pub use self::files::is_system_root;
 pub use self::model::{ModelPlan, ModelSource};
 pub use self::oracle::OracleJail;
-pub use self::project::{Scaffold, projects_folder};
+pub use self::prepared::{FIXTURE_PATH, Prepared, SetupHome};
+pub use self::project::{Scaffold, fresh_project, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;
 use self::tools::settings::RegistryLogin;
@@ -69,6 +71,8 @@ pub struct Job {
     pub takes_repository: bool,
     /// The branch that the jail has checked out, and that alone lands. It implies `takes_repository`.
     pub branch: Option<String>,
+    /// In place of an empty fresh folder.
+    pub prepared: Option<Prepared>,
     /// A model script to play in place of the model.
     pub script: Option<PathBuf>,
     /// Where to write a model script of this run.
@@ -116,6 +120,8 @@ pub struct Draft {
     pub scaffold: Vec<Scaffold>,
     /// brig makes the work folder for this session.
     pub is_fresh: bool,
+    /// A fresh folder that has its files already.
+    pub prepared: Option<Prepared>,
     /// The private copy. A folder that is fresh or shared has none.
     pub layout: Option<Layout>,
     /// The `deny_write` paths in shared folders, which need a mount point if they are absent.
@@ -150,6 +156,7 @@ impl Job {
             folder: None,
             takes_repository: false,
             branch: None,
+            prepared: None,
             script: None,
             record_to: None,
             hidden: Vec::new(),
@@ -217,8 +224,9 @@ impl Plan {
         draft.add_network()?;
         draft.add_shared()?;
         draft.add_given_variables()?;
-        draft.add_denials(&job.hidden)?;
+        draft.add_denials(&draft.hidden_for(job))?;
         draft.finish_workspace();
+        draft.add_for_evals();
         draft.settle_home();
         draft.plan_oracle()?;
         draft.seatbelt_profile()?;
@@ -250,16 +258,19 @@ fn script_files(machine: &Machine, job: &Job) -> impl Iterator<Item = PathBuf> {
 
 fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend) -> Result<Record> {
     let (config, profile, kind) = (&loaded.config, loaded.profile.as_ref(), job.task.kind());
-    let workspace = match &job.folder {
-        Some(folder) => workspace::named_workspace(machine, folder, job)?,
-        None => project::fresh_folder(machine, kind, profile.map_or("work", Profile::label))?,
+    let workspace = match (&job.folder, &job.prepared) {
+        (Some(folder), _) => workspace::named_workspace(machine, folder, job)?,
+        (None, Some(prepared)) => prepared.folder.clone(),
+        (None, None) => project::fresh_folder(machine, kind, profile.map_or("work", Profile::label))?,
     };
     let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(config))?;
     record.dir = crate::host::paths::real(&record.dir);
     record.facts.review = config.review;
     record.facts.started_in = Some(machine.cwd.clone()).filter(|cwd| job.folder.is_none() && cwd.to_str().is_some());
     record.facts.profile = profile.map(|profile| profile.name.clone());
+    let kept_home = job.prepared.as_ref().and_then(Prepared::kept_home);
     record.facts.home = match &job.task {
+        _ if kept_home.is_some() => kept_home,
         Task::Command(_) if backend.capabilities().remaps_paths => None,
         Task::Agent { resumes: Some(earlier), .. } => earlier.facts.home.clone(),
         _ => Some(record.dir.join("home")),
@@ -335,6 +346,7 @@ impl Draft {
             config_files: loaded.files,
             scaffold: Vec::new(),
             is_fresh: job.folder.is_none(),
+            prepared: job.prepared.clone(),
             layout: None,
             placeholders: Vec::new(),
             services: Vec::new(),

@@ -62,9 +62,14 @@ pub fn projects_folder(machine: &Machine) -> PathBuf {
     resolve(&temp).real.join(format!("brig-{}", nix::unistd::geteuid()))
 }
 
+/// A name there that is not taken.
+pub fn fresh_project(machine: &Machine) -> Result<PathBuf> {
+    Ok(projects_folder(machine).join(format!("project-{}", crate::host::random::hex(10)?)))
+}
+
 pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<PathBuf> {
     Ok(match kind {
-        Kind::Session => projects_folder(machine).join(format!("project-{}", crate::host::random::hex(10)?)),
+        Kind::Session => fresh_project(machine)?,
         _ => resolve(&machine.data_dir()).real.join("work").join(format!("{profile}-{}", crate::host::random::hex(6)?)),
     })
 }
@@ -72,6 +77,9 @@ pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<Path
 impl Draft {
     /// Adds `project.files`, over the agent's own `files`, and the repository.
     pub(super) fn add_project(&mut self, files: Vec<(PathBuf, String)>) -> Result<()> {
+        if self.config.has_fixture() {
+            return Ok(());
+        }
         let (workspace, project) =
             (self.record.facts.workspace.clone(), self.config.project.clone().unwrap_or_default());
         let mut files = indexmap::IndexMap::<PathBuf, String>::from_iter(files);

@@ -42,6 +42,11 @@ pub fn named_workspace(machine: &Machine, folder: &Path, job: &Job) -> Result<Pa
 impl Draft {
     pub(super) fn add_workspace(&mut self, job: &Job) -> Result<()> {
         let workspace = self.record.facts.workspace.clone();
+        self.check_evals(job)?;
+        if let Some(prepared) = &job.prepared {
+            self.add_prepared(prepared);
+            return Ok(());
+        }
         if self.is_fresh {
             ensure!(
                 !self.config.review,
@@ -148,7 +153,11 @@ impl Draft {
 
     /// Where the jail finds the real path `real`.
     pub(super) fn in_jail(&self, real: &Path) -> PathBuf {
-        self.layout.as_ref().map_or_else(|| real.to_owned(), |layout| layout.scope.in_jail(real))
+        match (&self.layout, self.prepared.as_ref().and_then(|prepared| real.strip_prefix(&prepared.folder).ok())) {
+            (Some(layout), _) => layout.scope.in_jail(real),
+            (None, Some(inner)) => self.policy.cwd.iter().chain(inner).collect(),
+            (None, None) => real.to_owned(),
+        }
     }
 
     /// Grants a path that lies in the copy. Reading it hands in the real file, and any other use shares it.

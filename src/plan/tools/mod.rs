@@ -172,6 +172,7 @@ impl Draft {
 
     fn add_part(&mut self, path: &Path, in_jail: Option<PathBuf>, how: Use, is_tainted: bool) {
         match how {
+            Use::Cache if self.has_setup_home() => {}
             Use::Cache if is_tainted => self.hints.push(format!(
                 "{} is not lent, since a registry's address has a secret in it, which may be written there",
                 shown(path)
