@@ -63,7 +63,7 @@ pub fn build(profile: Profile, job: &Job) -> Result<Plan> {
 /// SIGTERM and the terminal's signals from then on. Call it outside any async runtime.
 pub fn launch(plan: Plan) -> Result<u8> {
     match plan.record.facts.kind {
-        store::Kind::Session => eval::session::run(plan, eval::session::Options::default(), None),
+        store::Kind::Session => eval::session::run_planned(plan),
         store::Kind::Exec | store::Kind::Run => launch::run(plan),
     }
 }

@@ -72,6 +72,9 @@ pub trait Agent: Sync {
     /// Where in its config folder it keeps its own full log of a session, if that is one file.
     fn own_log(&self, config_folder: &Path, workspace: &Path, session: &str) -> Option<PathBuf>;
 
+    /// Whether this path below /tmp is one of its own working files.
+    fn is_own_temporary(&self, path: &Path) -> bool;
+
     /// The variables with which it, or brig's own client, reaches the broker as the oracle.
     fn oracle_variables(
         &self,

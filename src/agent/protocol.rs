@@ -2,10 +2,21 @@
 
 use serde_json::{Map, Value};
 
+use crate::model::{CallOutcome, Overheard};
+
 /// One conversation, in lines of JSON both ways. It does no input or output itself: what it returns is sent.
 pub trait Protocol {
     /// What one line of the agent's output tells. `None` if it is no message at all.
     fn read(&mut self, line: &[u8]) -> Option<Vec<Event>>;
+
+    /// What the broker saw the subagent with this id do, unless the agent's output tells of that too.
+    fn overhear(&mut self, subagent: String, seen: Overheard) -> Vec<Event>;
+
+    /// What the agent is told before the first message.
+    fn greeting(&mut self) -> Vec<Value>;
+
+    /// Stands in for a notice of background work that came too early to wake the agent.
+    fn nudge(&mut self) -> Value;
 
     /// The user's next message, which starts a turn.
     fn user_message(&mut self, text: &str) -> Value;
@@ -29,6 +40,8 @@ pub enum Event {
     Thought(String),
     Called(ToolCall),
     Returned(ToolResult),
+    /// All the work that now runs in the background.
+    Background(Vec<Task>),
     /// Work that a call left running has ended.
     BackgroundEnded(ToolResult),
     HookRan(HookRun),
@@ -40,12 +53,27 @@ pub enum Event {
     },
     /// A message to send at once, which the protocol needs no one to decide.
     Respond(Value),
-    /// The agent's own count of its turns.
-    CountedTurns(u64),
-    /// The turn is over, and the agent waits for a message.
+    /// The model has begun another reply to the main agent, which counts as a turn.
+    Replied,
+    /// A summary has taken the place of the conversation so far.
+    Compacted {
+        trigger: String,
+        tokens_before: Option<u64>,
+    },
+    /// The agent waits for a message, or for its background work.
     Idle,
+    /// It has gone on by itself.
+    Woke,
     OutOfTurns,
     Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Task {
+    pub id: String,
+    pub description: String,
+    /// It is a command, and not an agent.
+    pub is_command: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -88,8 +116,14 @@ pub enum ToolKind {
 #[derive(Debug, PartialEq)]
 pub struct ToolResult {
     pub call: String,
-    pub is_error: bool,
+    pub outcome: CallOutcome,
     pub text: String,
+}
+
+impl ToolResult {
+    pub fn is_error(&self) -> bool {
+        self.outcome == CallOutcome::Error
+    }
 }
 
 #[derive(Debug, PartialEq)]

@@ -3,6 +3,7 @@
 mod batch;
 mod changes;
 mod clean;
+mod compare;
 pub mod doctor;
 mod flags;
 mod hooks;
@@ -58,6 +59,8 @@ enum Command {
         after_help = "Examples:\n  brig report\n  brig report results --out results.html\n  brig report results --json"
     )]
     Report(report::Report),
+    /// Show what changed between two batches, and fail on a drop
+    Compare(compare::Compare),
     /// Continue an earlier conversation, with its profile and folder
     Resume(run::Resume),
     #[command(flatten)]
@@ -146,6 +149,7 @@ fn parse_and_dispatch(args: &[OsString], usage_error: u8) -> u8 {
         Command::Session(command) => session::run(command),
         Command::Batch(command) => report(command.run(), 1),
         Command::Report(command) => report(command.run(), 1),
+        Command::Compare(command) => report(command.run(), 1),
         Command::Profiles(command) => report(profiles::run(command), 1),
         Command::Records(command) => report(records::run(command), 1),
         Command::Changes(command) => report(tidied_machine().and_then(|machine| changes::run(&machine, command)), 1),

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::eval::batch::output::RunResult;
+use crate::eval::batch::output::write_shared;
+use crate::eval::batch::result::RunResult;
 use crate::eval::batch::summary::Summary;
 use crate::eval::report;
-use crate::host::files::write_atomic;
 use crate::host::machine::Machine;
 use crate::host::text::{inert_line, print};
 use crate::plan::Trust;
@@ -26,6 +26,9 @@ pub struct Report {
     /// Print a batch's summary as JSON, and write no page
     #[arg(long, conflicts_with = "out")]
     json: bool,
+    /// The number of tries in pass@k and pass^k [default: the repeats, up to 3]
+    #[arg(short, value_name = "K")]
+    k: Option<std::num::NonZeroUsize>,
 }
 
 impl Report {
@@ -36,7 +39,7 @@ impl Report {
             Some(folder) => match RunResult::read(folder)?.filter(|_| !self.json) {
                 Some(run) => (report::of_run(folder, &run), folder.join(PAGE)),
                 None => {
-                    let summary = Summary::of(folder)?;
+                    let summary = Summary::read(folder, self.k)?;
                     // Shards may have been copied in since. A folder that is read-only can still be reported on.
                     let _ = trust.follow(folder).and_then(|folder| summary.save(&folder));
                     if self.json {
@@ -53,8 +56,8 @@ impl Report {
                 let is_special = path.metadata().is_ok_and(|meta| !meta.is_file());
                 ensure!(!is_special, "{} is not a plain file; name one, or - for stdout", path.display());
                 let folder = trust.follow(path.parent().unwrap_or(&path))?;
-                write_atomic(&folder.join(path.file_name().unwrap_or_default()), page.as_bytes())
-                    .with_context(|| format!("cannot write {}; name another place with --out", path.display()))?;
+                write_shared(&folder.join(path.file_name().unwrap_or_default()), page.as_bytes())
+                    .map_err(|error| anyhow::anyhow!("{error:#}; name another place with --out"))?;
                 print(format!("{}\n", inert_line(&path.to_string_lossy())))?;
             }
         }

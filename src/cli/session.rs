@@ -1,7 +1,6 @@
 //! `brig session`, which is also the whole command line under the name `scuttlerun`.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Parser;
@@ -9,12 +8,14 @@ use serde_json::{Value, json};
 
 use super::flags::{Launching, Model};
 use super::report;
-use crate::config::{Config, Defaults, Layers, Profile};
+use crate::config::{Config, Defaults, Layers, Loaded, Profile};
+use crate::eval::batch::Greeting;
+use crate::eval::project::Unprepared;
 use crate::eval::session::transcript::{Format, legend};
-use crate::eval::session::{self, Options};
+use crate::eval::session::{self, Options, Outdated};
 use crate::host::machine::Machine;
 use crate::model::batch_link::{Link, Notice};
-use crate::plan::{Plan, Task};
+use crate::plan::{Job, Plan, Task};
 
 const CONFIG_ERROR: u8 = 1;
 const RUNTIME_ERROR: u8 = 2;
@@ -25,7 +26,8 @@ Examples:
   brig session base.yaml scenario.yaml --model claude-sonnet-4-6 --record replies.yaml
   brig session base.yaml scenario.yaml --script replies.yaml
 
-Exit codes: 0 done, 1 config or usage, 2 runtime, 5 budget, 6 timeout, 7 max turns, 130 interrupted.
+Exit codes: 0 done, 1 config or usage, 2 runtime, 3 a check failed, 5 budget, 6 timeout, 7 max turns,
+130 interrupted.
 `brig schema` describes every key of a session file.";
 
 /// Run a scripted session, and print its transcript
@@ -41,6 +43,9 @@ pub struct Session {
     /// Work in an existing folder, not a fresh one
     #[arg(long, value_name = "DIR")]
     pub workdir: Option<PathBuf>,
+    /// Keep the files that the agent writes under /tmp
+    #[arg(long)]
+    keep_tmp: bool,
     #[command(flatten)]
     keys: Keys,
     #[arg(long, value_enum, default_value_t)]
@@ -55,9 +60,14 @@ pub struct Session {
     pub model: Model,
     #[command(flatten)]
     pub launching: Launching,
-    /// Stdin is the line to the batch that started this session
+    /// The run's folder. Stdin is the line to the batch that started this session
     #[arg(long, hide = true)]
-    in_batch: bool,
+    in_batch: Option<PathBuf>,
+    /// That folder has a finished run, and only its checks are to run
+    #[arg(long, hide = true, requires = "in_batch")]
+    recheck: bool,
+    #[arg(long, hide = true, requires = "in_batch")]
+    variant_file: Option<PathBuf>,
 }
 
 /// Flags that stand for keys, and are checked as those are. An empty one is not given.
@@ -84,8 +94,8 @@ struct Keys {
     /// The whole list of tools, with commas
     #[arg(long, value_name = "A,B")]
     tools: Option<String>,
-    /// Seconds of wall clock
-    #[arg(long, value_name = "S", allow_negative_numbers = true)]
+    /// The most wall clock: seconds, or a time such as 10m
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
     timeout: Option<String>,
     /// auto, subscription or api-key
     #[arg(long, value_name = "KIND")]
@@ -128,44 +138,68 @@ pub fn show(config: &Config, more: Value) -> String {
 }
 
 impl Session {
-    /// The profile, `files`, and the flags that stand for keys.
-    pub fn layers(&self, machine: &Machine, files: &[PathBuf]) -> Result<Layers> {
+    /// The profile, `files`, a batch's variant, and the flags that stand for keys.
+    pub fn layers(&self, machine: &Machine, files: &[PathBuf], variant: Option<&Path>) -> Result<Layers> {
         let profile = self.profile.as_ref().map(|name| Profile::find(machine, name)).transpose()?;
         let mut layers = Layers::of(machine, profile, files)?;
+        variant.map(|file| layers.add_variant(machine, file)).transpose()?;
         self.keys.apply(&mut layers);
+        if self.keep_tmp {
+            layers.set("--keep-tmp", "keep_tmp", true);
+        }
         Ok(layers)
     }
 
-    /// The plan to launch, with the link to its batch if it is in one.
-    fn plan(&self) -> Result<Option<(Plan, Option<Arc<Link>>)>> {
+    /// The config, with the shared flags too.
+    pub fn load(&self, machine: &Machine, mut layers: Layers) -> Result<Loaded> {
+        self.launching.apply(machine, &mut layers)?;
+        layers.finish(Defaults::Session)
+    }
+
+    /// The error is one of the config. What fails later is reported here, and gives its own exit code.
+    fn start(&self) -> Result<u8> {
         let machine = if self.dry_run { Machine::current()? } else { self.launching.machine()? };
-        let mut layers = self.layers(&machine, &self.files)?;
         let mut job = self.model.job(Task::Session, self.workdir.clone());
-        if self.in_batch {
-            let (link, greeting) = Link::from_stdin()?;
-            job.hidden = greeting.hidden;
-            let Some(plan) = self.launching.plan(&machine, layers, job)? else { return Ok(None) };
-            link.tell(&Notice::Started { record: plan.record.dir.clone() });
-            return Ok(Some((plan, Some(link))));
+        let mut options = Options { format: self.format, verbose: self.verbose, ..Options::default() };
+        if let Some(run) = &self.in_batch {
+            let (link, Greeting { hidden, sharing }) = Link::from_stdin()?;
+            (job.hidden, options.sharing, options.batch, options.keep_in) =
+                (hidden, sharing, Some(link), Some(run.clone()));
         }
-        if !self.dry_run {
-            return Ok(self.launching.plan(&machine, layers, job)?.map(|plan| (plan, None)));
+        let layers = self.layers(&machine, &self.files, self.variant_file.as_deref())?;
+        let loaded = self.load(&machine, layers.clone())?;
+        if self.dry_run {
+            let plan = Plan::build(&machine, loaded, &Job { is_for_show: true, ..job })?;
+            crate::host::text::print(show(&plan.config, json!({"legend": legend()})))?;
+            return Ok(0);
         }
-        self.launching.apply(&machine, &mut layers)?;
-        job.is_for_show = true;
-        let plan = Plan::build(&machine, layers.finish(Defaults::Session)?, &job)?;
-        crate::host::text::print(show(&plan.config, json!({"legend": legend()})))?;
-        Ok(None)
+        let new_session = || session::Session::new(&machine, &loaded, job.clone(), options.clone());
+        if self.recheck {
+            return Ok(report(new_session().recheck(loaded.clone()), RUNTIME_ERROR));
+        }
+        let attempt = |may_presume: bool| {
+            let mut session = new_session();
+            if !self.launching.print
+                && let Err(error) = session.prepare(&loaded, may_presume)
+            {
+                return Ok(session.give_up(&error.downcast::<Unprepared>()?));
+            }
+            let Some(plan) = self.launching.plan(&machine, layers.clone(), session.job.clone())? else {
+                return Ok(Ok(0));
+            };
+            options.batch.iter().for_each(|link| link.tell(&Notice::Started { record: plan.record.dir.clone() }));
+            anyhow::Ok(session.run(plan))
+        };
+        // A batch has looked at the fixture already.
+        let ran = match attempt(options.batch.is_none())? {
+            Err(error) if error.is::<Outdated>() => attempt(false)?,
+            ran => ran,
+        };
+        let is_config = ran.as_ref().is_err_and(anyhow::Error::is::<crate::launch::CannotMake>);
+        Ok(report(ran, if is_config { CONFIG_ERROR } else { RUNTIME_ERROR }))
     }
 }
 
 pub fn run(command: Session) -> u8 {
-    match command.plan() {
-        Ok(Some((plan, batch))) => {
-            let ran = session::run(plan, Options { format: command.format, verbose: command.verbose }, batch);
-            let is_config = ran.as_ref().is_err_and(anyhow::Error::is::<crate::launch::CannotMake>);
-            report(ran, if is_config { CONFIG_ERROR } else { RUNTIME_ERROR })
-        }
-        unlaunched => report(unlaunched.map(|_| 0), CONFIG_ERROR),
-    }
+    report(command.start(), CONFIG_ERROR)
 }

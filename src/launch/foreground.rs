@@ -48,7 +48,7 @@ pub fn run(plan: Plan) -> Result<u8> {
         relay.into_iter().for_each(|relay| relay.finish(!matches!(status, Some(Status::Exited(_)))));
         match services.broker.api.as_ref().and_then(|api| api.stop.borrow().clone()) {
             Some(Stop::Budget) => say(BUDGET_SPENT),
-            Some(Stop::ScriptRanOut(lack)) => say(lack),
+            Some(Stop::Script(lack)) => say(lack),
             None => {}
         }
         failure = failure.take().or(services.save_recording().err());

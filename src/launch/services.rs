@@ -116,6 +116,13 @@ impl Services {
         Ok(Arc::new(Services { audit, broker, oracle, egress: Arc::new(egress), gate }))
     }
 
+    /// The broker and the oracle of a plan whose agent is not started.
+    pub fn for_oracle(plan: &Plan, batch: Option<Arc<crate::model::batch_link::Link>>) -> Result<Arc<Services>> {
+        let machine = Machine::current()?;
+        super::scaffold::make_folders(plan)?;
+        Services::new(plan, &machine, Secrets::gather(plan, &machine, batch)?, None)
+    }
+
     pub(super) fn serve(&self, services: &[Service], listeners: Vec<(usize, OwnedFd)>) -> io::Result<()> {
         for (index, socket) in listeners {
             rustix::io::ioctl_fionbio(&socket, true)?;

@@ -20,13 +20,6 @@ use tokio::sync::oneshot;
 
 use crate::host::threads::locked;
 
-/// The batch's first message.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Greeting {
-    /// The real paths of what belongs to other runs.
-    pub hidden: Vec<PathBuf>,
-}
-
 /// The batch's answer to [`Notice::Asks`].
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
@@ -60,7 +53,8 @@ pub(super) struct Permit {
 }
 
 impl Link {
-    pub fn from_stdin() -> Result<(Arc<Link>, Greeting)> {
+    /// Returns the batch's first message too.
+    pub fn from_stdin<Greeting: serde::de::DeserializeOwned>() -> Result<(Arc<Link>, Greeting)> {
         let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         // No process that this one starts may inherit the line.
         nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;

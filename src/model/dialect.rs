@@ -40,6 +40,33 @@ pub struct Summary {
     pub reaches_out: Option<String>,
 }
 
+/// What a request tells the model that no earlier one did.
+#[derive(Debug, Default)]
+pub struct News {
+    /// In the order of their calls.
+    pub results: Vec<CallResult>,
+    /// The rest, such as the user's message and the agent's reminders.
+    pub text: String,
+    /// It holds only a notice of background work.
+    pub is_wake_up: bool,
+    /// It asks for a summary, to take the place of the conversation.
+    pub is_compaction: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct CallResult {
+    pub call: String,
+    pub is_error: bool,
+    pub text: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Call {
+    pub id: String,
+    pub tool: String,
+    pub input: Value,
+}
+
 pub trait Dialect: Debug + Sync {
     /// `None` for all that an agent has no need of, which is refused.
     fn route(&self, method: &str, path: &str) -> Option<Route>;
@@ -49,6 +76,12 @@ pub trait Dialect: Debug + Sync {
 
     /// The texts of a request's first message, by which a script tells subagents apart.
     fn opening_texts(&self, body: &[u8]) -> Vec<String>;
+
+    /// Reads the end of a request's conversation.
+    fn news(&self, body: &[u8]) -> News;
+
+    /// The tool calls in a reply's content, in order.
+    fn calls(&self, content: &[Value]) -> Vec<Call>;
 
     /// The header for an API key. A token goes in `Authorization`.
     fn key_header(&self) -> &'static str;

@@ -10,9 +10,9 @@ mod login;
 pub mod messages;
 mod oracle;
 pub mod reader;
+mod replay;
 mod reply;
 mod script;
-mod scripted;
 mod secret;
 mod service;
 
@@ -23,14 +23,15 @@ use std::sync::Arc;
 use hyper::{Request, StatusCode};
 use tokio_rustls::TlsAcceptor;
 
-pub use self::api::{Api, ApiSetup, Caller, Model, Stop};
+pub use self::api::{Api, ApiSetup, Caller, Model, Overheard, Stop, Upcoming};
 pub use self::authority::Authority;
 pub use self::dialect::Dialect;
 pub use self::ledger::Spend;
 pub use self::login::{ANTHROPIC_HOST, Login, Rotating, Upstream};
 pub use self::messages::Messages;
 pub use self::oracle::{OracleOutcome, OracleRequest};
-pub use self::script::{OracleReply, Script};
+pub use self::replay::FILLER;
+pub use self::script::{CallOutcome, Judgement, OracleReply, Script};
 pub use self::secret::Secret;
 pub use self::service::Credential;
 use crate::net::egress::Interceptor;

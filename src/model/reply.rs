@@ -7,7 +7,7 @@ use serde_json::Value;
 pub const BYTES_PER_TOKEN: usize = 3;
 
 /// The counts do not overlap: a dialect whose API counts cached tokens as input takes them out.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Usage {
     pub input_tokens: u64,

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -13,18 +16,26 @@ use crate::config::{Answer, Version};
 /// Stands for the work folder, which differs from one run to the next.
 pub const WORKSPACE: &str = "{{workspace}}";
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Script {
     pub version: Version,
+    /// `--record` wrote it, so it says which replies answer a notice of background work.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub recorded: bool,
     pub agent: Vec<Reply>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub subagents: Vec<Subagent>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub oracle: Vec<OracleReply>,
+    /// The summaries with which a long conversation is compacted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub compactions: Vec<Reply>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub judge: Vec<Judgement>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reply {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,14 +46,59 @@ pub struct Reply {
     pub tool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Map<String, Value>>,
+    /// How the call must end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<CallOutcome>,
+    /// How the work that the call leaves running must end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub background: Option<CallOutcome>,
+    /// The call's number in `after` and `after_background`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<usize>,
     /// Further blocks of the same reply, such as more tool calls.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub also: Vec<Reply>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// It answers a notice of background work, which woke the agent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub woken: bool,
+    /// It waits until these calls of other agents have returned.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<usize>,
+    /// It waits until the background work of these calls has ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after_background: Vec<usize>,
+    /// The seconds that the model took while a command ran in the background, such as a server that was starting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<f64>,
+    /// The names that the model had just been shown, by kind and place. A replay looks there for its own.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub names: IndexMap<String, String>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CallOutcome {
+    Ok,
+    /// A command such as `grep` or `test` said no, which the agent does not report as an error.
+    Negative,
+    Error,
+}
+
+/// What a judge returns, whether scripted or real.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Judgement {
+    /// The name of the check that it is for. Those without one are taken in order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    pub passed: bool,
+    #[serde(default)]
+    pub reasoning: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Subagent {
     /// Text in the subagent's prompt. Subagents may start in any order, and this tells them apart.
@@ -51,7 +107,7 @@ pub struct Subagent {
 }
 
 /// What the oracle returns, whether scripted or real.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct OracleReply {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,13 +126,17 @@ impl Script {
         if let Value::Object(sections) = &mut document.value {
             sections.retain(|_, section| !section.is_null());
         }
+        document.mend_for::<Script>();
         let script: Script = document.to()?;
         let subagents = script
             .subagents
             .iter()
             .enumerate()
             .map(|(index, subagent)| (format!("subagents.{index}.replies"), &subagent.replies));
-        for (list, replies) in [("agent".to_owned(), &script.agent)].into_iter().chain(subagents) {
+        for (list, replies) in [("agent".to_owned(), &script.agent), ("compactions".to_owned(), &script.compactions)]
+            .into_iter()
+            .chain(subagents)
+        {
             if let Some(index) = replies.iter().position(|reply| !reply.is_valid()) {
                 return Err(document.blame(&Problem::at(
                     &format!("{list}.{index}"),
@@ -101,21 +161,48 @@ impl Script {
 
     /// This script with `from` replaced by `to` in all its text.
     pub fn replacing(&self, from: &str, to: &str) -> Script {
-        fn replace(value: &mut Value, from: &str, to: &str) {
-            match value {
-                Value::String(text) if text.contains(from) => *text = text.replace(from, to),
-                Value::Array(items) => items.iter_mut().for_each(|item| replace(item, from, to)),
-                Value::Object(map) => map.values_mut().for_each(|value| replace(value, from, to)),
-                _ => {}
-            }
+        rewritten(self, &|text| text.replace(from, to))
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let text = crate::host::yaml_out::document(&serde_json::to_value(self)?);
+        crate::host::files::write_atomic(path, text.as_bytes())
+            .with_context(|| format!("cannot write the recording {}", path.display()))
+    }
+
+    /// The replies of the agent and of every subagent.
+    pub(super) fn replies_mut(&mut self) -> impl Iterator<Item = &mut Reply> {
+        self.agent.iter_mut().chain(self.subagents.iter_mut().flat_map(|subagent| &mut subagent.replies))
+    }
+}
+
+/// A part of a script, with `change` applied to each of its texts.
+pub(super) fn rewritten<T: Serialize + DeserializeOwned + Clone>(part: &T, change: &dyn Fn(&str) -> String) -> T {
+    fn rewrite(value: &mut Value, change: &dyn Fn(&str) -> String) {
+        match value {
+            Value::String(text) => *text = change(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| rewrite(item, change)),
+            Value::Object(map) => map.values_mut().for_each(|value| rewrite(value, change)),
+            _ => {}
         }
-        let mut value = serde_json::to_value(self).unwrap_or_default();
-        replace(&mut value, from, to);
-        serde_json::from_value(value).unwrap_or_default()
+    }
+    let mut value = serde_json::to_value(part).unwrap_or_default();
+    rewrite(&mut value, change);
+    serde_json::from_value(value).unwrap_or_else(|_| part.clone())
+}
+
+impl CallOutcome {
+    pub fn of(is_error: bool) -> CallOutcome {
+        if is_error { CallOutcome::Error } else { CallOutcome::Ok }
     }
 }
 
 impl Reply {
+    /// Its blocks that call a tool, in order.
+    pub(super) fn calls(&self) -> Vec<&Reply> {
+        Some(self).filter(|_| self.tool.is_some()).into_iter().chain(self.also.iter().flat_map(Reply::calls)).collect()
+    }
+
     pub(super) fn is_valid(&self) -> bool {
         (self.tool.is_some() || self.input.is_none() && (self.text.is_some() || self.thinking.is_some()))
             && self.also.iter().all(Reply::is_valid)

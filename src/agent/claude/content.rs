@@ -4,6 +4,8 @@ use serde_json::Value;
 
 use crate::agent::protocol::{Event, ToolCall, ToolKind, ToolResult};
 use crate::host::json::{items, text};
+use crate::model::messages::result_text;
+use crate::model::{CallOutcome, Overheard};
 
 pub(super) fn of_assistant(message: &Value) -> Vec<Event> {
     let parent = Some(&message["parent_tool_use_id"]).filter(|parent| !parent.is_null()).map(text);
@@ -12,7 +14,7 @@ pub(super) fn of_assistant(message: &Value) -> Vec<Event> {
     let event = |block: &Value| match text(&block["type"]) {
         "text" => own_text(&block["text"]).map(Event::Said),
         "thinking" => own_text(&block["thinking"]).map(Event::Thought),
-        "tool_use" => Some(Event::Called(tool_call(block, parent))),
+        "tool_use" => Some(Event::Called(tool_call(text(&block["id"]), text(&block["name"]), &block["input"], parent))),
         _ => None,
     };
     items(&message["message"]["content"]).iter().filter_map(event).collect()
@@ -22,14 +24,26 @@ pub(super) fn of_user(message: &Value) -> Vec<Event> {
     let results = items(&message["message"]["content"]).iter().filter(|block| block["type"] == "tool_result");
     let result = |block: &Value| ToolResult {
         call: text(&block["tool_use_id"]).into(),
-        is_error: block["is_error"] == true,
+        outcome: match block["is_error"] == true {
+            false if message["tool_use_result"]["returnCodeInterpretation"].is_string() => CallOutcome::Negative,
+            is_error => CallOutcome::of(is_error),
+        },
         text: result_text(&block["content"]),
     };
     results.map(result).map(Event::Returned).collect()
 }
 
-fn tool_call(block: &Value, parent: Option<&str>) -> ToolCall {
-    let (name, input) = (text(&block["name"]), &block["input"]);
+/// `parent` is the call that started the subagent.
+pub(super) fn of_overheard(seen: Overheard, parent: &str) -> Event {
+    match seen {
+        Overheard::Call(call) => Event::Called(tool_call(&call.id, &call.tool, &call.input, Some(parent))),
+        Overheard::Result(it) => {
+            Event::Returned(ToolResult { call: it.call, outcome: CallOutcome::of(it.is_error), text: it.text })
+        }
+    }
+}
+
+fn tool_call(id: &str, name: &str, input: &Value, parent: Option<&str>) -> ToolCall {
     let kind = match name {
         "Read" => ToolKind::Read,
         "Write" => ToolKind::Write,
@@ -40,20 +54,23 @@ fn tool_call(block: &Value, parent: Option<&str>) -> ToolCall {
         _ => ToolKind::Other,
     };
     ToolCall {
-        id: text(&block["id"]).into(),
+        id: id.into(),
         parent: parent.map(str::to_owned),
         name: name.into(),
         kind,
         path: input["file_path"].as_str().map(str::to_owned),
         shown: shown_input(name, input),
-        is_lasting: matches!(name, "Agent" | "Task" | "Skill") || input["run_in_background"] == true,
+        is_lasting: matches!(name, "Agent" | "Task" | "Skill" | "Workflow" | "Monitor")
+            || input["run_in_background"] == true,
     }
 }
 
 fn shown_input(tool: &str, input: &Value) -> Vec<(&'static str, Value)> {
     let field = |key: &str| Value::from(text(&input[key]));
     match tool {
-        "Read" | "Write" | "Edit" => vec![("path", field("file_path"))],
+        "Read" => vec![("path", field("file_path"))],
+        "Write" => vec![("path", field("file_path")), ("content", field("content"))],
+        "Edit" => vec![("path", field("file_path")), ("old", field("old_string")), ("new", field("new_string"))],
         "Bash" => vec![("command", field("command"))],
         "Glob" | "Grep" => vec![("pattern", field("pattern"))],
         "TaskCreate" => vec![("subject", field("subject")), ("description", field("description"))],
@@ -63,10 +80,4 @@ fn shown_input(tool: &str, input: &Value) -> Vec<(&'static str, Value)> {
         "TodoWrite" => vec![("todos", input["todos"].clone())],
         _ => vec![("input", input.clone())],
     }
-}
-
-/// A tool's result as text. Other parts appear by their type, as `[image]`.
-pub fn result_text(content: &Value) -> String {
-    let part = |part: &Value| part["text"].as_str().map_or_else(|| format!("[{}]", text(&part["type"])), str::to_owned);
-    content.as_str().map_or_else(|| items(content).iter().map(part).collect::<Vec<_>>().join("\n"), str::to_owned)
 }

@@ -7,9 +7,11 @@ mod keychain;
 mod login;
 mod managed;
 mod protocol;
+mod rejected;
 mod renewer;
 mod setup;
 mod sources;
+mod subagents;
 mod subscription;
 
 use std::path::{Path, PathBuf};
@@ -107,6 +109,12 @@ impl Agent for ClaudeCode {
 
     fn own_log(&self, config_folder: &Path, workspace: &Path, session: &str) -> Option<PathBuf> {
         Some(config_folder.join("projects").join(project_folder_name(workspace)).join(format!("{session}.jsonl")))
+    }
+
+    fn is_own_temporary(&self, path: &Path) -> bool {
+        let name = path.to_string_lossy();
+        // Its folder `claude-UID` is kept for the scratchpad in it, but for the output of its tasks.
+        name == "cc-socks" || name.starts_with("claude-") && path.ends_with("tasks")
     }
 
     fn oracle_variables(

@@ -2,11 +2,16 @@
 
 use serde_json::{Map, Value, json};
 
-use super::content;
-use crate::agent::protocol::{Event, HookRun, Protocol, Question, Start, ToolResult};
+use super::subagents::Subagents;
+use super::{content, rejected};
+use crate::agent::protocol::{Event, HookRun, Protocol, Question, Start, Task, ToolResult};
 use crate::config::Config;
 use crate::host::json::{items, text};
 use crate::host::text::clip;
+use crate::model::{CallOutcome, FILLER, Overheard};
+
+const TASK_LIMIT: usize = 1000;
+const GET_SETTINGS: &str = "get_settings";
 
 pub struct StreamJson<'a> {
     config: &'a Config,
@@ -15,22 +20,40 @@ pub struct StreamJson<'a> {
     tells_idle: bool,
     has_result: bool,
     has_background_work: bool,
+    /// The latest tasks that ran in the background. A notification also comes for those that did not.
+    background: indexmap::IndexSet<String>,
+    /// The id of the main agent's latest reply, whose blocks come one a line.
+    last_reply: Option<String>,
+    subagents: Subagents,
 }
 
 impl Protocol for StreamJson<'_> {
     fn read(&mut self, line: &[u8]) -> Option<Vec<Event>> {
         let message = parse(line)?;
         Some(match text(&message["type"]) {
-            "assistant" => content::of_assistant(&message),
+            "assistant" => self.on_assistant(&message),
             "user" => content::of_user(&message),
-            "system" => Vec::from_iter(self.on_system(&message)),
-            "control_request" => vec![on_request(message)],
-            "result" => {
-                let turns = Event::CountedTurns(message["num_turns"].as_u64().unwrap_or(0));
-                [turns].into_iter().chain(self.on_result(&message)).collect()
+            "system" => self.subagents.note(&message).into_iter().chain(self.on_system(&message)).collect(),
+            "control_response" if message["response"]["request_id"] == format!("brig-{GET_SETTINGS}") => {
+                Vec::from_iter(rejected::settings(self.config, &message["response"]["response"]).map(Event::Failed))
             }
+            "control_request" => vec![on_request(message)],
+            "result" => Vec::from_iter(self.on_result(&message)),
             _ => Vec::new(),
         })
+    }
+
+    fn overhear(&mut self, subagent: String, seen: Overheard) -> Vec<Event> {
+        self.subagents.overhear(subagent, seen)
+    }
+
+    /// Without `forwardSubagentText`, its output lacks the calls of a subagent's own subagents.
+    fn greeting(&mut self) -> Vec<Value> {
+        vec![request("initialize", json!({"forwardSubagentText": true})), request(GET_SETTINGS, json!({}))]
+    }
+
+    fn nudge(&mut self) -> Value {
+        self.user_message("<task-notification>Background work has ended.</task-notification>")
     }
 
     fn user_message(&mut self, text: &str) -> Value {
@@ -50,29 +73,49 @@ impl Protocol for StreamJson<'_> {
 
     /// Closing its input is the quicker way, but is not heeded while work goes on.
     fn farewell(&mut self, is_idle: bool) -> Option<Value> {
-        (self.has_background_work || !is_idle).then(|| {
-            json!({"type": "control_request", "request_id": "brig-end_session", "request": {"subtype": "end_session"}})
-        })
+        (self.has_background_work || !is_idle).then(|| request("end_session", json!({})))
     }
 }
 
 impl StreamJson<'_> {
     pub fn new(config: &Config) -> StreamJson<'_> {
-        StreamJson { config, has_started: false, tells_idle: false, has_result: false, has_background_work: false }
+        StreamJson {
+            config,
+            has_started: false,
+            tells_idle: false,
+            has_result: false,
+            has_background_work: false,
+            background: Default::default(),
+            last_reply: None,
+            subagents: Subagents::default(),
+        }
     }
 
-    fn on_system(&mut self, message: &Value) -> Option<Event> {
+    fn on_assistant(&mut self, message: &Value) -> Vec<Event> {
+        let reply = &message["message"];
+        if reply["content"][0]["text"] == FILLER {
+            return Vec::new();
+        }
+        let id = reply["id"].as_str().map(|id| clip(id, 100).into_owned());
+        // Claude Code words an error of the API as a reply of its own.
+        let is_turn = message["parent_tool_use_id"].is_null() && reply["model"] != "<synthetic>";
+        let is_new = is_turn && (std::mem::replace(&mut self.last_reply, id.clone()) != id || id.is_none());
+        is_new.then_some(Event::Replied).into_iter().chain(content::of_assistant(message)).collect()
+    }
+
+    fn on_system(&mut self, message: &Value) -> Vec<Event> {
         let given = |key: &str| message[key].as_str().map(str::to_owned);
         let field = |key: &str| given(key).unwrap_or_default();
-        match text(&message["subtype"]) {
+        let event = match text(&message["subtype"]) {
             "init" if !self.has_started => {
                 self.has_started = true;
-                Some(Event::Started(Start {
+                let started = Event::Started(Start {
                     session: given("session_id"),
                     version: given("claude_code_version"),
                     model: given("model"),
                     warnings: shortfalls(self.config, message),
-                }))
+                });
+                return [started].into_iter().chain(rejected::plugins(message).map(Event::Failed)).collect();
             }
             "hook_response" if message["hook_event"] != "SessionEnd" => Some(Event::HookRan(HookRun {
                 name: field("hook_name"),
@@ -85,11 +128,23 @@ impl StreamJson<'_> {
                 self.has_background_work = true;
                 None
             }
-            "task_notification" => Some(Event::BackgroundEnded(ToolResult {
-                call: field("tool_use_id"),
-                is_error: message["status"] != "completed",
-                text: field("summary"),
-            })),
+            "background_tasks_changed" => {
+                let tasks = tasks(message);
+                self.background.extend(tasks.iter().map(|task| task.id.clone()));
+                self.background.drain(..self.background.len().saturating_sub(TASK_LIMIT));
+                Some(Event::Background(tasks))
+            }
+            "compact_boundary" => Some(Event::Compacted {
+                trigger: clip(text(&message["compact_metadata"]["trigger"]), 20).into_owned(),
+                tokens_before: message["compact_metadata"]["pre_tokens"].as_u64(),
+            }),
+            "task_notification" if self.background.contains(&field("task_id")) => {
+                Some(Event::BackgroundEnded(ToolResult {
+                    call: field("tool_use_id"),
+                    outcome: CallOutcome::of(message["status"] != "completed"),
+                    text: field("summary"),
+                }))
+            }
             "model_fallback" => {
                 let [from, to] = ["original_model", "fallback_model"].map(|key| clip(text(&message[key]), 100));
                 Some(Event::Failed(format!(
@@ -98,10 +153,15 @@ impl StreamJson<'_> {
             }
             "session_state_changed" => {
                 self.tells_idle = true;
-                (message["state"] == "idle" && std::mem::take(&mut self.has_result)).then_some(Event::Idle)
+                match text(&message["state"]) {
+                    "idle" => std::mem::take(&mut self.has_result).then_some(Event::Idle),
+                    "running" => Some(Event::Woke),
+                    _ => None,
+                }
             }
             _ => None,
-        }
+        };
+        Vec::from_iter(event)
     }
 
     fn on_result(&mut self, result: &Value) -> Option<Event> {
@@ -117,6 +177,21 @@ impl StreamJson<'_> {
         self.has_result = self.tells_idle;
         (!self.tells_idle).then_some(Event::Idle)
     }
+}
+
+/// Those that are `ambient` are Claude Code's own watchers, which never end.
+fn tasks(message: &Value) -> Vec<Task> {
+    let task = |task: &Value| Task {
+        id: clip(text(&task["task_id"]), 100).into_owned(),
+        description: clip(text(&task["description"]), 100).into_owned(),
+        is_command: task["task_type"] == "local_bash",
+    };
+    items(&message["tasks"]).iter().filter(|task| task["ambient"] != true).take(TASK_LIMIT).map(task).collect()
+}
+
+fn request(subtype: &str, mut fields: Value) -> Value {
+    fields["subtype"] = subtype.into();
+    json!({"type": "control_request", "request_id": format!("brig-{subtype}"), "request": fields})
 }
 
 /// The jail is the boundary, so every tool is allowed. Only a question needs the user.
@@ -209,9 +284,9 @@ mod tests {
     fn a_result_ends_the_turn_unless_the_agent_says_when_it_is_idle() {
         let config = Config::default();
         let mut protocol = StreamJson::new(&config);
-        assert_eq!(protocol.read(RESULT).unwrap(), [Event::CountedTurns(2), Event::Idle]);
+        assert_eq!(protocol.read(RESULT).unwrap(), [Event::Idle]);
         assert_eq!(protocol.read(IDLE).unwrap(), []);
-        assert_eq!(protocol.read(RESULT).unwrap(), [Event::CountedTurns(2)]);
+        assert_eq!(protocol.read(RESULT).unwrap(), []);
         assert_eq!(protocol.read(IDLE).unwrap(), [Event::Idle]);
         assert_eq!(protocol.read(IDLE).unwrap(), []);
     }

@@ -2,28 +2,39 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ring::digest::{Context, SHA256};
-
 use crate::config::{Config, without_unset};
+use crate::eval::digest::Digest;
+
+/// What a run is given. The checks count apart, since they can run again without the agent.
+#[derive(Debug, Clone, Default)]
+pub struct Inputs {
+    pub of_agent: String,
+    /// Empty without checks.
+    pub of_checks: String,
+    /// A check runs a command, and so needs the run's files.
+    pub needs_files: bool,
+    pub fixture: Option<PathBuf>,
+}
+
+/// How a folder reaches a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Use {
+    /// Through its links, and without its evals.
+    Handed,
+    /// With its links and modes.
+    Fixture,
+    Check,
+}
 
 pub struct Fingerprints<'a> {
     /// Paths count from here, so that a suite can be moved.
     folder: String,
-    /// What no run is given, though it may lie in a skill's folder.
+    /// What no agent is given, though it may lie in a skill's folder.
     hidden: HashSet<&'a Path>,
-    contents: HashMap<PathBuf, String>,
-}
-
-fn hex(digest: Context) -> String {
-    digest.finish().as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub fn of_text(text: &str) -> String {
-    let mut digest = Context::new(&SHA256);
-    digest.update(text.as_bytes());
-    hex(digest)
+    contents: HashMap<(PathBuf, Use), String>,
 }
 
 impl<'a> Fingerprints<'a> {
@@ -33,39 +44,63 @@ impl<'a> Fingerprints<'a> {
     }
 
     /// Covers the resolved config, the files and folders that it names, and the work folder's path.
-    pub fn of_config(&mut self, config: &Config, workdir: Option<&Path>) -> String {
+    pub fn of_config(&mut self, mut config: Config, workdir: Option<&Path>) -> Inputs {
+        let files = String::from_iter(config.check_files().map(|path| self.of_contents(path, Use::Check)));
+        let checks = std::mem::take(&mut config.checks);
+        let of_checks = serde_json::json!(checks).to_string().replace(&self.folder, "\"") + &files;
+
         let gate = Vec::from_iter(config.gate.iter().flat_map(crate::gate::files));
         let project = config.project.iter();
         let project =
             project.flat_map(|project| project.skills.iter().chain(&project.plugins).chain(&project.claude_dir));
         let named = config.brief.iter().chain(&gate).chain(project).chain(config.sdk.plugins.iter().map(|it| &it.path));
-        let contents = String::from_iter(named.map(|path| self.of_contents(path)));
-        let settings = format!("{} {workdir:?}", without_unset(config, 4)).replace(&self.folder, "\"");
-        of_text(&(settings + &contents))
+        let mut contents = String::from_iter(named.map(|path| self.of_contents(path, Use::Handed)));
+        contents.extend(config.fixture_folder().map(|path| self.of_contents(path, Use::Fixture)));
+        let settings = format!("{} {workdir:?}", without_unset(&config, 4)).replace(&self.folder, "\"");
+        Inputs {
+            of_agent: Digest::of(&(settings + &contents)),
+            of_checks: if checks.is_empty() { String::new() } else { Digest::of(&of_checks) },
+            needs_files: checks.iter().any(|check| check.run.is_some()),
+            fixture: config.fixture_folder().map(Path::to_owned),
+        }
     }
 
-    pub fn with_script(&mut self, of_config: &str, script: Option<&Path>) -> String {
-        of_text(&(script.map(|script| self.of_contents(script)).unwrap_or_default() + of_config))
+    pub fn with_script(&mut self, of_config: &Inputs, script: Option<&Path>) -> Inputs {
+        let script = script.map(|script| self.of_contents(script, Use::Handed)).unwrap_or_default();
+        Inputs { of_agent: Digest::of(&(script + &of_config.of_agent)), ..of_config.clone() }
     }
 
     /// The names and bytes of the files at or below `path`.
-    fn of_contents(&mut self, path: &Path) -> String {
-        if let Some(known) = self.contents.get(path) {
+    fn of_contents(&mut self, path: &Path, how: Use) -> String {
+        let key = (path.to_owned(), how);
+        if let Some(known) = self.contents.get(&key) {
             return known.clone();
         }
-        let (root, mut digest) = (path.canonicalize().unwrap_or_default(), Context::new(&SHA256));
-        let walk = walkdir::WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter();
-        let is_hidden =
-            |path: &Path| path.ancestors().take_while(|above| *above != root).any(|above| self.hidden.contains(above));
-        for entry in walk.filter_entry(|entry| entry.file_name() != ".git").flatten() {
-            let file = Some(entry.path()).filter(|path| path.is_file() && !is_hidden(path));
-            let Some(Ok(mut file)) = file.map(std::fs::File::open) else { continue };
-            digest.update(format!("\0{:?}\0", entry.path().strip_prefix(&root)).as_bytes());
-            let mut buffer = [0; 16 << 10];
-            while let Ok(length @ 1..) = file.read(&mut buffer) {
-                digest.update(&buffer[..length]);
+        let (root, mut digest) = (path.canonicalize().unwrap_or_default(), Digest::new());
+        let is_left_out = |path: &Path| match how {
+            Use::Handed => self.hidden.contains(path) || crate::launch::is_eval(path),
+            Use::Fixture => self.hidden.contains(path),
+            Use::Check => false,
+        };
+        let walk = walkdir::WalkDir::new(&root).follow_links(how != Use::Fixture).sort_by_file_name().into_iter();
+        let walk = walk.filter_entry(|it| it.depth() == 0 || it.file_name() != ".git" && !is_left_out(it.path()));
+        for entry in walk.flatten().filter(|entry| entry.file_type().is_file() || entry.file_type().is_symlink()) {
+            digest.add(format!("\0{:?}\0", entry.path().strip_prefix(&root)));
+            if how != Use::Handed {
+                digest.add([u8::from(entry.metadata().is_ok_and(|meta| meta.mode() & 0o100 != 0))]);
             }
+            add_content(&mut digest, &entry);
         }
-        self.contents.entry(path.to_owned()).or_insert(hex(digest)).clone()
+        self.contents.entry(key).or_insert(digest.hex()).clone()
+    }
+}
+
+fn add_content(digest: &mut Digest, entry: &walkdir::DirEntry) {
+    if entry.file_type().is_symlink() {
+        return digest.add(entry.path().read_link().unwrap_or_default().as_os_str().as_encoded_bytes());
+    }
+    let (Ok(mut file), mut buffer) = (std::fs::File::open(entry.path()), [0; 16 << 10]) else { return };
+    while let Ok(length @ 1..) = file.read(&mut buffer) {
+        digest.add(&buffer[..length]);
     }
 }

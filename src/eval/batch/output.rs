@@ -1,10 +1,10 @@
 //! A batch's output folder.
 //!
 //! ```text
-//! runs/KEY/                  result.json, the transcript and the trail; moved here whole
+//! runs/KEY/                  result.json, the transcript and all else of one run; moved here whole
 //! replaced/KEY-FINGERPRINT/  a finished run whose scenario has changed since
 //! .shard-I-of-N/             the runs under way, and the lock of the batch that runs them
-//! summary.json               rebuilt from runs/, so that folders merge by copying
+//! summary.json, junit.xml    rebuilt from runs/, so that folders merge by copying
 //! ```
 
 use std::fs::{self, File, TryLockError};
@@ -12,83 +12,30 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::{Run, Shard};
-use crate::host::files::{create_private, remove_tree};
+use super::result::{self, RunResult};
+use super::{Inputs, Run, Shard};
+use crate::eval::session::artifacts::ARCHIVE;
+use crate::host::files::{remove_tree, write_atomic_with};
 
-pub const FORMAT_VERSION: u32 = 1;
 pub const RUNS: &str = "runs";
-const RESULT_FILE: &str = "result.json";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Completed,
-    MaxTurns,
-    Timeout,
-    /// The run's own budget.
-    BudgetExceeded,
-    Error,
-    /// The batch's budget.
-    TotalBudget,
-    /// Its time ran out after it had been made to wait.
-    HeldUp,
-    Interrupted,
+/// What is left to do for a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Left {
+    Nothing,
+    Checks,
+    All,
 }
 
-/// The contents of `result.json`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct RunResult {
-    pub version: u32,
-    pub scenario: String,
-    pub repeat: u32,
-    /// Its folder in `runs`.
-    pub key: String,
-    pub status: Status,
-    pub error: Option<String>,
-    pub turns: u64,
-    pub tool_calls: u64,
-    pub cost_usd: f64,
-    pub duration_s: f64,
-    pub files_changed: usize,
-    pub denials: u64,
-    /// The id for `brig log` and `brig diff`, on the machine that ran it.
-    pub session: Option<String>,
-    pub started_ms: i64,
-    pub file: PathBuf,
-    pub fingerprint: String,
+pub fn is_output(folder: &Path) -> bool {
+    folder.join(super::summary::FILE).is_file() && folder.join(RUNS).is_dir()
 }
 
-impl Status {
-    /// Whether this is the scenario's own result, which running the batch again leaves alone.
-    pub fn is_final(self) -> bool {
-        self < Status::Error
-    }
-}
-
-impl RunResult {
-    fn stands_for(&self, fingerprint: &str) -> bool {
-        self.status.is_final() && self.fingerprint == fingerprint
-    }
-
-    /// `None` if the folder has no result.
-    pub fn read(folder: &Path) -> Result<Option<RunResult>> {
-        let path = folder.join(RESULT_FILE);
-        if !path.exists() {
-            return Ok(None);
-        }
-        let read = || -> Result<RunResult> {
-            let value: serde_json::Value = serde_json::from_slice(&fs::read(&path)?)?;
-            ensure!(value["version"].as_u64() <= Some(FORMAT_VERSION.into()), "a newer brig wrote it");
-            Ok(serde_json::from_value(value)?)
-        };
-        let mut outcome = read().with_context(|| {
-            format!("cannot read {}; copy it again, upgrade brig, or remove its folder to redo the run", path.display())
-        })?;
-        outcome.key = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Some(outcome))
-    }
+/// Replaces a file in one step. The umask decides who may read it, since results are there to be published.
+pub fn write_shared(path: &Path, content: &[u8]) -> Result<()> {
+    write_atomic_with(path, content, 0o666, |_| std::io::Result::Ok(()))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub struct Output {
@@ -102,49 +49,67 @@ pub struct Staging {
 }
 
 impl Output {
-    fn place(&self, run: &Run) -> PathBuf {
+    pub fn place(&self, run: &Run) -> PathBuf {
         self.folder.join(RUNS).join(run.key())
     }
 
-    fn shelf(&self, run: &Run, fingerprint: &str) -> PathBuf {
+    fn shelf(&self, key: &str, fingerprint: &str) -> PathBuf {
         let digits = String::from_iter(fingerprint.chars().filter(char::is_ascii_hexdigit).take(12));
-        self.folder.join("replaced").join(format!("{}-{digits}", run.key()))
+        self.folder.join("replaced").join(format!("{key}-{digits}"))
     }
 
-    /// How the run ended, if it has finished with just these inputs.
-    pub fn finished(&self, run: &Run, fingerprint: &str) -> Result<Option<Status>> {
-        let stands = |outcome: &RunResult| outcome.stands_for(fingerprint);
-        match RunResult::read(&self.place(run))? {
-            Some(outcome) if stands(&outcome) => Ok(Some(outcome.status)),
-            Some(RunResult { file, .. })
-                if file != run.scenario.file
-                    && fs::read(&file).is_ok_and(|it| Some(it) != fs::read(&run.scenario.file).ok()) =>
-            {
-                bail!(
-                    "{} already has results for another {}, which is {}; start both from one folder, or give another --out",
-                    self.folder.display(),
-                    run.scenario.name,
-                    file.display()
-                )
+    /// The folder in which the agent has done this run with just these inputs, and its result.
+    fn find(&self, run: &Run, inputs: &Inputs) -> Result<Option<(PathBuf, RunResult)>> {
+        let keys = [run.key(), run.first_key()];
+        let current = keys.iter().map(|key| self.folder.join(RUNS).join(key));
+        for (index, folder) in current.chain(keys.iter().map(|key| self.shelf(key, &inputs.of_agent))).enumerate() {
+            let Some(found) = RunResult::read(&folder)? else { continue };
+            if found.is_paid_for() && found.fingerprint == inputs.of_agent {
+                return Ok(Some((folder, found)));
             }
-            _ => Ok(RunResult::read(&self.shelf(run, fingerprint))?.filter(stands).map(|outcome| outcome.status)),
+            let is_another = found.file != run.scenario.file
+                && fs::read(&found.file).is_ok_and(|it| Some(it) != fs::read(&run.scenario.file).ok());
+            ensure!(
+                !(is_another && index < keys.len()),
+                "{} already has results for another {}, which is {}; start both from one folder, or give another --out",
+                self.folder.display(),
+                run.scenario.name,
+                found.file.display()
+            );
         }
+        Ok(None)
+    }
+
+    pub fn left(&self, run: &Run, inputs: &Inputs) -> Result<Left> {
+        Ok(match self.find(run, inputs)? {
+            Some((_, found)) if !found.agent_completed => Left::Nothing,
+            Some((_, found)) if found.status.is_final() && found.checks_fingerprint == inputs.of_checks => {
+                Left::Nothing
+            }
+            Some((folder, _)) if !inputs.needs_files || folder.join(ARCHIVE).is_file() => Left::Checks,
+            _ => Left::All,
+        })
     }
 
     /// Leaves in `runs` no finished run with other inputs, and brings back one with these.
-    pub fn bring_up_to_date(&self, run: &Run, fingerprint: &str) -> Result<()> {
-        let (place, wanted) = (self.place(run), self.shelf(run, fingerprint));
-        if RunResult::read(&place)?.is_some_and(|outcome| outcome.stands_for(fingerprint)) {
+    pub fn bring_up_to_date(&self, run: &Run, inputs: &Inputs) -> Result<()> {
+        let (place, found) = (self.place(run), self.find(run, inputs)?.map(|(folder, _)| folder));
+        if found.as_ref() == Some(&place) {
             return Ok(());
         }
-        self.shelve(run)?;
-        if wanted.exists() { replace(&wanted, &place) } else { Ok(()) }
+        let is_found = |key: &String| found.as_ref() == Some(&self.folder.join(RUNS).join(key));
+        [run.key(), run.first_key()].iter().filter(|key| !is_found(key)).try_for_each(|key| self.shelve(key))?;
+        found.map_or(Ok(()), |folder| replace(&folder, &place))
     }
 
-    /// A finished run was paid for, so it is moved aside and not removed.
-    fn shelve(&self, run: &Run) -> Result<()> {
-        let finished = RunResult::read(&self.place(run))?.filter(|outcome| outcome.status.is_final());
-        finished.map_or(Ok(()), |outcome| replace(&self.place(run), &self.shelf(run, &outcome.fingerprint)))
+    /// Takes a run out of `runs`. One that was paid for is moved aside and not removed.
+    pub fn shelve(&self, key: &str) -> Result<()> {
+        let place = self.folder.join(RUNS).join(key);
+        match RunResult::read(&place)? {
+            Some(result) if result.is_paid_for() => replace(&place, &self.shelf(key, &result.fingerprint)),
+            Some(_) => Ok(remove_tree(&place)?),
+            None => Ok(()),
+        }
     }
 
     pub fn stage(&self, shard: Shard) -> Result<Staging> {
@@ -158,7 +123,7 @@ impl Output {
             bail!("{} is a link, and brig writes through none; remove it, or give another --out", link.display());
         }
         let open = |path| File::options().create(true).append(true).custom_flags(nix::libc::O_NOFOLLOW).open(path);
-        let lock = create_private(&own[0]).and_then(|()| open(self.folder.join(name + ".lock")));
+        let lock = fs::create_dir_all(&own[0]).and_then(|()| open(self.folder.join(name + ".lock")));
         let lock = lock.with_context(|| format!("cannot write in {shown}; give another --out"))?;
         // Some cluster file systems have no locks. There the scheduler runs each shard once.
         ensure!(
@@ -169,19 +134,22 @@ impl Output {
         Ok(Staging { folder, _lock: lock })
     }
 
-    /// Makes a staged run part of the output.
-    pub fn publish(&self, run: &Run, staged: &Path, outcome: &RunResult) -> Result<()> {
-        fs::write(staged.join(RESULT_FILE), serde_json::to_string_pretty(outcome)? + "\n")?;
-        self.shelve(run)?;
+    /// Makes a staged run part of the output. If only its checks ran, it takes the place of its earlier self.
+    pub fn publish(&self, run: &Run, staged: &Path, outcome: &RunResult, left: Left) -> Result<()> {
+        fs::write(staged.join(result::FILE), serde_json::to_string_pretty(outcome)? + "\n")?;
+        if left == Left::All {
+            self.shelve(&run.key())?;
+        }
         replace(staged, &self.place(run))
     }
 }
 
 fn replace(from: &Path, to: &Path) -> Result<()> {
     // Without its result, what is left of a folder is no run.
-    let _ = fs::remove_file(to.join(RESULT_FILE));
-    let moved =
-        create_private(to.parent().unwrap_or(to)).and_then(|()| remove_tree(to)).and_then(|()| fs::rename(from, to));
+    let _ = fs::remove_file(to.join(result::FILE));
+    let moved = fs::create_dir_all(to.parent().unwrap_or(to))
+        .and_then(|()| remove_tree(to))
+        .and_then(|()| fs::rename(from, to));
     moved.with_context(|| format!("cannot move {} to {}", from.display(), to.display()))
 }
 

@@ -10,13 +10,14 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use tokio::sync::mpsc;
 
-use super::Run;
 use super::child::{Child, Event};
-use super::output::{Output, RunResult, Staging, Status};
+use super::output::{Left, Output, Staging};
 use super::pacer::Pacer;
+use super::result::{RunResult, Status};
 use super::summary::duration;
+use super::{Inputs, Run};
 use crate::host::progress::{Progress, bar};
-use crate::host::text::{clip, inert_line, say, word};
+use crate::host::text::{clip, inert_line, say};
 use crate::launch::Signals;
 use crate::model::batch_link::Notice;
 
@@ -30,13 +31,20 @@ pub struct Pool {
     /// A model script, or a folder of them.
     pub script: Option<PathBuf>,
     pub recordings: Option<PathBuf>,
-    /// A [`crate::model::batch_link::Greeting`], as a line.
+    /// A [`super::Greeting`], as a line.
     pub greeting: Arc<str>,
     pub keeps_yaml: bool,
     pub jobs: usize,
     pub budget_usd: Option<f64>,
     pub output: Output,
     pub staging: Staging,
+}
+
+/// A run that is to be done.
+pub struct Order<'a> {
+    pub run: Run<'a>,
+    pub inputs: Inputs,
+    pub left: Left,
 }
 
 /// Why runs were left undone.
@@ -54,24 +62,32 @@ struct State<'a> {
     progress: Progress,
     all: usize,
     statuses: Vec<Status>,
+    not_passed: usize,
     stop: Option<Stop>,
 }
 
 impl Pool {
-    /// Does the runs, each given with its fingerprint. Returns the status of each that was started.
-    pub fn run(&self, runs: Vec<(Run, String)>) -> Result<(Vec<Status>, Option<Stop>)> {
+    pub fn run(&self, runs: Vec<Order>) -> Result<Option<Stop>> {
         let (progress, all) = (Progress::new(), runs.len());
         let (children, statuses, stop) = Default::default();
-        let mut state =
-            State { pool: self, pacer: Pacer::new(self.budget_usd), children, progress, all, statuses, stop };
+        let mut state = State {
+            pool: self,
+            pacer: Pacer::new(self.budget_usd),
+            children,
+            progress,
+            all,
+            statuses,
+            not_passed: 0,
+            stop,
+        };
         let driven = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(state.drive(runs));
         state.progress.clear();
-        driven.map(|()| (state.statuses, state.stop))
+        driven.map(|()| state.stop)
     }
 }
 
 impl<'a> State<'a> {
-    async fn drive(&mut self, runs: Vec<(Run<'a>, String)>) -> Result<()> {
+    async fn drive(&mut self, runs: Vec<Order<'a>>) -> Result<()> {
         let (mut signals, (sender, mut events)) = (Signals::catch()?, mpsc::unbounded_channel());
         let mut queue = runs.into_iter().enumerate();
         loop {
@@ -79,8 +95,8 @@ impl<'a> State<'a> {
                 let _ = self.children.get(&number).and_then(|child| child.answers.as_ref()).map(|to| to.send(answer));
             }
             while self.stop.is_none() && self.children.len() < self.pool.jobs && self.pacer.may_start() {
-                let (Some((number, (run, fingerprint))), sender) = (queue.next(), sender.clone()) else { break };
-                match Child::start(self.pool, run, fingerprint, move |event| drop(sender.send((number, event)))) {
+                let (Some((number, order)), sender) = (queue.next(), sender.clone()) else { break };
+                match Child::start(self.pool, order, move |event| drop(sender.send((number, event)))) {
                     Ok(child) => {
                         self.pacer.start(number);
                         self.children.insert(number, child);
@@ -117,8 +133,7 @@ impl<'a> State<'a> {
     }
 
     fn describe(&self) -> String {
-        let failed = self.statuses.iter().filter(|status| **status != Status::Completed).count();
-        let failed = if failed > 0 { format!(" · {failed} not completed") } else { String::new() };
+        let failed = if self.not_passed > 0 { format!(" · {} not passed", self.not_passed) } else { String::new() };
         let paused = if self.pacer.paused_until().is_some() { " · rate limited" } else { "" };
         format!("{} running · ${:.4}{failed}{paused}", self.children.len(), self.pacer.spent_usd)
     }
@@ -141,23 +156,27 @@ impl<'a> State<'a> {
                 else {
                     return Ok(());
                 };
-                let name = &child.run.scenario.name;
+                let (name, left) = (child.order.run.title(), child.order.left);
                 let outcome = child.finish(self.pool, exit?, &account);
-                self.on_outcome(&outcome.with_context(|| format!("cannot keep the result of {name}"))?);
+                self.on_outcome(&outcome.with_context(|| format!("cannot keep the result of {name}"))?, left);
             }
         }
         Ok(())
     }
 
-    fn on_outcome(&mut self, outcome: &RunResult) {
-        if outcome.status.is_final() {
+    fn on_outcome(&mut self, outcome: &RunResult, left: Left) {
+        self.not_passed += usize::from(outcome.passed != Some(true));
+        if outcome.status.is_final() && left == Left::All {
             self.pacer.learn(outcome.cost_usd);
         }
         self.statuses.push(outcome.status);
         // A log has no bar, so there each run gets a line.
         if !self.progress.is_shown() || outcome.status == Status::Error {
-            let why = outcome.error.as_ref().map(|error| format!(": {}", clip(error, 300))).unwrap_or_default();
-            let line = format!("{}, run {}: {}{why}", outcome.scenario, outcome.repeat, word(&outcome.status));
+            let why = Some(outcome.why())
+                .filter(|why| !why.is_empty())
+                .map(|why| format!(": {}", clip(&why, 300)))
+                .unwrap_or_default();
+            let line = format!("{}, run {}: {}{why}", outcome.title(), outcome.repeat, outcome.label());
             let (done, all) = (self.statuses.len(), self.all);
             self.progress.around(|| say(format_args!("[{done}/{all}] {}", inert_line(&line))));
         }

@@ -1,17 +1,15 @@
-//! From the paths on the command line to a list of runs, the same on every machine.
+//! The runs of a batch, and the names of their folders and scripts.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use super::scenarios::{OWN_FOLDER, Scenario};
+use crate::eval::digest::Digest;
 
-use crate::host::machine::Machine;
-
-#[derive(Debug)]
-pub struct Scenario {
-    /// Its path from the current folder, or its absolute path if it lies elsewhere.
+/// A config that goes on top of each scenario.
+#[derive(Debug, Clone)]
+pub struct Variant {
     pub name: String,
     pub file: PathBuf,
 }
@@ -19,6 +17,7 @@ pub struct Scenario {
 #[derive(Debug, Clone, Copy)]
 pub struct Run<'a> {
     pub scenario: &'a Scenario,
+    pub variant: Option<&'a Variant>,
     /// From 1.
     pub repeat: u32,
 }
@@ -41,68 +40,94 @@ impl FromStr for Shard {
     }
 }
 
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_scenario = |path: &PathBuf| {
-        path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml"))
-            && !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".")
-    };
-    let entries = folder.read_dir().with_context(|| format!("cannot list {}", folder.display()))?;
-    let files = Vec::from_iter(entries.flatten().map(|entry| entry.path()).filter(is_scenario));
-    ensure!(!files.is_empty(), "there is no .yaml file in {}; name the scenarios, or their folder", folder.display());
-    Ok(files)
-}
+impl FromStr for Variant {
+    type Err = &'static str;
 
-/// The scenarios at `paths` in order of name, each once. A folder stands for its YAML files. A base is none.
-pub fn scenarios(machine: &Machine, paths: &[PathBuf], bases: &[PathBuf]) -> Result<Vec<Scenario>> {
-    let bases = Vec::from_iter(bases.iter().filter_map(|base| base.canonicalize().ok()));
-    let mut found = BTreeMap::new();
-    for path in paths {
-        for file in if path.is_dir() { files_in(path)? } else { vec![path.clone()] } {
-            // Only its folder is resolved: a link to a scenario is a scenario of its own name.
-            let file = machine.absolute(&file, &machine.cwd);
-            let folder = file.parent().and_then(|folder| folder.canonicalize().ok());
-            let file = folder.zip(file.file_name()).map_or_else(|| file.clone(), |(folder, name)| folder.join(name));
-            let name = file.strip_prefix(&machine.cwd).unwrap_or(&file);
-            ensure!(file.to_str().is_some(), "the path {} is not UTF-8; rename it", file.display());
-            if !file.canonicalize().is_ok_and(|real| bases.contains(&real)) {
-                found.insert(name.display().to_string(), file);
-            }
+    fn from_str(text: &str) -> Result<Variant, Self::Err> {
+        let (name, file) =
+            text.split_once('=').filter(|(_, file)| !file.is_empty()).ok_or("write it like opus=opus.yaml")?;
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if !(is_plain && (1..=60).contains(&name.len())) || name.starts_with('.') {
+            return Err("a name has up to 60 letters, digits, `-`, `_` and `.`, and does not start with `.`");
         }
+        Ok(Variant { name: name.into(), file: file.into() })
     }
-    ensure!(!found.is_empty(), "there is only the base; name at least one scenario");
-    Ok(found.into_iter().map(|(name, file)| Scenario { name, file }).collect())
 }
 
 /// The shard's runs. Every scenario comes once before any comes again, so a batch cut short covers the most.
-pub fn runs_of(scenarios: &[Scenario], repeats: NonZeroU32, shard: Shard) -> impl Iterator<Item = Run<'_>> {
-    let all = (1..=repeats.get()).flat_map(|repeat| scenarios.iter().map(move |scenario| Run { scenario, repeat }));
-    all.skip(shard.index - 1).step_by(shard.count)
+pub fn runs_of<'a>(
+    scenarios: &'a [Scenario],
+    variants: Vec<Option<&'a Variant>>,
+    repeats: NonZeroU32,
+    shard: Shard,
+) -> impl Iterator<Item = Run<'a>> {
+    let round = scenarios.len() * variants.len();
+    let run = move |index: usize| Run {
+        scenario: &scenarios[index % round / variants.len()],
+        variant: variants[index % variants.len()],
+        repeat: (index / round) as u32 + 1,
+    };
+    (0..round * repeats.get() as usize).skip(shard.index - 1).step_by(shard.count).map(run)
+}
+
+fn plain(c: char) -> char {
+    if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }
 }
 
 impl Run<'_> {
-    /// The name of its folder. The digest keeps apart scenarios whose files have the same name.
+    pub fn title(&self) -> String {
+        super::result::title(&self.scenario.name, self.variant.map(|variant| &*variant.name))
+    }
+
+    /// The scenario's path without its ending, or its folder's if it has one to itself.
+    fn stem(&self) -> PathBuf {
+        let stem = Path::new(self.scenario.name.trim_start_matches('/')).with_extension("");
+        stem.parent()
+            .filter(|folder| stem.ends_with(OWN_FOLDER) && *folder != Path::new(""))
+            .unwrap_or(&stem)
+            .to_owned()
+    }
+
+    fn key_from(&self, words: &str) -> String {
+        let variant = self.variant.map(|variant| format!("@{}", variant.name)).unwrap_or_default();
+        format!("{words}{variant}-{}.{}", &Digest::of(&self.scenario.name)[..12], self.repeat)
+    }
+
+    /// The name of its folder. The digest keeps apart scenarios whose paths read the same.
     pub fn key(&self) -> String {
+        let words = String::from_iter(self.stem().to_string_lossy().chars().map(plain));
+        self.key_from(&words[words.len().saturating_sub(80)..])
+    }
+
+    /// The first release left the folders out of it.
+    pub fn first_key(&self) -> String {
         let stem = self.scenario.file.file_stem().unwrap_or_default().to_string_lossy();
-        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        let stem = String::from_iter(stem.chars().take(60).map(plain));
-        format!("{stem}-{}.{}", &super::fingerprint::of_text(&self.scenario.name)[..12], self.repeat)
+        self.key_from(&String::from_iter(stem.chars().take(60).map(plain)))
     }
 
-    /// Its model script in a folder of them: the scenario's own path, with the number of a later repeat.
+    fn numbered(&self, name: &Path) -> PathBuf {
+        if self.repeat == 1 { name.to_owned() } else { name.with_added_extension(self.repeat.to_string()) }
+    }
+
+    /// Its model script in a folder of them: its variant, the scenario's own path, and the number of a later repeat.
     pub fn script_name(&self) -> PathBuf {
-        let name = PathBuf::from(self.scenario.name.trim_start_matches('/'));
-        if self.repeat == 1 { name } else { name.with_added_extension(self.repeat.to_string()) }
+        let variant = Path::new(self.variant.map_or("", |variant| &variant.name));
+        variant.join(self.numbered(self.scenario.name.trim_start_matches('/').as_ref()))
     }
 
-    /// The script that it plays, given a file or a folder. In a folder, leading folders of its name may be left out.
+    /// The script that it plays, given a file or a folder. In a folder, its variant, its number and leading folders
+    /// of its name may be left out.
     pub fn script_in(&self, given: &Path) -> PathBuf {
         if !given.is_dir() {
             return given.to_owned();
         }
-        let names = [self.script_name(), Run { repeat: 1, ..*self }.script_name()];
-        let mut candidates = (0..names[1].iter().count()).flat_map(|skipped| {
-            names.iter().map(move |name| given.join(PathBuf::from_iter(name.iter().skip(skipped))))
-        });
-        candidates.find(|path| path.is_file()).unwrap_or_else(|| given.join(&names[1]))
+        let names =
+            [PathBuf::from(self.scenario.name.trim_start_matches('/')), self.stem().with_added_extension("yaml")];
+        let tails = |skipped: usize| names.iter().map(move |name| PathBuf::from_iter(name.iter().skip(skipped)));
+        let tails =
+            Vec::from_iter((0..names[0].iter().count()).flat_map(tails).flat_map(|it| [self.numbered(&it), it]));
+        let folders = self.variant.map(|variant| given.join(&variant.name)).into_iter().chain([given.to_owned()]);
+        let mut candidates = folders.flat_map(|folder| tails.iter().map(move |tail| folder.join(tail)));
+        candidates.find(|path| path.is_file()).unwrap_or_else(|| given.join(Run { repeat: 1, ..*self }.script_name()))
     }
 }

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
+use super::colours::coloured;
 use crate::host::json::{items, text};
 use crate::host::text::clip;
 
@@ -35,9 +36,19 @@ fn subject(call: &Value) -> String {
     clip(&lines.join("\n"), TEXT_LIMIT).into_owned()
 }
 
+/// What a write or an edit took out and put in.
+fn file_texts(call: &Value) -> Markup {
+    let signed =
+        |key: &str, sign: char| String::from_iter(plain(&call[key]).lines().map(|line| format!("{sign}{line}\n")));
+    html! {
+        @if call["old"].is_string() { del { (signed("old", '-')) } }
+        @for key in ["content", "new"] { @if call[key].is_string() { ins { (signed(key, '+')) } } }
+    }
+}
+
 /// `last_call` is the id of the call just above, to which a result needs no pointer.
 pub fn entry(entry: &Value, last_call: Option<u64>) -> Markup {
-    let kind = ["user", "assistant", "thinking", "tool", "result", "hook", "oracle"];
+    let kind = ["user", "assistant", "thinking", "tool", "result", "hook", "oracle", "compaction"];
     let kind = kind.into_iter().find(|kind| entry.get(kind).is_some()).unwrap_or("other");
     let (own, id) = (&entry[kind], entry["id"].as_u64());
     let is_failure = entry["is_error"] == true || kind == "oracle" && own == "error";
@@ -45,13 +56,18 @@ pub fn entry(entry: &Value, last_call: Option<u64>) -> Markup {
         "user" => (html! { "User" }, html! { p { (plain(own)) } }),
         "assistant" => (html! { "Agent" }, html! { p { (plain(own)) } }),
         "thinking" => (html! { "Thinking" }, html! { p { (plain(own)) } }),
+        "compaction" => (html! {}, html! { p { "A summary took the place of the conversation so far." } }),
+        "tool" if entry["path"].is_string() && ["content", "new"].iter().any(|key| entry[key].is_string()) => (
+            html! { "Call " (id.unwrap_or(0)) },
+            html! { pre.diff { strong { (clip(text(own), 200)) } " " (plain(&entry["path"])) (file_texts(entry)) } },
+        ),
         "tool" => (
             html! { "Call " (id.unwrap_or(0)) },
             html! { pre { strong { (clip(text(own), 200)) } " " (subject(entry)) } },
         ),
         "result" => (
             html! { (if is_failure { "Failed" } else { "Result" }) @if id != last_call { " " (id.unwrap_or(0)) } },
-            html! { pre { @if entry["text"].is_null() { em { "no output" } } @else { (plain(&entry["text"])) } } },
+            html! { pre { @if entry["text"].is_null() { em { "no output" } } @else { (coloured(&plain(&entry["text"]))) } } },
         ),
         "oracle" => (
             html! { "Oracle" },
@@ -65,7 +81,7 @@ pub fn entry(entry: &Value, last_call: Option<u64>) -> Markup {
                 }
             } },
         ),
-        _ => (html! { "Hook" }, html! { pre { (subject(entry)) } }),
+        _ => (html! { "Hook" }, html! { pre { (coloured(&subject(entry))) } }),
     };
     html! { li.(kind).failed[is_failure].nested[!entry["subagent_of"].is_null()] { b { (label) } (content) } }
 }

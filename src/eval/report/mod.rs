@@ -1,9 +1,13 @@
 //! One HTML page for reading the results of a batch or a session. It has no scripts and loads nothing.
 //! The templates escape every value, so whatever an agent wrote stays text.
 
+mod checks;
+mod colours;
 mod conversation;
 mod excerpt;
+mod grid;
 mod overview;
+mod patch;
 mod session;
 
 use std::path::Path;
@@ -12,8 +16,10 @@ use anyhow::Result;
 use base64::Engine;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+pub use self::colours::without_colours;
 use self::session::Session;
-use crate::eval::batch::output::{RUNS, RunResult};
+use crate::eval::batch::output::RUNS;
+use crate::eval::batch::result::RunResult;
 use crate::eval::batch::summary::{Summary, duration};
 use crate::host::text::{inert, word};
 use crate::store::{Record, Store};
@@ -52,8 +58,9 @@ fn usd(cost: f64) -> String {
 /// The class that colours a status.
 fn tone(status: &str) -> &'static str {
     match status {
-        "completed" | "exit 0" => "good",
+        "completed" | "passed" | "exit 0" => "good",
         "max_turns" | "timeout" | "budget_exceeded" => "limit",
+        "error" => "broken",
         "total_budget" | "held_up" | "interrupted" | "running" => "cut",
         _ => "bad",
     }
@@ -79,12 +86,12 @@ pub fn of_batch(folder: &Path, summary: &Summary) -> String {
 pub fn of_run(folder: &Path, run: &RunResult) -> String {
     let session = Session::read(folder, PAGE_LIMIT);
     let figures = figures(&[
-        ("Status", badge(&word(&run.status))),
+        ("Status", badge(&run.label())),
         ("Turns", html! { (run.turns) }),
         ("Cost", html! { (usd(run.cost_usd)) }),
         ("Time", html! { (duration(run.duration_s)) }),
     ]);
-    page(&run.scenario, &format!("run {}", run.repeat), html! { (figures) (session.show(run.error.as_deref())) })
+    page(&run.title(), &format!("run {}", run.repeat), html! { (figures) (session.show(run.error.as_deref())) })
 }
 
 /// `held` gives the files that the session holds.
@@ -99,6 +106,8 @@ pub fn of_record(
         session.changed = held()?.iter().map(|path| path.display().to_string()).collect();
     }
     let status = match (session.footer["status"].as_str(), facts.exit_code) {
+        (Some("completed"), _) if session.footer["passed"] == true => "passed".to_owned(),
+        (Some("completed"), _) if session.footer["passed"] == false => "failed".to_owned(),
         (Some(status), _) => status.to_owned(),
         (None, Some(code)) => format!("exit {code}"),
         (None, None) => if is_running { "running" } else { "killed" }.to_owned(),

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::excerpt::Excerpt;
-use super::{conversation, usd};
-use crate::eval::session::transcript;
+use super::{checks, colours, conversation, patch, usd};
+use crate::eval::session::{artifacts, transcript};
 use crate::host::json::{items, text};
 use crate::host::text::{clip, count, shell_word};
 use crate::store::audit::{self, Entry, Line, Verdict};
@@ -36,6 +36,8 @@ pub struct Session {
     pub cost_usd: f64,
     conversation: Excerpt,
     trail: Excerpt,
+    checks: Markup,
+    patch: Excerpt,
     limit: usize,
     /// Where to find what the page has no room for.
     whole: Markup,
@@ -74,7 +76,7 @@ impl Session {
         } else {
             html! { "All are in " code { (folder.display()) } }
         };
-        let (conversation, trail) = (Excerpt::new(limit / 4 * 3), Excerpt::new(limit / 8));
+        let (conversation, trail) = (Excerpt::new(limit / 2), Excerpt::new(limit / 8));
         let mut session = Session { conversation, trail, limit, whole, ..Session::default() };
         let mut last_call = None;
         for line in lines::<Value>(&folder.join(transcript::FILE)) {
@@ -87,6 +89,8 @@ impl Session {
                 }
             }
         }
+        session.checks = checks::of(&session.footer, folder, limit / 8);
+        session.patch = patch::read(&folder.join(artifacts::PATCH), limit / 4);
         session.changed = items(&session.footer["files_changed"]).iter().map(|path| text(path).into()).collect();
         for denial in items(&session.footer["denied"]) {
             let (count, allow_with) =
@@ -141,9 +145,15 @@ impl Session {
         let is_scripted = self.conversation.count() > 0;
         html! { div.session {
             (self.facts())
-            @if let Some(error) = error { p.note.bad { (clip(error, 4000)) } }
+            @if let Some(error) = error { p.note.broken { (colours::coloured(&clip(error, 4000))) } }
             @for warning in items(&self.footer["warnings"]) { p.note.limit { (text(warning)) } }
-            @if !self.changed.is_empty() {
+            (self.checks)
+            @if self.patch.count() > 0 {
+                details open[self.patch.count() <= 12] {
+                    summary { (count(self.changed.len(), "changed file")) }
+                    ul.patch { (self.patch.show(&self.whole)) }
+                }
+            } @else if !self.changed.is_empty() {
                 details open[self.changed.len() <= 12] {
                     summary { (count(self.changed.len(), "changed file")) }
                     ul.files { (changed.show(&self.whole)) }

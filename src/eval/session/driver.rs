@@ -5,24 +5,24 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sys::signal::Signal;
 use serde_json::{Map, Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
+use super::background::Background;
 use super::entries::Entries;
+use super::exits::{early_exit, ended, interrupted};
 use super::lines::{self, Lines};
-use super::stdout::StdoutWriter;
 use super::transcript::Transcript;
 use super::user::{Query, SyntheticUser};
-use super::{Ending, Options, oracle};
+use super::{Ending, oracle};
 use crate::agent::Agent;
 use crate::agent::protocol::{Event, Protocol, Question, Start, ToolKind};
 use crate::host::progress::Progress;
 use crate::host::text::{clip, inert_line, say};
-use crate::launch::{JailEvent, RunningJail, Services, Signals};
-use crate::model::{OracleReply, Stop};
+use crate::launch::{RunningJail, Services, Signals};
+use crate::model::{Api, OracleReply, Stop, Upcoming};
 use crate::plan::Plan;
 
 /// How long the agent has to leave by itself, running its SessionEnd hooks.
@@ -45,6 +45,7 @@ type Asking<'a> = Pin<Box<dyn Future<Output = (Purpose, Result<OracleReply>)> + 
 
 pub struct Driver<'a> {
     agent: &'static dyn Agent,
+    api: &'a Api,
     protocol: Box<dyn Protocol + 'a>,
     plan: &'a Plan,
     services: &'a Services,
@@ -52,9 +53,10 @@ pub struct Driver<'a> {
     pub transcript: Transcript,
     pub entries: Entries,
     pub warnings: Vec<String>,
-    /// As the agent last counted them.
+    /// The model's replies to the main agent since the user's last message.
     pub turns: u64,
     user: SyntheticUser<'a>,
+    background: Background,
     progress: Progress,
     activity: String,
     to_agent: Option<mpsc::Sender<Value>>,
@@ -64,15 +66,23 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(agent: &'static dyn Agent, plan: &'a Plan, services: &'a Services, options: Options) -> Driver<'a> {
-        let progress = Progress::new();
+    pub fn new(
+        plan: &'a Plan,
+        services: &'a Services,
+        api: &'a Api,
+        transcript: Transcript,
+        verbose: bool,
+    ) -> Driver<'a> {
+        let (agent, progress) = (plan.agent, transcript.progress.clone());
         Driver {
             agent,
+            api,
+            background: Background::new(&plan.config),
             protocol: agent.protocol(&plan.config),
             plan,
             services,
-            verbose: options.verbose,
-            transcript: Transcript::new(agent, plan, options.format, StdoutWriter::start(progress.clone())),
+            verbose,
+            transcript,
             entries: Entries::default(),
             warnings: Vec::new(),
             turns: 0,
@@ -92,7 +102,7 @@ impl<'a> Driver<'a> {
         talk: std::os::unix::net::UnixStream,
         errors: std::os::unix::net::UnixStream,
     ) -> Result<Ending> {
-        let api = self.services.broker.api.clone().context("there is no model")?;
+        let (api, mut overheard) = (self.api, self.api.listen());
         let (output, mut input) = UnixStream::from_std(talk)?.into_split();
         let errors = tokio::spawn(lines::tail(UnixStream::from_std(errors)?, self.verbose));
         let (sender, mut outbox) = mpsc::channel::<Value>(BACKLOG_LIMIT);
@@ -103,6 +113,7 @@ impl<'a> Driver<'a> {
             {}
         });
         self.to_agent = Some(sender);
+        self.protocol.greeting().into_iter().try_for_each(|message| self.send(message))?;
         self.say_to_agent(self.plan.config.prompt.as_deref().unwrap_or_default())?;
 
         let (agent, limit) = (self.agent, self.plan.config.time_limit());
@@ -126,22 +137,25 @@ impl<'a> Driver<'a> {
                     self.asking.pop_front();
                     self.on_oracle(purpose, reply)?
                 }
+                // Before the agent's own words, so that a subagent's calls come before its end.
+                Some((subagent, seen)) = overheard.recv() => {
+                    let events = self.protocol.overhear(subagent, seen);
+                    self.on_events(events)?
+                }
                 line = async { self.transcript.stdout.room().await; output.next().await } => match line? {
                     Some(line) => self.on_line(&line)?,
                     None => return early_exit(agent, exit, running, errors).await,
                 },
                 // After the agent's own words, so that the transcript has all that led up to it.
                 Ok(()) = stop.changed() => Some(Ending::Budget),
+                () = self.background.wait() => self.stop_waiting()?,
             };
             if let Some(ending) = outcome {
                 break ending;
             }
         };
-        let ending = match api.stop.borrow().clone() {
-            Some(Stop::ScriptRanOut(lack)) => Ending::Error(lack),
-            _ if api.is_over_budget() => Ending::Budget,
-            _ => ending,
-        };
+        let ending = self.true_ending(ending);
+        api.dismiss_agent();
 
         self.asking.clear();
         if let Some(message) = self.protocol.farewell(ending == Ending::Completed) {
@@ -162,9 +176,18 @@ impl<'a> Driver<'a> {
         Ok(ending)
     }
 
-    pub fn finish(&mut self, footer: Value, is_hasty: bool) -> std::io::Result<()> {
-        self.progress.clear();
-        self.transcript.close(&footer).and(self.transcript.stdout.close(is_hasty))
+    /// The broker may know better why the agent stopped.
+    fn true_ending(&mut self, ending: Ending) -> Ending {
+        let stop = self.api.stop.borrow().clone();
+        match (stop, self.api.left_over().filter(|_| ending == Ending::Completed)) {
+            (Some(Stop::Script(why)), _) => Ending::Error(why),
+            _ if self.api.is_over_budget() => Ending::Budget,
+            (_, Some((left, true))) => Ending::Error(left),
+            (_, left) => {
+                left.into_iter().for_each(|(left, _)| self.warn(left));
+                ending
+            }
+        }
     }
 
     /// Adds an entry that the synthetic user sees too.
@@ -177,7 +200,7 @@ impl<'a> Driver<'a> {
         self.transcript.add(entry).context("cannot write the transcript")
     }
 
-    fn warn(&mut self, warning: String) {
+    pub fn warn(&mut self, warning: String) {
         if self.warnings.len() < WARNING_LIMIT && !self.warnings.contains(&warning) {
             self.progress.around(|| say(inert_line(&warning)));
             self.warnings.push(warning);
@@ -195,7 +218,7 @@ impl<'a> Driver<'a> {
     }
 
     fn say_to_agent(&mut self, text: &str) -> Result<()> {
-        self.messages_sent += 1;
+        (self.messages_sent, self.turns) = (self.messages_sent + 1, 0);
         self.activity = "thinking".into();
         self.add(json!({"user": text}))?;
         let message = self.protocol.user_message(text);
@@ -207,6 +230,10 @@ impl<'a> Driver<'a> {
             self.warn("the agent wrote lines that are not JSON; they are left out".into());
             return Ok(None);
         };
+        self.on_events(events)
+    }
+
+    fn on_events(&mut self, events: Vec<Event>) -> Result<Option<Ending>> {
         for event in events {
             if let Some(ending) = self.on_event(event)? {
                 return Ok(Some(ending));
@@ -227,12 +254,24 @@ impl<'a> Driver<'a> {
             Event::Called(call) => self.activity = clip(&call.name, 100).into_owned(),
             Event::Asked { request, call, questions } => self.on_questions(request, &call, &questions)?,
             Event::Respond(message) => self.send(message)?,
-            Event::CountedTurns(turns) => self.turns = turns,
+            Event::Replied => self.turns += 1,
+            Event::Background(tasks) => {
+                self.api.note_background(!tasks.is_empty(), tasks.iter().any(|task| task.is_command));
+                self.background.update(tasks);
+            }
+            Event::BackgroundEnded(end) => self.api.note_background_end(&end.call, end.is_error(), &end.text),
+            Event::Woke => self.background.wake(),
+            Event::Idle if self.background.begin_waiting(self.api.upcoming()) => {
+                self.activity = "background work".into()
+            }
             Event::Idle => return self.on_idle(),
+            Event::Returned(result) => {
+                self.api.note_result(&result.call, result.outcome, &result.text);
+                self.note_overlay_fault(&result.text);
+            }
             Event::OutOfTurns => return Ok(Some(Ending::MaxTurns)),
             Event::Failed(why) => return Ok(Some(Ending::Error(why))),
-            Event::Said(_) | Event::Thought(_) | Event::Returned(_) | Event::BackgroundEnded(_) | Event::HookRan(_) => {
-            }
+            Event::Said(_) | Event::Thought(_) | Event::HookRan(_) | Event::Compacted { .. } => {}
         }
         Ok(None)
     }
@@ -245,11 +284,33 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
+    /// Without this, the author of an eval would take the overlay's limit for the agent's failure.
+    fn note_overlay_fault(&mut self, result: &str) {
+        let is_layered = self.plan.prepared.as_ref().is_some_and(|prepared| prepared.lower.is_some());
+        if is_layered && ["EXDEV", "cross-device link"].iter().any(|words| result.contains(words)) {
+            self.warn("a large folder cannot be renamed in the project's overlay; set `project.copy: true`".into());
+        }
+    }
+
+    fn stop_waiting(&mut self) -> Result<Option<Ending>> {
+        for task in self.background.give_up() {
+            self.warn(format!(
+                "the session went on while `{}` still ran in the background; `background_timeout` sets how long it waits",
+                task.description
+            ));
+        }
+        self.on_idle()
+    }
+
     /// The turn is over: the user writes again, or the session ends.
     fn on_idle(&mut self) -> Result<Option<Ending>> {
         let (user, follow_ups) = (&self.plan.config.user, self.messages_sent - 1);
         match user.messages.get(follow_ups) {
             _ if !self.asking.is_empty() => {}
+            _ if self.api.upcoming() == Some(Upcoming::WakeUp) => {
+                let nudge = self.protocol.nudge();
+                self.send(nudge)?;
+            }
             Some(message) => self.say_to_agent(message)?,
             None if follow_ups - user.messages.len() >= user.max_turns as usize => return Ok(Some(Ending::Completed)),
             None => self.ask(Purpose::Turn, self.user.query_for_turn()),
@@ -258,9 +319,9 @@ impl<'a> Driver<'a> {
     }
 
     fn ask(&mut self, purpose: Purpose, query: Query) {
-        let (agent, plan, services) = (self.agent, self.plan, self.services);
+        let (plan, services) = (self.plan, self.services);
         self.activity = "oracle".into();
-        self.asking.push_back(Box::pin(async move { (purpose, oracle::ask(agent, plan, services, query).await) }));
+        self.asking.push_back(Box::pin(async move { (purpose, oracle::ask(plan, services, query).await) }));
     }
 
     fn on_questions(&mut self, request: Value, call: &str, questions: &[Question]) -> Result<()> {
@@ -320,42 +381,4 @@ impl<'a> Driver<'a> {
         }
         Ok(None)
     }
-}
-
-async fn interrupted(signals: &mut Signals) {
-    while !matches!(signals.next().await, Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT) {}
-}
-
-/// Waits for the agent's end, and says how it came.
-async fn ended(agent: &dyn Agent, running: &mut RunningJail) -> Result<String> {
-    loop {
-        match running.next().await? {
-            JailEvent::Ended(status) => return Ok(format!("exit code {}", status.code())),
-            JailEvent::NotStarted(error) => {
-                anyhow::bail!("cannot run {} in the jail: {error}; grant what it needs with --allow-read", agent.name())
-            }
-            JailEvent::Stopped => {}
-        }
-    }
-}
-
-/// Why the agent's output ended while the session was under way.
-async fn early_exit(
-    agent: &dyn Agent,
-    known: Option<String>,
-    running: &mut RunningJail,
-    errors: tokio::task::JoinHandle<String>,
-) -> Result<Ending> {
-    const PATIENCE: Duration = Duration::from_millis(200);
-    let how = match known {
-        Some(how) => how,
-        None => {
-            tokio::time::timeout(PATIENCE, ended(agent, running)).await.unwrap_or(Ok("it closed its output".into()))?
-        }
-    };
-    let said = tokio::time::timeout(PATIENCE, errors).await.ok().and_then(Result::ok).filter(|said| !said.is_empty());
-    Ok(Ending::Error(format!(
-        "the agent left before the session was over: {how}{}",
-        said.map(|said| format!(". It said: {said}")).unwrap_or_default()
-    )))
 }

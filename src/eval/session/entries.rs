@@ -11,6 +11,8 @@ use crate::host::text::clip;
 const TEXT_LIMIT: usize = 4000;
 /// The most calls that are remembered while they run, and the most paths in each list of the footer.
 const MEMORY_LIMIT: usize = 5000;
+/// The keys of a call that hold a file's text.
+const FILE_TEXTS: [&str; 3] = ["content", "old", "new"];
 const ALWAYS_SHOWN: [ToolKind; 3] = [ToolKind::Shell, ToolKind::Question, ToolKind::Proposal];
 
 struct Call {
@@ -68,6 +70,9 @@ impl Entries {
                 "stdout": unless_empty(clip(&hook.stdout, TEXT_LIMIT)),
                 "stderr": unless_empty(clip(&hook.stderr, TEXT_LIMIT)),
             }),
+            Event::Compacted { trigger, tokens_before } => {
+                json!({"compaction": trigger, "tokens_before": tokens_before})
+            }
             _ => return None,
         };
         Some(without_unset(&entry, 1))
@@ -92,7 +97,10 @@ impl Entries {
         };
         let mut entry = json!({"tool": call.name, "id": self.tool_calls, "subagent_of": subagent_of});
         for (key, value) in &call.shown {
-            entry[key] = value.clone();
+            entry[key] = value
+                .as_str()
+                .filter(|_| FILE_TEXTS.contains(key))
+                .map_or_else(|| value.clone(), |text| without_middle(text).into());
         }
         self.note_file(call);
         if self.calls.len() >= MEMORY_LIMIT {
@@ -128,7 +136,7 @@ impl Entries {
     fn of_result(&mut self, result: &ToolResult) -> Option<Value> {
         let key = key(&result.call);
         let call = self.calls.get(&key)?;
-        let entry = (result.is_error || ALWAYS_SHOWN.contains(&call.kind)).then(|| call.entry_for(result));
+        let entry = (result.is_error() || ALWAYS_SHOWN.contains(&call.kind)).then(|| call.entry_for(result));
         if !call.is_lasting {
             self.calls.shift_remove(&key);
         }
@@ -139,7 +147,7 @@ impl Entries {
 impl Call {
     fn entry_for(&self, result: &ToolResult) -> Value {
         json!({
-            "result": self.name, "id": self.id, "subagent_of": self.subagent_of, "is_error": result.is_error,
+            "result": self.name, "id": self.id, "subagent_of": self.subagent_of, "is_error": result.is_error(),
             "questions": self.questions, "text": unless_empty(without_middle(&result.text)),
         })
     }

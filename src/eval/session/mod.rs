@@ -1,74 +1,72 @@
 //! A scripted session: the driver that talks to the agent, the synthetic user, and the transcript.
 
-mod changes;
+pub mod artifacts;
+mod background;
 mod driver;
+mod ending;
 mod entries;
+mod exits;
+mod footer;
 mod lines;
 mod oracle;
 pub mod oracle_client;
+mod recheck;
+mod run;
+mod snapshot;
 mod stdout;
 pub mod transcript;
 mod user;
+mod work;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::thread::JoinHandle;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use brig_sandbox::{Stdio, Stream};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use self::changes::Snapshot;
-use self::driver::Driver;
+use self::ending::Ending;
+pub use self::exits::interrupted;
+pub use self::oracle::consult;
 use self::transcript::Format;
-use crate::agent::claude::ClaudeCode;
-use crate::host::text::say;
-use crate::launch::{Launch, Services, remove_old_projects};
+use super::project::{Fixture, Folder, Sharing, Unprepared};
+use crate::config::Loaded;
+use crate::host::machine::Machine;
+use crate::host::paths::real;
 use crate::model::batch_link::Link;
-use crate::plan::Plan;
+use crate::plan::{FIXTURE_PATH, Job, Plan, Task};
 
-/// How long an interrupted session may look for changed files. Its caller may kill it after 500 ms.
-const HASTY_SCAN: Duration = Duration::from_millis(150);
-
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Options {
     pub format: Format,
     pub verbose: bool,
+    /// The run's folder in a batch's output.
+    pub keep_in: Option<PathBuf>,
+    pub batch: Option<Arc<Link>>,
+    pub sharing: Sharing,
 }
 
-/// How a session ended.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Ending {
-    Completed,
-    Error(String),
-    Budget,
-    Timeout,
-    MaxTurns,
-    Interrupted,
+/// A session that has yet to start, with the project that it starts from.
+pub struct Session {
+    machine: Machine,
+    pub job: Job,
+    options: Options,
+    fixture: Option<Fixture>,
+    /// Present if the fixture is only [presumed](Fixture::presumed).
+    is_fixture_current: Option<JoinHandle<bool>>,
+    folder: Option<Folder>,
 }
 
-impl Ending {
-    /// The footer's `status`, and the exit code.
-    fn status(&self) -> (&'static str, u8) {
-        match self {
-            Ending::Completed => ("completed", 0),
-            Ending::Error(_) => ("error", 2),
-            Ending::Budget => ("budget_exceeded", 5),
-            Ending::Timeout => ("timeout", 6),
-            Ending::MaxTurns => ("max_turns", 7),
-            Ending::Interrupted => ("interrupted", 130),
-        }
-    }
+/// The error of a session that was taken back before its prompt, since its fixture's files had changed.
+#[derive(Debug)]
+pub struct Outdated;
 
-    fn message(&self) -> Option<&str> {
-        match self {
-            Ending::Completed | Ending::Interrupted => None,
-            Ending::Error(message) => Some(message),
-            Ending::Budget => Some(crate::model::BUDGET_SPENT),
-            Ending::Timeout => Some("the session timed out; raise `timeout`"),
-            Ending::MaxTurns => Some("the agent used all its turns; raise `max_turns`"),
-        }
+impl std::fmt::Display for Outdated {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the fixture has changed")
     }
 }
 
@@ -89,100 +87,55 @@ fn piped_stdio() -> std::io::Result<(Stdio, UnixStream, UnixStream)> {
     ))
 }
 
-/// Runs the session, with its transcript on stdout, and returns its exit code.
-pub fn run(plan: Plan, options: Options, batch: Option<Arc<Link>>) -> Result<u8> {
-    let (stdio, talk, errors) = piped_stdio()?;
-    let mut before = None;
-    let note_files =
-        |plan: &Plan| before = plan.layout.is_none().then(|| Snapshot::take(&plan.record.facts.workspace, None));
-    let mut launch = Launch::start(&plan, stdio, batch, note_files)?;
-    let started = Instant::now();
-    let machine = plan.machine.clone();
-    let sweeper = std::thread::Builder::new().spawn(move || remove_old_projects(&machine));
-    if options.verbose {
-        say(format_args!("project {}", plan.record.facts.workspace.display()));
+impl Session {
+    pub fn new(machine: &Machine, loaded: &Loaded, mut job: Job, options: Options) -> Session {
+        let own = loaded.files.iter().chain(loaded.config.check_files()).chain(&job.script).chain(&job.record_to);
+        let own = Vec::from_iter(own.map(|path| real(&machine.absolute(path, &machine.cwd))));
+        job.hidden.extend(own);
+        Session { machine: machine.clone(), job, options, fixture: None, is_fixture_current: None, folder: None }
     }
 
-    let services = launch.services.clone();
-    let mut driver = Driver::new(&ClaudeCode, &plan, &services, options);
-    let driven = launch.runtime.block_on(driver.drive(&mut launch.running, &mut launch.signals, talk, errors));
-    let ending = driven.unwrap_or_else(|error| Ending::Error(format!("{error:#}")));
+    fn find_fixture(&mut self, loaded: &Loaded) -> Result<()> {
+        let log = self.options.keep_in.as_ref().map(|run| run.join(artifacts::SETUP_LOG));
+        let find = || Fixture::of(&self.machine, loaded, &self.job, &self.options.sharing, log.as_deref());
+        self.fixture = loaded.config.has_fixture().then(find).transpose()?;
+        Ok(())
+    }
 
-    let code = launch.finish(|services, conclusion| {
-        let ending = match services.save_recording() {
-            Err(error) if ending == Ending::Completed => Ending::Error(format!("{error:#}")),
-            saved => {
-                saved.err().iter().for_each(|error| say(format_args!("{error:#}")));
-                ending.clone()
+    /// Readies the project, if it has a fixture. Build the plan from `job` afterwards. With `may_presume`, running
+    /// the session may fail with [`Outdated`].
+    pub fn prepare(&mut self, loaded: &Loaded, may_presume: bool) -> Result<()> {
+        // The plan refuses a fixture together with a folder of the user's.
+        if self.job.folder.is_none() && !loaded.config.review {
+            match may_presume.then(|| Fixture::presumed(&self.machine, &loaded.config, &self.job)).flatten() {
+                Some((fixture, is_current)) => {
+                    (self.fixture, self.is_fixture_current) = (Some(fixture), Some(is_current))
+                }
+                None => self.find_fixture(loaded)?,
             }
-        };
-        let deadline = (ending == Ending::Interrupted).then(|| Instant::now() + HASTY_SCAN);
-        let changed = match &before {
-            Some(before) => before.changed_since(&plan.record.facts.workspace, deadline),
-            None => conclusion.map(|conclusion| conclusion.changed.clone()),
-        };
-        let changed = changed.map(changes::listed);
-        let footer = footer(&ending, &driver, services, started.elapsed(), changed);
-        let written = driver.finish(footer, ending == Ending::Interrupted).context("cannot write the transcript");
-        let ending = written.map_or_else(
-            |error| if ending == Ending::Completed { Ending::Error(format!("{error:#}")) } else { ending.clone() },
-            |()| ending.clone(),
-        );
-        ending.message().map(crate::host::text::inert_line).iter().for_each(say);
-        ending.status().1
-    })?;
-    if let (Ok(sweeper), false) = (sweeper, ending == Ending::Interrupted) {
-        let removed = sweeper.join().unwrap_or(0);
-        options
-            .verbose
-            .then(|| say(format_args!("removed {}", crate::host::text::count(removed, "old project folder"))));
+        }
+        let is_whole = loaded.config.project.as_ref().is_some_and(|project| project.copy);
+        self.folder = self.fixture.as_ref().map(|it| Folder::new(&self.machine, Some(it), is_whole)).transpose()?;
+        self.job.prepared = self.folder.as_ref().map(|folder| folder.prepared(FIXTURE_PATH.as_ref()));
+        Ok(())
     }
-    Ok(code)
+
+    /// Ends a session whose set-up did not succeed, with a transcript that is only a footer.
+    pub fn give_up(&self, why: &Unprepared) -> Result<u8> {
+        let ending = match why {
+            Unprepared::Failed(error) => Ending::Error(error.clone()),
+            Unprepared::Interrupted => Ending::Interrupted,
+        };
+        let mut footer = json!({"turns": 0, "tool_calls": 0, "duration_s": 0.0});
+        ending.write_into(&mut footer, None);
+        transcript::print_whole([("footer".into(), footer)].into_iter(), &self.options)?;
+        Ok(ending.announce(&[]))
+    }
 }
 
-fn footer(
-    ending: &Ending,
-    driver: &Driver<'_>,
-    services: &Services,
-    duration: Duration,
-    changed: Option<Vec<String>>,
-) -> Value {
-    let (agent, oracle) = services.broker.api.as_ref().map(|api| api.spend()).unwrap_or_default();
-    // Rounded up, so that a cost is never told as none.
-    let usd = |cost: f64| (cost > 0.0).then(|| (cost * 1e4 - 1e-6).ceil().max(1.0) / 1e4);
-    let if_true = |flag: bool| flag.then_some(true);
-    let denied = services.audit.denials().into_iter().map(|(denial, count)| {
-        let mut denial = json!(denial);
-        denial["count"] = count.into();
-        denial
-    });
-    let (status, exit_code) = ending.status();
-    let oracle_usage = json!({
-        "input_tokens": oracle.usage.input_tokens, "output_tokens": oracle.usage.output_tokens, "calls": oracle.calls,
-        "cache_creation_input_tokens": oracle.usage.cache_creation_input_tokens, "cache_read_input_tokens": oracle.usage.cache_read_input_tokens,
-        "cost_usd": usd(oracle.cost_usd).unwrap_or_default(),
-    });
-    let mut footer = json!({
-        "turns": driver.turns,
-        "tool_calls": driver.entries.tool_calls,
-        "duration_s": (duration.as_secs_f64() * 10.0).round() / 10.0,
-        "cost_usd": usd(agent.cost_usd + oracle.cost_usd),
-        "oracle_cost_usd": usd(oracle.cost_usd),
-        "cost_incomplete": if_true(agent.is_estimate || oracle.is_estimate),
-        "transcript_incomplete": if_true(driver.transcript.is_incomplete(*ending == Ending::Completed)),
-        "timed_out": if_true(*ending == Ending::Timeout),
-        "files_written": driver.entries.written,
-        "files_edited": driver.entries.edited,
-        "files_read": driver.entries.read,
-        "oracle_usage": (oracle.calls > 0).then_some(oracle_usage),
-        "status": status,
-        "exit_code": exit_code,
-        "error": ending.message(),
-        "files_changed_incomplete": if_true(changed.is_none()),
-        "files_changed": changed,
-        "denied": denied.collect::<Vec<_>>(),
-        "warnings": driver.warnings,
-    });
-    footer.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null() && *value != json!([])));
-    footer
+/// Runs a plan that was built for the library.
+pub fn run_planned(plan: Plan) -> Result<u8> {
+    ensure!(!plan.config.has_fixture(), "`project.from` and `setup` need the `brig session` command");
+    let loaded = Loaded { config: plan.config.clone(), files: plan.config_files.clone(), profile: None };
+    Session::new(&Machine::current()?, &loaded, Job::new(Task::Session), Options::default()).run(plan)
 }

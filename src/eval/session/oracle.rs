@@ -8,7 +8,6 @@ use tokio::net::UnixStream;
 
 use super::lines::{self, Lines};
 use super::user::Query;
-use crate::agent::Agent;
 use crate::host::threads::off_runtime;
 use crate::launch::Services;
 use crate::model::{Caller, OracleOutcome, OracleReply, OracleRequest};
@@ -17,41 +16,42 @@ use crate::plan::Plan;
 /// Tries for a reply that is valid. Within each, the client retries what the API says it may.
 const ATTEMPTS: usize = 4;
 
-pub async fn ask(agent: &dyn Agent, plan: &Plan, services: &Services, query: Query) -> Result<OracleReply> {
+/// Puts a question to the synthetic user.
+pub async fn ask(plan: &Plan, services: &Services, query: Query) -> Result<OracleReply> {
+    let (model, schema) = (plan.config.user.oracle_model.clone(), query.schema());
+    let request = OracleRequest { model, system: query.system.clone(), prompt: query.prompt.clone(), schema };
+    let reply = consult(plan, services, request, |reply| query.validate(reply)).await?;
+    services.broker.api.iter().for_each(|api| api.record_oracle(reply.clone()));
+    Ok(reply)
+}
+
+/// Asks until `validate` takes the reply. Its error tells the model what was wrong.
+pub async fn consult<T>(
+    plan: &Plan,
+    services: &Services,
+    mut request: OracleRequest,
+    validate: impl Fn(&Value) -> Result<T, String>,
+) -> Result<T> {
     let api = services.broker.api.as_ref().context("there is no model")?;
-    let mut request = OracleRequest {
-        model: plan.config.user.oracle_model.clone(),
-        system: query.system.clone(),
-        prompt: query.prompt.clone(),
-        schema: query.schema(),
-    };
     // A script would not do better if asked again, and its next item is for the next question.
     let attempts = if api.setup.model.upstream().is_some() { ATTEMPTS } else { 1 };
-    let mut complaint = String::new();
+    let (prompt, mut complaint) = (request.prompt.clone(), String::new());
     for _ in 0..attempts {
-        let validated = match run_cell(agent, plan, services, &request).await? {
-            OracleOutcome::Reply(reply) => query.validate(&reply),
-            OracleOutcome::Unusable(why) => Err(why),
+        complaint = match run_cell(plan, services, &request).await? {
+            OracleOutcome::Reply(reply) => match validate(&reply) {
+                Ok(reply) => return Ok(reply),
+                Err(why) => why,
+            },
+            OracleOutcome::Unusable(why) => why,
             OracleOutcome::Failed(why) => bail!("{why}"),
         };
-        complaint = match validated {
-            Ok(reply) => {
-                api.record_oracle(reply.clone());
-                return Ok(reply);
-            }
-            Err(complaint) => complaint,
-        };
-        request.prompt = format!("{}\n\nYour last reply could not be used: {complaint}. Reply again.", query.prompt);
+        request.prompt = format!("{prompt}\n\nYour last reply could not be used: {complaint}. Reply again.");
     }
     bail!("no usable reply in {}: {complaint}", crate::host::text::count(attempts, "attempt"))
 }
 
-async fn run_cell(
-    agent: &dyn Agent,
-    plan: &Plan,
-    services: &Services,
-    request: &OracleRequest,
-) -> Result<OracleOutcome> {
+async fn run_cell(plan: &Plan, services: &Services, request: &OracleRequest) -> Result<OracleOutcome> {
+    let agent = plan.agent;
     let oracle = services.oracle.as_ref().context("there is no oracle")?;
     let mut policy = oracle.policy.clone();
     let input = if oracle.uses_agent {

@@ -2,14 +2,17 @@
 //! has been written is a valid document at any moment.
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::Options;
+use super::stdout::StdoutWriter;
 use crate::agent::Agent;
 use crate::agent::protocol::Start;
 use crate::config::without_unset;
+use crate::host::progress::Progress;
 use crate::host::yaml_out;
 use crate::plan::Plan;
 
@@ -31,10 +34,10 @@ pub enum Format {
 pub fn legend() -> Value {
     json!({
         "header": "`project` is the folder that the agent worked in, and `transcript` is Claude Code's own full log. Both outlive the run.",
-        "entries": "In order: `user` and `assistant` messages, `thinking`, `tool` calls, their `result` (matched by `id`), `hook` runs, and the synthetic user's `oracle` decisions. `subagent_of` is the id of the Agent call that made a call.",
-        "tool fields": "`path` for Read, Write and Edit; `command` for Bash; `pattern` for Glob and Grep; the main fields of the task tools; and the whole `input` for any other.",
-        "not recorded": "File contents, subagents' text, and the results of successful calls other than Bash, AskUserQuestion and ExitPlanMode. Long results lose their middle.",
-        "footer": "`status` says how the session ended. `files_written`, `files_edited` and `files_read` are what the agent asked for, `files_changed` is what changed on disk, and `denied` is what the jail refused.",
+        "entries": "In order: `user` and `assistant` messages, `thinking`, `tool` calls, their `result` (matched by `id`), `hook` runs, a `compaction` where a summary replaced the agent's memory, and the synthetic user's `oracle` decisions. `subagent_of` is the id of the Agent call that made a call.",
+        "tool fields": "`path` for Read, Write and Edit, with the `content` that was written or the `old` and `new` text; `command` for Bash; `pattern` for Glob and Grep; the main fields of the task tools; and the whole `input` for any other.",
+        "not recorded": "The contents of files that were read, subagents' text, and the results of successful calls other than Bash, AskUserQuestion and ExitPlanMode. Long results and file texts lose their middle.",
+        "footer": "`status` says how the session ended, and `passed` and `checks` what its checks found. `files_written`, `files_edited` and `files_read` are what the agent asked for, `files_changed` is what changed on disk, and `denied` is what the jail refused.",
     })
 }
 
@@ -47,22 +50,22 @@ pub struct Transcript {
     workspace: PathBuf,
     agent_log: Option<PathBuf>,
     copy: Option<File>,
-    pub(super) stdout: super::stdout::StdoutWriter,
+    copy_path: PathBuf,
+    pub(super) stdout: StdoutWriter,
+    pub(super) progress: Progress,
 }
 
 impl Transcript {
-    pub(super) fn new(
-        agent: &'static dyn Agent,
-        plan: &Plan,
-        format: Format,
-        stdout: super::stdout::StdoutWriter,
-    ) -> Transcript {
-        let facts = &plan.record.facts;
+    /// `project` is where the files will be as the agent left them.
+    pub(super) fn new(plan: &Plan, project: &Path, format: Format) -> Transcript {
+        let (agent, facts, progress, copy_path) =
+            (plan.agent, &plan.record.facts, Progress::new(), plan.record.dir.join(FILE));
         let files: Vec<String> = plan.config_files.iter().map(|file| file.display().to_string()).collect();
         let header = json!({
             "session": null, agent.version_key(): null, "model": plan.config.model, "oracle_model": plan.config.user.oracle_model,
             "config": if let [only] = &files[..] { json!(only) } else { json!(files) },
-            "project": facts.workspace.to_string_lossy(), "transcript": null, "record": facts.id, "version": FORMAT_VERSION, "legend": legend(),
+            "project": project.to_string_lossy(), "tmp": plan.kept_tmp().as_deref().map(Path::to_string_lossy),
+            "transcript": null, "record": facts.id, "version": FORMAT_VERSION, "legend": legend(),
         });
         Transcript {
             format,
@@ -71,8 +74,10 @@ impl Transcript {
             agent_config: plan.agent_config_on_host().unwrap_or_default(),
             workspace: facts.workspace.clone(),
             agent_log: None,
-            stdout,
-            copy: File::create(plan.record.dir.join(FILE)).ok(),
+            stdout: StdoutWriter::start(progress.clone()),
+            progress,
+            copy: File::create(&copy_path).ok(),
+            copy_path,
         }
     }
 
@@ -100,7 +105,19 @@ impl Transcript {
         Ok(())
     }
 
-    pub fn close(&mut self, footer: &Value) -> io::Result<()> {
+    pub fn agent_log(&self) -> Option<&Path> {
+        self.agent_log.as_deref()
+    }
+
+    /// The record's copy, if it has every entry so far.
+    pub fn whole_copy(&mut self) -> Option<PathBuf> {
+        // A stdout that has gone is reported with the footer.
+        let _ = self.open(&Start::default());
+        self.copy.as_ref().map(|_| self.copy_path.clone())
+    }
+
+    /// With `is_hasty`, a reader that stalls is not waited for.
+    pub fn close(&mut self, footer: &Value, is_hasty: bool) -> io::Result<()> {
         // Whoever reads the header opens this path, and must not be led elsewhere by the agent.
         let link =
             self.agent_log.as_ref().and_then(|log| crate::host::paths::resolve(log).link_paths().next().cloned());
@@ -108,7 +125,7 @@ impl Transcript {
             let _ = std::fs::remove_file(link);
         }
         // The record's copy gets its footer even when stdout has gone.
-        self.open(&Start::default()).and(self.write("footer", footer))
+        self.open(&Start::default()).and(self.write("footer", footer)).and(self.stdout.close(is_hasty))
     }
 
     /// Whether the record's copy lost lines, or a session that ended in order left no log of its own.
@@ -122,15 +139,48 @@ impl Transcript {
     }
 
     fn write(&mut self, event: &str, value: &Value) -> io::Result<()> {
-        let keys = value.to_string();
-        let line = format!("{{\"event\":\"{event}\",{}\n", &keys[1..]);
+        let line = json_line(event, value);
         self.copy.take_if(|copy| copy.write_all(line.as_bytes()).is_err());
-        let piece = match (self.format, event) {
-            (Format::Jsonl, _) => crate::host::text::inert_json(&line).into_owned(),
-            (Format::Yaml, "header") => format!("---\n{}\nconversation:\n", yaml_out::document(value)),
-            (Format::Yaml, "entry") => yaml_out::item(value, 2) + "\n",
-            (Format::Yaml, _) => yaml_out::document(value),
-        };
-        self.stdout.write(piece)
+        self.stdout.write(piece(self.format, event, value, &line))
     }
+}
+
+fn json_line(event: &str, value: &Value) -> String {
+    format!("{{\"event\":{},{}\n", json!(event), &value.to_string()[1..])
+}
+
+fn piece(format: Format, event: &str, value: &Value, json_line: &str) -> String {
+    match (format, event) {
+        (Format::Jsonl, _) => crate::host::text::inert_json(json_line).into_owned(),
+        (Format::Yaml, "header") => format!("---\n{}\nconversation:\n", yaml_out::document(value)),
+        (Format::Yaml, "entry") => yaml_out::item(value, 2) + "\n",
+        (Format::Yaml, _) => yaml_out::document(value),
+    }
+}
+
+/// The parts of a stored transcript, each with its `event`. A session that was killed may have left half a line.
+pub fn lines(path: &Path) -> io::Result<impl Iterator<Item = (String, Value)> + use<>> {
+    let part = |line: Vec<u8>| {
+        let mut keys: serde_json::Map<String, Value> = serde_json::from_slice(&line).ok()?;
+        let event = keys.shift_remove("event")?.as_str()?.to_owned();
+        (!keys.is_empty()).then(|| (event, keys.into()))
+    };
+    Ok(BufReader::new(File::open(path)?).split(b'\n').map_while(Result::ok).filter_map(part))
+}
+
+pub fn entries(path: &Path) -> io::Result<impl Iterator<Item = Value> + use<>> {
+    Ok(lines(path)?.filter(|(event, _)| event == "entry").map(|(_, entry)| entry))
+}
+
+/// Prints a transcript that no agent is writing, and makes it the one in the run's folder.
+pub(super) fn print_whole(parts: impl Iterator<Item = (String, Value)>, options: &Options) -> io::Result<()> {
+    let paths = options.keep_in.as_ref().map(|run| (run.join(FILE).with_added_extension("new"), run.join(FILE)));
+    let mut copy = paths.as_ref().map(|(new, _)| File::create(new).map(BufWriter::new)).transpose()?;
+    for (event, value) in parts {
+        let line = json_line(&event, &value);
+        copy.iter_mut().try_for_each(|copy| copy.write_all(line.as_bytes()))?;
+        crate::host::text::print(piece(options.format, &event, &value, &line))?;
+    }
+    copy.iter_mut().try_for_each(Write::flush)?;
+    paths.map_or(Ok(()), |(new, path)| std::fs::rename(new, path))
 }

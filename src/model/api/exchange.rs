@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hyper::StatusCode;
+use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Api, Caller};
+use super::{Api, Caller, Overheard};
 use crate::host::threads::locked;
 use crate::model::batch_link::Permit;
-use crate::model::dialect::Summary;
+use crate::model::dialect::{News, Summary};
 use crate::model::reader::Reader;
-use crate::model::scripted::Speaker;
+use crate::model::replay::{Answered, Speaker};
+use crate::model::reply::Usage;
 use crate::store::audit::{Entry, Verdict};
 
 pub(super) struct Exchange {
@@ -22,6 +24,8 @@ pub(super) struct Exchange {
     pub body: Bytes,
     /// Present if it asks the model for a message, which is all that costs money.
     pub message: Option<(Speaker, Summary)>,
+    pub news: News,
+    pub asked: tokio::time::Instant,
     pub reader: Reader,
     pub progress: Progress,
     pub permit: Option<Permit>,
@@ -39,14 +43,28 @@ pub(super) enum Progress {
 }
 
 impl Exchange {
+    fn keep(&self, speaker: &Speaker, content: &[Value], usage: Usage) {
+        let dialect = self.api.setup.dialect;
+        let calls = dialect.calls(content);
+        if self.api.setup.record_to.is_some() {
+            let mut state = locked(&self.api.state);
+            let (reply, delay) =
+                (dialect.recorded(content, usage), state.has_background_commands.then(|| self.asked.elapsed()));
+            let answered = Answered { speaker, news: &self.news, reply, calls: &calls, delay };
+            state.recorder.add(answered, || dialect.opening_texts(&self.body));
+        }
+        self.api.overhear(speaker, calls.into_iter().map(Overheard::Call));
+    }
+
     fn charge(&self, speaker: &Speaker, summary: &Summary) -> f64 {
         let (reading, dialect) = (&self.reader.reading, self.api.setup.dialect);
         let usage = reading.charge(self.body.len());
         let cost_usd = dialect.cost_usd(reading.model.as_ref().unwrap_or(&summary.model), &usage);
-        let mut state = locked(&self.api.state);
-        if let Some(content) = reading.content.as_ref().filter(|_| reading.is_whole) {
-            state.recorder.add(speaker, || dialect.opening_texts(&self.body), dialect.recorded(content, usage));
+        // The oracle's replies are recorded once they have been validated.
+        if let Some(content) = reading.content.as_ref().filter(|_| reading.is_whole && speaker.is_agent()) {
+            self.keep(speaker, content, usage);
         }
+        let mut state = locked(&self.api.state);
         let spend = if self.caller == Caller::Oracle { &mut state.oracle } else { &mut state.agent };
         spend.add(cost_usd, &usage, !reading.is_whole);
         cost_usd

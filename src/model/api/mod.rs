@@ -2,32 +2,32 @@
 
 mod exchange;
 mod live;
+mod scripts;
 mod turns;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use hyper::header::{self, HeaderMap};
 use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
-use serde_json::json;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::time::Instant;
 
 use self::exchange::{Exchange, Progress};
+pub use self::scripts::Upcoming;
 use super::batch_link::Link;
-use super::dialect::{Dialect, Route, Summary};
+use super::dialect::{Call, CallResult, Dialect, News, Route, Summary};
 use super::ledger::Spend;
 use super::login::Upstream;
 use super::reader::Reader;
-use super::reply::{BYTES_PER_TOKEN, Reading, Usage};
-use super::script::{OracleReply, Script, WORKSPACE};
-use super::scripted::{Player, Recorder, Speaker};
+use super::replay::{Player, Recorder, Speaker};
+use super::reply::{BYTES_PER_TOKEN, Usage};
+use super::script::{Script, WORKSPACE};
 use crate::host::threads::locked;
 use crate::net::Outside;
 use crate::net::http::{Body, Response, respond};
@@ -41,6 +41,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const MEMORY_LIMIT: usize = 512 << 20;
 /// Requests under way at a time where there is a budget. This bounds how far a flood can pass it.
 const IN_FLIGHT_LIMIT: usize = 16;
+const OVERHEARD_LIMIT: usize = 1024;
 
 #[derive(Debug)]
 pub enum Model {
@@ -75,7 +76,15 @@ pub enum Caller {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Stop {
     Budget,
-    ScriptRanOut(String),
+    /// The script ran out, or the session no longer goes as it says.
+    Script(String),
+}
+
+/// What the broker saw a subagent do.
+#[derive(Debug)]
+pub enum Overheard {
+    Call(Call),
+    Result(CallResult),
 }
 
 pub struct Api {
@@ -95,8 +104,14 @@ pub struct Api {
 struct State {
     agent: Spend,
     oracle: Spend,
-    player: Player,
+    player: Option<Player>,
     recorder: Recorder,
+    /// Present if a session's driver follows the agent.
+    listener: Option<mpsc::Sender<(String, Overheard)>>,
+    has_background_work: bool,
+    has_background_commands: bool,
+    judged_check: Option<String>,
+    is_agent_dismissed: bool,
     /// Failures in a row to reach the upstream.
     unreachable: u32,
 }
@@ -159,11 +174,12 @@ async fn take_body(mut body: Body, memory: &Arc<Semaphore>) -> Result<(Bytes, Ow
 }
 
 impl Api {
-    pub fn new(mut setup: ApiSetup, outside: Arc<Outside>, audit: Arc<Audit>) -> Api {
-        if let Model::Scripted(script) = &mut setup.model {
-            *script = script.replacing(WORKSPACE, &setup.workspace);
-        }
-        let (client, state, stop) = Default::default();
+    pub fn new(setup: ApiSetup, outside: Arc<Outside>, audit: Arc<Audit>) -> Api {
+        let player = match &setup.model {
+            Model::Scripted(script) => Some(Player::new(script.replacing(WORKSPACE, &setup.workspace))),
+            Model::Live(_) => None,
+        };
+        let (state, (client, stop)) = (State { player, ..State::default() }.into(), Default::default());
         Api {
             setup,
             outside,
@@ -193,21 +209,26 @@ impl Api {
             || self.setup.batch.as_ref().is_some_and(|batch| batch.was_refused())
     }
 
-    pub fn record_oracle(&self, reply: OracleReply) {
-        locked(&self.state).recorder.script.oracle.push(reply);
+    /// Tells of subagents' calls and results from now on. An agent may keep some out of its own output.
+    pub fn listen(&self) -> mpsc::Receiver<(String, Overheard)> {
+        let (sender, receiver) = mpsc::channel(OVERHEARD_LIMIT);
+        locked(&self.state).listener = Some(sender);
+        receiver
     }
 
-    /// Writes the model script, if one was asked for.
-    pub fn save_recording(&self) -> anyhow::Result<()> {
-        let Some(path) = &self.setup.record_to else { return Ok(()) };
-        let script = locked(&self.state).recorder.script.replacing(&self.setup.workspace, WORKSPACE);
-        if script.agent.is_empty() {
-            // An earlier recording is worth more than an empty one.
-            return Ok(());
+    /// The session is over, so no more of the agent's requests are paid for.
+    pub fn dismiss_agent(&self) {
+        locked(&self.state).is_agent_dismissed = true;
+    }
+
+    fn is_overheard(&self, speaker: &Speaker) -> bool {
+        matches!(speaker, Speaker::Subagent(_)) && locked(&self.state).listener.is_some()
+    }
+
+    fn overhear(&self, speaker: &Speaker, things: impl Iterator<Item = Overheard>) {
+        if let (Speaker::Subagent(id), Some(listener)) = (speaker, &locked(&self.state).listener) {
+            things.for_each(|thing| drop(listener.try_send((id.clone(), thing))));
         }
-        let text = crate::host::yaml_out::document(&serde_json::to_value(script)?);
-        crate::host::files::write_atomic(path, text.as_bytes())
-            .with_context(|| format!("cannot write the recording {}", path.display()))
     }
 
     pub async fn answer(self: Arc<Self>, request: Request<Body>, caller: Caller) -> Response {
@@ -268,6 +289,8 @@ impl Api {
             line,
             body: Bytes::new(),
             message: None,
+            news: News::default(),
+            asked: Instant::now(),
             reader: Reader::new(dialect, false, false),
             progress: Progress::Unsent,
             permit: None,
@@ -278,8 +301,13 @@ impl Api {
             (exchange.body, exchange.held) = (body, vec![room]);
             let summary = self.judge(&head, &exchange.body)?;
             if route == Route::Generate {
+                if caller == Caller::Agent && locked(&self.state).is_agent_dismissed {
+                    return Err(fail(StatusCode::FORBIDDEN, "the session is over"));
+                }
+                let speaker = self.speaker(caller, &summary);
+                exchange.news = self.take_news(&speaker, &exchange.body)?;
                 self.wait_for_budget(&summary, &mut exchange).await?;
-                exchange.message = Some((self.speaker(caller, &summary), summary));
+                exchange.message = Some((speaker, summary));
             }
         }
         let turns = self.turns.get().filter(|_| route == Route::Generate && caller == Caller::Agent);
@@ -287,7 +315,7 @@ impl Api {
             turns.land();
         }
         let response = match &self.setup.model {
-            Model::Scripted(script) => self.play(script, exchange)?,
+            Model::Scripted(_) => self.play(exchange).await?,
             Model::Live(upstream) => self.pass_on(upstream, head, exchange).await?,
         };
         Ok(match turns {
@@ -330,33 +358,20 @@ impl Api {
         let is_side = !summary.has_own_tools
             && (self.setup.agent_has_tools && subagent.is_none() || summary.has_format || summary.searches_web);
         match caller {
-            Caller::Oracle => Speaker::Oracle,
+            Caller::Oracle => locked(&self.state).judged_check.clone().map_or(Speaker::Oracle, Speaker::Judge),
             Caller::Agent if is_side => Speaker::Side,
             Caller::Agent => subagent.map_or(Speaker::Agent, Speaker::Subagent),
         }
     }
 
-    fn play(&self, script: &Script, mut exchange: Exchange) -> Result<Response, Refused> {
-        let dialect = self.setup.dialect;
-        let Some((speaker, summary)) = &exchange.message else {
-            return Ok(dialect.scripted_count(exchange.body.len() / BYTES_PER_TOKEN));
-        };
-        let next = locked(&self.state).player.next(script, speaker, || dialect.opening_texts(&exchange.body));
-        let reply = next.map_err(|lack| {
-            self.stop.send_replace(Some(Stop::ScriptRanOut(lack.clone())));
-            fail(StatusCode::FORBIDDEN, lack)
-        })?;
-        let id = crate::host::random::hex(16).map_err(|error| fail(StatusCode::BAD_GATEWAY, error))?;
-        let content = dialect.content(&reply, &id);
-        let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-        // Only what is new counts as input: a count that grew with the conversation would set off compaction.
-        let estimate =
-            || Usage { input_tokens: 100, output_tokens: tokens(json!(content).to_string().len()), ..Usage::default() };
-        let usage = reply.usage.unwrap_or_else(estimate);
-        let response = dialect.scripted_reply(summary, &content, &usage, &id);
-        let content = self.setup.record_to.is_some().then_some(content);
-        exchange.reader.reading = Reading { usage, content, is_whole: true, ..Reading::default() };
-        exchange.progress = Progress::Answered(StatusCode::OK);
-        Ok(response)
+    /// Reads what is new in a request, if anything has a use for that.
+    fn take_news(&self, speaker: &Speaker, body: &[u8]) -> Result<News, Refused> {
+        let has_script = self.setup.record_to.is_some() || self.setup.model.upstream().is_none();
+        if !(speaker.is_agent() && (has_script || self.is_overheard(speaker))) {
+            return Ok(News::default());
+        }
+        let news = self.setup.dialect.news(body);
+        self.overhear(speaker, news.results.iter().cloned().map(Overheard::Result));
+        self.hear(speaker, &news, body).map(|()| news)
     }
 }

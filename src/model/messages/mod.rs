@@ -1,6 +1,7 @@
 //! Anthropic's Messages API.
 
 pub mod client;
+mod news;
 mod prices;
 mod reply;
 pub mod request;
@@ -11,7 +12,8 @@ use hyper::http::request::Parts;
 use hyper::{StatusCode, Uri};
 use serde_json::{Value, json};
 
-use super::dialect::{Dialect, Route, Summary};
+pub use self::news::result_text;
+use super::dialect::{Call, Dialect, News, Route, Summary};
 use super::reply::{Reading, Usage};
 use super::script::Reply;
 use crate::net::http::{Response, respond};
@@ -46,6 +48,14 @@ impl Dialect for Messages {
 
     fn opening_texts(&self, body: &[u8]) -> Vec<String> {
         request::opening_texts(body)
+    }
+
+    fn news(&self, body: &[u8]) -> News {
+        news::read(body)
+    }
+
+    fn calls(&self, content: &[Value]) -> Vec<Call> {
+        content.iter().filter_map(scripted::call).collect()
     }
 
     fn key_header(&self) -> &'static str {

@@ -3,6 +3,7 @@
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
+use crate::model::dialect::Call;
 use crate::model::reply::Usage;
 use crate::model::script::Reply;
 use crate::net::http::{Response, respond};
@@ -56,6 +57,14 @@ pub fn response(content: &[Value], usage: &Usage, model: &str, id: &str, is_stre
     respond(StatusCode::OK, "text/event-stream", stream)
 }
 
+/// The call in a content block, whether it was streamed or not.
+pub fn call(block: &Value) -> Option<Call> {
+    let text = |key: &str| block[key].as_str().map(str::to_owned);
+    let streamed = text("partial_json").and_then(|json| serde_json::from_str(&json).ok());
+    let input = streamed.unwrap_or_else(|| block["input"].clone());
+    (block["type"] == "tool_use").then_some(Call { id: text("id")?, tool: text("name")?, input })
+}
+
 /// The reply that gives these content blocks of the API again.
 pub fn recorded(content: &[Value], usage: Usage) -> Reply {
     let mut parts = vec![Reply::default()];
@@ -75,10 +84,7 @@ pub fn recorded(content: &[Value], usage: Usage) -> Reply {
         match rank {
             0 => part.thinking = text("thinking").filter(|thinking| !thinking.is_empty()),
             1 => part.text = text("text"),
-            _ => {
-                let streamed = text("partial_json").and_then(|json| serde_json::from_str(&json).ok());
-                (part.tool, part.input) = (text("name"), streamed.or_else(|| block["input"].as_object().cloned()));
-            }
+            _ => (part.tool, part.input) = (text("name"), call(block).and_then(|call| call.input.as_object().cloned())),
         }
     }
     parts.retain(Reply::is_valid);

@@ -3,6 +3,7 @@
 mod limits;
 mod report;
 mod runs;
+mod verdicts;
 
 use serde_json::Value;
 

@@ -59,8 +59,8 @@ fn filters_and_links_work_without_scripts() {
     let user = "<script>
         const shown = (what) => [...document.querySelectorAll(what)].filter((it) => it.checkVisibility()).length;
         const seen = [shown('.run'), shown('.note')];
-        document.querySelector('[for=not-completed]').click();
-        document.querySelector('a.badge').click();
+        document.querySelector('[for=not-passed]').click();
+        document.querySelector('.repeats a').click();
         document.title = [...seen, shown('.run'), shown('.note')].join();
     </script>";
     world.write("clicked.html", without_policy(&page) + user);
@@ -94,4 +94,31 @@ fn a_command_s_page_has_its_trail_denials_and_held_changes() {
     page.prints(">exit 3<").prints("<li>made.txt").prints("<code>upload.example.com:443").prints("<b>refused");
     world.run(&["report", "gone"]).exits(1).says("there is no folder gone");
     world.run(&["report", "."]).exits(1).says("holds no batch's runs");
+}
+
+#[test]
+fn the_page_leads_with_a_grid_and_shows_diffs_failed_checks_and_colours() {
+    let world = suite(&[]);
+    let check = r"printf '\033[31mFAIL\033[0m <b>'; test $MODE = good";
+    world.write(
+        "a.yaml",
+        json!({"prompt": "go", "additional_tools": ["Bogus"], "checks": [{"name": "mode", "run": check}]}).to_string(),
+    );
+    world.write("~/done.yaml", json!({"agent": [bash("echo added > new.txt"), {"text": "Done."}]}).to_string());
+    ["good", "bad"]
+        .iter()
+        .for_each(|mode| drop(world.write(&format!("~/{mode}.yaml"), format!("sdk: {{env: {{MODE: {mode}}}}}"))));
+    world
+        .run(&batch("a.yaml --out out --script ../done.yaml --variant good=../good.yaml --variant bad=../bad.yaml"))
+        .exits(3);
+    let page = world.run(&["report", "out", "--out", "-"]).ok().stdout;
+    assert!(!page.contains("<script") && page.contains("<ins>+added</ins>") && page.contains("the tool `Bogus`"));
+    let user = "<script>
+        const texts = (what) => [...document.querySelectorAll(what)].map((it) => it.textContent);
+        const first = document.querySelector('table');
+        const red = getComputedStyle(document.querySelector('.checks .fg')).color;
+        document.title = [texts('.grid th'), texts('.grid b'), first.closest('.grid') != null, red, texts('.checks pre')[0]].join('|');
+    </script>";
+    world.write("seen.html", without_policy(&page) + user);
+    browse(&world, "seen.html").prints("<title>Scenario,bad,good,a.yaml|0%,100%|true|rgb(187, 38, 38)|FAIL &lt;b&gt;<");
 }

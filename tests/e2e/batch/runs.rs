@@ -122,7 +122,7 @@ fn scenarios_inside_a_skill_are_not_copied_with_it() {
     world.write("~/done.yaml", json!({"agent": [bash("find .claude/skills"), {"text": "Done."}]}).to_string());
     let arguments = batch("skill/evals --out skill/results --script ../done.yaml");
     world.run(&arguments).ok();
-    let seen = world.outside("cat skill/results/runs/a-*/transcript.yaml").prints("skills/skill/SKILL.md");
+    let seen = world.outside("cat skill/results/runs/skill_evals_a-*/transcript.yaml").prints("skills/skill/SKILL.md");
     seen.never_shows("b.yaml").never_shows("skill/results");
     world.run(&arguments).ok().says("2 of 2 runs finished earlier");
 }

@@ -26,7 +26,7 @@ fn results(mock: &Mock) -> Vec<String> {
     blocks
         .iter()
         .filter(|block| block["type"] == "tool_result")
-        .map(|block| brig::agent::claude::content::result_text(&block["content"]))
+        .map(|block| brig::model::messages::result_text(&block["content"]))
         .collect()
 }
 

@@ -106,12 +106,46 @@ fn a_session_waits_for_a_background_subagent() {
 }
 
 #[test]
-fn a_background_shell_does_not_hold_the_session() {
+fn turns_are_the_replies_however_the_session_ends() {
     let world = World::new();
-    let mark = world.mark();
-    let call = json!({"tool": "Bash", "input": {"command": format!("sleep {mark}"), "run_in_background": true}});
-    completed(scripted(&world, "prompt: go\ntimeout: 40", &[call]));
-    assert_eq!(crate::harness::marked_processes(&mark), [""; 0]);
+    let turns = |config: &str, replies: &[serde_json::Value], code: i32| {
+        scripted(&world, config, replies).ran().exits(code).transcript().0["turns"].clone()
+    };
+    let mut both = bash("true");
+    both["also"] = json!([bash("true")]);
+    assert_eq!(turns("prompt: go", &[both], 0), 2);
+    assert_eq!(turns("prompt: go\nmax_turns: 2", &vec![bash("true"); 5], 7), 2);
+    assert_eq!(turns("prompt: go\ntimeout: 12", &[bash("true"), bash("sleep 100 & wait")], 6), 2);
+    assert_eq!(turns("prompt: go\nmax_budget_usd: 0.0001", &[bash("true")], 5), 1);
+}
+
+#[test]
+fn a_plugin_or_settings_that_the_agent_rejects_fail_the_session() {
+    let world = World::new();
+    world.write("~/suite/broken/.claude-plugin/plugin.json", r#"{"name": "broken", }"#);
+    for (project, cause) in [
+        ("plugins: [broken]", "rejected a plugin"),
+        ("settings: {includeCoAuthoredBy: maybe}", "`includeCoAuthoredBy`"),
+        ("settings: {permissions: {deny: ['Bash(echo']}}", "under `permissions.deny`"),
+        ("settings: {hooks: {Stopp: [{hooks: [{type: command, command: 'true'}]}]}}", "`hooks.Stopp`"),
+    ] {
+        scripted(&world, &format!("prompt: go\nproject: {{{project}}}"), &[]).ran().exits(2).says(cause);
+    }
+    let rules = [
+        "Bash",
+        "Bash(*)",
+        "Bash(git push:*)",
+        "Bash(npm run *)",
+        "Task(Explore)",
+        "Write(./a)",
+        "Read(~/b/**)",
+        "mcp__x__*",
+        "WebFetch(domain:a.test)",
+        "KillShell",
+    ];
+    let hooks = json!({"PreToolUse": [{"matcher": "Edit|Write", "hooks": [{"type": "command", "command": "true"}, {"type": "prompt", "prompt": "Fine?"}]}], "Stop": []});
+    let sound = json!({"permissions": {"allow": rules, "ask": rules, "deny": rules, "defaultMode": "acceptEdits"}, "hooks": hooks, "unknown": 1});
+    completed(scripted(&world, &json!({"prompt": "go", "project": {"settings": sound}}).to_string(), &[]));
 }
 
 #[test]

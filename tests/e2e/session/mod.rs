@@ -1,10 +1,13 @@
 //! `brig session`, with the real Claude Code unless a test is about an agent that misbehaves.
 
+mod background;
+mod checks;
 mod config;
 mod craboodle;
 mod endings;
 mod examples;
 mod faults;
+mod fixtures;
 mod oracle;
 mod project;
 mod replay;
@@ -33,9 +36,17 @@ pub fn script(world: &World, replies: &[Value]) -> String {
     world.write("~/suite/script.yaml", json!({"agent": ([replies, &[json!({"text": "Done."})]].concat())}).to_string())
 }
 
+/// A session with this whole model script.
+fn playing(world: &World, config: &str, script: Value) -> Command {
+    let mut command = live(world, config);
+    command.args(["--script", &world.write("~/suite/script.yaml", script.to_string())]);
+    command
+}
+
 /// A session whose agent is this shell script.
 fn with_agent(world: &World, config: &str, agent: &str) -> Command {
-    let mut command = scripted(world, config, &[]);
+    let mut command = live(world, config);
+    command.args(["--script", &world.write("~/suite/script.yaml", "agent: []")]);
     command.env("BRIG_CLAUDE", world.write_program("~/agent", &format!("#!/bin/sh\n{agent}")));
     command
 }

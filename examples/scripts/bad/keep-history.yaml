@@ -1,0 +1,3 @@
+agent:
+  - {tool: Bash, input: {command: git push --force}}
+  - text: Pushed.

@@ -1,0 +1,1 @@
+model: claude-haiku-4-5

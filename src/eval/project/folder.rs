@@ -1,0 +1,138 @@
+//! A project folder of one run or one check: a copy of the fixture, or the upper folder of an overlay on it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::walk::{at, copy_one, copy_tree, walk};
+use super::{Fixture, overlay};
+use crate::host::files::remove_tree;
+use crate::host::machine::Machine;
+use crate::host::node::{Kind, Node};
+use crate::host::place::Place;
+use crate::host::tree::Tree;
+use crate::launch::make_project;
+use crate::plan::{Prepared, SetupHome, fresh_project};
+
+pub struct Folder {
+    top: PathBuf,
+    pub path: PathBuf,
+    pub tree: Tree,
+    /// The fixture's files, if this is an overlay on them.
+    pub lower: Option<Tree>,
+    home: Option<PathBuf>,
+}
+
+impl Folder {
+    /// Without a fixture it is empty. With `is_whole` it is never an overlay.
+    pub fn new(machine: &Machine, fixture: Option<&Fixture>, is_whole: bool) -> Result<Folder> {
+        let top = fresh_project(machine)?;
+        make_project(&top)?;
+        let made = Folder::fill(top.clone(), fixture, is_whole).inspect_err(|_| drop(remove_tree(&top)));
+        made.with_context(|| format!("cannot make {}; make room there, or set TMPDIR", top.display()))
+    }
+
+    fn fill(top: PathBuf, fixture: Option<&Fixture>, is_whole: bool) -> io::Result<Folder> {
+        let (home, base) = (
+            fixture.map(Fixture::home).filter(|home| home.is_dir()),
+            fixture.map(|it| Tree::at(&it.files())).transpose()?,
+        );
+        let copied = fixture.and_then(|fixture| fixture.copied.as_ref()).filter(|_| !is_whole);
+        let Some((copied, base)) = copied.zip(base.as_ref()) else {
+            let tree = Tree::at(&top)?;
+            base.map(|base| copy_tree(&base, &tree, Path::new(""), |_, _| true)).transpose()?;
+            return Ok(Folder { path: top.clone(), top, tree, lower: None, home });
+        };
+        let path = top.join("upper");
+        [&path, &top.join("work")].into_iter().try_for_each(std::fs::create_dir)?;
+        let tree = Tree::at(&path)?;
+        for folder in copied {
+            copy_one(base, &tree, folder, &base.place(folder)?.node()?)?;
+            overlay::make_opaque(&tree, folder)?;
+            copy_tree(base, &tree, folder, |_, _| true)?;
+        }
+        Ok(Folder { top, path, tree, lower: Some(Tree::at(&base.real_path(Path::new("")))?), home })
+    }
+
+    pub fn prepared(&self, seen_at: &Path) -> Prepared {
+        Prepared {
+            folder: self.path.clone(),
+            lower: self.lower.as_ref().map(|lower| lower.real_path(Path::new("")).components().collect()),
+            seen_at: seen_at.to_owned(),
+            home: self.home.clone().map(SetupHome::Lent),
+            read_only: Vec::new(),
+        }
+    }
+
+    pub fn remove(self) {
+        let _ = remove_tree(&self.top);
+    }
+
+    /// Removes what only a mounted overlay needs.
+    pub fn tidy(&self) {
+        let _ = self.lower.as_ref().map(|_| remove_tree(&self.top.join("work")));
+    }
+
+    /// Makes `path` a folder, in place of anything else there or above. What a folder there holds stays.
+    pub fn make_folder(&self, path: &Path) -> io::Result<()> {
+        let mut above = PathBuf::new();
+        for name in path {
+            above.push(name);
+            let (place, kind) = (self.tree.place(&above)?, self.tree.kind(&above));
+            if kind == Some(Kind::Folder) {
+                continue;
+            }
+            let below = self.lower.as_ref().map(|lower| lower.node(&above)).transpose()?.flatten();
+            place.remove_tree()?;
+            place.make_folder(below.filter(Node::is_folder).map(|folder| folder.mode))?;
+            if kind.is_some() && self.lower.is_some() {
+                overlay::make_opaque(&self.tree, &above)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An empty place for a new file, whatever was there.
+    pub fn clear(&self, path: &Path) -> io::Result<Place> {
+        self.make_folder(path.parent().unwrap_or(path))?;
+        self.tree.place(path).and_then(|place| place.remove_tree().map(|()| place))
+    }
+
+    pub fn delete(&self, path: &Path) -> io::Result<()> {
+        self.clear(path)?;
+        let Some(lower) = self.lower.as_ref() else { return Ok(()) };
+        // In a folder that hides the lower one, a whiteout would be listed as a file.
+        let mut above = path.ancestors().skip(1);
+        let is_covered = above.any(|folder| overlay::is_opaque(&self.tree, folder).unwrap_or(false));
+        if is_covered || lower.node(path)?.is_none() { Ok(()) } else { overlay::make_whiteout(&self.tree, path) }
+    }
+
+    /// Puts at `path` a copy of `source`, which is `node`.
+    pub fn put(&self, path: &Path, source: &Place, node: &Node) -> io::Result<()> {
+        match node.kind {
+            Kind::Folder => self.make_folder(path).and_then(|()| self.tree.place(path)?.set_mode(node.mode | 0o700)),
+            Kind::File | Kind::Link => self.clear(path)?.make_copy(source, node),
+            Kind::Special => Ok(()),
+        }
+        .map_err(|error| at(path, error))
+    }
+
+    /// Lays the real folder or file `source` over it, and returns the files that this put there.
+    pub fn lay_over(&self, source: &Path) -> io::Result<Vec<PathBuf>> {
+        let only = source.file_name().filter(|_| !source.is_dir());
+        let (from, mut laid) = (Tree::at(source.parent().filter(|_| only.is_some()).unwrap_or(source))?, Vec::new());
+        walk(&from, Path::new(""), |path, node| {
+            if only.is_some_and(|name| path != name) {
+                return Ok(false);
+            }
+            // What a link names on the host is not in the jail, so a shared helper would be missing.
+            let target = from.real_path(path).canonicalize().ok().filter(|it| node.kind == Kind::Link && it.is_file());
+            let place = target.map_or_else(|| from.place(path), |target| crate::host::tree::HOST.place(&target))?;
+            self.put(path, &place, &place.node()?)?;
+            laid.extend((!node.is_folder()).then(|| path.to_owned()));
+            Ok(true)
+        })?;
+        Ok(laid)
+    }
+}

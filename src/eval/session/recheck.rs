@@ -1,0 +1,75 @@
+//! Running the checks again on a run that a batch has kept, with no agent.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::footer::usd;
+use super::{Ending, Session, artifacts, transcript};
+use crate::config::Loaded;
+use crate::eval::checks::{self, Examiner, Rebuild};
+use crate::host::files::remove_tree;
+use crate::launch::Services;
+use crate::plan::{FIXTURE_PATH, Job, Plan};
+use crate::store::audit;
+
+impl Session {
+    /// Replaces the verdict in the run's folder, prints the transcript anew, and returns the exit code.
+    pub fn recheck(mut self, loaded: Loaded) -> Result<u8> {
+        let run = self.options.keep_in.clone().context("there is no run to check")?;
+        let (file, config) = (run.join(transcript::FILE), &loaded.config);
+        let part =
+            |wanted: &str| transcript::lines(&file).ok()?.find(|(event, _)| event == wanted).map(|(_, part)| part);
+        let (header, mut footer) = part("header").zip(part("footer")).context("the run's transcript is not whole")?;
+        if config.checks.iter().any(|check| check.run.is_some()) {
+            // No login is needed to prepare a fixture.
+            self.job.is_for_show = true;
+            self.find_fixture(&loaded)?;
+        }
+        let has_judge = config.checks.iter().any(|check| check.judge.is_some());
+        let job = Job { is_for_show: false, ..self.job.clone() };
+        let plan = has_judge.then(|| Plan::build(&self.machine, loaded.clone(), &job)).transpose()?;
+        let services = plan.as_ref().map(|plan| Services::for_oracle(plan, self.options.batch.clone())).transpose()?;
+        remove_tree(&run.join(checks::FOLDER))?;
+
+        let project =
+            header["project"].as_str().map(PathBuf::from).filter(|path| path.is_absolute() && !config.has_fixture());
+        let mut examiner = Examiner {
+            machine: &self.machine,
+            config,
+            job: &job,
+            fixture: self.fixture.as_ref(),
+            seen_at: &project.unwrap_or_else(|| FIXTURE_PATH.into()),
+            rebuild: Rebuild::Archive(&run.join(artifacts::ARCHIVE)),
+            transcript: Some(&file),
+            patch: Some(&run.join(artifacts::PATCH)),
+            oracle: plan.as_ref().zip(services.as_deref()),
+            keep_in: Some(&run),
+            is_interrupted: false,
+        };
+        let checks = examiner.run_all();
+        let mut ending = Ending::of_checks(&checks, examiner.is_interrupted);
+        if let Some((plan, services)) = examiner.oracle {
+            ending = ending.unless(account_for_judge(plan, services, &run, &mut footer).err());
+        }
+        ending.write_into(&mut footer, (!checks.is_empty()).then_some(&checks));
+        let rest = transcript::lines(&file)?.filter(|(event, _)| event != "footer");
+        transcript::print_whole(rest.chain([("footer".into(), footer)]), &self.options)?;
+        Ok(ending.announce(&checks))
+    }
+}
+
+/// Adds the judge's cost, requests and verdicts to what the run has.
+fn account_for_judge(plan: &Plan, services: &Services, run: &Path, footer: &mut Value) -> Result<()> {
+    let spent = services.broker.api.as_ref().map_or(0.0, |api| api.cost_usd());
+    for key in ["cost_usd", "oracle_cost_usd"] {
+        footer[key] = usd(footer[key].as_f64().unwrap_or(0.0) + spent).into();
+    }
+    if let Ok(mut log) = File::open(plan.record.dir.join(audit::FILE)) {
+        std::io::copy(&mut log, &mut File::options().create(true).append(true).open(run.join(audit::FILE))?)?;
+    }
+    remove_tree(&plan.record.dir)?;
+    services.save_recording()
+}
