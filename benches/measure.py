@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 import commands
+import evals
 import guards
 import peers
 from timing import HOME, REPO, WORK, results
 
 MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, peers.batch,
+            evals.fixture, evals.checked_batch,
             commands.quick, commands.terminal, commands.workspace, commands.copying, commands.file_work, commands.records, guards.guards]
 
 

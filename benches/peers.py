@@ -159,7 +159,7 @@ def session() -> None:
     report("Session of ten shell calls", "s", interleaved(trials, 41, pause=0.05))
 
 
-def batch() -> None:
+def batch(title: str = "sessions", session: str = SESSION) -> None:
     runs, jobs, bare = 200, 4, bare_claude()
 
     def all_bare() -> float:
@@ -169,7 +169,7 @@ def batch() -> None:
         return time.perf_counter() - start
 
     def all_jailed() -> float:
-        argv = [BRIG, "batch", write(HOME / "session.yaml", SESSION), f"--repeat={runs}", f"--jobs={jobs}", "--out", tempfile.mkdtemp()]
+        argv = [BRIG, "batch", write(HOME / "session.yaml", session), f"--repeat={runs}", f"--jobs={jobs}", "--out", tempfile.mkdtemp()]
         start, pid, resident = time.perf_counter(), spawn(argv, env=os.environ | MODEL_ENV), []
         while (ended := os.waitpid(pid, os.WNOHANG))[0] == 0:
             resident.append(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4 / 1024)
@@ -178,4 +178,4 @@ def batch() -> None:
         print(f"  the batch's resident MiB: {resident[len(resident) // 10]:.1f} early, {resident[-len(resident) // 10]:.1f} late", file=sys.stderr)
         return time.perf_counter() - start
 
-    report(f"{runs} sessions, {jobs} at a time", "s", interleaved({"bare Claude Code": all_bare, "brig batch": all_jailed}, 2, warm=False))
+    report(f"{runs} {title}, {jobs} at a time", "s", interleaved({"bare Claude Code": all_bare, "brig batch": all_jailed}, 2, warm=False))
