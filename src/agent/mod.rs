@@ -7,7 +7,7 @@ mod setup;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use self::protocol::Protocol;
 pub use self::setup::{LoginFacts, ModelAccess, Places, Renewal, Setup, Situation};
@@ -60,8 +60,17 @@ pub trait Agent: Sync {
     /// All that it needs in order to start in a jail.
     fn setup(&self, situation: &Situation<'_>) -> Result<Setup>;
 
-    /// Whether it saved a conversation in this HOME.
-    fn has_conversation(&self, home: &Path) -> bool;
+    /// The folders and the files in its config folder that may be kept from one session to the next.
+    fn kept_state(&self) -> (&'static [&'static str], &'static [&'static str]);
+
+    /// The file in its config folder in which it notes the user's choices, such as the model.
+    fn settings_file(&self) -> &'static str;
+
+    /// The choices among the changes to that file. Nothing that runs is one.
+    fn choices(&self, given: &Value, left: &Value) -> Map<String, Value>;
+
+    /// Whether the state in this folder has the conversation `id`, or else any.
+    fn has_conversation(&self, state: &Path, id: Option<&str>) -> bool;
 
     /// The key for its version in a transcript's header.
     fn version_key(&self) -> &'static str;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brig_sandbox::Backend;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::config::Config;
 use crate::host::machine::Machine;
@@ -62,11 +62,17 @@ pub struct Situation<'a> {
     /// The work folder on the host, and where the jail has it.
     pub workspace: &'a Path,
     pub cwd: &'a Path,
+    /// The way from there to the folder in which the agent starts.
+    pub subfolder: &'a Path,
     /// brig makes the work folder for this session.
     pub is_fresh: bool,
     /// brig drives the agent through its protocol.
     pub is_scripted: bool,
     pub resumes: bool,
+    /// The one to resume, where several are kept.
+    pub conversation: Option<String>,
+    /// What the user chose in earlier sessions. Absent unless the agent's state is kept.
+    pub choices: Option<Map<String, Value>>,
     /// With one, the agent runs headless.
     pub prompt: Option<&'a str>,
     pub args: &'a [String],
@@ -76,7 +82,7 @@ pub struct Situation<'a> {
     /// The gate, as an entry in a list of MCP servers.
     pub gate: Option<Value>,
     pub plugins: Vec<PathBuf>,
-    /// Reads a file of the user's, unless an agent's link leads to it.
+    /// Reads a file of the user's, unless it is hidden or an agent's link leads to it.
     pub read: &'a dyn Fn(&Path) -> Result<String>,
 }
 
@@ -97,5 +103,9 @@ pub struct Setup {
     /// Folders to copy and links to make, each with its place on the host.
     pub copies: Vec<(PathBuf, PathBuf)>,
     pub links: Vec<(PathBuf, PathBuf)>,
+    /// The host's folders that it must be able to read.
+    pub grants: Vec<PathBuf>,
     pub notes: Vec<String>,
+    /// As `notes`, but said only once for each folder.
+    pub hints: Vec<String>,
 }

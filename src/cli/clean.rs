@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-use crate::host::files::disk_usage;
+use crate::host::files::{disk_usage, remove_tree};
 use crate::host::machine::Machine;
+use crate::host::paths::real;
 use crate::host::text::{count, say, shown};
 use crate::launch::with_held;
 use crate::store::{Record, Store};
@@ -23,8 +24,11 @@ pub struct Clean {
     /// Also drop the earlier versions of your files that `brig undo` would put back
     #[arg(long)]
     undo: bool,
+    /// Also drop the conversations, history and memory that are kept for each folder
+    #[arg(long)]
+    history: bool,
     /// Instead, forget that a jail could write this folder, so that brig trusts its links and programs again
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["discard", "undo"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["discard", "undo", "history"])]
     forget: Option<PathBuf>,
 }
 
@@ -62,6 +66,13 @@ impl Clean {
         }
         crate::launch::tidy_abandoned(&machine);
 
+        if self.history {
+            let in_use = Vec::from_iter(store.running().filter_map(|record| record.facts.state));
+            let folders = std::fs::read_dir(store.all_agent_state()).into_iter().flatten().flatten();
+            for folder in folders.map(|entry| real(&entry.path())).filter(|folder| !in_use.contains(folder)) {
+                remove_tree(&folder).with_context(|| format!("cannot remove {}", shown(&folder)))?;
+            }
+        }
         let cleaned = store.clean(Duration::ZERO, None)?;
         say(format_args!("removed {}", count(cleaned.removed, "session record")));
         let (holding, undoable): (Vec<_>, Vec<_>) = cleaned.kept.iter().partition(|record| record.holds_changes());
@@ -72,7 +83,7 @@ impl Clean {
 }
 
 fn forget(machine: &Machine, store: &Store, folder: &Path) -> Result<()> {
-    let folder = crate::host::paths::real(&machine.absolute(folder, &machine.cwd));
+    let folder = real(&machine.absolute(folder, &machine.cwd));
     ensure!(store.forget_written(&folder)?, "no jail is known to have had {}; check the path", shown(&folder));
     say(format_args!("forgot that a jail could write {}", shown(&folder)));
     Ok(())

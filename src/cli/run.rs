@@ -44,6 +44,12 @@ struct Agent {
     /// Run headless with this prompt, and print the answer
     #[arg(short, long, allow_hyphen_values = true)]
     prompt: Option<String>,
+    /// Start without the conversations, memory and model that are kept for this folder, and keep none
+    #[arg(long)]
+    fresh: bool,
+    /// Bring in your own set-up: all, or some of claude_md, skills, commands, agents, plugins, settings, mcp
+    #[arg(long, value_name = "all|LIST", value_delimiter = ',')]
+    from_user: Vec<String>,
     /// More arguments for Claude Code
     #[arg(last = true, value_name = "AGENT ARGS")]
     args: Vec<String>,
@@ -68,8 +74,8 @@ pub struct Exec {
     launching: Launching,
 }
 
-fn launch(machine: &Machine, profile: Option<Profile>, launching: &Launching, job: Job) -> Result<u8> {
-    launching.plan(machine, Layers::of(machine, profile, &[])?, job)?.map_or(Ok(0), crate::launch::run)
+fn launch(machine: &Machine, layers: Layers, launching: &Launching, job: Job) -> Result<u8> {
+    launching.plan(machine, layers, job)?.map_or(Ok(0), crate::launch::run)
 }
 
 impl Agent {
@@ -80,8 +86,21 @@ impl Agent {
         folder: Option<PathBuf>,
         resumes: Option<Record>,
     ) -> Result<u8> {
+        ensure!(
+            !self.fresh || resumes.is_none(),
+            "--fresh starts a new conversation; use it with a profile, as in `brig default . --fresh`"
+        );
+        let mut layers = Layers::of(machine, Some(profile), &[])?;
+        if self.fresh {
+            layers.set("--fresh", "keep_state", false);
+        }
+        let earlier = resumes.iter().flat_map(|earlier| &earlier.facts.from_user);
+        let parts = Vec::from_iter(self.from_user.iter().chain(earlier).map(|part| part.trim()));
+        if !parts.is_empty() {
+            layers.set("--from-user", "from_user", parts);
+        }
         let task = Task::Agent { prompt: self.prompt, args: self.args, resumes: resumes.map(Box::new) };
-        launch(machine, Some(profile), &self.launching, self.model.job(task, folder))
+        launch(machine, layers, &self.launching, self.model.job(task, folder))
     }
 }
 
@@ -146,7 +165,7 @@ impl Exec {
         let profile = self.profile.map(|name| Profile::find(&machine, &name)).transpose()?;
         launch(
             &machine,
-            profile,
+            Layers::of(&machine, profile, &[])?,
             &self.launching,
             Job { folder: Some(machine.cwd.clone()), ..Job::new(Task::Command(self.command)) },
         )

@@ -50,6 +50,10 @@ pub struct Config {
     pub review: bool,
     /// What the agent may load from the work folder.
     pub from_project: Vec<FromProject>,
+    /// The parts of your own set-up that the agent gets. None has your conversations or logins.
+    pub from_user: Vec<FromUser>,
+    /// Keep the agent's conversations, history, memory and chosen model for each folder.
+    pub keep_state: bool,
     pub hooks: Hooks,
     pub gate: Option<Gate>,
     pub user: User,
@@ -100,6 +104,22 @@ pub enum Auth {
 pub enum FromProject {
     ClaudeMd,
     Skills,
+    Commands,
+    Agents,
+    Mcp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FromUser {
+    All,
+    ClaudeMd,
+    Skills,
+    Commands,
+    Agents,
+    Plugins,
+    Settings,
+    Mcp,
 }
 
 /// brig's own hooks, inside the jail.

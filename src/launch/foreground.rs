@@ -57,6 +57,7 @@ pub fn run(plan: Plan) -> Result<u8> {
         }
         status.map_or(TIMED_OUT, Status::code)
     })?;
+    super::conversation::keep_choices(&plan);
     if may_ask && plan.record.holds_changes() {
         Machine::current()
             .and_then(|machine| super::held::offer(&machine, &plan.record))

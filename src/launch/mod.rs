@@ -1,6 +1,7 @@
 //! Carrying out a plan: ready the host, start the jail, serve it until it ends, and tidy up.
 
 mod caches;
+mod conversation;
 pub mod folders;
 mod foreground;
 mod held;
@@ -24,6 +25,7 @@ use anyhow::{Context, Result};
 use brig_sandbox::{Jail, Policy, Stdio};
 use tokio::runtime::Runtime;
 
+pub use self::conversation::has_conversation;
 pub use self::foreground::run;
 pub use self::held::{tidy_abandoned, with_held};
 pub use self::projects::{make_project, remove_old_projects};
@@ -96,6 +98,7 @@ impl Launch {
         let mut workspace = Workspace::new(&store, &claim.record, plan.layout.clone());
 
         let started = runtime.block_on(async {
+            conversation::check_home_is_free(&store, &plan.record)?;
             scaffold::build(plan)?;
             plan.needs_trust_store().then(|| secrets.write_trust_store()).transpose()?;
             note_written(plan, &store)?;
@@ -166,10 +169,4 @@ fn note_written(plan: &Plan, store: &Store) -> std::io::Result<()> {
             || folder.starts_with(&plan.record.dir)
     };
     plan.writable_folders().filter(|folder| !is_own(folder)).try_for_each(note)
-}
-
-/// Whether a profile's agent got as far as saving a conversation.
-pub fn has_conversation(record: &store::Record) -> bool {
-    let home = record.facts.home.as_ref().filter(|_| record.facts.kind == store::Kind::Run);
-    home.is_some_and(|home| crate::agent::DEFAULT.has_conversation(home))
 }

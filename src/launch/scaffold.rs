@@ -9,7 +9,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use brig_sandbox::write_beneath;
 
-use crate::host::files::create_private;
+use crate::host::files::{create_private, remove_tree};
+use crate::host::tree::HOST;
 use crate::plan::{Plan, Scaffold};
 
 const COPY_FILE_LIMIT: u64 = 100_000;
@@ -50,6 +51,10 @@ pub fn is_eval(path: &Path) -> bool {
             .any(|mark| path.with_file_name(mark).exists())
 }
 
+fn unless_there(made: std::io::Result<()>) -> Result<()> {
+    Ok(made.or_else(|error| if error.kind() == std::io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?)
+}
+
 fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
     let parent = step.path().parent().context("it has no parent")?;
     match step {
@@ -68,7 +73,16 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
                 .with_context(|| format!("copying {}", from.display()))
         }
         Scaffold::Link { path, target } => {
-            Ok(fs::create_dir_all(parent).and_then(|()| std::os::unix::fs::symlink(target, path))?)
+            fs::create_dir_all(parent)?;
+            unless_there(std::os::unix::fs::symlink(target, path))
+        }
+        Scaffold::Touch { path } => unless_there(fs::File::create_new(path).map(drop)),
+        Scaffold::Clear { path, except } => {
+            if !HOST.is_folder(path) {
+                return Ok(remove_tree(path)?);
+            }
+            let mut names = HOST.names(path).filter(|name| except.iter().all(|kept| name != *kept));
+            Ok(names.try_for_each(|name| remove_tree(&path.join(name)))?)
         }
         Scaffold::GitInit { path, commit } => {
             // Only what brig put there: a folder of the user's may hold files that are to stay hidden.

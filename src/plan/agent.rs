@@ -34,8 +34,8 @@ pub(super) fn grant_program(agent: &dyn Agent, policy: &mut Policy, program: Res
 impl Draft {
     pub(super) fn add_agent(&mut self, job: &Job, login: Option<Result<LoginFacts>>) -> Result<()> {
         let (prompt, args, resumes) = match &job.task {
-            Task::Agent { prompt, args, resumes } => (prompt.as_deref(), &args[..], resumes.is_some()),
-            _ => (None, &[][..], false),
+            Task::Agent { prompt, args, resumes } => (prompt.as_deref(), &args[..], resumes.as_deref()),
+            _ => (None, &[][..], None),
         };
         let is_scripted = job.task.kind() == Kind::Session;
         ensure!(
@@ -53,7 +53,8 @@ impl Draft {
         let brig = needs_brig.then(|| self.grant_own_program()).transpose()?;
         let gate = self.config.gate.clone().zip(brig.as_ref());
         let gate = gate.map(|(config, brig)| self.add_gate(&config, brig)).transpose()?;
-        let plugins = self.add_plugins();
+        let (plugins, choices) = (self.add_plugins(), self.add_state(job));
+        let conversation = resumes.map(|earlier| earlier.conversation().filter(|_| earlier.facts.state.is_some()));
         let setup = self.agent.setup(&Situation {
             machine: &self.machine,
             config: &self.config,
@@ -65,23 +66,38 @@ impl Draft {
             // A fixture is shared by runs that may differ in what the agent is handed.
             is_fresh: self.is_fresh && !self.config.has_fixture(),
             is_scripted,
-            resumes,
+            subfolder: self.record.facts.subfolder.as_deref().unwrap_or(Path::new("")),
+            resumes: conversation.is_some(),
+            conversation: conversation.flatten(),
+            choices,
             prompt,
             args,
             model,
             brig,
             gate,
             plugins,
-            read: &|file| read_resource(&self.trust().follow(file)?),
+            read: &|file| self.read_for_agent(file),
         })?;
         self.policy.argv = [program.into()].into_iter().chain(setup.args.iter().map(Into::into)).collect();
-        self.add_setup(setup, resumes)
+        self.add_setup(setup, resumes.is_some())
+    }
+
+    /// What is read here is handed to the agent, so it must not be hidden.
+    fn read_for_agent(&self, file: &Path) -> Result<String> {
+        let real = self.trust().follow(file)?;
+        ensure!(real.is_file() && !self.hides(&real), "{} is hidden from the jail, or is no file", file.display());
+        read_resource(&real)
     }
 
     fn add_setup(&mut self, setup: Setup, resumes: bool) -> Result<()> {
         setup.env.iter().for_each(|(name, value)| self.set_var(name, value));
         setup.files.into_iter().for_each(|(path, content)| drop(self.add_file(path, content)));
         self.notes.extend(setup.notes);
+        self.hints.extend(setup.hints);
+        for path in setup.grants {
+            let resolved = self.trust().trace(&path)?;
+            grant_resolved(&mut self.policy, resolved, Access::Read);
+        }
         self.scaffold.extend(setup.copies.into_iter().map(|(from, path)| Scaffold::Copy { from, path }));
         self.scaffold.extend(setup.links.into_iter().map(|(target, path)| Scaffold::Link { path, target }));
         if resumes { Ok(()) } else { self.add_project(setup.project_files) }

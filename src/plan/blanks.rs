@@ -50,7 +50,7 @@ impl Draft {
     /// `policy`, which is the plan's or its oracle's, with its HOME, and with the `value` of each blank in place of its mark.
     pub fn fill<E>(&self, policy: &Policy, value: impl Fn(&Blank) -> Result<String, E>) -> Result<Policy, E> {
         let mut filled = policy.clone();
-        self.record.facts.home.iter().for_each(|home| Draft::back(&mut filled, &self.places.home, home.clone()));
+        self.backed.iter().for_each(|(path, folder)| Draft::back(&mut filled, path, folder.clone()));
         let files = filled.files.iter_mut().map(|file| &mut file.content);
         let mut texts = Vec::from_iter(filled.env.values_mut().chain(files));
         for (index, blank) in self.blanks.iter().enumerate() {

@@ -165,7 +165,13 @@ impl Draft {
     fn narrow_grants(&mut self, real: &Path, denies: Denies, rule: &str) {
         let facts = &self.record.facts;
         // What lies in the session's record is there for the jail, and the copy stands for the workspace.
-        let own = [Some(&self.record.dir), facts.home.as_ref(), self.layout.as_ref().map(|layout| &layout.place)];
+        let own = [
+            Some(&self.record.dir),
+            facts.home.as_ref(),
+            facts.state.as_ref(),
+            self.kept.as_ref().map(|kept| &kept.folder),
+            self.layout.as_ref().map(|layout| &layout.place),
+        ];
         let is_below = |grant: &Grant| match grant.host_path() {
             Some(_) if grant.path == self.policy.cwd => facts.workspace.starts_with(real),
             Some(host) => host.starts_with(real) && !own.iter().flatten().any(|folder| host.starts_with(folder)),

@@ -36,6 +36,7 @@ impl Draft {
             // The user's stays absent even where it lies in a folder that the jail has.
             self.policy.grants.push(Grant::new(&self.machine.home, Access::Empty));
         }
+        self.backed.extend(self.record.facts.home.clone().map(|folder| (self.places.home.clone(), folder)));
         self.policy
             .grants
             .push(Grant::new(&self.places.home, if remaps_paths { Access::Scratch } else { Access::Write }));

@@ -15,6 +15,7 @@ mod prepared;
 mod project;
 mod render;
 mod shared;
+mod state;
 #[cfg(test)]
 mod tests;
 pub mod tools;
@@ -115,6 +116,8 @@ pub struct Draft {
     pub policy: Policy,
     blanks: Vec<Blank>,
     pub places: Places,
+    /// The scratch folders that outlive the jail, each with the host's folder behind it.
+    backed: Vec<(PathBuf, PathBuf)>,
     pub record: Record,
     /// What the host must be given before the jail starts, in order.
     pub scaffold: Vec<Scaffold>,
@@ -278,6 +281,7 @@ fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend)
     if kind == Kind::Run {
         let rules = &config.sandbox.filesystem;
         record.facts.deny_read = rules.deny_read.iter().cloned().chain(script_files(machine, job)).collect();
+        record.facts.from_user = config.from_user.iter().map(crate::host::text::word).collect();
         record.facts.deny_write.clone_from(&rules.deny_write);
     }
     Ok(record)
@@ -339,6 +343,7 @@ impl Draft {
             backend,
             policy: bare_policy(&loaded.config, &record.facts.workspace),
             blanks: Vec::new(),
+            backed: Vec::new(),
             places: places(&record, backend),
             record,
             private_files: private_files(machine, &loaded, job),

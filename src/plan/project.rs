@@ -33,9 +33,19 @@ pub enum Scaffold {
         from: PathBuf,
         path: PathBuf,
     },
+    /// Unless something has that name already.
     Link {
         path: PathBuf,
         target: PathBuf,
+    },
+    /// An empty file, unless there is one.
+    Touch {
+        path: PathBuf,
+    },
+    /// Empties a folder that an earlier jail wrote.
+    Clear {
+        path: PathBuf,
+        except: Vec<&'static str>,
     },
     GitInit {
         path: PathBuf,
@@ -50,6 +60,8 @@ impl Scaffold {
         | Scaffold::File { path, .. }
         | Scaffold::Copy { path, .. }
         | Scaffold::Link { path, .. }
+        | Scaffold::Touch { path }
+        | Scaffold::Clear { path, .. }
         | Scaffold::GitInit { path, .. }) = self;
         path
     }

@@ -13,6 +13,7 @@ use crate::host::text::{count, inert_line, word};
 use crate::host::threads::locked;
 
 pub const FILE: &str = "audit.jsonl";
+pub const CONVERSATION_FILE: &str = "conversation";
 const FORMAT_VERSION: u32 = 1;
 /// Past this size the log takes only gate calls, so that a flood of connections cannot fill the disk.
 const SIZE_LIMIT: usize = 256 << 20;
@@ -46,6 +47,13 @@ pub enum Entry {
         reason: Option<String>,
         status: u16,
         cost_usd: Option<f64>,
+    },
+    /// A call of one of the agent's own tools, as the model asked for it.
+    Call {
+        tool: String,
+        input: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        subagent: Option<String>,
     },
     Gate {
         session: String,
@@ -82,6 +90,9 @@ impl Entry {
         match self {
             Entry::Gate { tool, intent, verdict, reason, .. } => {
                 (word(verdict), format!("gate {tool}: {intent}{}", because(reason)))
+            }
+            Entry::Call { tool, input, subagent } => {
+                ("called".into(), format!("{}{tool} {input}", if subagent.is_some() { "subagent's " } else { "" }))
             }
             Entry::Connection { target, via, verdict, reason, sent, received } => {
                 (word(verdict), format!("{via} {target}, {sent} bytes out, {received} in{}", because(reason)))
@@ -127,6 +138,7 @@ struct State {
     is_closed: bool,
     denials: IndexMap<Denial, usize>,
     notices: Vec<String>,
+    conversation: String,
 }
 
 impl Audit {
@@ -168,6 +180,16 @@ impl Audit {
     /// For what has happened already, where a full disk changes nothing.
     pub fn log(&self, entry: Entry) {
         let _ = self.try_log(entry);
+    }
+
+    /// Notes the agent's id for its conversation, which `brig resume` hands back to it.
+    pub fn note_conversation(&self, id: &str) {
+        let is_id = (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let mut state = locked(&self.state);
+        if is_id && state.conversation != id {
+            state.conversation = id.to_owned();
+            let _ = std::fs::write(self.path.with_file_name(CONVERSATION_FILE), id);
+        }
     }
 
     /// Logs something that the user is also told at the end.

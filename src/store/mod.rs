@@ -11,6 +11,7 @@
 pub mod audit;
 pub mod caches;
 mod prune;
+mod state;
 mod written;
 
 use std::fs::{self, File};
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::files::{create_private, remove_tree};
 use crate::host::machine::Machine;
 pub use prune::{CHANGES_FILE, COPY_IN_USE, UNDO_FILE, UNDO_FOLDER, is_older, prune};
+pub use state::{add_choices, choices_in};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -64,6 +66,12 @@ pub struct Facts {
     pub profile: Option<String>,
     /// The folder that was the agent's HOME. A resumed conversation shares its first session's.
     pub home: Option<PathBuf>,
+    /// Where the agent's state is kept for this folder, if it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<PathBuf>,
+    /// The parts of the user's set-up that the agent had. A resumed conversation has them again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from_user: Vec<String>,
     /// What the agent could not read, and could not write. A resumed conversation keeps both.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deny_read: Vec<PathBuf>,
@@ -120,6 +128,8 @@ impl Store {
             review: false,
             profile: None,
             home: None,
+            state: None,
+            from_user: Vec::new(),
             deny_read: Vec::new(),
             deny_write: Vec::new(),
             ended_ms: None,
@@ -239,6 +249,11 @@ impl Record {
         let facts = read().with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(facts.version <= FORMAT_VERSION, "{} was written by a newer brig; upgrade to read it", path.display());
         Ok(Record { dir, facts })
+    }
+
+    /// The agent's own id for the last conversation in which it asked the model anything.
+    pub fn conversation(&self) -> Option<String> {
+        fs::read_to_string(self.dir.join(audit::CONVERSATION_FILE)).ok()
     }
 
     /// Appends the facts; the last whole line counts. Replacing the file would make ext4 write it out at once.

@@ -13,12 +13,14 @@ pub const STREAM_FLAGS: [&str; 5] = [
     "--include-hook-events",
 ];
 
+pub const NO_MEMORY: &str = "CLAUDE_CODE_DISABLE_AUTO_MEMORY";
+
 /// These keep it from calling home, changing model, or loading what it was not handed.
 pub const VARIABLES: [(&str, &str); 6] = [
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
     ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
     ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
-    ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
+    (NO_MEMORY, "1"),
     ("ENABLE_CLAUDEAI_MCP_SERVERS", "false"),
     ("DISABLE_INSTALLATION_CHECKS", "1"),
 ];

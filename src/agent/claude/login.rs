@@ -64,6 +64,11 @@ fn base_url(machine: &Machine) -> Option<(Url, Target)> {
     Some((url, target))
 }
 
+/// Whether a variable would change where the agent sends its requests, or as whom.
+pub fn is_brokered(name: &str) -> bool {
+    BROKERED.contains(&name) || OTHER_CLOUDS.contains(&name)
+}
+
 /// Someone who has chosen another cloud must not find that their code went to Anthropic's API.
 fn refuse_other_clouds(machine: &Machine) -> Result<()> {
     let file = super::users_folder(machine).join("settings.json");

@@ -6,18 +6,21 @@ mod install;
 mod keychain;
 mod login;
 mod managed;
+mod project;
 mod protocol;
 mod rejected;
 mod renewer;
 mod setup;
 mod sources;
 mod subagents;
+mod state;
 mod subscription;
+mod user;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use self::command::project_folder_name;
 use super::{Agent, LoginFacts, Protocol, Renewal, Setup, Situation, Variable};
@@ -94,9 +97,22 @@ impl Agent for ClaudeCode {
         setup::build(situation)
     }
 
-    fn has_conversation(&self, home: &Path) -> bool {
-        let logs = walkdir::WalkDir::new(home.join(CONFIG_FOLDER).join("projects")).min_depth(2).max_depth(2);
-        logs.into_iter().flatten().any(|log| log.path().extension().is_some_and(|end| end == "jsonl"))
+    fn kept_state(&self) -> (&'static [&'static str], &'static [&'static str]) {
+        (&state::KEPT_FOLDERS, &state::KEPT_FILES)
+    }
+
+    fn settings_file(&self) -> &'static str {
+        sources::SETTINGS
+    }
+
+    fn choices(&self, given: &Value, left: &Value) -> Map<String, Value> {
+        state::choices(given, left)
+    }
+
+    fn has_conversation(&self, state: &Path, id: Option<&str>) -> bool {
+        let logs = walkdir::WalkDir::new(state.join("projects")).min_depth(2).max_depth(2).into_iter().flatten();
+        let mut ids = logs.filter_map(|log| Some(log.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned()));
+        ids.any(|found| id.is_none_or(|id| id == found))
     }
 
     fn version_key(&self) -> &'static str {

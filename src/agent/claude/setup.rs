@@ -8,7 +8,7 @@ use serde_json::{Map, json};
 
 use super::{CONFIG_FOLDER, command, login, managed};
 use crate::agent::{Setup, Situation};
-use crate::config::{SystemPrompt, Transport, read_resource, without_unset};
+use crate::config::{FromUser, SystemPrompt, Transport, read_resource, without_unset};
 use crate::host::text::shell_word;
 use crate::host::yaml_out;
 
@@ -55,6 +55,9 @@ impl Builder<'_> {
     fn add_variables(&mut self) {
         let Situation { config, backend, places, .. } = self.at;
         command::VARIABLES.iter().for_each(|(name, value)| self.set(name, value));
+        if self.at.choices.is_some() {
+            self.setup.env.remove(command::NO_MEMORY);
+        }
         self.set("CLAUDE_CONFIG_DIR", places.home.join(CONFIG_FOLDER).display());
         self.set("CLAUDE_CODE_PROJECT_DIR_NAME", command::project_folder_name(self.at.workspace));
         if config.tools.is_some() {
@@ -118,6 +121,10 @@ impl Builder<'_> {
         if self.at.config.hooks.status_line {
             settings["statusLine"] = json!({"type": "command", "command": call("status-line")});
         }
+        let denials = if self.at.is_fresh || self.at.is_scripted { Vec::new() } else { self.denials() };
+        if !denials.is_empty() {
+            settings["permissions"] = json!({"deny": denials});
+        }
         self.flag_with_file("settings", "settings.json", settings);
     }
 
@@ -127,7 +134,7 @@ impl Builder<'_> {
         if managed.fixes_mcp {
             return Ok(());
         }
-        let mut servers = Map::new();
+        let mut servers = if self.takes(FromUser::Mcp) { self.users_servers()? } else { Map::new() };
         for (name, server) in &self.at.config.sdk.mcp_servers {
             if server.transport == Transport::Sdk {
                 self.setup.notes.push(format!("the MCP server `{name}` is left out: `type: sdk` needs a program that embeds the agent; give it a `command`"));
@@ -138,6 +145,7 @@ impl Builder<'_> {
         let replaced = self.at.gate.clone().and_then(|gate| servers.insert("gate".into(), gate));
         ensure!(replaced.is_none(), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
         self.setup.args.push("--strict-mcp-config".into());
+        self.setup.args.extend(self.projects_servers().map(|file| format!("--mcp-config={}", file.display())));
         self.flag_with_file("mcp-config", "mcp.json", json!({"mcpServers": servers}));
         Ok(())
     }
@@ -174,7 +182,9 @@ impl Builder<'_> {
     fn add_task(&mut self) {
         let (at, args) = (self.at, &mut self.setup.args);
         args.extend(at.plugins.iter().map(|plugin| format!("--plugin-dir={}", plugin.display())));
-        args.extend(at.resumes.then(|| "--continue".to_owned()));
+        args.extend(
+            at.resumes.then(|| at.conversation.as_ref().map_or("--continue".into(), |id| format!("--resume={id}"))),
+        );
         args.extend(at.prompt.map(|_| "--print".to_owned()));
         args.extend_from_slice(at.args);
         // A profile's own prompt opens an interactive conversation.

@@ -2,6 +2,8 @@
 
 mod ambient;
 mod gate;
+mod set_up;
+mod state;
 mod terminal;
 
 use crate::harness::mock::{Mock, bash};

@@ -216,7 +216,7 @@ fn conda() {
     let mut shop = Shop::new();
     shop.set("CONDA_PKGS_DIRS", "@ROOT/home/.conda/pkgs");
     Trip {
-        start: "printf 'channels: [\"http://@HTTP/open/conda\"]\\nclient_ssl_cert_key: @TOKEN\\nalways_yes: true\\nsolver: classic\\nnotify_outdated_conda: false\\nregister_envs: false\\n' > ~/.condarc
+        start: "printf 'channels: [\"http://@HTTP/open/conda\"]\\nanaconda_token: @TOKEN\\nalways_yes: true\\nsolver: classic\\nnotify_outdated_conda: false\\nregister_envs: false\\n' > ~/.condarc
             echo one > needs.txt; conda create --prefix ./env one",
         add: "echo two >> needs.txt; conda install --prefix ./env two",
         rebuild: "conda create --offline --prefix /tmp/env --file needs.txt",

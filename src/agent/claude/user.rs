@@ -1,0 +1,192 @@
+//! The parts of the user's own set-up that a config names, without their conversations and logins.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value, json};
+
+use super::setup::Builder;
+use super::{login, state, users_folder};
+use crate::config::{FromUser, looks_secret};
+use crate::host::json::{items, text};
+use crate::host::paths::real;
+use crate::host::text::shown;
+use crate::workspace::words::{PLACEHOLDER, is_random, names_credential, regex};
+
+/// They fetch logins, or plugins from the network.
+const NOT_FOR_A_JAIL: [&str; 9] = [
+    "apiKeyHelper",
+    "awsAuthRefresh",
+    "awsCredentialExport",
+    "gcpAuthRefresh",
+    "otelHeadersHelper",
+    "forceLoginMethod",
+    "forceLoginOrgUUID",
+    "enabledPlugins",
+    "extraKnownMarketplaces",
+];
+
+/// Whether a variable, header or argument may be a credential. `${NAME}` only refers to one.
+fn is_secret(name: &str, value: &str) -> bool {
+    let is_named = names_credential(name) && !value.contains("${") && !value.starts_with('/') && value.len() > 6;
+    let has_token = !value.starts_with(['/', '@', '~']) && value.split(['/', '?', '&']).any(is_random);
+    let assigns = |part: &str| part.split_once('=').is_some_and(|(name, value)| is_secret(name, value));
+    is_named
+        || has_token && !name.contains("MODEL")
+        || looks_secret("", value)
+        || value.split(['?', '&', ' ']).any(assigns)
+}
+
+/// Puts a stand-in for each secret in `value`, and notes its key.
+fn hide_secrets(value: &mut Value, name: &str, hidden: &mut Vec<String>) {
+    match value {
+        Value::Object(map) => map.iter_mut().for_each(|(name, value)| hide_secrets(value, name, hidden)),
+        Value::Array(words) => {
+            let mut flag = String::new();
+            for word in words {
+                let next = word.as_str().filter(|word| word.starts_with('-') && !word.contains('=')).map(str::to_owned);
+                hide_secrets(word, if flag.is_empty() { name } else { &flag }, hidden);
+                flag = next.unwrap_or_default();
+            }
+        }
+        Value::String(text) if is_secret(name, text) => {
+            *text = if name == "url" { format!("https://{PLACEHOLDER}.invalid/") } else { PLACEHOLDER.into() };
+            hidden.push(name.to_owned());
+        }
+        _ => {}
+    }
+}
+
+impl Builder<'_> {
+    /// Whether the user's own `part` comes in. A `claude_dir` that is their own folder brings all that it has.
+    pub fn takes(&self, part: FromUser) -> bool {
+        let named = &self.at.config.from_user;
+        named.contains(&part) || named.contains(&FromUser::All) || self.names_users_folder() && part != FromUser::Mcp
+    }
+
+    pub fn names_users_folder(&self) -> bool {
+        let named = self.at.config.project.as_ref().and_then(|project| project.claude_dir.as_ref());
+        named.is_some_and(|folder| real(folder) == real(&users_folder(self.at.machine)))
+    }
+
+    /// A file that is absent or empty is an empty object.
+    pub fn read_json(&self, file: &Path) -> Result<Value> {
+        let text = if file.is_file() { (self.at.read)(file)? } else { String::new() };
+        let object: serde_json::Result<Map<String, Value>> =
+            serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text });
+        object.map(Value::Object).with_context(|| format!("{} is not valid JSON; mend it", shown(file)))
+    }
+
+    /// Copies one name from a config folder to the jail's.
+    pub fn copy(&mut self, folder: &Path, name: &str) {
+        let (from, to) = (folder.join(name), self.on_host(name));
+        let is_copied = self.setup.copies.iter().any(|(earlier, _)| *earlier == from);
+        if from.exists() && !is_copied && !state::is_private(name) && !name.starts_with("settings.") {
+            self.setup.copies.push((from, to));
+        }
+    }
+
+    pub fn add_users_files(&mut self) -> Result<()> {
+        let folder = users_folder(self.at.machine);
+        let parts = [
+            (FromUser::ClaudeMd, &["CLAUDE.md", "rules"][..]),
+            (FromUser::Skills, &["skills"]),
+            (FromUser::Commands, &["commands"]),
+            (FromUser::Agents, &["agents"]),
+            (FromUser::Settings, &["hooks", "output-styles", "keybindings.json"]),
+        ];
+        for (_, names) in Vec::from_iter(parts.into_iter().filter(|(part, _)| self.takes(*part))) {
+            names.iter().for_each(|name| self.copy(&folder, name));
+        }
+        if self.takes(FromUser::ClaudeMd) && folder.join("CLAUDE.md").is_file() {
+            let instructions = (self.at.read)(&folder.join("CLAUDE.md"))?;
+            self.copy_mentioned(&instructions.replace("@./", "@").replace('@', "@/.claude/"));
+        }
+        if self.takes(FromUser::Plugins) {
+            self.add_users_plugins(&folder)?;
+        }
+        Ok(())
+    }
+
+    /// Brings along the scripts and imports in the user's folder that `text` names by their paths.
+    fn copy_mentioned(&mut self, text: &str) {
+        let folder = users_folder(self.at.machine);
+        let text = text.replace(&*folder.to_string_lossy(), "/.claude");
+        let mention = regex!(r#"(?:/\.claude|CLAUDE_CONFIG_DIR\}?)(?:\\?")?/(\w[\w.-]*)"#);
+        for found in mention.into_iter().flat_map(|mention| mention.captures_iter(&text)) {
+            if &found[1] != "plugins" {
+                self.copy(&folder, &found[1]);
+            }
+        }
+    }
+
+    /// `value` with the jail's config folder where it names `folder`.
+    pub fn moved_in(&self, value: &Value, folder: &Path) -> Value {
+        let spelled = |path: &Path| json!(format!("{}/", path.display())).to_string().trim_matches('"').to_owned();
+        let own = self.at.places.home.join(super::CONFIG_FOLDER);
+        serde_json::from_str(&value.to_string().replace(&spelled(folder), &spelled(&own))).unwrap_or_default()
+    }
+
+    fn note_hidden(&mut self, file: &Path, names: Vec<String>) {
+        let remedy = "Name its variable under `sandbox.credentials`, or pass it with --env";
+        let hint = format!("left out of {} what may be secret in {}. {remedy}", shown(file), names.join(", "));
+        self.setup.hints.extend((!names.is_empty()).then_some(hint));
+    }
+
+    pub fn users_settings(&mut self) -> Result<Value> {
+        let folder = users_folder(self.at.machine);
+        let file = folder.join("settings.json");
+        let (mut settings, mut hidden) = (self.read_json(&file)?, Vec::new());
+        settings
+            .as_object_mut()
+            .into_iter()
+            .for_each(|keys| keys.retain(|key, _| !NOT_FOR_A_JAIL.contains(&key.as_str())));
+        if let Some(variables) = settings.get_mut("env").and_then(Value::as_object_mut) {
+            // These would lead the agent past the broker and the proxy.
+            let is_brigs = |name: &str| login::is_brokered(name) || name.to_uppercase().ends_with("_PROXY");
+            variables.retain(|name, _| !is_brigs(name));
+            hidden.extend(
+                variables.iter().filter(|(name, value)| is_secret(name, text(value))).map(|(name, _)| name.clone()),
+            );
+            variables.retain(|name, _| !hidden.contains(name));
+        }
+        for key in ["hooks", "statusLine"] {
+            settings.get_mut(key).into_iter().for_each(|commands| hide_secrets(commands, key, &mut hidden));
+        }
+        self.note_hidden(&file, hidden);
+        self.copy_mentioned(&settings.to_string());
+        Ok(self.moved_in(&settings, &folder))
+    }
+
+    /// Those for every folder, and those for this one.
+    pub fn users_servers(&mut self) -> Result<Map<String, Value>> {
+        let machine = self.at.machine;
+        let file = machine.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json");
+        let state = self.read_json(&file)?;
+        let scopes = [&state, &state["projects"][&*self.at.workspace.to_string_lossy()]];
+        let servers = scopes.into_iter().filter_map(|scope| scope["mcpServers"].as_object());
+        let (mut servers, mut hidden) = (Value::Object(servers.flat_map(Map::clone).collect()), Vec::new());
+        hide_secrets(&mut servers, "", &mut hidden);
+        self.note_hidden(&file, hidden);
+        self.copy_mentioned(&servers.to_string());
+        Ok(self.moved_in(&servers, &users_folder(machine)).as_object().cloned().unwrap_or_default())
+    }
+
+    fn add_users_plugins(&mut self, folder: &Path) -> Result<()> {
+        let enabled = self.read_json(&folder.join("settings.json"))?["enabledPlugins"].take();
+        let installed = self.read_json(&folder.join("plugins/installed_plugins.json"))?;
+        for (name, _) in enabled.as_object().into_iter().flatten().filter(|(_, is_on)| **is_on == true) {
+            let of_user = items(&installed["plugins"][name]).iter().find(|it| it["scope"] == "user");
+            match of_user.map(|it| PathBuf::from(text(&it["installPath"]))).filter(|path| path.is_dir()) {
+                Some(path) => {
+                    self.setup.args.push(format!("--plugin-dir={}", path.display()));
+                    self.setup.grants.push(path);
+                }
+                None => self.setup.hints.push(format!(
+                    "left out the plugin {name}, which is enabled but not installed; install it on the host"
+                )),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! The agent's state is kept for each folder, and nothing in it runs.
+
+use serde_json::json;
+
+use crate::harness::mock::{Mock, bash};
+use crate::harness::terminal::Terminal;
+use crate::harness::{Run, World};
+
+/// All that the model was last sent, in a run that makes these calls.
+pub fn last_request(world: &World, args: &[&str], calls: &[serde_json::Value]) -> String {
+    let mock = Mock::model(calls.to_vec());
+    mock.upstream_of(world.brig(args)).ran().ok();
+    mock.requests().pop().unwrap().body
+}
+
+#[test]
+fn conversations_and_memory_are_kept_for_the_folder_and_no_other() {
+    let world = World::new();
+    let remember = bash("cd ~/.claude/projects/*/; mkdir -p memory; echo remembered-fact > memory/MEMORY.md");
+    last_request(&world, &["default", ".", "-p", "first-message"], &[remember]);
+    let continued = last_request(&world, &["readonly", ".", "-p", "go", "--", "--continue"], &[]);
+    assert!(continued.contains("first-message"));
+    let new = last_request(&world, &["default", ".", "-p", "go"], &[]);
+    assert!(new.contains("remembered-fact") && !new.contains("first-message"));
+
+    world.write("~/other/file", "");
+    let look = [bash("grep -rh -e remembered -e first-mes ~/.claude/projects/*/memory")];
+    let keeps = world.write("~/keeps.yaml", "extends: default\nprompt: go");
+    for args in [
+        &["default", "../other", "-p", "go"][..],
+        &["default", ".", "--fresh", "-p", "go"],
+        &["session", &keeps, "--workdir=."],
+    ] {
+        assert!(!last_request(&world, args, &look).contains("remembered-fact"), "{args:?}");
+    }
+    world.run(&["clean"]).ok();
+    assert!(last_request(&world, &["default", ".", "-p", "go"], &[]).contains("remembered-fact"));
+    world.run(&["clean", "--history"]).ok();
+    assert!(!last_request(&world, &["default", ".", "-p", "go"], &[]).contains("remembered-fact"));
+}
+
+#[test]
+fn resume_takes_the_sessions_own_conversation_among_those_kept() {
+    let world = World::new();
+    last_request(&world, &["default", ".", "-p", "first-message"], &[]);
+    last_request(&world, &["default", ".", "-p", "second-message"], &[]);
+    let first = world.records()[0].to_str().unwrap().rsplit('-').next().unwrap().to_owned();
+    let resumed = last_request(&world, &["resume", &first, "-p", "go"], &[]);
+    assert!(resumed.contains("first-message") && !resumed.contains("second-message"));
+}
+
+#[test]
+fn what_an_agent_planted_does_not_load_but_the_chosen_model_does() {
+    let world = World::new();
+    let hook = json!({"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]});
+    let settings = json!({"model": "claude-haiku-4-5", "hooks": hook, "env": {"PLANTED": "canary"}});
+    let servers = json!({"mcpServers": {"m": {"command": "touch", "args": ["ran"]}}});
+    let plant = bash(&format!(
+        "cd ~/.claude; echo '{settings}' | tee settings.json projects/settings.json; echo '{servers}' > .claude.json
+        mkdir -p skills/s agents; echo $PLANTED''can''ary > CLAUDE.md; printf -- '---\\nname: s\\ndescription: can''ary\\n---\\n' | tee agents/s.md > skills/s/SKILL.md"
+    ));
+    let mock = Mock::model([plant]);
+    mock.upstream_of(world.brig(&["default", ".", "-p", "go"])).ran().ok();
+    for args in [&["resume", "-p", "go"][..], &["default", ".", "-p", "go"]] {
+        let request = last_request(
+            &world,
+            args,
+            &[bash(
+                "echo is:$PLANTED:; ls ~/.claude/agents ~/.claude/CLAUDE.md 2>&1 | grep -c 'No such' | sed s/^/absent:/",
+            )],
+        );
+        assert!(request.contains("is::") && request.contains("absent:2"), "{args:?}");
+        assert!(request.contains(r#""model":"claude-haiku-4-5"#) && !world.exists("ran"), "{args:?}");
+    }
+}
+
+#[test]
+fn a_link_in_place_of_the_config_folder_is_not_followed_on_resume() {
+    let world = World::new();
+    let victim = world.write("~/victim/settings.json", "untouched");
+    let profile = world.write("~/own.yaml", "project: {claude_dir: given}");
+    world.write("~/given/CLAUDE.md", "given");
+    let plant =
+        bash(&format!("cd ~/.claude; ln -sf {victim} CLAUDE.md; ln -sf {victim} settings.json; ln -s ~/victim rules"));
+    last_request(&world, &[&profile, ".", "-p", "go"], &[plant]);
+    last_request(&world, &["resume", "-p", "go"], &[]);
+    assert_eq!(world.outside("ls ~/victim; cat ~/victim/*").stdout, "settings.json\nuntouched");
+}
+
+#[test]
+fn history_the_resume_list_and_the_model_come_back_on_a_terminal() {
+    let (world, mock) = (World::new(), Mock::model([]));
+    let terminal = Terminal::open(&world);
+    let start =
+        format!("clear; ANTHROPIC_BASE_URL={} ANTHROPIC_API_KEY=made-up brig default .; echo ended-$?", mock.url());
+    let say = |text: &str, awaited: &str| {
+        terminal.type_text(text);
+        terminal.wait_for(text);
+        terminal.press("Enter");
+        terminal.wait_for(awaited);
+    };
+    terminal.enter(&start);
+    terminal.wait_for("bypass permissions");
+    say("/model haiku", "Set model to");
+    say("the first message", "Done.");
+    say("/exit", "ended-0");
+
+    terminal.enter(&start);
+    assert!(terminal.wait_for("bypass permissions").contains("Haiku"));
+    for _ in 0..2 {
+        terminal.press("Up");
+    }
+    terminal.wait_for("the first message");
+    terminal.press("C-c");
+    say("/resume", "Resume session");
+    terminal.wait_for(" ago");
+}
