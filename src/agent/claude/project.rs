@@ -6,10 +6,14 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::setup::Builder;
+use super::user::parse;
 use super::users_folder;
 use crate::config::FromProject;
+use crate::config::yaml::read_text;
 use crate::host::json::{items, text};
+use crate::host::node::Kind;
 use crate::host::paths::real;
+use crate::host::tree::HOST;
 
 const INSTRUCTIONS: [&str; 3] = ["CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md"];
 /// They hold other people's files or a build's, and are often larger than all the rest.
@@ -71,10 +75,11 @@ impl Builder<'_> {
         }
     }
 
-    /// The jail's own .mcp.json, in which any secret is hidden.
+    /// The project's .mcp.json, if it is wanted and is a file of its own.
     pub fn projects_servers(&self) -> Option<PathBuf> {
-        let is_wanted = self.at.config.from_project.contains(&FromProject::Mcp);
-        (is_wanted && self.at.workspace.join(".mcp.json").is_file()).then(|| self.at.cwd.join(".mcp.json"))
+        let file = self.at.workspace.join(".mcp.json");
+        (self.at.config.from_project.contains(&FromProject::Mcp) && HOST.kind(&file) == Some(Kind::File))
+            .then_some(file)
     }
 
     fn link_instructions(&mut self) -> Vec<String> {
@@ -130,8 +135,9 @@ impl Builder<'_> {
             };
             files.extend(["settings.json", "settings.local.json"].map(of_project));
         }
-        for (file, folder) in files {
-            match self.read_json(&file) {
+        // The copy may hide settings.local.json, but only these rules of it reach the agent.
+        for (file, folder) in files.into_iter().filter(|(file, _)| file.is_file()) {
+            match read_text(&file).and_then(|text| parse(&file, &text)) {
                 Ok(settings) => {
                     let denied =
                         items(&settings["permissions"]["deny"]).iter().map(text).filter(|rule| !rule.is_empty());

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use brig_sandbox::Backend;
-use serde_json::{Map, json};
+use serde_json::json;
 
 use super::{CONFIG_FOLDER, command, login, managed};
 use crate::agent::{Setup, Situation};
-use crate::config::{FromUser, SystemPrompt, Transport, read_resource, without_unset};
+use crate::config::{SystemPrompt, Transport, read_resource, without_unset};
 use crate::host::text::shell_word;
 use crate::host::yaml_out;
 
@@ -134,7 +134,7 @@ impl Builder<'_> {
         if managed.fixes_mcp {
             return Ok(());
         }
-        let mut servers = if self.takes(FromUser::Mcp) { self.users_servers()? } else { Map::new() };
+        let mut servers = self.wanted_servers()?;
         for (name, server) in &self.at.config.sdk.mcp_servers {
             if server.transport == Transport::Sdk {
                 self.setup.notes.push(format!("the MCP server `{name}` is left out: `type: sdk` needs a program that embeds the agent; give it a `command`"));
@@ -145,7 +145,6 @@ impl Builder<'_> {
         let replaced = self.at.gate.clone().and_then(|gate| servers.insert("gate".into(), gate));
         ensure!(replaced.is_none(), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
         self.setup.args.push("--strict-mcp-config".into());
-        self.setup.args.extend(self.projects_servers().map(|file| format!("--mcp-config={}", file.display())));
         self.flag_with_file("mcp-config", "mcp.json", json!({"mcpServers": servers}));
         Ok(())
     }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::setup::Builder;
 use super::{login, state, users_folder};
+use crate::config::yaml::read_text;
 use crate::config::{FromUser, looks_secret};
 use crate::host::json::{items, text};
 use crate::host::paths::real;
@@ -25,6 +26,11 @@ const NOT_FOR_A_JAIL: [&str; 9] = [
     "enabledPlugins",
     "extraKnownMarketplaces",
 ];
+
+pub fn parse(file: &Path, text: &str) -> Result<Value> {
+    let object = serde_json::from_str(if text.trim().is_empty() { "{}" } else { text });
+    object.map(Value::Object).with_context(|| format!("{} is not valid JSON; mend it", shown(file)))
+}
 
 /// Whether a variable, header or argument may be a credential. `${NAME}` only refers to one.
 fn is_secret(name: &str, value: &str) -> bool {
@@ -69,12 +75,9 @@ impl Builder<'_> {
         named.is_some_and(|folder| real(folder) == real(&users_folder(self.at.machine)))
     }
 
-    /// A file that is absent or empty is an empty object.
+    /// A file that is absent is an empty object.
     pub fn read_json(&self, file: &Path) -> Result<Value> {
-        let text = if file.is_file() { (self.at.read)(file)? } else { String::new() };
-        let object: serde_json::Result<Map<String, Value>> =
-            serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text });
-        object.map(Value::Object).with_context(|| format!("{} is not valid JSON; mend it", shown(file)))
+        parse(file, &if file.is_file() { (self.at.read)(file)? } else { String::new() })
     }
 
     /// Copies one name from a config folder to the jail's.
@@ -158,18 +161,29 @@ impl Builder<'_> {
         Ok(self.moved_in(&settings, &folder))
     }
 
-    /// Those for every folder, and those for this one.
-    pub fn users_servers(&mut self) -> Result<Map<String, Value>> {
+    /// The user's MCP servers for every folder, the project's, and the user's for this folder, as far as they are wanted.
+    pub fn wanted_servers(&mut self) -> Result<Map<String, Value>> {
         let machine = self.at.machine;
-        let file = machine.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json");
-        let state = self.read_json(&file)?;
-        let scopes = [&state, &state["projects"][&*self.at.workspace.to_string_lossy()]];
-        let servers = scopes.into_iter().filter_map(|scope| scope["mcpServers"].as_object());
-        let (mut servers, mut hidden) = (Value::Object(servers.flat_map(Map::clone).collect()), Vec::new());
+        let users = machine.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json");
+        let state = if self.takes(FromUser::Mcp) { self.read_json(&users)? } else { Value::Null };
+        let mut servers = self.without_secrets(&users, &state);
+        if let Some(file) = self.projects_servers() {
+            // The copy may lack this file, for the secrets that it can hold.
+            let listed = parse(&file, &read_text(&file)?)?;
+            servers.extend(self.without_secrets(&file, &listed));
+        }
+        servers.extend(self.without_secrets(&users, &state["projects"][&*self.at.workspace.to_string_lossy()]));
+        Ok(servers)
+    }
+
+    fn without_secrets(&mut self, file: &Path, scope: &Value) -> Map<String, Value> {
+        let (mut servers, mut hidden) = (scope["mcpServers"].clone(), Vec::new());
         hide_secrets(&mut servers, "", &mut hidden);
-        self.note_hidden(&file, hidden);
-        self.copy_mentioned(&servers.to_string());
-        Ok(self.moved_in(&servers, &users_folder(machine)).as_object().cloned().unwrap_or_default())
+        self.note_hidden(file, hidden);
+        if !file.starts_with(self.at.workspace) {
+            self.copy_mentioned(&servers.to_string());
+        }
+        self.moved_in(&servers, &users_folder(self.at.machine)).as_object().cloned().unwrap_or_default()
     }
 
     fn add_users_plugins(&mut self, folder: &Path) -> Result<()> {

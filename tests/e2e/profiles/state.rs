@@ -107,10 +107,8 @@ fn history_the_resume_list_and_the_model_come_back_on_a_terminal() {
 
     terminal.enter(&start);
     assert!(terminal.wait_for("bypass permissions").contains("Haiku"));
-    for _ in 0..2 {
-        terminal.press("Up");
-    }
-    terminal.wait_for("the first message");
+    terminal.press("Up");
+    terminal.wait_for("History 3/3");
     terminal.press("C-c");
     say("/resume", "Resume session");
     terminal.wait_for(" ago");
