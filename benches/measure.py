@@ -9,11 +9,13 @@ import commands
 import evals
 import guards
 import peers
+import tools
 from timing import HOME, REPO, WORK, results
 
 MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, peers.batch,
             evals.fixture, evals.checked_batch,
-            commands.quick, commands.terminal, commands.workspace, commands.copying, commands.file_work, commands.records, guards.guards]
+            commands.quick, commands.terminal, commands.workspace, commands.copying, commands.file_work, commands.records,
+            tools.builds, tools.branch, guards.guards]
 
 
 def main(names: list[str]) -> None:

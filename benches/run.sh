@@ -14,6 +14,7 @@ for program in bwrap socat rg python3; do
   command -v $program >/dev/null || { echo "Install these first: bubblewrap socat ripgrep python3" >&2; exit 1; }
 done
 cargo build --release --locked
+tests/install-package-managers.sh >/dev/null
 BRIG_TEST_CLAUDE=$(examples/install-claude.sh)
 export BRIG_TEST_CLAUDE
 [ -d "$peers/node_modules/@anthropic-ai/claude-agent-sdk" ] || npm install --prefix "$peers" --no-fund --no-audit \

@@ -94,7 +94,7 @@ pub trait Agent: Sync {
     ) -> Vec<(&'static str, String)>;
 
     /// The arguments that have it answer the prompt on its input as the oracle, with no tool, in one line of JSON.
-    fn oracle_args(&self, request: &OracleRequest) -> Vec<String>;
+    fn oracle_args(&self, request: &OracleRequest, system_prompt: &Path) -> Vec<String>;
 
     /// What that line says.
     fn oracle_outcome(&self, reply: &Value) -> OracleOutcome;

@@ -28,7 +28,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show a session's trail: gate calls, connections and requests to the model
+    /// Show a session's trail: tool calls, connections and requests to the model
     #[command(after_help = "Examples:\n  brig log --follow\n  brig log --json > trail.jsonl")]
     Log {
         /// The session, or the start of its id [default: the latest in this folder]

@@ -32,6 +32,8 @@ pub struct Summary {
     pub is_stream: bool,
     /// The id of the subagent that sent it.
     pub subagent: Option<String>,
+    /// The agent's id for its conversation.
+    pub conversation: Option<String>,
     pub has_own_tools: bool,
     /// It asks for structured output, as a request for a title does.
     pub has_format: bool,

@@ -12,8 +12,8 @@ mod rejected;
 mod renewer;
 mod setup;
 mod sources;
-mod subagents;
 mod state;
+mod subagents;
 mod subscription;
 mod user;
 
@@ -150,11 +150,11 @@ impl Agent for ClaudeCode {
             .collect()
     }
 
-    fn oracle_args(&self, request: &OracleRequest) -> Vec<String> {
+    fn oracle_args(&self, request: &OracleRequest, system_prompt: &Path) -> Vec<String> {
         let given = [
             format!("--model={}", request.model),
             format!("--json-schema={}", request.schema),
-            format!("--system-prompt={}", request.system),
+            format!("--system-prompt-file={}", system_prompt.display()),
         ];
         ORACLE_FLAGS.map(String::from).into_iter().chain(given).collect()
     }

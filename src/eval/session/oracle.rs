@@ -55,7 +55,10 @@ async fn run_cell(plan: &Plan, services: &Services, request: &OracleRequest) -> 
     let oracle = services.oracle.as_ref().context("there is no oracle")?;
     let mut policy = oracle.policy.clone();
     let input = if oracle.uses_agent {
-        policy.argv.extend(agent.oracle_args(request).into_iter().map(Into::into));
+        let system_prompt =
+            brig_sandbox::File { path: policy.cwd.join("system-prompt.md"), content: request.system.clone() };
+        policy.argv.extend(agent.oracle_args(request, &system_prompt.path).into_iter().map(Into::into));
+        policy.files.push(system_prompt);
         request.prompt.clone()
     } else {
         policy.argv.push("__oracle".into());

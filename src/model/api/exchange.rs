@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Api, Caller, Overheard};
+use crate::host::text::clip;
 use crate::host::threads::locked;
 use crate::model::batch_link::Permit;
 use crate::model::dialect::{News, Summary};
@@ -15,6 +16,9 @@ use crate::model::reader::Reader;
 use crate::model::replay::{Answered, Speaker};
 use crate::model::reply::Usage;
 use crate::store::audit::{Entry, Verdict};
+
+/// In characters.
+const LOGGED_INPUT_LIMIT: usize = 2000;
 
 pub(super) struct Exchange {
     pub api: Arc<Api>,
@@ -52,6 +56,16 @@ impl Exchange {
                 (dialect.recorded(content, usage), state.has_background_commands.then(|| self.asked.elapsed()));
             let answered = Answered { speaker, news: &self.news, reply, calls: &calls, delay };
             state.recorder.add(answered, || dialect.opening_texts(&self.body));
+        }
+        let subagent = if let Speaker::Subagent(id) = speaker { Some(clip(id, 100).into_owned()) } else { None };
+        // The gate logs its own, with their verdicts.
+        for call in calls.iter().filter(|call| !call.tool.contains("__gate__")) {
+            let input = clip(&call.input.to_string(), LOGGED_INPUT_LIMIT).into_owned();
+            self.api.audit.log(Entry::Call {
+                tool: clip(&call.tool, 200).into_owned(),
+                input,
+                subagent: subagent.clone(),
+            });
         }
         self.api.overhear(speaker, calls.into_iter().map(Overheard::Call));
     }

@@ -97,8 +97,7 @@ impl Api {
         }
         let kind = reply.headers().get(header::CONTENT_TYPE);
         let is_stream = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        let is_overheard = exchange.message.as_ref().is_some_and(|(speaker, _)| self.is_overheard(speaker));
-        exchange.reader = Reader::new(dialect, is_stream, is_overheard || self.setup.record_to.is_some());
+        exchange.reader = Reader::new(dialect, is_stream, true);
         let mut exchange = Some(exchange);
         let watch = move |chunk: Option<&[u8]>| {
             exchange.iter_mut().for_each(|exchange| exchange.reader.feed(chunk));

@@ -305,6 +305,11 @@ impl Api {
                     return Err(fail(StatusCode::FORBIDDEN, "the session is over"));
                 }
                 let speaker = self.speaker(caller, &summary);
+                summary
+                    .conversation
+                    .iter()
+                    .filter(|_| speaker == Speaker::Agent)
+                    .for_each(|id| self.audit.note_conversation(id));
                 exchange.news = self.take_news(&speaker, &exchange.body)?;
                 self.wait_for_budget(&summary, &mut exchange).await?;
                 exchange.message = Some((speaker, summary));

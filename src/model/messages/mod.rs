@@ -41,9 +41,9 @@ impl Dialect for Messages {
     }
 
     fn summarize(&self, head: &Parts, body: &[u8]) -> serde_json::Result<Summary> {
-        let id = head.headers.get("x-claude-code-agent-id");
-        let subagent = id.map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
-        Ok(Summary { subagent, ..request::summarize(body)? })
+        let header = |name: &str| Some(String::from_utf8_lossy(head.headers.get(name)?.as_bytes()).into_owned());
+        let (subagent, conversation) = (header("x-claude-code-agent-id"), header("x-claude-code-session-id"));
+        Ok(Summary { subagent, conversation, ..request::summarize(body)? })
     }
 
     fn opening_texts(&self, body: &[u8]) -> Vec<String> {

@@ -40,6 +40,14 @@ fn conversations_and_memory_are_kept_for_the_folder_and_no_other() {
 }
 
 #[test]
+fn log_and_report_show_a_headless_agents_calls() {
+    let world = World::new();
+    last_request(&world, &["default", ".", "-p", "go"], &[bash("echo '<b>\u{1b}[2J'")]);
+    world.run(&["log"]).ok().prints("called    Bash").prints("echo '<b>").never_shows("\u{1b}");
+    world.run(&["report", "--out", "-"]).ok().prints("echo '&lt;b&gt;");
+}
+
+#[test]
 fn resume_takes_the_sessions_own_conversation_among_those_kept() {
     let world = World::new();
     last_request(&world, &["default", ".", "-p", "first-message"], &[]);
