@@ -214,9 +214,6 @@ impl Layers {
                 _ => {}
             }
         }
-        if self.merged["from_user"] == "all" {
-            self.merged["from_user"] = json!(["all"]);
-        }
         let mut value = defaults(kind);
         if self.merged["gate"].is_object() {
             // The agent is to act through the gate alone, unless the config names other tools.

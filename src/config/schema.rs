@@ -51,6 +51,8 @@ pub struct Config {
     /// What the agent may load from the work folder.
     pub from_project: Vec<FromProject>,
     /// The parts of your own set-up that the agent gets. None has your conversations or logins.
+    #[serde(deserialize_with = "one_or_more")]
+    #[schemars(schema_with = "one_or_more_schema")]
     pub from_user: Vec<FromUser>,
     /// Keep the agent's conversations, history, memory and chosen model for each folder.
     pub keep_state: bool,
@@ -120,6 +122,19 @@ pub enum FromUser {
     Plugins,
     Settings,
     Mcp,
+}
+
+fn one_or_more<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<FromUser>, D::Error> {
+    let parts = match Value::deserialize(deserializer)? {
+        Value::String(list) => list.split(',').map(str::trim).collect(),
+        parts => parts,
+    };
+    Vec::deserialize(parts).map_err(serde::de::Error::custom)
+}
+
+fn one_or_more_schema(generator: &mut SchemaGenerator) -> Schema {
+    let part = generator.subschema_for::<FromUser>();
+    json_schema!({"anyOf": [part, {"type": "array", "items": part}]})
 }
 
 /// brig's own hooks, inside the jail.

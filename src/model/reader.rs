@@ -17,9 +17,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(dialect: &'static dyn Dialect, is_stream: bool, keeps_content: bool) -> Reader {
-        let reading = Reading { content: keeps_content.then(Vec::new), ..Reading::default() };
-        Reader { dialect, is_stream, buffer: Vec::new(), reading }
+    pub fn new(dialect: &'static dyn Dialect, is_stream: bool) -> Reader {
+        Reader { dialect, is_stream, buffer: Vec::new(), reading: Reading::default() }
     }
 
     /// Takes the next bytes, or `None` at the end.

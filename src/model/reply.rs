@@ -1,4 +1,4 @@
-//! What the broker learns from a reply of any API: its usage and, for a recording, its content.
+//! What the broker learns from a reply of any API: its usage and its content.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -29,8 +29,8 @@ pub struct Usage {
 pub struct Reading {
     pub model: Option<String>,
     pub usage: Usage,
-    /// In the dialect's own form. `None` if it is not kept.
-    pub content: Option<Vec<Value>>,
+    /// In the dialect's own form.
+    pub content: Vec<Value>,
     /// Bytes of content so far, in case the reply breaks off before it counts them.
     pub content_bytes: usize,
     pub is_whole: bool,

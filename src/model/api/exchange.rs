@@ -75,8 +75,8 @@ impl Exchange {
         let usage = reading.charge(self.body.len());
         let cost_usd = dialect.cost_usd(reading.model.as_ref().unwrap_or(&summary.model), &usage);
         // The oracle's replies are recorded once they have been validated.
-        if let Some(content) = reading.content.as_ref().filter(|_| reading.is_whole && speaker.is_agent()) {
-            self.keep(speaker, content, usage);
+        if reading.is_whole && speaker.is_agent() {
+            self.keep(speaker, &reading.content, usage);
         }
         let mut state = locked(&self.api.state);
         let spend = if self.caller == Caller::Oracle { &mut state.oracle } else { &mut state.agent };

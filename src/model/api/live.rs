@@ -97,7 +97,7 @@ impl Api {
         }
         let kind = reply.headers().get(header::CONTENT_TYPE);
         let is_stream = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        exchange.reader = Reader::new(dialect, is_stream, true);
+        exchange.reader = Reader::new(dialect, is_stream);
         let mut exchange = Some(exchange);
         let watch = move |chunk: Option<&[u8]>| {
             exchange.iter_mut().for_each(|exchange| exchange.reader.feed(chunk));

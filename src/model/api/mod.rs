@@ -291,7 +291,7 @@ impl Api {
             message: None,
             news: News::default(),
             asked: Instant::now(),
-            reader: Reader::new(dialect, false, false),
+            reader: Reader::new(dialect, false),
             progress: Progress::Unsent,
             permit: None,
             held: Vec::new(),

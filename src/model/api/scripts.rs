@@ -145,7 +145,7 @@ impl Api {
         let output_tokens = json!(content).to_string().len().div_ceil(BYTES_PER_TOKEN) as u64;
         let usage = usage.unwrap_or(Usage { input_tokens: 100, output_tokens, ..Usage::default() });
         let response = dialect.scripted_reply(summary, &content, &usage, &id);
-        exchange.reader.reading = Reading { usage, content: Some(content), is_whole: true, ..Reading::default() };
+        exchange.reader.reading = Reading { usage, content, is_whole: true, ..Reading::default() };
         exchange.progress = Progress::Answered(StatusCode::OK);
         Ok(response)
     }

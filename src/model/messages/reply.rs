@@ -8,9 +8,7 @@ use crate::model::reply::{Reading, Usage};
 pub fn read_message(message: &Value, reading: &mut Reading) {
     reading.model = message["model"].as_str().map(str::to_owned);
     update_usage(&mut reading.usage, &message["usage"]);
-    if let Some(content) = &mut reading.content {
-        *content = items(&message["content"]).to_vec();
-    }
+    reading.content = items(&message["content"]).to_vec();
 }
 
 pub fn read_event(event: &Value, reading: &mut Reading) {
@@ -18,11 +16,7 @@ pub fn read_event(event: &Value, reading: &mut Reading) {
         "message_start" => read_message(&event["message"], reading),
         "message_delta" => update_usage(&mut reading.usage, &event["usage"]),
         "message_stop" => reading.is_whole = true,
-        "content_block_start" => {
-            if let Some(content) = &mut reading.content {
-                content.push(event["content_block"].clone());
-            }
-        }
+        "content_block_start" => reading.content.push(event["content_block"].clone()),
         "content_block_delta" => read_delta(event, reading),
         _ => {}
     }
@@ -33,7 +27,7 @@ fn read_delta(event: &Value, reading: &mut Reading) {
     for key in ["text", "thinking", "partial_json"] {
         let Some(more) = event["delta"][key].as_str() else { continue };
         reading.content_bytes += more.len();
-        let block = event["index"].as_u64().and_then(|index| reading.content.as_mut()?.get_mut(index as usize));
+        let block = event["index"].as_u64().and_then(|index| reading.content.get_mut(index as usize));
         if let Some(Value::Object(block)) = block
             && let Value::String(so_far) = block.entry(key).or_insert("".into())
         {

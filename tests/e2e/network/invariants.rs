@@ -104,7 +104,7 @@ pub fn api_request(data: &[u8]) {
 pub fn event_stream(data: &[u8]) {
     for is_stream in [true, false] {
         let read = |size: usize| {
-            let mut reader = Reader::new(&Messages, is_stream, true);
+            let mut reader = Reader::new(&Messages, is_stream);
             data.chunks(size).map(Some).chain([None]).for_each(|chunk| reader.feed(chunk));
             (reader.reading.charge(300), reader.reading)
         };

@@ -78,8 +78,9 @@ fn what_an_agent_planted_does_not_load_but_the_chosen_model_does() {
             )],
         );
         assert!(request.contains("is::") && request.contains("absent:2"), "{args:?}");
-        assert!(request.contains(r#""model":"claude-haiku-4-5"#) && !world.exists("ran"), "{args:?}");
+        assert!(!world.exists("ran"), "{args:?}");
     }
+    assert!(last_request(&world, &["default", ".", "-p", "go"], &[]).contains(r#""model":"claude-haiku-4-5"#));
 }
 
 #[test]
