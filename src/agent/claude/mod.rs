@@ -129,7 +129,7 @@ impl Agent for ClaudeCode {
 
     fn is_own_temporary(&self, path: &Path) -> bool {
         let name = path.to_string_lossy();
-        // Its folder `claude-UID` is kept for the scratchpad in it, but for the output of its tasks.
+        // The rest of `claude-UID` is the agent's scratchpad, which is worth keeping.
         name == "cc-socks" || name.starts_with("claude-") && path.ends_with("tasks")
     }
 

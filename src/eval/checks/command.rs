@@ -83,8 +83,8 @@ impl Examiner<'_> {
             Rebuild::Impossible(why) => bail!("{why}"),
         }
         let lay = |files: &Path| {
-            let real = Trust::of(self.machine).follow(files)?;
-            folder.lay_over(&real).with_context(|| format!("cannot copy {}", files.display()))
+            let trust = Trust::of(self.machine);
+            folder.lay_over(&trust.follow(files)?, &trust).with_context(|| format!("cannot copy {}", files.display()))
         };
         let read_only = check.files.as_deref().map(lay).transpose()?.unwrap_or_default();
         let mut machine = self.machine.clone();

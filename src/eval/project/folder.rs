@@ -13,7 +13,7 @@ use crate::host::node::{Kind, Node};
 use crate::host::place::Place;
 use crate::host::tree::Tree;
 use crate::launch::make_project;
-use crate::plan::{Prepared, SetupHome, fresh_project};
+use crate::plan::{Prepared, SetupHome, Trust, fresh_project};
 
 pub struct Folder {
     top: PathBuf,
@@ -119,7 +119,7 @@ impl Folder {
     }
 
     /// Lays the real folder or file `source` over it, and returns the files that this put there.
-    pub fn lay_over(&self, source: &Path) -> io::Result<Vec<PathBuf>> {
+    pub fn lay_over(&self, source: &Path, trust: &Trust<'_>) -> io::Result<Vec<PathBuf>> {
         let only = source.file_name().filter(|_| !source.is_dir());
         let (from, mut laid) = (Tree::at(source.parent().filter(|_| only.is_some()).unwrap_or(source))?, Vec::new());
         walk(&from, Path::new(""), |path, node| {
@@ -127,7 +127,8 @@ impl Folder {
                 return Ok(false);
             }
             // What a link names on the host is not in the jail, so a shared helper would be missing.
-            let target = from.real_path(path).canonicalize().ok().filter(|it| node.kind == Kind::Link && it.is_file());
+            let target = (node.kind == Kind::Link).then(|| trust.follow(&from.real_path(path))).transpose();
+            let target = target.map_err(io::Error::other)?.filter(|target| target.is_file());
             let place = target.map_or_else(|| from.place(path), |target| crate::host::tree::HOST.place(&target))?;
             self.put(path, &place, &place.node()?)?;
             laid.extend((!node.is_folder()).then(|| path.to_owned()));

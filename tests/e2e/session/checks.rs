@@ -181,7 +181,9 @@ fn a_later_file_adds_to_the_checks_and_finds_its_own_files() {
     let world = World::new();
     world.write("base.yaml", "checks: [{name: one, run: 'false'}, {name: two, run: 'false'}]");
     world.write("task/hidden/file", "");
-    world.write("task/own.yaml", "prompt: go\nchecks: [{name: two, run: test -f file, files: hidden}]");
+    world.write("shared", "");
+    world.outside("ln -s ../../shared task/hidden/linked").ok();
+    world.write("task/own.yaml", "prompt: go\nchecks: [{name: two, run: test -f file -a -f linked, files: hidden}]");
     let ran = world.run(&["session", "base.yaml", "task/own.yaml", "--script", &super::script(&world, &[])]);
     assert_eq!(outcomes(&ran.exits(3).transcript()), ["failed", "passed"]);
 }
