@@ -13,6 +13,7 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Grant;
 use crate::error::Error;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +25,10 @@ pub(crate) enum Request {
     Socket {
         ipv6: bool,
     },
+    /// Comes with a detached mount.
+    Mount(Grant),
+    /// Comes with the socket of a caller that has one more command to run.
+    Guest,
 }
 
 /// What the supervisor reports.
@@ -35,6 +40,8 @@ pub enum Event {
     Ready,
     /// Answers [`crate::Jail::request_socket`], with a socket unless none could be made.
     Socket,
+    /// Answers [`crate::Jail::request_mount`].
+    Mounted(Result<(), String>),
     /// The host replaced a guarded path, and it is guarded again.
     Guarded(#[serde(with = "crate::any_path")] PathBuf),
     Reached(Limit),

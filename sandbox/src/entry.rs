@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::channel::{Channel, Event};
 use crate::error::{During, Result, Step};
-use crate::supervisor::{Streams, Supervisor};
+use crate::supervisor::{Supervisor, receive_streams};
 use crate::{Policy, macos, process, switches, unconfined};
 
 /// Set in the supervisor's environment. Not an argument, since sudo lets its users choose those.
@@ -35,6 +35,9 @@ pub(crate) struct Order {
 pub(crate) enum Kind {
     #[cfg(target_os = "linux")]
     Linux,
+    /// No jail: it opens the one grant of its policy for a jail that runs already.
+    #[cfg(target_os = "linux")]
+    LateGrant,
     Macos(macos::Seatbelt),
     Unconfined,
 }
@@ -104,14 +107,13 @@ fn take_channel() -> io::Result<Channel> {
 
 fn carry_out(channel: &Channel) -> Result<()> {
     let (Order { kind, policy, has_terminal }, _) = channel.receive().during(Step::Supervisor)?;
-    let mut streams = Streams::default();
-    for stream in &mut streams {
-        ((), *stream) = channel.receive().during(Step::Supervisor)?;
-    }
+    let streams = receive_streams(channel)?;
     let supervisor = Supervisor { policy: &policy, channel, streams, has_terminal };
     match kind {
         #[cfg(target_os = "linux")]
         Kind::Linux => crate::linux::run(supervisor),
+        #[cfg(target_os = "linux")]
+        Kind::LateGrant => crate::linux::open_late_grant(&policy, channel),
         Kind::Macos(seatbelt) => supervisor.run(seatbelt),
         Kind::Unconfined => supervisor.run(unconfined::NoWalls),
     }

@@ -1,6 +1,7 @@
 //! The launcher's handle on a jail, the same for every backend.
 
 use std::io::IsTerminal;
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Child;
 
@@ -12,7 +13,7 @@ use crate::channel::{Channel, Event, Request, Status, retry};
 use crate::entry::{self, Kind, Order};
 use crate::error::{During, Error, Result, Step};
 use crate::terminal::Settings;
-use crate::{Backend, Policy};
+use crate::{Backend, Grant, Guest, Policy};
 
 /// One of the command's standard streams.
 #[derive(Debug)]
@@ -32,11 +33,13 @@ pub struct Stdio {
     pub terminal: Option<Settings>,
 }
 
+type Listeners = Vec<(usize, OwnedFd)>;
+
 /// The launcher's ends of the ways into a jail.
 #[derive(Debug)]
 pub struct Endpoints {
     /// Sockets, each with its index in the policy. IPv6 ones are missing on a host without IPv6.
-    pub listeners: Vec<(usize, OwnedFd)>,
+    pub listeners: Listeners,
     /// The master side of the jail's terminal.
     pub terminal: Option<OwnedFd>,
 }
@@ -44,7 +47,8 @@ pub struct Endpoints {
 /// A running jail. Dropping it, or the launcher's death, ends every process in it.
 pub struct Jail {
     channel: Channel,
-    supervisor: Child,
+    /// A guest has none of its own.
+    supervisor: Option<Child>,
     terminal: Option<Settings>,
     resources: Box<dyn Resources>,
 }
@@ -99,39 +103,95 @@ fn prepare(backend: Backend, policy: &Policy) -> Result<(Kind, Box<dyn Resources
     }
 }
 
+fn open_streams(streams: [Stream; 3]) -> Result<Vec<Option<OwnedFd>>> {
+    streams.into_iter().zip(0..).map(|(stream, number)| stream.open(number)).collect()
+}
+
+/// The host's side of `grant`, for [`Jail::request_mount`].
+#[cfg(target_os = "linux")]
+pub fn open_grant(grant: &Grant) -> Result<OwnedFd> {
+    let policy = Policy { grants: vec![grant.clone()], ..Policy::default() };
+    let order = Order { kind: Kind::LateGrant, policy, has_terminal: false };
+    let opener = Jail::start(&order, &[None, None, None], None, Box::new(()))?;
+    opener.wait_until_ready()?.1.ok_or_else(|| Error::new(Step::Mount, "the grant has no files"))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn open_grant(_grant: &Grant) -> Result<OwnedFd> {
+    Err(Error::new(Step::Mount, "this is not Linux"))
+}
+
+/// Adds to a running jail's [`Policy::routes`], of which it has `index` so far. `socket` is one of that jail's.
+#[cfg(target_os = "linux")]
+pub fn add_route(socket: BorrowedFd<'_>, index: usize, route: (Ipv4Addr, u8)) -> Result<()> {
+    crate::linux::add_route(socket, index, route)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn add_route(_socket: BorrowedFd<'_>, _index: usize, _route: (Ipv4Addr, u8)) -> Result<()> {
+    Err(Error::new(Step::Network, "this is not Linux"))
+}
+
 impl Jail {
     /// Starts building the jail, and returns at once. The command waits for [`Jail::ready`].
     pub fn spawn(backend: Backend, policy: &Policy, Stdio { streams, terminal }: Stdio) -> Result<Jail> {
-        let streams: Vec<_> =
-            streams.into_iter().zip(0..).map(|(stream, number)| stream.open(number)).collect::<Result<_>>()?;
+        let streams = open_streams(streams)?;
         let (kind, resources) = prepare(backend, policy)?;
         let order = Order { kind, policy: policy.clone(), has_terminal: terminal.is_some() };
+        Jail::start(&order, &streams, terminal, resources)
+    }
+
+    fn start(
+        order: &Order,
+        streams: &[Option<OwnedFd>],
+        terminal: Option<Settings>,
+        resources: Box<dyn Resources>,
+    ) -> Result<Jail> {
         let (channel, far_end) = Channel::pair().during(Step::Supervisor)?;
-        let jail = Jail { channel, supervisor: entry::spawn(far_end)?, terminal, resources };
-        jail.resources.admit(jail.supervisor.id())?;
-        jail.channel.send(&order, None).during(Step::Supervisor)?;
-        for stream in &streams {
-            jail.channel.send(&(), stream.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
+        let supervisor = entry::spawn(far_end)?;
+        let id = supervisor.id();
+        let jail = Jail { channel, supervisor: Some(supervisor), terminal, resources };
+        jail.resources.admit(id)?;
+        jail.send_order(order, streams)
+    }
+
+    /// As [`Jail::spawn`], for one more command in the jail to whose [`Jail::admit_guest`] the other end of `socket`
+    /// went. Dropping the result ends that command alone.
+    pub fn join(socket: OwnedFd, guest: Guest, Stdio { streams, terminal }: Stdio) -> Result<Jail> {
+        let order = (guest, terminal.is_some());
+        let jail = Jail { channel: socket.into(), supervisor: None, terminal, resources: Box::new(()) };
+        jail.send_order(&order, &open_streams(streams)?)
+    }
+
+    fn send_order(self, order: &impl serde::Serialize, streams: &[Option<OwnedFd>]) -> Result<Jail> {
+        self.channel.send(order, None).during(Step::Supervisor)?;
+        for stream in streams {
+            self.channel.send(&(), stream.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
         }
-        Ok(jail)
+        Ok(self)
     }
 
     /// Waits until the walls stand, and lets the command run. Call it once, before [`Jail::poll`].
     pub fn ready(&mut self) -> Result<Endpoints> {
-        let mut listeners = Vec::new();
-        let terminal = loop {
-            match self.channel.receive().map_err(|_| Error::new(Step::Supervisor, "it was killed during set-up"))? {
-                (Event::Listening(index), Some(socket)) => listeners.push((index, socket)),
-                (Event::Ready, terminal) => break terminal,
-                (Event::Failed(error), _) => return Err(error),
-                _ => {}
-            }
-        };
+        let (listeners, terminal) = self.wait_until_ready()?;
         if let (Some(settings), Some(master)) = (&self.terminal, &terminal) {
             settings.apply(master).during(Step::Terminal)?;
         }
         self.channel.send(&Request::Start, None).during(Step::Supervisor)?;
         Ok(Endpoints { listeners, terminal })
+    }
+
+    /// The listeners, and the descriptor that came with [`Event::Ready`].
+    fn wait_until_ready(&self) -> Result<(Listeners, Option<OwnedFd>)> {
+        let mut listeners = Vec::new();
+        loop {
+            match self.channel.receive().map_err(|_| Error::new(Step::Supervisor, "it was killed during set-up"))? {
+                (Event::Listening(index), Some(socket)) => listeners.push((index, socket)),
+                (Event::Ready, fd) => return Ok((listeners, fd)),
+                (Event::Failed(error), _) => return Err(error),
+                _ => {}
+            }
+        }
     }
 
     /// The next event, if one is waiting; this handle is then readable as a descriptor.
@@ -163,6 +223,17 @@ impl Jail {
     pub fn request_socket(&self, ipv6: bool) {
         let _ = self.channel.send(&Request::Socket { ipv6 }, None);
     }
+
+    /// Asks for `tree`, from [`open_grant`], to be mounted. It must lie in a scratch folder or in one that is the
+    /// jail's own, and no guard is put in it. [`Event::Mounted`]s answer in order.
+    pub fn request_mount(&self, grant: Grant, tree: OwnedFd) {
+        let _ = self.channel.send(&Request::Mount(grant), Some(tree.as_fd()));
+    }
+
+    /// Lets whoever has the other end of `socket` run a command in the jail, with [`Jail::join`].
+    pub fn admit_guest(&self, socket: OwnedFd) {
+        let _ = self.channel.send(&Request::Guest, Some(socket.as_fd()));
+    }
 }
 
 impl AsFd for Jail {
@@ -174,6 +245,6 @@ impl AsFd for Jail {
 impl Drop for Jail {
     fn drop(&mut self) {
         self.channel.close();
-        let _ = self.supervisor.wait();
+        let _ = self.supervisor.as_mut().map(Child::wait);
     }
 }

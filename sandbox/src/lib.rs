@@ -11,6 +11,7 @@ mod channel;
 mod entry;
 mod error;
 mod files;
+mod guest;
 mod jail;
 mod lease;
 #[cfg(target_os = "linux")]
@@ -26,7 +27,8 @@ mod unconfined;
 pub use channel::{Event, Limit, Status};
 pub use error::{Error, Step};
 pub use files::write_beneath;
-pub use jail::{Endpoints, Jail, Stdio, Stream};
+pub use guest::Guest;
+pub use jail::{Endpoints, Jail, Stdio, Stream, add_route, open_grant};
 pub use lease::has_writer;
 pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy, Shared};
 pub use process::{is_ignored, let_signals_end_us};

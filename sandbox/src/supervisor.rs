@@ -19,13 +19,21 @@ use nix::unistd::{ForkResult, Pid, chdir, fork, setpgid};
 use crate::channel::{Channel, Event, Request, Status, retry};
 use crate::error::{During, Error, Result, Step};
 use crate::switches::checkpoint;
-use crate::{Listener, Policy, process, terminal};
+use crate::{Grant, Listener, Policy, guest, process, terminal};
 
 /// How often [`Walls::patrol`] runs at the least.
 const PATROL_MS: u8 = 100;
 
 /// The command's input, output and errors. One that is `None` is the jail's terminal.
 pub(crate) type Streams = [Option<OwnedFd>; 3];
+
+pub(crate) fn receive_streams(channel: &Channel) -> Result<Streams> {
+    let mut streams = Streams::default();
+    for stream in &mut streams {
+        ((), *stream) = channel.receive().during(Step::Supervisor)?;
+    }
+    Ok(streams)
+}
 
 /// A backend's part in the supervisor.
 pub(crate) trait Walls {
@@ -51,6 +59,11 @@ pub(crate) trait Walls {
     /// Mends what the host has undone, and reports what is new. An error ends the jail.
     fn patrol(&mut self) -> Result<Vec<Event>> {
         Ok(Vec::new())
+    }
+
+    /// Adds a grant, whose files are the detached mount `tree`.
+    fn mount(&mut self, _grant: Grant, _tree: OwnedFd) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     fn signal_all(&self, command: Pid, signal: Signal) {
@@ -92,7 +105,7 @@ impl Supervisor<'_> {
         drop((starting, master, self.streams));
         let questions = started.receive::<()>().ok().and_then(|((), questions)| questions);
 
-        let status = watch(child, channel, &child_news, questions.as_ref(), &mut walls);
+        let status = watch(child, self.policy, channel, &child_news, questions.as_ref(), &mut walls);
         walls.clear(child);
         channel.send(&Event::Ended(status?), None).during(Step::Supervisor)
     }
@@ -170,6 +183,7 @@ fn wait<const N: usize>(awaited: [(Option<BorrowedFd<'_>>, PollFlags); N]) -> ni
 
 fn watch(
     child: Pid,
+    policy: &Policy,
     channel: &Channel,
     child_news: &UnixStream,
     questions: Option<&OwnedFd>,
@@ -199,7 +213,7 @@ fn watch(
             return Ok(status);
         }
         if asked {
-            obey(channel.receive().during(Step::Supervisor)?.0, child, channel, walls)?;
+            obey(child, policy, channel, walls)?;
         }
     }
 }
@@ -219,8 +233,14 @@ fn reap(command: Pid, stopped: impl Fn() -> Result<()>) -> Result<Option<Status>
     }
 }
 
-fn obey(request: Request, child: Pid, channel: &Channel, walls: &impl Walls) -> Result<()> {
+fn obey(child: Pid, policy: &Policy, channel: &Channel, walls: &mut impl Walls) -> Result<()> {
+    let (request, fd) = channel.receive().during(Step::Supervisor)?;
     match request {
+        Request::Guest => fd.into_iter().for_each(|socket| guest::admit(socket, policy, walls)),
+        Request::Mount(grant) => {
+            let mounted = fd.ok_or(io::ErrorKind::InvalidInput.into()).and_then(|tree| walls.mount(grant, tree));
+            channel.send(&Event::Mounted(mounted.map_err(|error| error.to_string())), None).during(Step::Supervisor)?;
+        }
         Request::Start => {}
         Request::Signal(number) => drop(Signal::try_from(number).and_then(|signal| killpg(child, signal))),
         Request::SignalAll(number) => {

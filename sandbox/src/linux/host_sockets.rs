@@ -3,6 +3,7 @@
 //! A read-only mount does not stop `connect`. So init reads the host's table of bound sockets at the
 //! start and on every patrol, and masks those that the jail can see.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -24,22 +25,19 @@ impl HostSockets {
         (abi < COVERED_FROM).then(open).transpose()
     }
 
-    pub fn exposed(&mut self, policy: &Policy) -> Result<Vec<PathBuf>> {
+    /// The paths that the host's sockets were bound at.
+    pub fn bound(&mut self) -> Result<BTreeSet<PathBuf>> {
         let mut table = Vec::new();
         self.0.rewind().and_then(|()| self.0.read_to_end(&mut table)).during(Step::Guard)?;
-        let mut bound: Vec<&[u8]> = table
-            .split(|byte| *byte == b'\n')
-            .filter_map(|line| Some(&line[line.windows(2).position(|pair| pair == b" /")? + 1..]))
-            .collect();
-        bound.sort_unstable();
-        bound.dedup();
+        let lines = table.split(|byte| *byte == b'\n');
+        let paths = lines.filter_map(|line| Some(&line[line.windows(2).position(|pair| pair == b" /")? + 1..]));
+        Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
+    }
+
+    pub fn exposed(&mut self, policy: &Policy) -> Result<Vec<PathBuf>> {
         let is_exposed = |path: &PathBuf| {
             policy.grant_for(path).is_some_and(|grant| grant.host_path().is_some() && grant.access != Access::Socket)
         };
-        Ok(bound
-            .into_iter()
-            .filter_map(|path| Path::new(OsStr::from_bytes(path)).canonicalize().ok())
-            .filter(is_exposed)
-            .collect())
+        Ok(self.bound()?.into_iter().filter_map(|path| path.canonicalize().ok()).filter(is_exposed).collect())
     }
 }

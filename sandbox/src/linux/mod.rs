@@ -7,6 +7,7 @@ mod guards;
 mod host_sockets;
 mod identity;
 mod landlock;
+mod late_grant;
 mod limits;
 mod loopback;
 mod mount;
@@ -18,7 +19,8 @@ mod sudo;
 mod tracing;
 mod tree;
 
-use std::io::{Read, Write};
+use std::borrow::Cow;
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
@@ -31,7 +33,9 @@ pub(crate) use self::cgroup::Cgroups;
 use self::identity::Identity;
 pub use self::identity::jail_ids;
 pub use self::landlock::abi as landlock_abi;
+pub(crate) use self::late_grant::open as open_late_grant;
 pub use self::limits::DEFAULT_PROCESSES;
+pub(crate) use self::loopback::add_route;
 pub use self::remedy::apparmor_restricts;
 pub(crate) use self::remedy::remedy;
 use self::seccomp::Options;
@@ -41,7 +45,7 @@ use crate::channel::Event;
 use crate::error::{During, Result, Step};
 use crate::supervisor::{Supervisor, Walls};
 use crate::switches::checkpoint;
-use crate::{Policy, process};
+use crate::{Grant, Policy, process};
 
 const HOST_NAME: &str = "brig";
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
@@ -56,7 +60,8 @@ const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
 /// to mount a guard again. That also puts it beyond the command's reach: Landlock lets no one
 /// inspect a process outside its domain.
 struct LinuxWalls<'a> {
-    policy: &'a Policy,
+    /// With the grants that were added later.
+    policy: Cow<'a, Policy>,
     identity: Identity,
     guards: guards::Guards<'a>,
     host_sockets: Option<host_sockets::HostSockets>,
@@ -75,7 +80,7 @@ pub(crate) fn run(supervisor: Supervisor<'_>) -> Result<()> {
     let cgroups = cgroup_view::read(policy);
     let host_sockets = host_sockets::HostSockets::unless_landlock_covers(abi)?;
 
-    let (mut mapped, mapping) = std::io::pipe().during(Step::Supervisor)?;
+    let (mut mapped, mapping) = io::pipe().during(Step::Supervisor)?;
     checkpoint(Step::Namespaces)?;
     if let Some(init) = process::fork_into(NAMESPACES).during(Step::Namespaces)? {
         drop((supervisor, lent));
@@ -100,7 +105,7 @@ pub(crate) fn run(supervisor: Supervisor<'_>) -> Result<()> {
     loopback::raise(&policy.routes)?;
     let rules = landlock::Rules::new(abi, policy, opened, &supervisor.streams)?;
     let limits = limits::Gauges::new(&policy.limits);
-    let mut walls = LinuxWalls { policy, identity, guards, host_sockets, limits, rules };
+    let mut walls = LinuxWalls { policy: Cow::Borrowed(policy), identity, guards, host_sockets, limits, rules };
     walls.mask_host_sockets()?;
     supervisor.run(walls)
 }
@@ -115,7 +120,7 @@ fn release(init: Pid, identity: Identity, mut mapping: impl Write) -> Result<()>
 impl LinuxWalls<'_> {
     fn mask_host_sockets(&mut self) -> Result<()> {
         let Some(host_sockets) = &mut self.host_sockets else { return Ok(()) };
-        host_sockets.exposed(self.policy)?.iter().try_for_each(|path| guards::mask_socket(path).at(Step::Guard, path))
+        host_sockets.exposed(&self.policy)?.iter().try_for_each(|path| guards::mask_socket(path).at(Step::Guard, path))
     }
 }
 
@@ -141,6 +146,18 @@ impl Walls for LinuxWalls<'_> {
         self.mask_host_sockets()?;
         let mended = self.guards.mend()?.into_iter().map(Event::Guarded);
         Ok(mended.chain(self.limits.newly_reached().into_iter().map(Event::Reached)).collect())
+    }
+
+    fn mount(&mut self, grant: Grant, tree: OwnedFd) -> io::Result<()> {
+        // The jail runs, so it could connect before a mask was in place.
+        if let Some(sockets) = &mut self.host_sockets
+            && sockets.bound().map_err(io::Error::other)?.iter().any(|socket| socket.starts_with(&grant.path))
+        {
+            return Err(io::Error::other("it holds one of the host's sockets"));
+        }
+        late_grant::attach(&grant, &tree)?;
+        self.policy.to_mut().grants.push(grant);
+        Ok(())
     }
 
     fn signal_all(&self, _command: Pid, signal: Signal) {

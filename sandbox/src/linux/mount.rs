@@ -1,6 +1,7 @@
 //! The kernel's descriptor-based mount calls. Every path is resolved once, through no link, so
 //! nothing that a jail writes meanwhile can redirect a mount.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
@@ -61,6 +62,17 @@ pub fn create(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
 pub fn attach(tree: impl AsFd, place: impl AsFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(rustix::mount::move_mount(tree, "", place, "", flags)?)
+}
+
+/// Attaches `tree` at `name` in `parent`, making a folder or a file there if there is none.
+pub fn attach_at(tree: &OwnedFd, parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
+    if inspect(tree)?.kind == FileType::Directory {
+        return attach(tree, crate::files::make_folder(parent, name)?);
+    }
+    match rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::RUSR, 0) {
+        Ok(()) | Err(rustix::io::Errno::EXIST) => attach(tree, locate(parent, name)?),
+        Err(errno) => Err(errno.into()),
+    }
 }
 
 /// Binds `source` over `place`.

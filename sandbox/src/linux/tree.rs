@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nix::fcntl::readlinkat;
 use nix::mount::{MntFlags, umount2};
-use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat, umask};
+use nix::sys::stat::{Mode, fstat, mkdirat, umask};
 use nix::unistd::{Gid, Uid, UnlinkatFlags, chdir, fchdir, fchown, geteuid, pivot_root, symlinkat, unlinkat};
 use rustix::fs::{CWD, FileType};
 
@@ -125,15 +125,10 @@ impl Builder {
 
     /// Mounts `tree` at `path`, making a place for it if there is none.
     fn place(&self, tree: &OwnedFd, path: &Path) -> io::Result<()> {
-        if mount::inspect(tree)?.kind == FileType::Directory {
-            let (parent, name) = self.make_way(path, FileType::Directory)?;
-            return mount::attach(tree, make_folder(parent, name)?);
-        }
-        let (parent, name) = self.make_way(path, FileType::RegularFile)?;
-        match mknodat(&parent, name, SFlag::S_IFREG, Mode::S_IRUSR, 0) {
-            Ok(()) | Err(nix::Error::EEXIST) => mount::attach(tree, mount::locate(parent, name)?),
-            Err(errno) => Err(errno.into()),
-        }
+        let is_folder = mount::inspect(tree)?.kind == FileType::Directory;
+        let (parent, name) =
+            self.make_way(path, if is_folder { FileType::Directory } else { FileType::RegularFile })?;
+        mount::attach_at(tree, &parent, name)
     }
 
     fn add_tree(&mut self, tree: OwnedFd, path: &Path, attributes: Attributes, rights: Rights) -> io::Result<()> {
