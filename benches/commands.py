@@ -43,6 +43,10 @@ def quick() -> None:
     launch = [BRIG, "exec", "--", "true"]
     trials = {"no hosts": timer(launch), "one host": timer([*launch[:2], "--allow-domain=a.test", *launch[2:]]), "1,000 hosts": timer([*launch[:2], "--profile", hosts, *launch[2:]])}
     report("Launch, by allowed hosts", "ms", interleaved(trials, 41, pause=0.05))
+    with subprocess.Popen([BRIG, "exec", "--", "sh", "-c", "echo; cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as jail:
+        jail.stdout.readline()
+        ports = iter(range(20000, 21000))
+        report("Widening a running jail", "ms", interleaved({"allow a new port": lambda: seconds([BRIG, "allow", f"--host-port={next(ports)}"]) * 1000}, 41))
 
 
 def workspace() -> None:

@@ -82,6 +82,8 @@ pub struct Situation<'a> {
     /// The gate, as an entry in a list of MCP servers.
     pub gate: Option<Value>,
     pub plugins: Vec<PathBuf>,
+    /// What the agent is told of its jail.
+    pub briefing: Option<String>,
     /// Reads a file of the user's, unless it is hidden or an agent's link leads to it.
     pub read: &'a dyn Fn(&Path) -> Result<String>,
 }

@@ -1,21 +1,22 @@
 //! The flags that every launching command shares, and the way from flags to a plan.
 
-use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use brig_sandbox::Backend;
 use clap::Args;
 
-use crate::config::Layers;
+use crate::config::hosts::{Ports, Published};
+use crate::config::{Allowance, AllowanceFile, Layers, Origin};
 use crate::host::machine::Machine;
 use crate::host::text::{inert_json, print, shown};
 use crate::net::Rule;
 use crate::plan::{Job, Plan, Task, is_service, render, render_json};
+use crate::store::{Kind, Record};
 
+// The rules that `brig allow` takes too.
 #[derive(Args, Default)]
-#[command(next_help_heading = "Rules (each adds to the config's list, and may be repeated)")]
-pub struct Rules {
+pub struct Grants {
     /// Let the jail reach a name, *.name, address, range or *; ports 80 and 443 unless given
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_domain: Vec<Rule>,
@@ -25,6 +26,19 @@ pub struct Rules {
     /// Let the jail write a path. One in the work folder is then shared: nothing is held, and there is no undo
     #[arg(long, value_name = "PATH")]
     allow_write: Vec<PathBuf>,
+    /// Bring a port of the host's loopback to the jail's, or a range such as 8000-8010
+    #[arg(long, value_name = "N")]
+    host_port: Vec<Ports>,
+    /// Bring a port or range of the jail's loopback to the host's, there under another number if you give two
+    #[arg(long, value_name = "[HOST:]JAIL")]
+    publish: Vec<Published>,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Rules (each adds to the config's list, and may be repeated)")]
+pub struct Rules {
+    #[command(flatten)]
+    grants: Grants,
     /// Hide a path, or all that a pattern matches, whatever is granted
     #[arg(long, value_name = "PATH")]
     deny_read: Vec<PathBuf>,
@@ -40,12 +54,6 @@ pub struct Rules {
     /// Set a variable in the jail, or pass one in from the host
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// Bring a port of the host's loopback to the jail's
-    #[arg(long, value_name = "N")]
-    host_port: Vec<NonZeroU16>,
-    /// Bring a port of the jail's loopback to the host's
-    #[arg(long, value_name = "N")]
-    publish: Vec<NonZeroU16>,
 }
 
 #[derive(Args, Default)]
@@ -89,14 +97,67 @@ pub struct Model {
     pub record: Option<PathBuf>,
 }
 
+fn rule_path(machine: &Machine, path: &Path) -> Result<PathBuf> {
+    let absolute = machine.absolute(path, &machine.cwd);
+    ensure!(
+        absolute.to_str().is_some(),
+        "{} is not UTF-8, so no rule can name it; name a folder above it",
+        absolute.display()
+    );
+    Ok(absolute)
+}
+
+/// The rules that the session `earlier` was allowed, and those that are saved for the real path `folder`.
+pub fn remembered(machine: &Machine, folder: &Path, earlier: Option<&Record>) -> Result<Vec<(Allowance, Origin)>> {
+    let mut rules = Vec::new();
+    if let Some(Record { dir, facts }) = earlier {
+        let kept = AllowanceFile::in_folder(dir).around(folder)?.into_iter();
+        rules.extend(kept.map(|(allowance, _)| (allowance, Origin::Session(facts.id.clone()))));
+    }
+    let saved = AllowanceFile::saved(machine).around(folder)?.into_iter();
+    rules.extend(saved.map(|(allowance, top)| (allowance, Origin::Saved(top))));
+    Ok(rules)
+}
+
+impl Grants {
+    pub fn allowances(&self, machine: &Machine) -> Result<Vec<Allowance>> {
+        let mut all = Vec::from_iter(self.allow_domain.iter().cloned().map(Allowance::Host));
+        all.extend(self.host_port.iter().copied().map(Allowance::HostPort));
+        all.extend(self.publish.iter().copied().map(Allowance::Publish));
+        for path in &self.allow_read {
+            all.push(Allowance::Read(rule_path(machine, path)?));
+        }
+        for path in &self.allow_write {
+            all.push(Allowance::Write(rule_path(machine, path)?));
+        }
+        Ok(all)
+    }
+}
+
 impl Rules {
+    /// The plan for `layers`, which have these flags already, and for the rules that are remembered from before.
+    pub fn plan(&self, machine: &Machine, mut layers: Layers, job: &Job, earlier: Option<&Record>) -> Result<Plan> {
+        let given = self.grants.allowances(machine)?.into_iter().map(|allowance| (allowance, Origin::Flag));
+        let (mut allowances, mut notes) = (Vec::from_iter(given), Vec::new());
+        // A scripted session must give the same result on every machine.
+        if let Some(folder) = job.folder.as_ref().filter(|_| job.task.kind() != Kind::Session) {
+            let folder = crate::host::paths::real(&machine.absolute(folder, &machine.cwd));
+            for (allowance, origin) in remembered(machine, &folder, earlier)? {
+                if allowance.path().is_some_and(|path| !path.exists()) {
+                    notes.push(format!("left out {allowance} ({origin}), since that path is gone"));
+                    continue;
+                }
+                allowance.add_to(&mut layers);
+                allowances.push((allowance, origin));
+            }
+        }
+        let plan = Plan::build(machine, layers.finish(job.task.defaults())?, job)?;
+        Ok(plan.with_allowances(allowances).with_notes(notes))
+    }
+
     pub fn apply(&self, machine: &Machine, layers: &mut Layers) -> Result<()> {
-        layers.extend("sandbox.network.allowed_domains", self.allow_domain.iter().map(Rule::to_string));
-        layers.extend("sandbox.network.host_ports", self.host_port.iter().map(|port| port.get()));
-        layers.extend("sandbox.network.publish", self.publish.iter().map(|port| port.get()));
+        self.grants.allowances(machine)?.iter().for_each(|allowance| allowance.add_to(layers));
         let lists = [
-            ("sandbox.filesystem.allow_read", &self.allow_read),
-            ("sandbox.filesystem.allow_write", &self.allow_write),
             ("sandbox.filesystem.deny_read", &self.deny_read),
             ("sandbox.filesystem.deny_write", &self.deny_write),
             ("sandbox.filesystem.allow_sockets", &self.allow_socket),
@@ -105,12 +166,7 @@ impl Rules {
         for (key, paths) in lists {
             for path in paths {
                 let is_name = key.ends_with("sockets") && is_service(path);
-                let absolute = if is_name { path.clone() } else { machine.absolute(path, &machine.cwd) };
-                ensure!(
-                    absolute.to_str().is_some(),
-                    "{} is not UTF-8, so no rule can name it; name a folder above it",
-                    absolute.display()
-                );
+                let absolute = if is_name { path.clone() } else { rule_path(machine, path)? };
                 // A relative denial may mean either folder, and one that missed would be a leak.
                 let in_workspace = Some(path).filter(|_| key.contains("deny"));
                 layers.extend(key, [&absolute].into_iter().chain(in_workspace).filter_map(|path| path.to_str()));
@@ -152,7 +208,24 @@ impl Launching {
     }
 
     /// The plan to launch, or `None` once it has been printed instead.
-    pub fn plan(&self, machine: &Machine, mut layers: Layers, mut job: Job) -> Result<Option<Plan>> {
+    pub fn plan(&self, machine: &Machine, layers: Layers, job: Job) -> Result<Option<Plan>> {
+        let earlier = if let Task::Agent { resumes, .. } = &job.task { resumes.clone() } else { None };
+        self.plan_after(machine, layers, job, earlier.as_deref())
+    }
+
+    /// The flags with which a jail treats its folder as this session's did.
+    pub fn like(Record { facts, .. }: &Record) -> Launching {
+        Launching { review: facts.review, branch: facts.branch.clone(), ..Launching::default() }
+    }
+
+    /// As [`Launching::plan`], with all that the session `earlier` was allowed.
+    pub fn plan_after(
+        &self,
+        machine: &Machine,
+        mut layers: Layers,
+        mut job: Job,
+        earlier: Option<&Record>,
+    ) -> Result<Option<Plan>> {
         self.apply(machine, &mut layers)?;
         job.is_for_show = self.print;
         job.takes_repository = self.repo;
@@ -162,7 +235,7 @@ impl Launching {
             Some(System::Macos) => Backend::Macos,
             None => job.backend,
         };
-        let plan = Plan::build(machine, layers.finish(job.task.defaults())?, &job)?;
+        let plan = self.rules.plan(machine, layers, &job, earlier)?;
         // A profile's rule may well be for another project, but one that was just typed may have a slip in it.
         let folders = [&machine.cwd, &plan.record.facts.workspace];
         let is_absent = |path: &&PathBuf| folders.iter().all(|folder| !machine.absolute(path, folder).exists());

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allow;
 mod batch;
 mod changes;
 mod clean;
@@ -12,6 +13,7 @@ mod records;
 mod report;
 mod run;
 mod session;
+mod sessions;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -63,6 +65,9 @@ enum Command {
     Compare(compare::Compare),
     /// Continue an earlier conversation, with its profile and folder
     Resume(run::Resume),
+    Allow(allow::Allow),
+    Shell(sessions::Shell),
+    Stop(sessions::Stop),
     #[command(flatten)]
     Profiles(profiles::Command),
     #[command(flatten)]
@@ -98,7 +103,7 @@ pub fn main(mut args: Vec<OsString>) -> u8 {
         "__connect" => report(crate::net::egress::tunnel::run(&args[2..]).map(|()| 0), 1),
         "__edit" => report(crate::gate::edit::run().map(|()| 0), 1),
         "__oracle" => report(crate::eval::session::oracle_client::run().map(|()| 0), 1),
-        "exec" | "run" | "resume" => parse_and_dispatch(&args, FAILED),
+        "exec" | "run" | "resume" | "shell" => parse_and_dispatch(&args, FAILED),
         _ if word.starts_with('-') || is_command(&word) => parse_and_dispatch(&args, 1),
         _ => {
             args.insert(1, "run".into());
@@ -146,6 +151,9 @@ fn parse_and_dispatch(args: &[OsString], usage_error: u8) -> u8 {
         Command::Run(command) => report(command.run(), FAILED),
         Command::Exec(command) => report(command.check_order(args).and_then(|()| command.run()), FAILED),
         Command::Resume(command) => report(command.run(), FAILED),
+        Command::Allow(command) => report(command.run(), 1),
+        Command::Shell(command) => report(command.run(), FAILED),
+        Command::Stop(command) => report(command.run(), 1),
         Command::Session(command) => session::run(command),
         Command::Batch(command) => report(command.run(), 1),
         Command::Report(command) => report(command.run(), 1),

@@ -4,10 +4,12 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::flags::Rules;
+use super::sessions::{is_here, is_unscripted, running};
 use crate::config::{Config, Defaults, Layers, Profile, profile_names};
 use crate::host::machine::Machine;
 use crate::host::text::{inert_line, print};
-use crate::plan::{Job, Plan, Task, why};
+use crate::plan::{Job, Task, why};
+use crate::store::Store;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,8 +35,27 @@ pub struct Why {
     /// Take the rules from a profile
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
+    /// Take the profile and the allowed rules of a session [default: the only one that runs in this folder]
+    #[arg(short, long, value_name = "ID")]
+    session: Option<String>,
     #[command(flatten)]
     rules: Rules,
+}
+
+impl Why {
+    fn answer(&self, machine: &Machine) -> Result<String> {
+        let mut here = running(machine, |record| is_unscripted(record) && is_here(machine, record));
+        let named = self.session.as_ref().map(|id| Store::of(machine).by_id(id)).transpose()?;
+        let session = named.or(here.pop().filter(|_| here.is_empty() && self.profile.is_none()));
+        let profile = self.profile.as_ref().or(session.as_ref().and_then(|record| record.facts.profile.as_ref()));
+        let mut layers = Layers::of(machine, profile.map(|name| Profile::find(machine, name)).transpose()?, &[])?;
+        self.rules.apply(machine, &mut layers)?;
+        // From HOME itself, which cannot be a workspace, the answer is for a fresh folder.
+        let cwd = Some(machine.cwd.clone()).filter(|cwd| !machine.home.starts_with(cwd));
+        let folder = session.as_ref().map(|record| record.facts.workspace.clone()).or(cwd);
+        let job = Job { folder, is_for_show: true, ..Job::new(Task::Command(Vec::new())) };
+        why(&self.rules.plan(machine, layers, &job, session.as_ref())?, &self.subject)
+    }
 }
 
 pub fn list(machine: &Machine) -> String {
@@ -60,23 +81,14 @@ pub fn list(machine: &Machine) -> String {
 
 pub fn run(command: Command) -> Result<u8> {
     let machine = Machine::current()?;
-    let layers = |profile: Option<&str>| {
-        Layers::of(&machine, profile.map(|name| Profile::find(&machine, name)).transpose()?, &[])
-    };
     print(match command {
         Command::List => list(&machine),
         Command::Show { profile } => {
-            super::session::show(&layers(Some(&profile))?.finish(Defaults::Run)?.config, json!({}))
+            let layers = Layers::of(&machine, Some(Profile::find(&machine, &profile)?), &[])?;
+            super::session::show(&layers.finish(Defaults::Run)?.config, json!({}))
         }
         Command::Schema => format!("{:#}\n", schemars::schema_for!(Config).as_value()),
-        Command::Why(question) => {
-            let mut layers = layers(question.profile.as_deref())?;
-            question.rules.apply(&machine, &mut layers)?;
-            // From HOME itself, which cannot be a workspace, the answer is for a fresh folder.
-            let folder = Some(machine.cwd.clone()).filter(|cwd| !machine.home.starts_with(cwd));
-            let job = Job { folder, is_for_show: true, ..Job::new(Task::Command(Vec::new())) };
-            why(&Plan::build(&machine, layers.finish(Defaults::Run)?, &job)?, &question.subject)?
-        }
+        Command::Why(question) => question.answer(&machine)?,
     })?;
     Ok(0)
 }

@@ -7,7 +7,7 @@ use regex_lite::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::hosts::Rule;
+use super::hosts::{Ports, Rule};
 use super::rules::require;
 use super::yaml::Problem;
 use super::{Config, Seconds};
@@ -27,7 +27,7 @@ pub struct Setup {
     pub allowed_domains: Vec<Rule>,
     /// Ports of the host's loopback for them, beside the agent's.
     #[serde(default)]
-    pub host_ports: Vec<std::num::NonZeroU16>,
+    pub host_ports: Vec<Ports>,
     /// For each command.
     pub timeout: Option<Seconds>,
 }

@@ -1,5 +1,6 @@
 //! One schema for profiles and session files, and the merging of their layers.
 
+mod allowance;
 mod evals;
 pub mod hosts;
 mod layers;
@@ -13,6 +14,7 @@ mod seconds;
 mod secrets;
 pub mod yaml;
 
+pub use allowance::{Allowance, AllowanceFile, Origin};
 pub use evals::{Check, EntryKind, Search, Setup, pattern};
 pub use layers::{Defaults, Layers, Loaded};
 pub use profile::{Profile, is_built_in, profile_names, read_document, read_resource};

@@ -1,13 +1,13 @@
 //! The keys under `sandbox`. Their doc comments are the descriptions in `brig schema`.
 
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Size;
-use super::hosts::Rule;
+use super::hosts::{Ports, Published, RequestPattern, Rule};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -78,10 +78,23 @@ pub struct Network {
     pub allowed_domains: Vec<Rule>,
     /// Whether programs in the jail may listen on its TCP ports.
     pub allow_local_binding: bool,
-    /// Ports of the host's loopback that appear on the jail's.
-    pub host_ports: Vec<NonZeroU16>,
-    /// Ports of the jail's loopback that appear on the host's.
-    pub publish: Vec<NonZeroU16>,
+    /// Ports of the host's loopback that appear on the jail's, such as 5432 or 8000-8010.
+    pub host_ports: Vec<Ports>,
+    /// Ports of the jail's loopback that appear on the host's, such as 3000, 8000-8010, or HOST:JAIL.
+    pub publish: Vec<Published>,
+    /// Hosts that may be sent only some requests.
+    pub rules: Vec<RequestRule>,
+}
+
+/// Allows a host, and narrows it by method and path.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RequestRule {
+    #[schemars(with = "String")]
+    pub host: Rule,
+    /// Each is a method and a path, such as `GET /repos/acme/**`.
+    #[schemars(with = "Vec<String>")]
+    pub allow: Vec<RequestPattern>,
 }
 
 /// A secret for which the jail gets a placeholder.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, PipeWriter};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,12 +10,12 @@ use brig_sandbox::{Access, Status, Stdio, Stream};
 use nix::sys::signal::Signal;
 
 use super::terminal::{Relay, inherit_streams};
-use super::{JailEvent, Launch, RunningJail, Signals};
+use super::{JailEvent, Launch, RunningJail, Session, Signals};
 use crate::host::machine::Machine;
 use crate::host::text::say;
 use crate::model::{BUDGET_SPENT, Stop};
 use crate::plan::Plan;
-use crate::workspace::note_suspended;
+use crate::store::socket::note_suspended;
 
 /// As `timeout` has it.
 const TIMED_OUT: u8 = 124;
@@ -23,14 +23,15 @@ const TIMED_OUT: u8 = 124;
 /// Returns the command's exit code.
 pub fn run(plan: Plan) -> Result<u8> {
     let (mut stdio, user_terminal) = inherit_streams()?;
-    let feed = pipe_in_place_of_file(&plan, &mut stdio)?;
+    let input = pipe_in_place_of_file(&mut stdio, |path| is_writable(&plan, &path))?;
+    let session = Session { machine: Machine::current()?, record: plan.record.clone() };
     let mut launch = Launch::start(&plan, stdio, None, |_| {})?;
-    if let Some((mut file, mut pipe)) = feed {
-        std::thread::Builder::new().spawn(move || std::io::copy(&mut file, &mut pipe))?;
-    }
+    feed(input)?;
     let watched = launch.runtime.block_on(async {
-        let mut relay =
-            user_terminal.zip(launch.terminal.take()).map(|(user, master)| Relay::start(user, master)).transpose()?;
+        let mut relay = user_terminal
+            .zip(launch.terminal.take())
+            .map(|(user, master)| Relay::start(user, master, Some(session)))
+            .transpose()?;
         [Signal::SIGCONT, Signal::SIGTSTP].into_iter().try_for_each(|signal| launch.signals.also(signal))?;
         let limit = plan.config.time_limit();
         let status =
@@ -39,7 +40,7 @@ pub fn run(plan: Plan) -> Result<u8> {
     });
 
     let may_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-    let mut failure = None;
+    let (mut failure, mut has_blocked) = (None, false);
     let code = launch.finish(|services, _| {
         let (status, relay) = watched.unwrap_or_else(|error| {
             failure = Some(error);
@@ -51,6 +52,7 @@ pub fn run(plan: Plan) -> Result<u8> {
             Some(Stop::Script(lack)) => say(lack),
             None => {}
         }
+        has_blocked = services.has_blocked();
         failure = failure.take().or(services.save_recording().err());
         if status.is_none() {
             say("stopped at the time limit; raise `timeout`");
@@ -58,6 +60,9 @@ pub fn run(plan: Plan) -> Result<u8> {
         status.map_or(TIMED_OUT, Status::code)
     })?;
     super::conversation::keep_choices(&plan);
+    if may_ask && has_blocked && !plan.is_fresh {
+        say("to choose what this folder may reach from now on: brig allow --save");
+    }
     if may_ask && plan.record.holds_changes() {
         Machine::current()
             .and_then(|machine| super::held::offer(&machine, &plan.record))
@@ -74,15 +79,24 @@ pub fn run(plan: Plan) -> Result<u8> {
     failure.map_or(Ok(code), Err)
 }
 
+fn is_writable(plan: &Plan, path: &Path) -> bool {
+    plan.policy.grant_for(path).is_some_and(|grant| grant.access == Access::Write && grant.source.is_none())
+        && !plan.policy.guards.iter().any(|guard| path.starts_with(&guard.path))
+}
+
+pub(super) fn feed(input: Option<(File, PipeWriter)>) -> std::io::Result<()> {
+    let Some((mut file, mut pipe)) = input else { return Ok(()) };
+    std::thread::Builder::new().spawn(move || std::io::copy(&mut file, &mut pipe)).map(drop)
+}
+
 /// Through its descriptor the jail could change a file's mode, and in the workspace open it for writing
 /// past a guard. So a file that it may not write comes through a pipe. Returns what to copy, and where.
-fn pipe_in_place_of_file(plan: &Plan, stdio: &mut Stdio) -> std::io::Result<Option<(File, PipeWriter)>> {
+pub(super) fn pipe_in_place_of_file(
+    stdio: &mut Stdio,
+    is_writable: impl FnOnce(PathBuf) -> bool,
+) -> std::io::Result<Option<(File, PipeWriter)>> {
     let Stream::Fd(stdin) = &stdio.streams[0] else { return Ok(None) };
     let file = File::from(stdin.try_clone()?);
-    let is_writable = |path: PathBuf| {
-        plan.policy.grant_for(&path).is_some_and(|grant| grant.access == Access::Write && grant.source.is_none())
-            && !plan.policy.guards.iter().any(|guard| path.starts_with(&guard.path))
-    };
     if !file.metadata()?.is_file() || std::fs::read_link("/proc/self/fd/0").is_ok_and(is_writable) {
         return Ok(None);
     }

@@ -1,11 +1,15 @@
 //! Carrying out a plan: ready the host, start the jail, serve it until it ends, and tidy up.
 
 mod caches;
+mod console;
+mod control;
 mod conversation;
 pub mod folders;
 mod foreground;
 mod held;
 mod java;
+mod keys;
+mod menu;
 pub mod one_shot;
 pub mod probes;
 mod projects;
@@ -13,9 +17,12 @@ mod running;
 mod scaffold;
 mod secrets;
 mod services;
+pub mod shell;
 mod signals;
+mod status;
 mod terminal;
 mod trial;
+mod widen;
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -25,6 +32,7 @@ use anyhow::{Context, Result};
 use brig_sandbox::{Jail, Policy, Stdio};
 use tokio::runtime::Runtime;
 
+pub use self::control::{Session, save};
 pub use self::conversation::has_conversation;
 pub use self::foreground::run;
 pub use self::held::{tidy_abandoned, with_held};
@@ -111,7 +119,7 @@ impl Launch {
             let endpoints = jail.ready()?;
             let running = RunningJail::new(jail, services.audit.clone(), plan.policy.limits)?;
             services.serve(&plan.services, endpoints.listeners)?;
-            services.publish(published, &running)?;
+            services.attend(plan, published, &running, &signals)?;
             workspace.take_over();
             anyhow::Ok((running, services, signals, endpoints.terminal))
         });

@@ -2,21 +2,32 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::Result;
-use brig_sandbox::{Event, Jail, Limit, Limits, Status};
+use brig_sandbox::{Event, Grant, Jail, Limit, Limits, Status};
 use nix::sys::signal::Signal;
 use tokio::io::Interest;
-use tokio::net::UnixStream;
+use tokio::net::{TcpListener, TcpSocket, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::config::Size;
+use crate::host::threads::off_runtime;
 use crate::store::audit::{Audit, Entry};
 
-/// Asks for a socket on the jail's loopback: whether for IPv6, and where to send it.
-pub type SocketWish = (bool, oneshot::Sender<Option<OwnedFd>>);
+enum Wish {
+    /// Whether for IPv6, and where to send it.
+    Socket(bool, oneshot::Sender<Option<OwnedFd>>),
+    Mount(Grant, OwnedFd, oneshot::Sender<Result<(), String>>),
+    Guest(OwnedFd),
+    Kill,
+}
+
+/// The way to a jail for the tasks that do not own it. It works while [`RunningJail::next`] is polled.
+#[derive(Clone)]
+pub struct Remote(mpsc::UnboundedSender<Wish>);
 
 /// Dropping it ends every process in the jail.
 pub struct RunningJail {
@@ -26,8 +37,9 @@ pub struct RunningJail {
     audit: Arc<Audit>,
     limits: Limits,
     has_ended: bool,
-    pub(super) wish_for_socket: mpsc::UnboundedSender<SocketWish>,
-    wishes: mpsc::UnboundedReceiver<SocketWish>,
+    pub(super) remote: Remote,
+    wishes: mpsc::UnboundedReceiver<Wish>,
+    mounting: VecDeque<oneshot::Sender<Result<(), String>>>,
     waiting: VecDeque<oneshot::Sender<Option<OwnedFd>>>,
 }
 
@@ -38,9 +50,49 @@ pub enum JailEvent {
     Ended(Status),
 }
 
+impl Remote {
+    /// An unconnected TCP socket on the jail's loopback.
+    pub async fn socket(&self, ipv6: bool) -> io::Result<TcpSocket> {
+        let (sender, answer) = oneshot::channel();
+        let _ = self.0.send(Wish::Socket(ipv6, sender));
+        let socket = std::net::TcpStream::from(answer.await.ok().flatten().ok_or(io::ErrorKind::NotConnected)?);
+        socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true))?;
+        Ok(TcpSocket::from_std_stream(socket))
+    }
+
+    /// Any port can be had, since the launcher's user owns the jail's namespaces.
+    pub async fn listen(&self, address: SocketAddr) -> io::Result<TcpListener> {
+        let socket = self.socket(address.is_ipv6()).await?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    }
+
+    pub async fn add_route(&self, index: usize, route: (Ipv4Addr, u8)) -> Result<()> {
+        Ok(brig_sandbox::add_route(self.socket(false).await?.as_fd(), index, route)?)
+    }
+
+    /// The error says why the jail could not take it.
+    pub async fn mount(&self, grant: Grant) -> Result<(), String> {
+        let opened = off_runtime(move || brig_sandbox::open_grant(&grant).map(|tree| (grant, tree))).await;
+        let (grant, tree) = opened.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+        let (sender, answer) = oneshot::channel();
+        let _ = self.0.send(Wish::Mount(grant, tree, sender));
+        answer.await.unwrap_or_else(|_| Err("the jail has ended".into()))
+    }
+
+    pub fn admit_guest(&self, socket: OwnedFd) {
+        let _ = self.0.send(Wish::Guest(socket));
+    }
+
+    pub fn kill(&self) {
+        let _ = self.0.send(Wish::Kill);
+    }
+}
+
 impl RunningJail {
     pub fn new(jail: Jail, audit: Arc<Audit>, limits: Limits) -> io::Result<RunningJail> {
-        let (wish_for_socket, wishes) = mpsc::unbounded_channel();
+        let (sender, wishes) = mpsc::unbounded_channel();
         let news = std::os::unix::net::UnixStream::from(jail.as_fd().try_clone_to_owned()?);
         news.set_nonblocking(true)?;
         Ok(RunningJail {
@@ -48,7 +100,8 @@ impl RunningJail {
             news: UnixStream::from_std(news)?,
             audit,
             limits,
-            wish_for_socket,
+            remote: Remote(sender),
+            mounting: VecDeque::new(),
             wishes,
             waiting: VecDeque::new(),
             has_ended: false,
@@ -74,9 +127,8 @@ impl RunningJail {
             let (event, fd) = tokio::select! {
                 news = self.news.async_io(Interest::READABLE, || self.jail.poll().ok_or(io::ErrorKind::WouldBlock.into())) => news?,
                 // A few at a time, so that neither side can fill the socket and block the other.
-                Some((ipv6, waiter)) = self.wishes.recv(), if self.waiting.len() < 16 => {
-                    self.jail.request_socket(ipv6);
-                    self.waiting.push_back(waiter);
+                Some(wish) = self.wishes.recv(), if self.waiting.len() < 16 => {
+                    self.grant(wish);
                     continue;
                 }
             };
@@ -90,10 +142,26 @@ impl RunningJail {
                 Event::NotStarted(errno) => return Ok(JailEvent::NotStarted(io::Error::from_raw_os_error(errno))),
                 Event::Failed(error) => return Err(error.into()),
                 Event::Socket => drop(self.waiting.pop_front().map(|waiter| waiter.send(fd))),
+                Event::Mounted(result) => drop(self.mounting.pop_front().map(|waiter| waiter.send(result))),
                 Event::Guarded(path) => self.audit.log(Entry::Guard { path }),
                 Event::Reached(limit) => self.audit.notice(self.describe(limit)),
                 Event::Listening(_) | Event::Ready => {}
             }
+        }
+    }
+
+    fn grant(&mut self, wish: Wish) {
+        match wish {
+            Wish::Socket(ipv6, waiter) => {
+                self.jail.request_socket(ipv6);
+                self.waiting.push_back(waiter);
+            }
+            Wish::Mount(grant, tree, waiter) => {
+                self.jail.request_mount(grant, tree);
+                self.mounting.push_back(waiter);
+            }
+            Wish::Guest(socket) => self.jail.admit_guest(socket),
+            Wish::Kill => self.signal_all(Signal::SIGKILL),
         }
     }
 

@@ -3,19 +3,23 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::Resource::RLIMIT_NOFILE;
 use nix::sys::resource::{getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
-use tokio::sync::{mpsc, oneshot};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::watch;
 
-use super::RunningJail;
-use super::running::SocketWish;
+use super::running::Remote;
 use super::secrets::Secrets;
+use super::widen::Widener;
+use super::{RunningJail, Signals, control, status};
+use crate::config::Origin;
 use crate::gate::GateServer;
 use crate::host::machine::Machine;
+use crate::host::text::say;
 use crate::model::{Broker, Caller};
 use crate::net::egress::{Egress, Ticket, relay};
 use crate::net::{Outside, Target, http};
@@ -30,17 +34,30 @@ pub struct Services {
     pub oracle: Option<OracleJail>,
     egress: Arc<Egress>,
     gate: Option<Arc<GateServer>>,
+    holds_changes: Option<watch::Receiver<bool>>,
+    record: PathBuf,
+}
+
+/// A port of the host's and the jail's that it leads to, with the host's listener.
+type Publication = ((u16, u16), OwnedFd);
+
+pub fn bind_on_host(port: u16) -> Result<OwnedFd> {
+    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    let remedy = "free it on the host, or choose another, as in --publish HOST:JAIL";
+    Ok(listener.with_context(|| format!("cannot publish port {port}; {remedy}"))?.into())
 }
 
 /// Before anything starts, so that a port in use is an error that costs nothing.
-pub fn bind_published(plan: &Plan) -> Result<Vec<(u16, OwnedFd)>> {
-    let bind =
-        |port: u16| std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(|listener| (port, listener.into()));
-    plan.published()
-        .map(|port| {
-            bind(port).with_context(|| format!("cannot publish port {port}; free it on the host, or choose another"))
-        })
-        .collect()
+pub fn bind_published(plan: &Plan) -> Result<Vec<Publication>> {
+    let mut bound = Vec::new();
+    for (host, jail) in plan.published() {
+        match bind_on_host(host) {
+            // Another session in this folder may well have it.
+            Err(error) if plan.is_published_from_before(host) => say(format_args!("{error:#}. Going on without it")),
+            listener => bound.push(((host, jail), listener?)),
+        }
+    }
+    Ok(bound)
 }
 
 /// On a shared loopback the jail may connect to its own ports, and would find there a server of the host's.
@@ -69,17 +86,23 @@ fn accept<S: Clone + Send + 'static, F: Future<Output = ()> + Send + 'static>(
 }
 
 /// Connects to a server on the jail's loopback, of either family.
-async fn dial_inside(wishes: &mpsc::UnboundedSender<SocketWish>, port: u16) -> Option<TcpStream> {
+async fn dial_inside(jail: &Remote, port: u16) -> Option<TcpStream> {
     for ip in [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)] {
-        let (sender, answer) = oneshot::channel();
-        wishes.send((ip.is_ipv6(), sender)).ok()?;
-        let socket = std::net::TcpStream::from(answer.await.ok()??);
-        socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true)).ok()?;
-        if let Ok(stream) = TcpSocket::from_std_stream(socket).connect((ip, port).into()).await {
+        if let Ok(stream) = jail.socket(ip.is_ipv6()).await.ok()?.connect((ip, port).into()).await {
             return Some(stream);
         }
     }
     None
+}
+
+/// Leads each visitor of the host's `listener` to the jail's `port`.
+pub fn publish(listener: OwnedFd, port: u16, egress: &Arc<Egress>, jail: &Remote) -> io::Result<()> {
+    accept(listener, (egress.clone(), jail.clone(), port), |(egress, jail, port), visitor| async move {
+        let Some(server) = dial_inside(&jail, port).await else { return };
+        let ticket =
+            Ticket::new(&egress.audit, Target { host: IpAddr::V4(Ipv4Addr::LOCALHOST).into(), port }, "publish");
+        relay::relay(server, visitor, &ticket, &egress.uploads, None).await;
+    })
 }
 
 impl Services {
@@ -98,14 +121,17 @@ impl Services {
         let (audit, outside) =
             (Arc::new(Audit::new(&plan.record.dir)), Arc::new(Outside::of(machine, &plan.authorities)));
         let broker = Arc::new(Broker::new(broker, &outside, &audit));
+        let holds_changes = turns.as_ref().map(Turns::holds_changes);
         broker.api.iter().zip(turns).for_each(|(api, turns)| drop(api.turns.set(turns)));
         let gate = plan
             .gate
             .clone()
             .map(|gate| GateServer::start(gate, token.clone(), plan.record.facts.id.clone(), audit.clone()));
-        let (names, uploads) = Default::default();
+        let (names, uploads, blocked) = Default::default();
         let egress = Egress {
-            rules: plan.rules.clone(),
+            rules: Mutex::new(plan.rules.clone().into()),
+            blocked,
+            may_widen: plan.may_widen(),
             outside,
             broker: broker.clone(),
             audit: audit.clone(),
@@ -113,7 +139,8 @@ impl Services {
             names,
             uploads,
         };
-        Ok(Arc::new(Services { audit, broker, oracle, egress: Arc::new(egress), gate }))
+        let record = plan.record.dir.clone();
+        Ok(Arc::new(Services { audit, broker, oracle, egress: Arc::new(egress), gate, holds_changes, record }))
     }
 
     /// The broker and the oracle of a plan whose agent is not started.
@@ -151,26 +178,34 @@ impl Services {
         }))
     }
 
-    pub(super) fn publish(&self, listeners: Vec<(u16, OwnedFd)>, running: &RunningJail) -> io::Result<()> {
-        for (port, socket) in listeners {
-            accept(
-                socket,
-                (self.egress.clone(), running.wish_for_socket.clone(), port),
-                |(egress, wishes, port), visitor| async move {
-                    let Some(server) = dial_inside(&wishes, port).await else { return };
-                    let target = Target { host: IpAddr::V4(Ipv4Addr::LOCALHOST).into(), port };
-                    relay::relay(
-                        server,
-                        visitor,
-                        &Ticket::new(&egress.audit, target, "publish"),
-                        &egress.uploads,
-                        None,
-                    )
-                    .await;
-                },
-            )?;
+    /// Serves the user's side of the jail: its published ports, its status, and `allow`, `shell` and `stop`.
+    pub(super) fn attend(
+        &self,
+        plan: &Plan,
+        published: Vec<Publication>,
+        running: &RunningJail,
+        signals: &Signals,
+    ) -> Result<()> {
+        let (egress, jail) = (self.egress.clone(), running.remote.clone());
+        let pairs = published.iter().map(|(pair, _)| *pair).collect();
+        published.into_iter().try_for_each(|((_, port), listener)| publish(listener, port, &egress, &jail))?;
+        if let Some(file) = plan.status_on_host() {
+            tokio::spawn(status::keep_current(file, egress.clone(), self.holds_changes.clone()));
         }
+        // A saved rule is not copied, so that removing it removes it from a resumed session too.
+        let own = plan.allowances.iter().filter(|(_, origin)| !matches!(origin, Origin::Saved(_)));
+        let own = Vec::from_iter(own.map(|(allowance, _)| allowance.clone()));
+        if plan.may_widen() && !own.is_empty() {
+            let _ = control::keep_for_resume(&plan.record, &own);
+        }
+        let widener = Widener::new(plan, egress.clone(), jail.clone(), pairs).into();
+        control::Server { egress, jail, widener, signals: signals.sender.clone() }.start(&self.record);
         Ok(())
+    }
+
+    /// Whether the jail was refused anything that the user could allow.
+    pub(super) fn has_blocked(&self) -> bool {
+        !self.egress.blocked.under(&self.egress.rules()).is_empty()
     }
 
     /// Writes the model script, if one was asked for.
@@ -181,6 +216,7 @@ impl Services {
     /// Gives what the jail sent last a moment to arrive.
     pub(super) async fn drain(&self) {
         self.egress.uploads.finish().await;
+        control::close(&self.record, self.egress.blocked.under(&self.egress.rules()));
         if let Some(gate) = &self.gate {
             gate.drain().await;
         }

@@ -4,9 +4,10 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use brig_sandbox::terminal::{self, Settings};
 use brig_sandbox::{Stdio, Stream};
@@ -14,6 +15,11 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{self, LocalFlags, OutputFlags, SetArg, Termios};
 use nix::unistd::{getpgrp, tcgetpgrp};
+
+use super::Session;
+use super::console::{Console, turns_to_alternate};
+use super::keys::{Key, Keys};
+use crate::host::threads::locked;
 
 /// Undoes what a full-screen program that was killed may have left on: attributes, a hidden cursor,
 /// the alternate screen, bracketed paste, focus and mouse reports, and extended key reports.
@@ -29,13 +35,15 @@ pub struct UserTerminal {
     is_interactive: bool,
     /// The jail has sent the terminal something that it might answer.
     may_have_asked: AtomicBool,
+    /// Whether the jail has turned to the alternate screen. Whoever holds this may draw.
+    is_alternate: Mutex<bool>,
 }
 
 /// Copies both ways until dropped, and then leaves the user's terminal as it was found.
 pub struct Relay {
     user: Arc<UserTerminal>,
     master: Arc<File>,
-    /// Closing it ends the keyboard's thread.
+    /// Closing it ends both threads.
     stop: Option<io::PipeWriter>,
     threads: Vec<JoinHandle<()>>,
     is_raw: bool,
@@ -59,6 +67,7 @@ pub fn inherit_streams() -> io::Result<(Stdio, Option<UserTerminal>)> {
         modes: termios::tcgetattr(screen)?.into(),
         is_interactive: is_terminal[0] && is_terminal[1],
         may_have_asked: AtomicBool::new(false),
+        is_alternate: Mutex::new(false),
     };
     let mut modes = Termios::from(user.modes);
     if !user.is_interactive {
@@ -70,7 +79,7 @@ pub fn inherit_streams() -> io::Result<(Stdio, Option<UserTerminal>)> {
 }
 
 /// Waits until `fd` is ready. False if `stop` closed first.
-fn wait(fd: BorrowedFd<'_>, flags: PollFlags, stop: Option<BorrowedFd<'_>>) -> bool {
+pub(super) fn wait(fd: BorrowedFd<'_>, flags: PollFlags, stop: Option<BorrowedFd<'_>>) -> bool {
     let mut fds: Vec<PollFd<'_>> =
         [PollFd::new(fd, flags)].into_iter().chain(stop.map(|stop| PollFd::new(stop, PollFlags::POLLIN))).collect();
     while poll(&mut fds, PollTimeout::NONE) == Err(nix::Error::EINTR) {}
@@ -78,7 +87,7 @@ fn wait(fd: BorrowedFd<'_>, flags: PollFlags, stop: Option<BorrowedFd<'_>>) -> b
 }
 
 /// As `write_all`, for a descriptor that may be non-blocking.
-fn send(mut to: &File, mut bytes: &[u8], stop: Option<BorrowedFd<'_>>) -> io::Result<()> {
+pub(super) fn send(mut to: &File, mut bytes: &[u8], stop: Option<BorrowedFd<'_>>) -> io::Result<()> {
     while !bytes.is_empty() {
         match to.write(bytes) {
             Ok(written) => bytes = &bytes[written..],
@@ -89,43 +98,68 @@ fn send(mut to: &File, mut bytes: &[u8], stop: Option<BorrowedFd<'_>>) -> io::Re
     Ok(())
 }
 
-fn is_passing(error: &io::Error) -> bool {
+pub(super) fn is_passing(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
 impl UserTerminal {
+    /// Gives the screen to the menu, while the jail's output waits. True if the menu's key is meant for the jail.
+    fn open_menu(&self, session: &Session, keys: &mut Keys, master: &File, stop: BorrowedFd<'_>) -> bool {
+        let Some(keyboard) = &self.keyboard else { return true };
+        let is_alternate = locked(&self.is_alternate);
+        let mut console = Console { screen: &self.screen, keyboard, keys, stop };
+        let is_for_jail = console.cover(*is_alternate, |console| super::menu::run(session, console));
+        if *is_alternate && let Ok(size) = terminal::size(&self.screen) {
+            drop(is_alternate);
+            // No screen is left to put back, so the program must draw it anew, as it does for another size.
+            let _ = terminal::resize(master, &terminal::Winsize { ws_col: size.ws_col.saturating_sub(1), ..size });
+            std::thread::sleep(Duration::from_millis(100));
+            let _ = terminal::resize(master, &size);
+        }
+        is_for_jail
+    }
+
     /// A job in the background that read or set the terminal would be stopped.
     fn is_ours(&self) -> bool {
         tcgetpgrp(&self.screen).map_or(true, |group| group == getpgrp())
     }
 
-    fn copy_output(&self, mut master: &File) {
-        let mut buffer = vec![0; 64 << 10];
+    fn copy_output(&self, mut master: &File, stop: BorrowedFd<'_>) {
+        let (mut buffer, mut is_stopped) = (vec![0; 64 << 10], false);
         loop {
             match master.read(&mut buffer) {
                 // Even with the user's terminal gone, the jail's must be emptied, or its programs would block.
                 Ok(length @ 1..) => {
                     self.may_have_asked
                         .fetch_or(memchr::memchr3(0x1b, 0x05, 0x9b, &buffer[..length]).is_some(), Ordering::Relaxed);
+                    let mut is_alternate = locked(&self.is_alternate);
+                    *is_alternate = turns_to_alternate(&buffer[..length]).unwrap_or(*is_alternate);
                     let _ = send(&self.screen, &buffer[..length], None);
                 }
-                Err(error) if is_passing(&error) => drop(wait(master.as_fd(), PollFlags::POLLIN, None)),
+                // What a shell has left running in the jail may keep the terminal open.
+                Err(error) if is_passing(&error) && !is_stopped => {
+                    is_stopped = !wait(master.as_fd(), PollFlags::POLLIN, Some(stop))
+                }
                 _ => return,
             }
         }
     }
 
-    fn copy_keys(&self, master: &File, stop: BorrowedFd<'_>) {
+    fn copy_keys(&self, master: &File, stop: BorrowedFd<'_>, session: Option<&Session>) {
+        let (mut keys, session) = (Keys::default(), session.filter(|_| self.is_interactive));
         let (Some(mut keyboard), mut buffer) = (self.keyboard.as_ref(), [0; 4096]) else { return };
         while wait(keyboard.as_fd(), PollFlags::POLLIN, Some(stop)) {
             if !self.is_ours() {
-                std::thread::sleep(std::time::Duration::from_millis(50));
+                std::thread::sleep(Duration::from_millis(50));
                 continue;
             }
             let end_of_file = [self.modes.c_cc[nix::libc::VEOF]];
             let sent = match keyboard.read(&mut buffer) {
                 Ok(0) => return drop(send(master, &end_of_file, Some(stop))),
-                Ok(length) => send(master, &buffer[..length], Some(stop)),
+                Ok(length) => match (keys.read(&buffer[..length], Instant::now()), session) {
+                    (Some(Key::Menu), Some(session)) if !self.open_menu(session, &mut keys, master, stop) => Ok(()),
+                    _ => send(master, &buffer[..length], Some(stop)),
+                },
                 Err(error) => Err(error),
             };
             if sent.is_err_and(|error| !is_passing(&error)) {
@@ -136,15 +170,19 @@ impl UserTerminal {
 }
 
 impl Relay {
-    pub fn start(user: UserTerminal, master: OwnedFd) -> io::Result<Relay> {
+    /// With a `session`, one key opens its menu.
+    pub fn start(user: UserTerminal, master: OwnedFd, session: Option<Session>) -> io::Result<Relay> {
         fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let (user, master, (stopped, stop)) = (Arc::new(user), Arc::new(File::from(master)), io::pipe()?);
         let mut relay =
             Relay { user: user.clone(), master: master.clone(), stop: Some(stop), threads: Vec::new(), is_raw: false };
         relay.take_over();
-        let (for_keys, keys_to) = (user.clone(), master.clone());
-        relay.threads.push(std::thread::Builder::new().spawn(move || for_keys.copy_keys(&keys_to, stopped.as_fd()))?);
-        relay.threads.push(std::thread::Builder::new().spawn(move || user.copy_output(&master))?);
+        let (for_keys, keys_to, also_stopped) = (user.clone(), master.clone(), stopped.try_clone()?);
+        relay.threads.push(
+            std::thread::Builder::new()
+                .spawn(move || for_keys.copy_keys(&keys_to, stopped.as_fd(), session.as_ref()))?,
+        );
+        relay.threads.push(std::thread::Builder::new().spawn(move || user.copy_output(&master, also_stopped.as_fd()))?);
         Ok(relay)
     }
 
@@ -164,7 +202,7 @@ impl Relay {
         let (was_raw, screen) = (std::mem::take(&mut self.is_raw), &self.user.screen);
         if self.user.may_have_asked.swap(false, Ordering::Relaxed) && self.user.is_ours() {
             // Time for an answer to arrive. One that comes later, over a slow link, is missed.
-            std::thread::sleep(std::time::Duration::from_millis(20));
+            std::thread::sleep(Duration::from_millis(20));
             let _ = termios::tcflush(screen, termios::FlushArg::TCIFLUSH);
         }
         if was_raw && self.user.is_ours() {

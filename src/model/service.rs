@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use http_body_util::BodyExt;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 
@@ -91,7 +92,10 @@ impl Services {
         let (mut head, body) = request.into_parts();
         strip_hop_headers(&mut head.headers);
         head.headers.remove(header::HOST);
-        head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let has_credential = self.has_credential_for(target);
+        if has_credential {
+            head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
         let (mut scrubber, mut needs_tls) = (Scrubber::default(), false);
         let is_read = matches!(head.method, Method::GET | Method::HEAD);
         for credential in self.credentials.iter().filter(|credential| credential.is_for(target)) {
@@ -120,7 +124,9 @@ impl Services {
             && self.outside.proxy_for(target, scheme).is_none()
             && addresses.iter().all(|address| address.ip().is_loopback());
         let refusal = match head.method {
-            Method::TRACE | Method::CONNECT => Some("this method is not passed to a host that has a credential"),
+            Method::TRACE | Method::CONNECT => {
+                Some("this method is not passed to a host that has a credential or rules")
+            }
             _ if needs_tls && scheme == "http" && !stays_here => {
                 Some("a credential is never sent unencrypted; use https")
             }
@@ -139,6 +145,11 @@ impl Services {
             log(Verdict::Failed, Some(&error.root_cause().to_string()), StatusCode::BAD_GATEWAY)
         })?;
         log(Verdict::Allowed, None, upstream.status());
-        scrubber.relay(upstream, |_| {})
+        if has_credential {
+            return scrubber.relay(upstream, |_| {});
+        }
+        let mut response = hyper::Response::<reqwest::Body>::from(upstream);
+        strip_hop_headers(response.headers_mut());
+        Ok(response.map(|body| body.map_err(std::io::Error::other).boxed()))
     }
 }

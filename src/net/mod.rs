@@ -3,9 +3,10 @@
 pub mod egress;
 pub mod http;
 mod outside;
+mod requests;
 mod rules;
 
-pub use outside::{CA_VARIABLES, Outside, certificate_blocks, client_builder, crypto};
+pub use outside::{CA_VARIABLES, Outside, certificate_blocks, client_builder, crypto, in_hosts_file};
 pub use rules::{Refusal, Rules};
 
 pub use crate::config::hosts::{Host, Reach, Rule, Target, reach};

@@ -59,6 +59,17 @@ pub fn certificate_blocks(pem: &str) -> impl Iterator<Item = &str> {
     pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0))
 }
 
+/// Where /etc/hosts says that `host` leads. A name that is not allowed must never reach a DNS server, since
+/// it could carry data out.
+pub fn in_hosts_file(host: &Host) -> Vec<IpAddr> {
+    let Host::Name(name) = host else { return Vec::new() };
+    let address = |line: &str| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        words.next().filter(|_| words.any(|word| word.eq_ignore_ascii_case(name)))?.parse().ok()
+    };
+    std::fs::read_to_string("/etc/hosts").unwrap_or_default().lines().filter_map(address).collect()
+}
+
 fn proxy_variable<'a>(machine: &'a Machine, name: &str) -> &'a str {
     machine.var(&name.to_lowercase()).or(machine.var(name)).unwrap_or_default()
 }
@@ -145,16 +156,23 @@ impl Outside {
         found
     }
 
+    /// Where `target` leads, as far as may be asked: only an allowed name goes to the resolver.
+    pub async fn addresses_of(&self, rules: &Rules, target: &Target) -> Vec<IpAddr> {
+        match &target.host {
+            Host::Name(name) if rules.judge(target).is_ok() => {
+                self.resolve(name, self.proxy_for(target, target.scheme()).is_some()).await
+            }
+            host => in_hosts_file(host),
+        }
+    }
+
     /// The addresses that may be dialled for `target`: judged, resolved once, and judged again. There
     /// are none for a name that this machine cannot resolve, which a company proxy still may.
     pub async fn admit(&self, rules: &Rules, target: &Target) -> Result<Vec<SocketAddr>, Refusal> {
         rules.judge(target)?;
         match &target.host {
             Host::Ip(ip) => Ok(vec![SocketAddr::new(*ip, target.port)]),
-            Host::Name(name) => {
-                let is_proxied = self.proxy_for(target, target.scheme()).is_some();
-                judge_all(rules, &self.resolve(name, is_proxied).await, target.port)
-            }
+            Host::Name(_) => judge_all(rules, &self.addresses_of(rules, target).await, target.port),
         }
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use serde::Serialize;
+use crate::config::hosts::{Host, Reach, RequestPattern, Rule, Target, reach};
+use crate::config::{Allowance, RequestRule};
 
-use crate::config::hosts::{DEFAULT_PORTS, Host, Reach, Rule, Target, reach};
-
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Rules {
     pub allowed: Vec<Rule>,
     pub host_ports: BTreeSet<u16>,
+    pub narrowed: Vec<RequestRule>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,9 +19,49 @@ pub enum Refusal {
     /// The name is allowed, but this is where it leads.
     Private(IpAddr),
     Loopback,
+    /// A narrowed host, asked for what is not HTTP.
+    NotHttp,
 }
 
+const SSH_PORT: u16 = 22;
+
 impl Rules {
+    /// Takes in a host or a host port.
+    pub fn add(&mut self, allowance: &Allowance) {
+        match allowance {
+            Allowance::Host(rule) if !self.allowed.contains(rule) => self.allowed.push(rule.clone()),
+            Allowance::HostPort(ports) => self.host_ports.extend(ports.each()),
+            _ => {}
+        }
+    }
+
+    /// The requests that `target` may be sent, if not all.
+    pub fn patterns_for(&self, target: &Target) -> Option<Vec<&RequestPattern>> {
+        super::requests::patterns_for(&self.narrowed, target)
+    }
+
+    /// All that stands between the jail and `target`, which is known to lead to `addresses`.
+    pub fn refusals(&self, target: &Target, addresses: &[IpAddr], is_lookup: bool) -> Vec<Refusal> {
+        let by_name = self.judge(target).err();
+        if matches!(by_name, Some(Refusal::Loopback | Refusal::NotHttp)) {
+            return Vec::from_iter(by_name);
+        }
+        let is_reached = addresses.iter().any(|ip| self.judge_address(*ip, target.port).is_ok());
+        // A lookup names no port, so only listing its address can help.
+        let refuse = |ip: &IpAddr| match self.judge_address(*ip, target.port) {
+            Err(_) if is_lookup => Some(Refusal::Private(*ip)),
+            verdict => verdict.err(),
+        };
+        by_name.into_iter().chain(addresses.first().filter(|_| !is_reached).and_then(refuse)).collect()
+    }
+
+    /// The ports on which programs that know no proxy look for what is allowed.
+    pub fn direct_ports(&self) -> BTreeSet<u16> {
+        // So that git over SSH to a host that is allowed only for the web is told which rule it needs.
+        let ssh = (!self.allowed.is_empty()).then_some(SSH_PORT);
+        self.allowed.iter().flat_map(Rule::ports).chain(&self.host_ports).copied().chain(ssh).collect()
+    }
+
     pub fn rule_for(&self, target: &Target) -> Option<&Rule> {
         self.allowed.iter().find(|rule| rule.covers(target))
     }
@@ -33,6 +73,7 @@ impl Rules {
     /// Whether the jail may ask for `target`. A name must then pass [`Rules::judge_address`] as well.
     pub fn judge(&self, target: &Target) -> Result<(), Refusal> {
         match (self.rule_for(target), target.is_local()) {
+            _ if target.port == SSH_PORT && self.patterns_for(target).is_some() => Err(Refusal::NotHttp),
             (Some(_), _) => Ok(()),
             (None, true) if self.host_ports.contains(&target.port) => Ok(()),
             (None, true) => Err(Refusal::Loopback),
@@ -73,20 +114,17 @@ impl Refusal {
             Refusal::NotListed => "it is not an allowed host".into(),
             Refusal::Private(ip) => format!("it leads to the private address {ip}"),
             Refusal::Loopback => "it leads to this machine".into(),
+            Refusal::NotHttp => "sandbox.network.rules lets only HTTP reach that host, so use an https URL".into(),
         }
     }
 
-    /// The flag that would lift it.
-    pub fn remedy(&self, target: &Target) -> String {
-        let allow = |host: &Host| {
-            let rule =
-                if DEFAULT_PORTS.contains(&target.port) { host.to_string() } else { format!("{host}:{}", target.port) };
-            format!("--allow-domain {}", crate::host::text::shell_word(&rule))
-        };
+    /// What would lift it.
+    pub fn remedy(&self, target: &Target) -> Option<Allowance> {
         match self {
-            Refusal::NotListed => allow(&target.host),
-            Refusal::Private(ip) => allow(&(*ip).into()),
-            Refusal::Loopback => format!("--host-port {}", target.port),
+            Refusal::NotListed => Some(Allowance::Host(Rule::naming(&target.host, target.port))),
+            Refusal::Private(ip) => Some(Allowance::Host(Rule::naming(&(*ip).into(), target.port))),
+            Refusal::Loopback => Some(Allowance::HostPort(target.port.into())),
+            Refusal::NotHttp => None,
         }
     }
 }
@@ -99,6 +137,7 @@ mod tests {
         Rules {
             allowed: allowed.iter().map(|rule| rule.parse().unwrap()).collect(),
             host_ports: host_ports.iter().copied().collect(),
+            narrowed: Vec::new(),
         }
     }
 
@@ -124,6 +163,17 @@ mod tests {
             assert!(!allows(&rules, target), "{target}");
         }
         assert!(!allows(&Rules::default(), "example.com"));
+    }
+
+    #[test]
+    fn a_remedy_is_whole_the_first_time() {
+        let (target, addresses) = (Target::parse("db.test", 5432).unwrap(), ["10.1.2.3".parse().unwrap()]);
+        let mut rules = Rules::default();
+        let remedy =
+            Vec::from_iter(rules.refusals(&target, &addresses, false).iter().flat_map(|it| it.remedy(&target)));
+        assert_eq!(Allowance::words(&remedy), "db.test:5432 10.1.2.3:5432");
+        remedy.iter().for_each(|allowance| rules.add(allowance));
+        assert_eq!(rules.refusals(&target, &addresses, false), []);
     }
 
     #[test]

@@ -76,6 +76,7 @@ impl Draft {
             brig,
             gate,
             plugins,
+            briefing: self.briefing(),
             read: &|file| self.read_for_agent(file),
         })?;
         self.policy.argv = [program.into()].into_iter().chain(setup.args.iter().map(Into::into)).collect();

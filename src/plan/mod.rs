@@ -2,11 +2,14 @@
 //! the host's files, and changes nothing. It holds no credential, key or socket: see [`blanks`].
 
 mod agent;
+mod allowances;
 mod blanks;
+mod briefing;
 mod denials;
 mod environment;
 mod files;
 mod home;
+mod late_paths;
 mod model;
 mod network;
 mod oracle;
@@ -33,7 +36,9 @@ use serde::Serialize;
 
 pub use self::blanks::{Blank, listener_address};
 pub use self::files::is_system_root;
+pub use self::late_paths::LatePaths;
 pub use self::model::{ModelPlan, ModelSource};
+pub use self::network::{direct_addresses, routes};
 pub use self::oracle::OracleJail;
 pub use self::prepared::{FIXTURE_PATH, Prepared, SetupHome};
 pub use self::project::{Scaffold, fresh_project, projects_folder};
@@ -44,7 +49,7 @@ pub use self::tools::{Kept, expand};
 pub use self::trust::Trust;
 pub use self::why::why;
 use crate::agent::{self as agents, Agent, LoginFacts, Places};
-use crate::config::{Config, Defaults, Loaded, Profile};
+use crate::config::{Allowance, AllowanceFile, Config, Defaults, Loaded, Origin, Profile};
 use crate::gate::Gate;
 use crate::host::machine::Machine;
 use crate::net::Rules;
@@ -132,6 +137,8 @@ pub struct Draft {
     /// One for each of the policy's listeners.
     pub services: Vec<Service>,
     pub rules: Rules,
+    /// Those of the config's rules that no profile or file gave.
+    pub allowances: Vec<(Allowance, Origin)>,
     /// Absent when no agent runs.
     pub model: Option<ModelPlan>,
     pub gate: Option<Arc<Gate>>,
@@ -279,10 +286,14 @@ fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend)
         _ => Some(record.dir.join("home")),
     };
     if kind == Kind::Run {
-        let rules = &config.sandbox.filesystem;
-        record.facts.deny_read = rules.deny_read.iter().cloned().chain(script_files(machine, job)).collect();
         record.facts.from_user = config.from_user.iter().map(crate::host::text::word).collect();
-        record.facts.deny_write.clone_from(&rules.deny_write);
+    }
+    // `brig shell` needs them too, for any session that may come to hold changes.
+    if kind == Kind::Run || job.folder.is_some() {
+        let rules = &config.sandbox.filesystem;
+        let own = script_files(machine, job).chain(loaded.files.clone()).filter(|file| file.to_str().is_some());
+        record.facts.deny_read = rules.deny_read.iter().cloned().chain(own).collect();
+        record.facts.deny_write = Vec::from_iter(rules.deny_write.iter().filter(|_| kind != Kind::Session).cloned());
     }
     Ok(record)
 }
@@ -301,6 +312,7 @@ fn private_files(machine: &Machine, loaded: &Loaded, job: &Job) -> Vec<PathBuf> 
     files.extend(loaded.profile.iter().flat_map(|profile| profile.files()).map(Path::to_owned));
     files.extend(loaded.config.gate.iter().filter_map(|gate| gate.memory.clone()).filter(|file| file.is_absolute()));
     files.extend(script_files(machine, job));
+    files.extend(AllowanceFile::saved(machine).link());
     files.push(agents::DEFAULT.login_file(machine));
     if job.task.kind() == Kind::Session {
         // The transcript itself, if stdout is a file.
@@ -356,6 +368,7 @@ impl Draft {
             placeholders: Vec::new(),
             services: Vec::new(),
             rules: Rules::default(),
+            allowances: Vec::new(),
             model: None,
             gate: None,
             oracle: None,
@@ -388,12 +401,6 @@ impl Draft {
             || !self.scaffold.is_empty()
             || !self.placeholders.is_empty()
             || paths.any(is_made)
-    }
-
-    /// The ports of the jail's loopback that appear on the host's.
-    pub fn published(&self) -> impl Iterator<Item = u16> {
-        let ports = self.config.sandbox.network.publish.iter().map(|port| port.get());
-        ports.filter(|_| self.backend.capabilities().private_network)
     }
 
     /// The agent's config folder on the host.

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Access, Backend, Grant, Listener};
 use ipnet::IpNet;
 
-use super::{Blank, Draft, RegistryLogin, Service};
+use super::{Blank, Draft, RegistryLogin, Scaffold, Service};
 use crate::config::Credential;
 use crate::model::Secret;
-use crate::net::{CA_VARIABLES, Outside, Rule};
+use crate::net::{CA_VARIABLES, Outside, Rule, Rules};
+use crate::store::Kind;
 
 /// brig's own ports in the jail start here, above the range that the kernel hands out.
 const FIRST_PORT: u16 = 61080;
@@ -22,7 +23,64 @@ pub fn door_address(service: Service) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, FIRST_PORT + service as u16).into()
 }
 
+/// Where brig listens in a jail for programs that know no proxy. The jail's own servers need the `published`
+/// ports, on which allowed hosts are then reached through the proxy only.
+pub fn direct_addresses(rules: &Rules, published: &BTreeSet<(u16, u16)>) -> Result<Vec<SocketAddr>> {
+    let mut ports = rules.direct_ports();
+    for (_, port) in published {
+        ensure!(!rules.host_ports.contains(port), "port {port} is both published and a host port; keep one of the two");
+        ports.remove(port);
+    }
+    let of_host = rules.host_ports.iter().map(|port| (Ipv6Addr::LOCALHOST, *port).into());
+    Ok(ports.into_iter().map(|port| (Ipv4Addr::UNSPECIFIED, port).into()).chain(of_host).collect())
+}
+
+/// The allowed ranges of addresses that must lead to those listeners.
+pub fn routes(rules: &Rules) -> impl Iterator<Item = (Ipv4Addr, u8)> {
+    rules.allowed.iter().filter_map(Rule::range).filter_map(|range| match range {
+        IpNet::V4(range) if matches!(range.addr().octets()[0], 1..=126 | 128..=223) => {
+            Some((range.addr(), range.prefix_len()))
+        }
+        _ => None,
+    })
+}
+
 impl Draft {
+    /// Whether `brig allow` may add to the rules while the jail runs.
+    pub fn may_widen(&self) -> bool {
+        self.record.facts.kind != Kind::Session && self.prepared.is_none() && self.backend != Backend::Unconfined
+    }
+
+    /// Whether the jail must be ready for hosts: those that are allowed now, or those that may be later.
+    pub(super) fn may_reach_hosts(&self) -> bool {
+        self.may_widen() || !self.rules.allowed.is_empty()
+    }
+
+    /// Each port of the host's on which the launcher listens, with the jail's that it leads to.
+    pub fn published(&self) -> BTreeSet<(u16, u16)> {
+        let pairs = self.config.sandbox.network.publish.iter().flat_map(|ports| ports.pairs());
+        pairs.filter(|(host, jail)| host != jail || self.backend.capabilities().private_network).collect()
+    }
+
+    /// The file on the host in which the launcher tells the status line what waits for the user.
+    pub fn status_on_host(&self) -> Option<PathBuf> {
+        let is_shown = self.config.hooks.status_line && self.model.is_some() && self.may_widen();
+        is_shown.then(|| self.record.dir.join("run/status/now"))
+    }
+
+    fn add_status(&mut self) {
+        let Some(source) = self.status_on_host().and_then(|file| Some(file.parent()?.to_owned())) else { return };
+        let path = self.places.run.join("status");
+        self.set_var("BRIG_STATUS", path.join("now"));
+        self.scaffold.push(Scaffold::Folder { path: source.clone() });
+        self.show_from_record(path, source);
+    }
+
+    fn show_from_record(&mut self, path: PathBuf, source: PathBuf) {
+        let is_elsewhere = path != source;
+        self.policy.grants.extend(is_elsewhere.then_some(Grant { path, access: Access::Read, source: Some(source) }));
+    }
+
     fn listen(&mut self, service: Service, listener: Listener) {
         self.services.push(service);
         self.policy.listeners.push(listener);
@@ -42,11 +100,11 @@ impl Draft {
 
     /// Whether the broker answers under any real host's name.
     pub fn needs_authority(&self) -> bool {
-        self.serves_as_anthropic() || self.has_credentials()
+        self.serves_as_anthropic() || self.intercepts_hosts()
     }
 
-    fn has_credentials(&self) -> bool {
-        !self.credentials().is_empty() || !self.registry_logins.is_empty()
+    fn intercepts_hosts(&self) -> bool {
+        !self.credentials().is_empty() || !self.rules.narrowed.is_empty() || !self.registry_logins.is_empty()
     }
 
     /// Whether a Java program may come to speak with the broker. Java announces the option that this takes on stderr.
@@ -55,7 +113,9 @@ impl Draft {
             !login.registry.is_plain
                 && (["maven", "gradle"].contains(&login.tool) || self.rules.judge(&login.registry.target).is_ok())
         };
-        (!self.credentials().is_empty() || self.registry_logins.iter().any(is_for_java))
+        (!self.credentials().is_empty()
+            || !self.rules.narrowed.is_empty()
+            || self.registry_logins.iter().any(is_for_java))
             && (self.machine.which("java").is_some() || self.policy.env.contains_key("JAVA_HOME"))
     }
 
@@ -67,11 +127,7 @@ impl Draft {
         let (path, source) = (self.places.run.join("truststore.jks"), self.trust_store_on_host());
         let given = self.policy.env.get("JAVA_TOOL_OPTIONS").map(|options| format!("{options} ")).unwrap_or_default();
         self.set_var("JAVA_TOOL_OPTIONS", format!("{given}-Djavax.net.ssl.trustStore={:?}", path.to_string_lossy()));
-        self.policy.grants.extend((path != source).then_some(Grant {
-            path,
-            access: Access::Read,
-            source: Some(source),
-        }));
+        self.show_from_record(path, source);
     }
 
     /// Those that the broker swaps in. Without a jail no request passes through it.
@@ -87,7 +143,9 @@ impl Draft {
         }
         let network = &self.config.sandbox.network;
         self.rules.allowed.clone_from(&network.allowed_domains);
-        self.rules.host_ports = network.host_ports.iter().map(|port| port.get()).collect();
+        self.rules.host_ports = network.host_ports.iter().flat_map(|ports| ports.each()).collect();
+        self.rules.narrowed.clone_from(&network.rules);
+        self.rules.allowed.extend(network.rules.iter().map(|rule| rule.host.clone()));
         self.add_credentials()?;
         if !self.rules.allowed.is_empty() || self.model.as_ref().is_some_and(|model| model.source.login().is_some()) {
             Outside::check(&self.machine)?;
@@ -107,6 +165,7 @@ impl Draft {
             self.set_var("NODE_USE_ENV_PROXY", "1");
         }
         self.add_certificates();
+        self.add_status();
         if self.needs_trust_store() {
             self.add_trust_store();
         }
@@ -140,32 +199,13 @@ impl Draft {
         self.add_file("/etc/hosts".into(), "127.0.0.1 localhost brig\n::1 localhost\n");
         self.add_file("/etc/nsswitch.conf".into(), "passwd: files\ngroup: files\nhosts: files dns\n");
 
-        let mut ports: BTreeSet<u16> =
-            self.rules.allowed.iter().flat_map(Rule::ports).chain(&self.rules.host_ports).copied().collect();
-        ports.extend(self.serves_as_anthropic().then_some(443));
-        // So that git over SSH to a host that is allowed only for the web is told which flag it needs.
-        ports.extend((!self.rules.allowed.is_empty()).then_some(22));
-        for port in self.published().collect::<Vec<_>>() {
-            ensure!(
-                !self.rules.host_ports.contains(&port),
-                "port {port} is both published and a host port; keep one of the two"
-            );
-            // The jail's own server needs it. Allowed hosts are still reached on it through the proxy.
-            ports.remove(&port);
+        let published = self.published();
+        let mut addresses = BTreeSet::from_iter(direct_addresses(&self.rules, &published)?);
+        if self.serves_as_anthropic() && published.iter().all(|(_, jail)| *jail != 443) {
+            addresses.insert((Ipv4Addr::UNSPECIFIED, 443).into());
         }
-        for port in ports {
-            self.listen(Service::Direct, Listener::Tcp((Ipv4Addr::UNSPECIFIED, port).into()));
-            if self.rules.host_ports.contains(&port) {
-                self.listen(Service::Direct, Listener::Tcp((Ipv6Addr::LOCALHOST, port).into()));
-            }
-        }
-        let routable = |range: IpNet| match range {
-            IpNet::V4(range) if matches!(range.addr().octets()[0], 1..=126 | 128..=223) => {
-                Some((range.addr(), range.prefix_len()))
-            }
-            _ => None,
-        };
-        self.policy.routes = self.rules.allowed.iter().filter_map(Rule::range).filter_map(routable).collect();
+        addresses.into_iter().for_each(|address| self.listen(Service::Direct, Listener::Tcp(address)));
+        self.policy.routes = routes(&self.rules).collect();
         // With 127.0.0.1 alone, the C library takes the machine to have no IPv4, and looks up nothing for it.
         self.policy.routes.push((Ipv4Addr::new(127, 0, 0, 2), 32));
         Ok(())
@@ -178,7 +218,7 @@ impl Draft {
         let is_system = |(_, file): &(&str, String)| {
             Path::new(file).canonicalize().is_ok_and(|real| real.starts_with("/etc") || real.starts_with("/usr"))
         };
-        if !self.needs_authority() && (self.rules.allowed.is_empty() || given.iter().all(is_system)) {
+        if !self.needs_authority() && (!self.may_reach_hosts() || given.iter().all(is_system)) {
             given.iter().filter(|given| is_system(given)).for_each(|(name, file)| self.set_var(name, file));
             return;
         }
@@ -186,7 +226,7 @@ impl Draft {
         // Node adds its variable's file to its own list. The others replace theirs.
         let bundle = self.add_file(self.places.run.join("ca-bundle.pem"), format!("{system}\n{extra}"));
         // These outrank a tool's config file, which may name the company's authority. The model's API is no cause for that.
-        let is_for_model_alone = given.is_empty() && !self.has_credentials();
+        let is_for_model_alone = given.is_empty() && !self.intercepts_hosts();
         let is_needed = |name: &&&str| !(is_for_model_alone && PACKAGE_TOOL_VARIABLES.contains(name));
         CA_VARIABLES.iter().filter(is_needed).for_each(|name| self.set_var(name, &bundle));
         let extra = self.add_file(self.places.run.join("ca-extra.pem"), extra);

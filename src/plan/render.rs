@@ -8,7 +8,7 @@ use brig_sandbox::{Access, Denies, Grant, Listener, Policy};
 use serde_json::{Value, json};
 
 use super::{Blank, Kept, Plan, Scaffold, listener_address};
-use crate::config::MASK;
+use crate::config::{Allowance, MASK};
 use crate::host::text::{inert, shell_word, word};
 use crate::workspace::Layout;
 
@@ -105,8 +105,10 @@ pub fn render_json(plan: &Plan) -> serde_json::Result<Value> {
         "guards": serde_json::to_value(&policy.guards)?,
         "network": {
             "allowed_domains": plan.rules.allowed, "host_ports": plan.rules.host_ports, "publish": plan.config.sandbox.network.publish,
+            "rules": plan.rules.narrowed,
             "allow_local_binding": policy.allow_binding, "listeners": listeners, "credentials": plan.credentials(), "model": plan.shown_model(),
         },
+        "origins": plan.origins().iter().map(|(rule, origin)| json!({"rule": rule, "origin": origin})).collect::<Vec<_>>(),
         "limits": policy.limits,
         "seatbelt_profile": plan.seatbelt_profile().ok().flatten(),
         "notes": ([&plan.notes[..], &plan.hints].concat()),
@@ -158,6 +160,8 @@ pub fn render(plan: &Plan) -> String {
         plan.kept.iter().for_each(|kept| {
             section(&format!("Kept for later sessions, in {}", quoted(&kept.folder)), kept_paths(kept).collect())
         });
+        let paths = plan.origins().into_iter().filter(|(rule, _)| rule.path().is_some());
+        section("Granted paths", paths.map(|(rule, origin)| format!("{rule} ({origin})")).collect());
         section("Network", network_lines(plan));
         section("Seatbelt profile", plan.seatbelt_profile().into_iter().flatten().collect());
     }
@@ -206,9 +210,15 @@ fn copy_lines(layout: &Layout) -> Vec<String> {
 
 fn network_lines(plan: &Plan) -> Vec<String> {
     let mut lines: Vec<String> = plan.shown_model().map(|model| format!("model: {model}")).into_iter().collect();
-    lines.extend(plan.rules.allowed.iter().map(|rule| format!("allow {rule}")));
-    lines.extend(plan.rules.host_ports.iter().map(|port| format!("host port {port}")));
-    lines.extend(plan.config.sandbox.network.publish.iter().map(|port| format!("publish {port}")));
+    lines.extend(plan.origins().into_iter().filter_map(|(rule, origin)| match rule {
+        Allowance::Host(host) => Some(format!("allow {host} ({origin})")),
+        Allowance::HostPort(ports) => Some(format!("host port {ports} ({origin})")),
+        Allowance::Publish(ports) => Some(format!("publish {ports} ({origin})")),
+        Allowance::Read(_) | Allowance::Write(_) => None,
+    }));
+    for rule in &plan.rules.narrowed {
+        lines.push(format!("send {} only {}", rule.host, json!(rule.allow)));
+    }
     for credential in plan.credentials() {
         lines.extend(credential.hosts.iter().map(|host| format!("send the real {} to {host}", credential.env)));
     }

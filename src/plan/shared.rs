@@ -25,9 +25,11 @@ impl Draft {
         if self.backend != Backend::Macos {
             return Ok(());
         }
+        let may_reach_hosts = self.may_reach_hosts();
         let (sandbox, shared) = (&self.config.sandbox, &mut self.policy.shared);
         shared.host_ports = self.rules.host_ports.iter().copied().collect();
-        shared.own_ports = sandbox.network.publish.iter().map(|port| port.get()).collect();
+        shared.own_ports =
+            sandbox.network.publish.iter().flat_map(|ports| ports.pairs()).map(|(_, jail)| jail).collect();
         shared.socket_folders = vec![self.places.home.clone(), self.places.tmp.clone()];
         for entry in sandbox.filesystem.allow_sockets.iter().filter_map(|entry| entry.to_str()) {
             if let Some(name) = entry.strip_prefix(MACH) {
@@ -45,9 +47,7 @@ impl Draft {
         }
         // Apple's stubs for git, cc and python3 otherwise keep it in the user's own temp folder.
         self.set_var("xcrun_db", self.places.tmp.join("xcrun_db"));
-        if !self.rules.allowed.is_empty()
-            && let Ok(program) = self.grant_own_program()
-        {
+        if may_reach_hosts && let Ok(program) = self.grant_own_program() {
             self.set_var("BRIG_PROGRAM", program);
             self.set_var("GIT_SSH_COMMAND", r#"ssh -F "$HOME/.ssh/config""#);
             self.add_file(self.places.home.join(".ssh/config"), SSH_CONFIG);

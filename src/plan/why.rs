@@ -1,14 +1,17 @@
 //! `brig why`: what a plan allows for one path or host, which rule decides it, and what would change it.
 
+use std::net::ToSocketAddrs;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use brig_sandbox::Access;
 
 use super::Plan;
+use crate::config::Allowance;
 use crate::host::paths::resolve;
 use crate::host::text::shell_word;
-use crate::net::Target;
+use crate::net::egress::blocked::Wanted;
+use crate::net::{Host, Target};
 use crate::workspace::Rules;
 
 /// `subject` is a path if it exists or looks like one, and else a host.
@@ -38,28 +41,57 @@ pub fn why(plan: &Plan, subject: &str) -> Result<String> {
         } else {
             String::new()
         };
-        let [verdict, rule, change] = about_host(plan, &target);
+        let [verdict, rule, change] = about_host(plan, &target, url_path(subject));
         (target.to_string(), [verdict + &or_path, rule, change])
     };
     Ok(crate::host::text::inert(&format!("{shown}: {verdict}\n  rule: {rule}\n  to change it: {change}\n"))
         .into_owned())
 }
 
-fn about_host(plan: &Plan, target: &Target) -> [String; 3] {
-    match (plan.rules.judge(target), plan.rules.rule_for(target)) {
-        _ if target.host.to_string() == crate::model::ANTHROPIC_HOST => [
-            "reached by an agent, through the broker".into(),
-            "only the paths that the agent needs pass".into(),
-            "no flag does".into(),
-        ],
-        (Err(refusal), _) => ["blocked".into(), refusal.reason(), refusal.remedy(target)],
-        (Ok(()), Some(rule)) => [
-            "allowed, unless it leads to a private address".into(),
-            format!("`{rule}` in allowed_domains"),
-            "remove that entry".into(),
-        ],
-        (Ok(()), None) => ["allowed".into(), format!("{} in host_ports", target.port), "remove that entry".into()],
+/// The path and query of a URL.
+fn url_path(subject: &str) -> Option<&str> {
+    let (_, rest) = subject.split_once("://")?;
+    rest.find('/').map(|start| &rest[start..])
+}
+
+fn about_host(plan: &Plan, target: &Target, path: Option<&str>) -> [String; 3] {
+    if target.host.to_string() == crate::model::ANTHROPIC_HOST {
+        let verdict = "reached by an agent, through the broker";
+        return [verdict, "only the paths that the agent needs pass", "no flag does"].map(String::from);
     }
+    // The user has typed this name, so it may go to the resolver.
+    let found = if let Host::Name(name) = &target.host { (&**name, 0).to_socket_addrs().ok() } else { None };
+    let addresses = Vec::from_iter(found.into_iter().flatten().map(|address| address.ip()));
+    let is_unresolved = addresses.is_empty() && matches!(target.host, Host::Name(_));
+    if let Some(blocked) = (Wanted { target: target.clone(), is_lookup: false, addresses }).blocked_by(&plan.rules) {
+        let (flags, words) = (Allowance::flags(&blocked.remedy), Allowance::words(&blocked.remedy));
+        let change = if flags.is_empty() {
+            "remove its rules".into()
+        } else {
+            format!("{flags}, or brig allow {words} [--save]")
+        };
+        return ["blocked".into(), blocked.reason, change];
+    }
+    if let Some(patterns) = plan.rules.patterns_for(target) {
+        let (path, query) = path.map(|path| path.split_once('?').unwrap_or((path, ""))).unzip();
+        let may_get = |path: &str| {
+            path.parse().is_ok_and(|path| patterns.iter().any(|it| it.matches("GET", &path, query.unwrap_or_default())))
+        };
+        let verdict = match path.map(may_get) {
+            None => "allowed for some requests",
+            Some(true) => "a GET of that path is allowed",
+            Some(false) => "a GET of that path is blocked",
+        };
+        let rule = format!("{} in rules ({})", serde_json::json!(patterns), plan.config_origin());
+        return [verdict.into(), rule, "change that entry".into()];
+    }
+    let listed = plan.config.sandbox.network.host_ports.iter().find(|ports| ports.each().contains(&target.port));
+    let (entry, allowance) = match (plan.rules.rule_for(target), listed.copied().unwrap_or(target.port.into())) {
+        (Some(rule), _) => (format!("`{rule}` in allowed_domains"), Allowance::Host(rule.clone())),
+        (None, ports) => (format!("{ports} in host_ports"), Allowance::HostPort(ports)),
+    };
+    let verdict = if is_unresolved { "allowed, unless it leads to a private address" } else { "allowed" };
+    [verdict.into(), format!("{entry} ({})", plan.origin_of(&allowance)), plan.removal_of(&allowance)]
 }
 
 fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
@@ -70,7 +102,12 @@ fn about_path(plan: &Plan, real: &Path) -> [String; 3] {
             Some(pattern) => Rules { patterns: [pattern.glob].into(), ..Rules::default() }.cover(real),
             None => real.starts_with(resolve(&plan.machine.absolute(entry, workspace)).real),
         })?;
-        Some(format!("`{}` in {key}", entry.display()))
+        let origin = match key {
+            "allow_read" => format!(" ({})", plan.origin_of(&Allowance::Read(entry.clone()))),
+            "allow_write" => format!(" ({})", plan.origin_of(&Allowance::Write(entry.clone()))),
+            _ => String::new(),
+        };
+        Some(format!("`{}` in {key}{origin}", entry.display()))
     };
     let no_flag = || "remove that entry from the profile; it wins over every flag".to_owned();
     if let Some(rule) = listed("deny_read", &rules.deny_read) {

@@ -206,6 +206,11 @@ impl Audit {
         }
     }
 
+    /// Takes out of the summary what these flags would have allowed, now that the user has.
+    pub fn forget_denials(&self, flags: &str) {
+        locked(&self.state).denials.retain(|denial, _| denial.allow_with.as_deref() != Some(flags));
+    }
+
     pub fn denials(&self) -> Vec<(Denial, usize)> {
         locked(&self.state).denials.clone().into_iter().collect()
     }
@@ -232,15 +237,17 @@ impl Audit {
         if denials.len() > SHOWN {
             lines.push("more was blocked; `brig log` shows all of it".into());
         }
-        let flags: indexmap::IndexSet<&str> = denials
-            .iter()
-            .filter_map(|(denial, _)| denial.allow_with.as_deref()?.strip_prefix("--allow-domain "))
-            .collect();
-        if flags.len() > 1 {
-            lines.push(format!(
-                "to allow all of these in a profile: sandbox.network.allowed_domains: [{}]",
-                Vec::from_iter(flags).join(", ")
-            ));
+        let remedies =
+            indexmap::IndexSet::<&str>::from_iter(denials.iter().flat_map(|(it, _)| it.allow_with.as_deref()));
+        let words = Vec::from_iter(remedies.iter().flat_map(|flags| flags.split(' ')));
+        let list = |(flag, key): (&str, &str)| {
+            let values = words.windows(2).filter(|pair| pair[0] == flag).map(|pair| pair[1]);
+            let values = Vec::from_iter(indexmap::IndexSet::<&str>::from_iter(values));
+            (!values.is_empty()).then(|| format!("sandbox.network.{key}: [{}]", values.join(", ")))
+        };
+        let lists = [("--allow-domain", "allowed_domains"), ("--host-port", "host_ports")].into_iter().filter_map(list);
+        if remedies.iter().filter(|flags| flags.starts_with("--")).count() > 1 {
+            lines.push(format!("to allow all of these in a profile: {}", Vec::from_iter(lists).join(" and ")));
         }
         lines.extend_from_slice(&locked(&self.state).notices);
         lines

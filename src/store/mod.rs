@@ -11,6 +11,7 @@
 pub mod audit;
 pub mod caches;
 mod prune;
+pub mod socket;
 mod state;
 mod written;
 

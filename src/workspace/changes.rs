@@ -272,7 +272,15 @@ impl Changes {
     }
 }
 
+const PARTS: [&str; 4] = [CHANGES_FILE, "staged", "bases", "git"];
+
 /// Drops every change that a record holds, however damaged. It needs no free space.
 pub fn remove_all(record: &Path) -> io::Result<()> {
-    [CHANGES_FILE, "staged", "bases", "git"].iter().try_for_each(|name| remove_tree(&record.join(name)))
+    PARTS.iter().try_for_each(|name| remove_tree(&record.join(name)))
+}
+
+/// Gives one record's changes to another, which has none. The list goes last, since it is what counts as holding.
+pub fn move_all(from: &Path, to: &Path) -> io::Result<()> {
+    let mut present = PARTS.iter().rev().filter(|name| from.join(name).exists());
+    present.try_for_each(|name| std::fs::rename(from.join(name), to.join(name)))
 }

@@ -40,7 +40,6 @@ pub use self::git::filters::key_notes;
 pub use self::git::jail::{JailSettings, Network};
 pub use self::git::layout::Checkout;
 pub use self::layout::{Layout, is_secret, outer_repository, scope_for};
-pub use self::live::control::note_suspended;
 pub use self::live::{Conclusion, Turns};
 pub use self::requests::{Reply, Request, Verb};
 pub use self::scope::{Rules, Scope, glob_escaped};

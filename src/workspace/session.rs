@@ -15,7 +15,7 @@ use super::placeholder;
 use crate::host::files::remove_tree;
 use crate::host::name::Name;
 use crate::host::text::say;
-use crate::store::{COPY_IN_USE, Record, Store};
+use crate::store::{COPY_IN_USE, Kind, Record, Store};
 
 const FILE: &str = "workspace.json";
 
@@ -116,7 +116,22 @@ impl Workspace {
             self.keep(copy);
         }
         release(&self.store, &self.record)?;
+        self.hand_back(&mut conclusion)?;
         Ok(conclusion)
+    }
+
+    /// A command only borrows the changes that it carries on with, so what it holds goes back to their session.
+    fn hand_back(&self, conclusion: &mut Conclusion) -> Result<()> {
+        let earlier = self.layout.as_ref().and_then(|layout| layout.continues.as_ref());
+        let Some(earlier) = earlier.filter(|it| self.record.facts.kind == Kind::Exec && it.dir.exists()) else {
+            return Ok(());
+        };
+        changes::move_all(&self.record.dir, &earlier.dir)?;
+        let (own, other) = (self.record.dir.to_string_lossy(), earlier.dir.to_string_lossy());
+        for message in &mut conclusion.messages {
+            *message = message.replace(&*own, &other).replace(&self.record.facts.id, &earlier.facts.id);
+        }
+        Ok(())
     }
 
     /// Tidies up after a jail whose command never ran.

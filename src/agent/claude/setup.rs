@@ -65,7 +65,9 @@ impl Builder<'_> {
             self.set("ENABLE_TOOL_SEARCH", false);
         }
         let network = &config.sandbox.network;
-        if config.sandbox.enabled && network.allowed_domains.is_empty() && network.host_ports.is_empty() {
+        // Any other session may be allowed a host later.
+        let is_closed = self.at.is_scripted && network.allowed_domains.is_empty() && network.host_ports.is_empty();
+        if config.sandbox.enabled && is_closed {
             // It can reach no server that the system's certificates would vouch for, and loading them slows its start.
             self.set("CLAUDE_CODE_CERT_STORE", "bundled");
         }
@@ -119,7 +121,7 @@ impl Builder<'_> {
             settings["hooks"] = json!({"PostToolUse": [{"matcher": "Write|Edit", "hooks": [hook]}]});
         }
         if self.at.config.hooks.status_line {
-            settings["statusLine"] = json!({"type": "command", "command": call("status-line")});
+            settings["statusLine"] = json!({"type": "command", "command": call("status-line"), "refreshInterval": 3});
         }
         let denials = if self.at.is_fresh || self.at.is_scripted { Vec::new() } else { self.denials() };
         if !denials.is_empty() {
@@ -156,6 +158,7 @@ impl Builder<'_> {
             Some(SystemPrompt::Preset { append, .. }) => appended.extend(append.clone()),
             None => {}
         }
+        appended.extend(self.at.briefing.clone());
         appended.extend(config.brief.as_deref().map(read_resource).transpose()?);
         if !appended.is_empty() {
             self.flag_with_file("append-system-prompt-file", "brief.md", appended.join("\n\n"));

@@ -2,8 +2,12 @@
 
 mod address;
 mod host;
+mod ports;
+mod request;
 mod rule;
 
 pub use address::{Reach, reach};
 pub use host::{Host, Target};
+pub use ports::{Ports, Published};
+pub use request::{NormalPath, RequestPattern, query_pairs};
 pub use rule::{DEFAULT_PORTS, Rule};

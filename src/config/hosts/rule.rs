@@ -13,6 +13,8 @@ use super::host::{Host, Target, split_port};
 /// Those of a rule that names none.
 pub const DEFAULT_PORTS: [u16; 2] = [80, 443];
 
+const FORMS: &str = "example.com, example.com:22, *.example.com, 203.0.113.7, 203.0.113.0/24 and *";
+
 /// One entry of `allowed_domains`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -63,7 +65,7 @@ impl FromStr for Rule {
             };
             Ok(Rule { pattern, port })
         };
-        parse(text.trim()).map_err(|why| format!("`{text}` is not a host: {why}"))
+        parse(text.trim()).map_err(|why| format!("`{text}` is not a host: {why}. The forms are {FORMS}"))
     }
 }
 
@@ -98,6 +100,35 @@ impl fmt::Display for Rule {
 impl Rule {
     pub fn is_any_host(&self) -> bool {
         self.pattern == Pattern::AnyPublic
+    }
+
+    /// A rule for this host: on this port alone, unless it is one of the usual two.
+    pub fn naming(host: &Host, port: u16) -> Rule {
+        let pattern = match host {
+            Host::Name(name) => Pattern::Name(name.clone()),
+            Host::Ip(ip) => Pattern::Range((*ip).into()),
+        };
+        Rule { pattern, port: Some(port).filter(|port| !DEFAULT_PORTS.contains(port)) }
+    }
+
+    /// The one name that it covers, if it is for a name.
+    pub fn name(&self) -> Option<&str> {
+        if let Pattern::Name(name) = &self.pattern { Some(name) } else { None }
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    /// Of two rules that cover a target, the one that covers less has more of this.
+    pub fn closeness(&self) -> (usize, bool) {
+        let of_host = match &self.pattern {
+            Pattern::AnyPublic => 0,
+            Pattern::Below(suffix) => suffix.len(),
+            Pattern::Range(range) => 1 + usize::from(range.prefix_len()),
+            Pattern::Name(_) => usize::MAX,
+        };
+        (of_host, self.port.is_some())
     }
 
     pub fn ports(&self) -> &[u16] {

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use self::repository::{Branch, Repository};
 use super::log::{Level, Log};
+use crate::host::files::read_regular;
 use crate::host::text::{clip, inert_line};
 
 const MINT: &str = "0;217;127";
@@ -70,13 +71,17 @@ pub fn render(stdin: impl Read, log: &Log) -> Result<String> {
     parts.push(pen.paint(BOLD_SKY, &path));
     parts.extend(branch.as_ref().map(|branch| pen.branch(branch)));
     parts.extend(variable("BRIG_PROFILE").map(|name| pen.paint(MINT, &format!("jail:{}", fit(&name, NAME_LIMIT)))));
+    let waiting = variable("BRIG_STATUS").and_then(|file| read_regular(file.as_ref(), 4096).ok());
+    let waiting = waiting.map(|bytes| fit(&String::from_utf8_lossy(&bytes), 80)).filter(|text| !text.is_empty());
     log.write(Level::Info, "rendered", || {
         let error = branch.as_ref().and_then(|branch| branch.counts.as_ref().err()).map(|error| format!("{error:#}"));
         let branch = branch.as_ref().map(|branch| &branch.name);
         json!({"session_id": payload.session_id, "model": model, "path": path, "branch": branch,
             "context_pct": percent, "error": error})
     });
-    Ok(parts.join(&pen.paint(SLATE, " | ")) + "\n")
+    // On a line of its own, since Claude Code cuts off what does not fit.
+    let waiting = waiting.map(|text| pen.paint(AMBER, &text) + "\n").unwrap_or_default();
+    Ok(parts.join(&pen.paint(SLATE, " | ")) + "\n" + &waiting)
 }
 
 struct Pen {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use tokio::net::UdpSocket;
 
+use super::blocked::Wanted;
 use super::{DNS, Egress};
 use crate::host::threads::locked;
-use crate::net::{Host, Refusal, Target};
+use crate::net::{Host, Target, in_hosts_file};
 
 /// Names get the addresses from here up.
 const FIRST: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 1);
@@ -81,12 +82,13 @@ impl Egress {
         if target.is_local() || name.ends_with(".localhost") {
             return Some(Ipv4Addr::LOCALHOST);
         }
-        if self.rules.knows(host) || self.broker.is_always_allowed(&target) {
+        if self.rules().knows(host) || self.broker.is_always_allowed(&target) {
             return locked(&self.names).address_of(host);
         }
         // One look-up asks several questions; this one stands for them all.
         if wants_address {
-            self.ticket(target, DNS).refuse_by_rule(&Refusal::NotListed);
+            let wanted = Wanted { target: target.clone(), is_lookup: true, addresses: in_hosts_file(host) };
+            self.refuse(&self.ticket(target, DNS), wanted, None);
         }
         None
     }

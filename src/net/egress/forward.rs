@@ -53,9 +53,9 @@ impl Egress {
     async fn exchange(&self, request: Request<Body>, ticket: &Ticket, is_https: bool) -> Result<Response, Closed> {
         let target = &ticket.target;
         let addresses = self.admit(ticket).await?;
-        if is_https || self.broker.answers_for(target) {
+        if is_https || self.intercepts(target) {
             let scheme = if is_https { "https" } else { "http" };
-            return Ok(self.broker.clone().answer(request, target.clone(), addresses, scheme).await);
+            return Ok(self.answer(request, target, addresses, scheme).await);
         }
         let exchange = async {
             let (mut head, body) = request.into_parts();

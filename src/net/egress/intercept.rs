@@ -4,13 +4,17 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use hyper::Request;
 use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::{Request, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
-use crate::net::http::{self, Body, PATIENCE, Response};
-use crate::net::{Host, Target};
+use super::Egress;
+use crate::host::text::clip;
+use crate::net::http::{self, Body, PATIENCE, Response, explain};
+use crate::net::{Host, Target, requests};
+use crate::store::audit::{Denial, Entry, Verdict};
 
 /// Answers under the names of real hosts, as the broker does.
 pub trait Interceptor: Send + Sync {
@@ -33,22 +37,61 @@ pub trait Interceptor: Send + Sync {
     ) -> Pin<Box<dyn Future<Output = Response> + Send>>;
 }
 
-/// Plays the server `target` on a connection from the jail.
-pub(super) async fn impersonate(
-    interceptor: &Arc<dyn Interceptor>,
-    client: impl AsyncRead + AsyncWrite + Unpin + Send,
-    is_tls: bool,
-    target: &Target,
-    addresses: Vec<SocketAddr>,
-) {
-    let answer = |request: Request<Incoming>, scheme| {
-        interceptor.clone().answer(request.map(http::boxed), target.clone(), addresses.clone(), scheme)
-    };
-    if !is_tls {
-        return http::serve(client, |request| answer(request, "http")).await;
+impl Egress {
+    /// Plays the server `target` on a connection from the jail.
+    pub(super) async fn impersonate(
+        &self,
+        client: impl AsyncRead + AsyncWrite + Unpin + Send,
+        is_tls: bool,
+        target: &Target,
+        addresses: Vec<SocketAddr>,
+    ) {
+        let answer = |request: Request<Incoming>, scheme| {
+            self.answer(request.map(http::boxed), target, addresses.clone(), scheme)
+        };
+        if !is_tls {
+            return http::serve(client, |request| answer(request, "http")).await;
+        }
+        let Some(acceptor) = self.broker.acceptor(&target.host) else { return };
+        if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, acceptor.accept(client)).await {
+            http::serve(stream, |request| answer(request, "https")).await;
+        }
     }
-    let Some(acceptor) = interceptor.acceptor(&target.host) else { return };
-    if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, acceptor.accept(client)).await {
-        http::serve(stream, |request| answer(request, "https")).await;
+
+    /// Hands a request to the broker, if the host's rules allow it.
+    pub(super) async fn answer(
+        &self,
+        request: Request<Body>,
+        target: &Target,
+        addresses: Vec<SocketAddr>,
+        scheme: &'static str,
+    ) -> Response {
+        let ((mut head, body), rules) = (request.into_parts(), self.rules());
+        if let Some(patterns) = rules.patterns_for(target).filter(|_| !self.broker.is_always_allowed(target)) {
+            match requests::judge(&patterns, &head) {
+                Ok(normal) => head.uri = normal,
+                Err(reason) => return self.refuse_request(&head, target, reason),
+            }
+        }
+        self.broker.clone().answer(Request::from_parts(head, body), target.clone(), addresses, scheme).await
+    }
+
+    fn refuse_request(&self, head: &Parts, target: &Target, reason: String) -> Response {
+        let (method, path) = (clip(head.method.as_str(), 20), clip(head.uri.path(), 200));
+        let (request, status) = (format!("{method} {target}{path}"), StatusCode::FORBIDDEN);
+        let allow_with = requests::remedy(head).map(|pattern| format!("add {pattern:?} to that entry's `allow`"));
+        let advice = allow_with.as_ref().map(|remedy| format!(" To allow it: {remedy}")).unwrap_or_default();
+        let response = explain(status, format_args!("blocked {request}: {reason}.{advice}"));
+        let shown = format!("{target} ({method} {path})");
+        self.audit.deny(Denial { kind: "request", target: shown, reason: reason.clone(), allow_with });
+        self.audit.log(Entry::Request {
+            from: "jail".into(),
+            request,
+            verdict: Verdict::Refused,
+            reason: Some(reason),
+            status: status.as_u16(),
+            cost_usd: None,
+        });
+        response
     }
 }

@@ -4,6 +4,7 @@
 //! the jail's DNS gives each allowed name an address of its own on loopback, and the address that a
 //! connection arrives at tells which name it wants. All ways end in [`Egress::open`].
 
+pub mod blocked;
 pub mod dns;
 mod forward;
 pub mod greeting;
@@ -24,10 +25,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_util::io::{InspectReader, InspectWriter};
 
+use self::blocked::{BlockedList, Wanted};
 pub use self::intercept::Interceptor;
+use crate::config::Allowance;
 use crate::host::threads::locked;
 use crate::net::http::{PATIENCE, is_tls};
-use crate::net::{Host, Outside, Refusal, Rules, Target};
+use crate::net::{Host, Outside, Rules, Target, in_hosts_file};
 use crate::store::audit::{Audit, Denial, Entry, Verdict};
 
 /// The way by which a lookup comes.
@@ -37,7 +40,11 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
 const DIAL_TIMEOUT_EACH: Duration = Duration::from_secs(3);
 
 pub struct Egress {
-    pub rules: Rules,
+    /// The user may widen them while the jail runs.
+    pub rules: Mutex<Arc<Rules>>,
+    pub blocked: BlockedList,
+    /// False in a scripted session.
+    pub may_widen: bool,
     pub outside: Arc<Outside>,
     pub broker: Arc<dyn Interceptor>,
     pub audit: Arc<Audit>,
@@ -81,17 +88,18 @@ impl Ticket {
         if self.via == DNS { self.target.host.to_string() } else { self.target.to_string() }
     }
 
-    fn refuse(&self, reason: String, allow_with: Option<String>) -> Closed {
-        let advice = allow_with.as_ref().map(|flag| format!(" To allow it: {flag}")).unwrap_or_default();
+    /// `command` is for a user who can still widen the jail.
+    fn refuse(&self, reason: String, allow_with: Option<String>, command: Option<String>) -> Closed {
+        let advice = match (command, &allow_with) {
+            (Some(command), _) => format!(" To allow it, the user runs this outside the jail: {command}"),
+            (None, Some(flags)) => format!(" To allow it: {flags}"),
+            (None, None) => String::new(),
+        };
         let message = format!("blocked {}: {reason}.{advice}", self.target);
         *locked(&self.outcome) = (Verdict::Refused, Some(reason.clone()));
         let kind = if self.via == DNS { "lookup" } else { "connection" };
         self.audit.deny(Denial { kind, target: self.shown_target(), reason, allow_with });
         Closed::Refused(message)
-    }
-
-    fn refuse_by_rule(&self, refusal: &Refusal) -> Closed {
-        self.refuse(refusal.reason(), Some(refusal.remedy(&self.target)))
     }
 
     fn fail(&self, error: impl std::fmt::Display) -> Closed {
@@ -128,6 +136,57 @@ async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 }
 
 impl Egress {
+    pub fn rules(&self) -> Arc<Rules> {
+        locked(&self.rules).clone()
+    }
+
+    /// From the next lookup or connection on.
+    pub fn widen(&self, allowances: &[Allowance]) {
+        let before = self.blocked.under(&self.rules());
+        allowances.iter().for_each(|allowance| Arc::make_mut(&mut locked(&self.rules)).add(allowance));
+        let after = self.blocked.under(&self.rules());
+        let lifted = before.iter().filter(|blocked| after.iter().all(|other| other.target != blocked.target));
+        lifted.for_each(|blocked| self.audit.forget_denials(&Allowance::flags(&blocked.remedy)));
+        self.blocked.changed.notify_one();
+    }
+
+    /// Refuses what the rules do not allow, with its whole remedy. `reason` replaces the rules' own.
+    fn refuse(&self, ticket: &Ticket, wanted: Wanted, reason: Option<String>) -> Closed {
+        let blocked = wanted.blocked_by(&self.rules());
+        let (by_rules, remedy) = blocked.map(|blocked| (blocked.reason, blocked.remedy)).unwrap_or_default();
+        let reason = reason.unwrap_or(by_rules);
+        if remedy.is_empty() {
+            return ticket.refuse(reason, None, None);
+        }
+        self.blocked.add(wanted, 1);
+        let command = self.may_widen.then(|| format!("brig allow {}", Allowance::words(&remedy)));
+        ticket.refuse(reason, Some(Allowance::flags(&remedy)), command)
+    }
+
+    /// Whether connections to `target` end in the launcher, which then sees each request.
+    fn intercepts(&self, target: &Target) -> bool {
+        self.broker.answers_for(target) || self.rules().patterns_for(target).is_some()
+    }
+
+    /// A shared front end serves whichever site the client names, so that name must be allowed too.
+    fn judge_server_name(&self, ticket: &Ticket, name: &str) -> Result<(), Closed> {
+        let Ok(named) = Target::parse(name, ticket.target.port) else {
+            return Err(ticket.refuse("the server name that it asked for cannot be read".into(), None, None));
+        };
+        let (rules, reason) = (self.rules(), format!("it asked that server for {}", named.host));
+        let here = Target { port: ticket.target.port, ..named.clone() };
+        if named.host == ticket.target.host {
+            Ok(())
+        } else if rules.patterns_for(&named).or(rules.patterns_for(&here)).is_some() {
+            Err(ticket.refuse(format!("{reason}, which has rules and is reached only under its own name"), None, None))
+        } else if rules.knows(&named.host) {
+            Ok(())
+        } else {
+            let addresses = in_hosts_file(&named.host);
+            Err(self.refuse(ticket, Wanted { target: named, is_lookup: false, addresses }, Some(reason)))
+        }
+    }
+
     /// A client that resolves names itself has an address from the jail's DNS, which stands for the name.
     fn ticket(&self, mut target: Target, via: &'static str) -> Ticket {
         if let Host::Ip(ip) = target.host {
@@ -140,13 +199,18 @@ impl Egress {
         if self.broker.is_always_allowed(&ticket.target) {
             return Ok(Vec::new());
         }
-        self.outside.admit(&self.rules, &ticket.target).await.map_err(|refusal| ticket.refuse_by_rule(&refusal))
+        let (rules, target) = (self.rules(), ticket.target.clone());
+        if let Ok(addresses) = self.outside.admit(&rules, &target).await {
+            return Ok(addresses);
+        }
+        let addresses = self.outside.addresses_of(&rules, &target).await;
+        Err(self.refuse(ticket, Wanted { target, is_lookup: false, addresses }, None))
     }
 
     /// Judges a connection, and makes it if it may be made.
     async fn open(&self, ticket: &Ticket) -> Result<Route, Closed> {
         let addresses = self.admit(ticket).await?;
-        if self.broker.answers_for(&ticket.target) {
+        if self.intercepts(&ticket.target) {
             return Ok(Route::Broker(addresses));
         }
         let dialled = match self.outside.proxy_for(&ticket.target, ticket.target.scheme()) {
@@ -162,19 +226,7 @@ impl Egress {
             Route::Broker(addresses) => return self.hand_to_broker(client, addresses, &ticket).await,
             Route::Dialled(server) => server,
         };
-        // A shared front end serves whichever site the client names, so that name must be allowed too.
-        let judge = |name: &str| {
-            let allows = |host: &Host| *host == ticket.target.host || self.rules.knows(host);
-            match Target::parse(name, ticket.target.port) {
-                Ok(named) if allows(&named.host) => return true,
-                Ok(named) => ticket.refuse(
-                    format!("it asked that server for {}", named.host),
-                    Some(Refusal::NotListed.remedy(&named)),
-                ),
-                Err(_) => ticket.refuse("the server name that it asked for cannot be read".into(), None),
-            };
-            false
-        };
+        let judge = |name: &str| self.judge_server_name(&ticket, name).is_ok();
         // A host port carries any bytes at all.
         let judge = (!ticket.target.is_local()).then_some(&judge as relay::Judge);
         relay::relay(client, server, &ticket, &self.uploads, judge).await;
@@ -185,7 +237,7 @@ impl Egress {
         let Ok(Ok(1)) = tokio::time::timeout(PATIENCE, client.peek(&mut first)).await else { return };
         let client = InspectReader::new(client, |bytes: &[u8]| add(&ticket.sent, bytes.len()));
         let client = InspectWriter::new(client, |bytes: &[u8]| add(&ticket.received, bytes.len()));
-        intercept::impersonate(&self.broker, client, is_tls(first[0]), &ticket.target, addresses).await;
+        self.impersonate(client, is_tls(first[0]), &ticket.target, addresses).await;
     }
 
     /// Serves a connection that a program made with no thought of a proxy.
@@ -194,10 +246,11 @@ impl Egress {
         let literal = Target { host: arrived.ip().into(), port: arrived.port() };
         let is_plain_loopback = arrived.ip() == Ipv4Addr::LOCALHOST || arrived.ip() == Ipv6Addr::LOCALHOST;
         // The host's server may be on either kind of loopback, whichever the client chose.
+        let rules = self.rules();
         let is_host_port = is_plain_loopback
-            && self.rules.rule_for(&literal).is_none()
+            && rules.rule_for(&literal).is_none()
             && !self.broker.answers_for(&literal)
-            && self.rules.host_ports.contains(&literal.port);
+            && rules.host_ports.contains(&literal.port);
         let target = if is_host_port { Target { host: Host::Name("localhost".into()), ..literal } } else { literal };
         let ticket = self.ticket(target, "direct");
         let pending = self.uploads.begin();

@@ -84,6 +84,12 @@ impl Crossing {
         identities(&self.copy) == self.identities
     }
 
+    /// Whether any change waits for the user, as the last round found.
+    pub fn holds_changes(&self) -> bool {
+        let is_lasting = || !self.changes.is_empty() && self.holds.values().any(|hold| !hold.reason.is_temporary());
+        if self.lands { is_lasting() } else { self.copy.has_agents_changes() }
+    }
+
     fn facts(&mut self) -> Facts {
         self.facts.take_if(|(_, found)| found.elapsed() > FACTS_LIFE);
         self.facts.get_or_insert_with(|| (self.copy.facts(), Instant::now())).0.clone()

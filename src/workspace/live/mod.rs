@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 pub use self::crossing::{Conclusion, Crossing, changed_files};
 use super::watch::{Dirty, Watcher};
@@ -40,7 +40,7 @@ enum Message {
 
 /// Lets the broker time the rounds by the agent's turns.
 #[derive(Clone)]
-pub struct Turns(mpsc::Sender<Message>, Arc<PipeWriter>);
+pub struct Turns(mpsc::Sender<Message>, Arc<PipeWriter>, watch::Receiver<bool>);
 
 pub struct Live {
     turns: Turns,
@@ -59,11 +59,17 @@ struct Worker {
     alarm: Option<Instant>,
     /// The locks on indexes that were last seen, on the host and in the copy.
     locks: [Vec<Name>; 2],
+    holds_changes: watch::Sender<bool>,
 }
 
 impl Turns {
     fn send(&self, message: Message) {
         let _ = self.0.send(message).map(|()| (&*self.1).write_all(b"!"));
+    }
+
+    /// Whether any change waits for the user.
+    pub fn holds_changes(&self) -> watch::Receiver<bool> {
+        self.2.clone()
     }
 
     /// The agent has begun to wait for the model.
@@ -83,7 +89,9 @@ impl Live {
     pub fn start(mut crossing: Crossing, record: &Path) -> Result<Live> {
         crossing.copy.set_live(true);
         let ((wake, waker), (sender, messages), now) = (std::io::pipe()?, mpsc::channel(), Instant::now());
+        let (holds_changes, watched) = watch::channel(false);
         let worker = Worker {
+            holds_changes,
             alarm: Some(if crossing.copy.is_behind() { now } else { now + WARM_UP }),
             crossing,
             listener: control::listen(record).ok(),
@@ -95,7 +103,7 @@ impl Live {
         };
         let thread =
             std::thread::Builder::new().spawn(move || worker.run(&wake, &messages)).context("cannot start a thread")?;
-        Ok(Live { turns: Turns(sender, Arc::new(waker)), thread })
+        Ok(Live { turns: Turns(sender, Arc::new(waker), watched), thread })
     }
 
     pub fn turns(&self) -> Turns {
@@ -112,6 +120,8 @@ impl Live {
 impl Worker {
     fn run(mut self, mut wake: &PipeReader, messages: &mpsc::Receiver<Message>) -> (Crossing, Option<Dirty>) {
         loop {
+            let holds = self.crossing.holds_changes();
+            self.holds_changes.send_if_modified(|told| std::mem::replace(told, holds) != holds);
             let (is_woken, is_called) = self.wait(wake);
             self.collect();
             let (mut is_asked, mut waiters) = (false, Vec::new());

@@ -1,12 +1,17 @@
 //! The egress: allowed hosts just work, and nothing else leaves.
 
+mod allow;
 mod bad_input;
+mod beside;
 mod clients;
 mod company;
 mod invariants;
+mod menu;
 mod paths;
 mod ports;
 mod properties;
+mod requests;
+mod running;
 pub mod servers;
 
 use std::process::Command;
