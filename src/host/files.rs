@@ -19,6 +19,17 @@ pub fn create_private(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
+/// Gives the owner back the use of a folder that an earlier jail may have closed. Anything else of that name is removed.
+/// No jail may be able to race with this, or to change the folders above.
+pub fn reopen_folder(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(meta) if meta.is_dir() => {
+            std::fs::set_permissions(path, Permissions::from_mode(meta.permissions().mode() | 0o700))
+        }
+        _ => remove_tree(path),
+    }
+}
+
 /// Replaces a file of brig's own in one step, so that a reader or a crash never meets half of it.
 pub fn write_atomic(path: &Path, content: &[u8]) -> io::Result<()> {
     write_atomic_with(path, content, 0o600, |_| Ok(()))

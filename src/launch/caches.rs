@@ -1,15 +1,17 @@
 //! Giving a jail the caches that are kept for its project.
 
 use std::fs::Permissions;
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brig_sandbox::{Access, Policy};
 
-use crate::host::files::{create_private, remove_tree};
-use crate::host::paths::{key, resolve};
-use crate::plan::{Draft, Kept, Plan, expand};
+use crate::host::files::{create_private, remove_tree, reopen_folder};
+use crate::host::paths::key;
+use crate::host::tree::{HOST, if_present};
+use crate::plan::{Draft, Kept, Plan};
 use crate::store::caches::Slot;
 
 /// It must be held until the jail has ended.
@@ -35,6 +37,7 @@ pub fn attach(plan: &Plan, policy: &mut Policy) -> Result<Option<Attached>> {
     for path in &kept.own {
         let folder = slot.path.join(key(path));
         create_private(&folder)?;
+        reopen_folder(&folder)?;
         on_host.push((path, folder.clone()));
         Draft::back(policy, path, folder);
     }
@@ -52,27 +55,29 @@ pub fn attach(plan: &Plan, policy: &mut Policy) -> Result<Option<Attached>> {
 }
 
 /// Removes the settings that an earlier jail wrote, and its programs that have the name of one of the user's.
-fn drop_leftovers(plan: &Plan, kept: &Kept, on_host: &[(&PathBuf, PathBuf)]) -> Result<()> {
-    let find = |path: &Path| {
-        let around = on_host.iter().filter_map(|(top, folder)| Some((path.strip_prefix(top).ok()?, folder)));
-        around.min_by_key(|(below, _)| below.as_os_str().len()).map(|(below, folder)| folder.join(below))
-    };
-    for (folder, pattern) in kept.settings.iter().filter_map(|(folder, pattern)| Some((find(folder)?, pattern))) {
-        expand(&folder, pattern).iter().try_for_each(|path| remove(path))?;
+fn drop_leftovers(plan: &Plan, kept: &Kept, on_host: &[(&PathBuf, PathBuf)]) -> io::Result<()> {
+    for (folder, pattern) in &kept.settings {
+        let first = pattern.split('/').next().unwrap_or(pattern);
+        let fits = |name: &str| first.strip_suffix('*').map_or(name == first, |start| name.starts_with(start));
+        remove_from(folder, on_host, fits)?;
     }
-    for bin in kept.bins.iter().filter_map(|bin| find(bin)) {
-        if let Some(link) = resolve(&bin).link_paths().next() {
-            remove_tree(link)?;
-        }
-        let names = std::fs::read_dir(&bin).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        for name in names.filter(|name| name.to_str().is_some_and(|name| plan.machine.which(name).is_some())) {
-            remove_tree(&bin.join(name))?;
+    kept.bins.iter().try_for_each(|bin| remove_from(bin, on_host, |name| plan.machine.which(name).is_some()))
+}
+
+/// Removes the names that `fit` from what is kept of the jail's `folder`.
+fn remove_from(folder: &Path, on_host: &[(&PathBuf, PathBuf)], fit: impl Fn(&str) -> bool) -> io::Result<()> {
+    let around = on_host.iter().filter_map(|(top, kept)| Some((folder.strip_prefix(top).ok()?, kept)));
+    let Some((below, kept)) = around.min_by_key(|(below, _)| below.as_os_str().len()) else { return Ok(()) };
+    let mut path = kept.clone();
+    reopen_folder(&path)?;
+    for name in below {
+        path.push(name);
+        reopen_folder(&path)?;
+    }
+    for (name, _) in if_present(HOST.list(&path))?.unwrap_or_default() {
+        if name.to_str().is_some_and(&fit) {
+            remove_tree(&path.join(name))?;
         }
     }
     Ok(())
-}
-
-/// Removes `path`, or else the link that an earlier jail left on the way to it. No jail can race with this.
-fn remove(path: &Path) -> std::io::Result<()> {
-    remove_tree(resolve(path).link_paths().next().map_or(path, |link| link))
 }

@@ -24,6 +24,7 @@ pub fn plan(machine: &Machine, config: Config, job: &Job) -> Result<(Plan, Polic
     super::scaffold::make_folders(&plan)?;
     let mut policy = Secrets::gather(&plan, machine, None)?.complete(&plan.policy)?;
     policy.listeners.clear();
+    policy.grants.retain(|grant| grant.source != Some(plan.trust_store_on_host()));
     Ok((plan, policy))
 }
 

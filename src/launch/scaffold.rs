@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use brig_sandbox::write_beneath;
 
-use crate::host::files::{create_private, remove_tree};
-use crate::host::tree::HOST;
+use crate::host::files::{create_private, remove_tree, reopen_folder};
+use crate::host::tree::{HOST, if_present};
 use crate::plan::{Plan, Scaffold};
 
 const COPY_FILE_LIMIT: u64 = 100_000;
@@ -78,11 +78,13 @@ fn perform(plan: &Plan, step: &Scaffold) -> Result<()> {
         }
         Scaffold::Touch { path } => unless_there(fs::File::create_new(path).map(drop)),
         Scaffold::Clear { path, except } => {
-            if !HOST.is_folder(path) {
-                return Ok(remove_tree(path)?);
+            reopen_folder(parent).and_then(|()| reopen_folder(path))?;
+            for (name, _) in if_present(HOST.list(path))?.unwrap_or_default() {
+                if except.iter().all(|kept| name != *kept) {
+                    remove_tree(&path.join(name))?;
+                }
             }
-            let mut names = HOST.names(path).filter(|name| except.iter().all(|kept| name != *kept));
-            Ok(names.try_for_each(|name| remove_tree(&path.join(name)))?)
+            Ok(())
         }
         Scaffold::GitInit { path, commit } => {
             // Only what brig put there: a folder of the user's may hold files that are to stay hidden.

@@ -38,7 +38,7 @@ impl<'a> Secrets<'a> {
                 placeholder: format!("brig-placeholder-{}", random::hex(32)?),
                 secret: Secret::hideable(variable(machine, &planned.env)?.trim(), &planned.env)?,
                 hosts: planned.hosts.clone(),
-                is_for_reading: false,
+                downloads_from: None,
                 may_go_plain: false,
             })
         };
@@ -116,7 +116,7 @@ fn registry_logins(plan: &Plan, machine: &Machine) -> impl Iterator<Item = Crede
             secret: Secret::new(&secret, login.tool).ok()?,
             hosts: vec![login.registry.target.to_string().parse().ok()?],
             placeholder: login.placeholder,
-            is_for_reading: true,
+            downloads_from: Some(login.registry.paths),
             may_go_plain: login.registry.is_plain,
         })
     })

@@ -17,6 +17,7 @@ use crate::host::threads::locked;
 use crate::net::http::{Body, Response, explain, strip_hop_headers};
 use crate::net::{Outside, Rule, Target};
 use crate::store::audit::{Audit, Entry, Verdict};
+use crate::workspace::words::regex;
 
 const CLIENT_LIMIT: usize = 64;
 
@@ -25,8 +26,8 @@ pub struct Credential {
     pub placeholder: String,
     pub secret: Secret,
     pub hosts: Vec<Rule>,
-    /// It goes only with GET and HEAD, so that the jail can download with it and not publish.
-    pub is_for_reading: bool,
+    /// For a registry's login, the registry's paths. The jail can then download with it, and nothing else.
+    pub downloads_from: Option<Vec<String>>,
     /// The user's own settings send it without TLS.
     pub may_go_plain: bool,
 }
@@ -38,6 +39,16 @@ pub struct Services {
     outside: Arc<Outside>,
     audit: Arc<Audit>,
     clients: Mutex<HashMap<ClientKey, reqwest::Client>>,
+}
+
+/// Whether a request reads from below one of `paths`, or fetches a package, which a registry may keep elsewhere on its host.
+fn is_download(method: &Method, path: &str, paths: &[String]) -> bool {
+    let may_climb = ["..", "%2e", "%25", "%5c", "\\", ";"].iter().any(|mark| path.to_lowercase().contains(mark));
+    let package = regex!(r"(\.tgz|\.whl|\.whl\.metadata|\.crate|/\d[^/]*/download|-\d[^/]*\.tar\.gz)$");
+    let is_package = package.is_some_and(|package| package.is_match(path));
+    matches!(*method, Method::GET | Method::HEAD)
+        && !may_climb
+        && (is_package || paths.iter().any(|top| path.starts_with(top)))
 }
 
 impl Credential {
@@ -97,9 +108,11 @@ impl Services {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         let (mut scrubber, mut needs_tls) = (Scrubber::default(), false);
-        let is_read = matches!(head.method, Method::GET | Method::HEAD);
         for credential in self.credentials.iter().filter(|credential| credential.is_for(target)) {
-            let may_send = is_read || !credential.is_for_reading;
+            let may_send = credential
+                .downloads_from
+                .as_ref()
+                .is_none_or(|paths| is_download(&head.method, head.uri.path(), paths));
             for (_, value) in head.headers.iter_mut().filter(|(name, _)| may_send && carries_login(name.as_str())) {
                 if let Some(real) = value.to_str().ok().and_then(|text| credential.swap(text, &mut scrubber)) {
                     *value = real.parse()?;

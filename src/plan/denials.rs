@@ -1,6 +1,7 @@
 //! What the jail must not read or write, whatever is granted.
 
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -41,10 +42,11 @@ impl Draft {
     /// The files that a pattern matches now, among those of the host's that the jail has outside its copy.
     fn matches(&self, pattern: &Pattern) -> Vec<PathBuf> {
         let rules = Rules { patterns: [pattern.glob.clone()].into(), ..Rules::default() };
-        let grants = self.policy.grants.iter().filter(|grant| grant.source.is_none() && grant.host_path().is_some());
-        let start = |grant: &Grant| {
-            Some(if grant.path.starts_with(&pattern.top) { &grant.path } else { &pattern.top }.clone())
-                .filter(|start| start.starts_with(&grant.path))
+        let is_hosts = |grant: &&Grant| grant.source.is_none() || grant.access == Access::Borrowed;
+        let grants = self.policy.grants.iter().filter(is_hosts).filter_map(Grant::host_path);
+        let start = |granted: &PathBuf| {
+            Some(if granted.starts_with(&pattern.top) { granted } else { &pattern.top }.clone())
+                .filter(|start| start.starts_with(granted))
         };
         let mut found = Vec::new();
         for start in grants.filter_map(start) {
@@ -191,6 +193,23 @@ impl Draft {
         self.policy.grants = kept;
     }
 
+    /// Hides `real` in each folder that is lent, which may be at another path. Says whether one has it at its own.
+    fn hide_in_loans(&mut self, real: &Path) -> bool {
+        let lent = self.policy.grants.iter().filter(|grant| grant.access == Access::Borrowed);
+        let places =
+            Vec::from_iter(lent.filter_map(|grant| Some(grant.path.join(real.strip_prefix(grant.host_path()?).ok()?))));
+        for path in places.clone() {
+            // A guard refuses a file with other hard links, which caches are full of.
+            if real.metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1) {
+                self.add_file(path, "");
+            } else {
+                self.policy.guards.push(Guard { path, denies: Denies::Reading });
+            }
+        }
+        places.iter().any(|path| path == real)
+            && self.policy.grant_for(real).is_some_and(|it| it.access == Access::Borrowed)
+    }
+
     /// Enforces a rule on `real` wherever a grant above it shows it.
     fn guard(&mut self, real: &Path, denies: Denies) {
         if let Some(scope) = self.layout.as_mut().map(|layout| &mut layout.scope) {
@@ -198,12 +217,8 @@ impl Draft {
             let rules = if denies == Denies::Reading { &mut scope.hidden } else { &mut scope.denied };
             rules.paths.extend(is_near.then(|| Name::of(real)));
         }
-        if denies == Denies::Reading {
-            // A package store that is lent appears at another path.
-            let lent = self.policy.grants.iter().filter(|grant| grant.access == Access::Borrowed);
-            let inside =
-                lent.filter_map(|grant| Some(grant.path.join(real.strip_prefix(grant.source.as_ref()?).ok()?)));
-            self.policy.guards.extend(inside.map(|path| Guard { path, denies }));
+        if denies == Denies::Reading && self.hide_in_loans(real) {
+            return;
         }
         let path = self.in_jail(real);
         let Some(grant) = self.policy.grant_for(&path).filter(|grant| grant.host_path().is_some()) else { return };

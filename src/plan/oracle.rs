@@ -49,7 +49,12 @@ impl Draft {
             let is_script = self.agent.package(&resolved.real).is_some();
             let tools =
                 self.policy.grants.iter().filter(is_tool).filter(|grant| is_script && !policy.grants.contains(grant));
-            policy.grants.extend(tools.cloned().collect::<Vec<_>>());
+            let tools = Vec::from_iter(tools.cloned());
+            let is_in_tool =
+                |path: &PathBuf| tools.iter().any(|tool| tool.host_path().is_some_and(|top| path.starts_with(top)));
+            policy.guards.extend(self.policy.guards.iter().filter(|guard| is_in_tool(&guard.path)).cloned());
+            policy.files.extend(self.policy.files.iter().filter(|file| is_in_tool(&file.path)).cloned());
+            policy.grants.extend(tools);
         }
         grant_program(self.agent, &mut policy, resolved);
         let (placeholder, address) = (self.leave(Blank::OraclePlaceholder), self.leave(Blank::Address(0)));

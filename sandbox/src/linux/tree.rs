@@ -183,10 +183,11 @@ impl Builder {
             Access::Write | Access::Scratch => self.add_tree(tree, path, mount::INERT, Rights::Write),
             Access::Device => self.add_tree(tree, path, mount::DEVICE, Rights::Device),
             Access::Socket => self.add_tree(tree, path, mount::READ_ONLY, Rights::Socket),
-            // Where no overlay can be had, the jail starts without the loan, which is never less safe.
-            Access::Borrowed | Access::Cached { .. } => {
-                self.stage.overlay(tree, changes).and_then(|overlay| self.add_own(overlay, path)).or(Ok(()))
-            }
+            Access::Borrowed | Access::Cached { .. } => match self.stage.overlay(tree.try_clone()?, changes) {
+                Ok(overlay) => self.add_own(overlay, path),
+                // overlayfs refuses a folder with a mount in it, for one. The jail can then still read it.
+                Err(_) => self.add_tree(mount::clone(tree)?, path, mount::READ_ONLY, Rights::Read),
+            },
             Access::Layered { .. } => {
                 let overlay = self.stage.layered(tree, changes.ok_or(io::ErrorKind::NotFound)?)?;
                 self.add_own(overlay, path)

@@ -19,6 +19,8 @@ const INSTRUCTIONS: [&str; 3] = ["CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local
 /// They hold other people's files or a build's, and are often larger than all the rest.
 const NOT_SEARCHED: [&str; 7] = ["node_modules", "target", "vendor", "venv", "dist", "build", "__pycache__"];
 const SEARCH_LIMIT: usize = 200_000;
+const NESTED_LIMIT: usize = 500;
+const NESTED_SIZE_LIMIT: u64 = 256 << 10;
 
 /// The files of instructions in the folders below `top`, by their paths from there.
 fn nested_instructions(top: &Path) -> Vec<PathBuf> {
@@ -27,7 +29,11 @@ fn nested_instructions(top: &Path) -> Vec<PathBuf> {
         entry.depth() == 0 || !name.starts_with('.') && !NOT_SEARCHED.contains(&&*name)
     };
     let entries = walkdir::WalkDir::new(top).into_iter().filter_entry(is_searched).flatten().take(SEARCH_LIMIT);
-    let found = entries.filter(|entry| entry.depth() > 1 && INSTRUCTIONS.iter().any(|name| entry.file_name() == *name));
+    let found = entries.filter(|entry| {
+        entry.depth() > 1 && entry.file_type().is_file() && INSTRUCTIONS.iter().any(|name| entry.file_name() == *name)
+    });
+    let found =
+        found.filter(|entry| entry.metadata().is_ok_and(|file| file.len() <= NESTED_SIZE_LIMIT)).take(NESTED_LIMIT);
     found.filter_map(|entry| Some(entry.path().strip_prefix(top).ok()?.to_owned())).collect()
 }
 

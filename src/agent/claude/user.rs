@@ -7,12 +7,12 @@ use serde_json::{Map, Value, json};
 
 use super::setup::Builder;
 use super::{login, state, users_folder};
+use crate::config::FromUser;
 use crate::config::yaml::read_text;
-use crate::config::{FromUser, looks_secret};
 use crate::host::json::{items, text};
 use crate::host::paths::real;
 use crate::host::text::shown;
-use crate::workspace::words::{PLACEHOLDER, is_random, names_credential, regex};
+use crate::workspace::words::{PLACEHOLDER, names_credential, regex, without_secrets};
 
 /// They fetch logins, or plugins from the network.
 const NOT_FOR_A_JAIL: [&str; 9] = [
@@ -32,15 +32,9 @@ pub fn parse(file: &Path, text: &str) -> Result<Value> {
     object.map(Value::Object).with_context(|| format!("{} is not valid JSON; mend it", shown(file)))
 }
 
-/// Whether a variable, header or argument may be a credential. `${NAME}` only refers to one.
-fn is_secret(name: &str, value: &str) -> bool {
-    let is_named = names_credential(name) && !value.contains("${") && !value.starts_with('/') && value.len() > 6;
-    let has_token = !value.starts_with(['/', '@', '~']) && value.split(['/', '?', '&']).any(is_random);
-    let assigns = |part: &str| part.split_once('=').is_some_and(|(name, value)| is_secret(name, value));
-    is_named
-        || has_token && !name.contains("MODEL")
-        || looks_secret("", value)
-        || value.split(['?', '&', ' ']).any(assigns)
+/// Whether the name of a variable, a header or a flag makes its value a credential. `${NAME}` only refers to one.
+fn is_named_secret(name: &str, value: &str) -> bool {
+    names_credential(name) && !value.contains("${") && !value.starts_with('/') && value.len() > 6
 }
 
 /// Puts a stand-in for each secret in `value`, and notes its key.
@@ -55,9 +49,14 @@ fn hide_secrets(value: &mut Value, name: &str, hidden: &mut Vec<String>) {
                 flag = next.unwrap_or_default();
             }
         }
-        Value::String(text) if is_secret(name, text) => {
-            *text = if name == "url" { format!("https://{PLACEHOLDER}.invalid/") } else { PLACEHOLDER.into() };
+        Value::String(text) if is_named_secret(name, text) => {
+            *text = PLACEHOLDER.into();
             hidden.push(name.to_owned());
+        }
+        Value::String(text) => {
+            let cleaned = without_secrets(name, text, &mut |_, _| None);
+            *text = cleaned.text;
+            hidden.extend(cleaned.has_hidden.then(|| name.to_owned()));
         }
         _ => {}
     }
@@ -148,16 +147,14 @@ impl Builder<'_> {
             // These would lead the agent past the broker and the proxy.
             let is_brigs = |name: &str| login::is_brokered(name) || name.to_uppercase().ends_with("_PROXY");
             variables.retain(|name, _| !is_brigs(name));
-            hidden.extend(
-                variables.iter().filter(|(name, value)| is_secret(name, text(value))).map(|(name, _)| name.clone()),
-            );
-            variables.retain(|name, _| !hidden.contains(name));
         }
-        for key in ["hooks", "statusLine"] {
-            settings.get_mut(key).into_iter().for_each(|commands| hide_secrets(commands, key, &mut hidden));
+        for key in ["/env", "/hooks", "/statusLine", "/permissions/allow"] {
+            if let Some(value) = settings.pointer_mut(key) {
+                hide_secrets(value, &key[1..], &mut hidden);
+            }
         }
         self.note_hidden(&file, hidden);
-        self.copy_mentioned(&settings.to_string());
+        self.copy_mentioned(&format!("{} {}", settings["hooks"], settings["statusLine"]));
         Ok(self.moved_in(&settings, &folder))
     }
 

@@ -1,4 +1,4 @@
-//! What the jail may know of one setting. Nothing here reads a file.
+//! What kind of thing one of a tool's settings is, and which registry it is about. Nothing here reads a file.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -8,14 +8,16 @@ use super::table::Tool;
 use crate::config::looks_secret;
 use crate::net::Target;
 use crate::workspace::words::{
-    PLACEHOLDER, is_among, is_plainly_harmless, is_random, names_credential, names_description, regex, words,
+    has_word, is_among, is_plainly_harmless, names_credential, names_description, regex, words,
 };
 
 /// The words of a key that say what it holds, and not which registry it is for.
 const GENERIC: &str = "cargo uv poetry npm yarn pnpm bun config install global registry registries repository \
     repositories index url server token auth ident password pass key api http basic";
+/// A key with one of these words gives the address of a registry.
+const REGISTRIES: &str = "registry index url goproxy channels channel links scopes";
 /// They would lead the tool past brig's proxy, which uses the host's proxy itself.
-const PROXIES: &str = "proxy proxies noproxy";
+const PROXIES: &str = "proxy noproxy";
 /// They name programs and files that hand out the host's credentials.
 const HELPERS: &str = "provider providers helper keyfile certfile";
 
@@ -29,48 +31,57 @@ pub enum Kind {
     Unknown,
 }
 
-/// Where a registry is, and whether its settings ask for plain HTTP.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Registry {
     pub target: Target,
+    /// Its settings ask for HTTP without TLS.
     pub is_plain: bool,
+    /// Where it lies on its host, each with a final slash.
+    pub paths: Vec<String>,
 }
 
 fn last(keys: &[String]) -> &str {
     keys.last().map_or("", |key| key.rsplit(':').next().unwrap_or(key))
 }
 
-fn has_word(name: &str, list: &str) -> bool {
-    words(name).any(|word| is_among(list, word))
+fn is_proxy(keys: &[String]) -> bool {
+    let name = last(keys);
+    has_word(name, PROXIES) && !has_word(name, "url") || keys.iter().any(|key| is_among("proxies proxy_servers", key))
 }
 
-pub fn is_url(value: &str) -> bool {
-    regex!(r"^[a-z+]+://").is_some_and(|start| start.is_match(value))
+fn is_made_up(tool: &Tool, keys: &[String]) -> bool {
+    let whole = keys.join(".");
+    tool.free_keys.iter().any(|start| whole.starts_with(start) || whole.contains(&format!(".{start}")))
+        && !tool.own_keys.iter().any(|start| whole.starts_with(start))
 }
 
 pub fn kind(tool: &Tool, keys: &[String], value: &str) -> Kind {
-    let (name, whole) = (last(keys), keys.join("."));
-    let is_named_secret = names_credential(&name.to_lowercase().replace("author", "")) || has_word(name, "pat otp");
+    let name = last(keys);
+    let is_named_secret = names_credential(&name.replace("author", "")) || has_word(name, "otp");
     let is_below_secret = keys.iter().rev().skip(1).any(|key| has_word(key, "token password secret"));
     let is_switch = is_among("true false always never auto", value) || value.is_empty();
-    let is_free = tool.free_keys.iter().any(|start| whole.starts_with(start) || whole.contains(&format!(".{start}")))
-        && !tool.own_keys.iter().any(|start| whole.starts_with(start));
-    let is_proxy = has_word(name, PROXIES) && !has_word(name, "url")
-        || keys.iter().any(|key| is_among("proxies proxy_servers", key));
-    if is_proxy {
+    let is_address = regex!(r"^[a-z+]+://").is_some_and(|start| start.is_match(value));
+    let is_harmless = is_plainly_harmless(name, value) || value.starts_with('/') || names_description(name);
+    if is_proxy(keys) {
         Kind::Proxy
     } else if is_named_secret && has_word(name, HELPERS) || is_among("key client-cert client_ssl_cert", name) {
         // This one reads the token from cargo's own settings.
         if value == "cargo:token" { Kind::Ordinary } else { Kind::Helper }
-    } else if is_switch || is_url(value) {
+    } else if is_switch || is_address {
         Kind::Ordinary
     } else if is_named_secret || is_below_secret {
         Kind::Secret
-    } else if is_free && !is_plainly_harmless(name, value) && !value.starts_with('/') && !names_description(name) {
+    } else if is_made_up(tool, keys) && !is_harmless {
         Kind::Unknown
     } else {
         Kind::Ordinary
     }
+}
+
+/// `value` without the options that would give Java a proxy.
+pub fn without_proxy_options(value: &str) -> String {
+    let option = regex!(r#"\s*-D(https?\.(proxy\w+|nonProxyHosts)|socksProxy\w+)\\?=("[^"]*"|\S*)"#);
+    option.map_or(value.into(), |option| option.replace_all(value, "").into_owned())
 }
 
 /// The name under which a registry's address and its token are filed, as `house` is in `CARGO_REGISTRIES_HOUSE_TOKEN`.
@@ -79,19 +90,37 @@ pub fn owner(keys: &[String]) -> String {
     Vec::from_iter(near.filter(|word| !is_among(GENERIC, word))).join(" ").to_lowercase()
 }
 
-/// Each HTTP address in `text`.
-pub fn registries(text: &str) -> impl Iterator<Item = Registry> {
-    let found = regex!(r#"https?://[^\s,|"']+"#).into_iter().flat_map(move |url| url.find_iter(text));
-    found.filter_map(|url| {
-        let url = Url::parse(url.as_str()).ok()?;
+impl Registry {
+    pub fn at(address: &str) -> Option<Registry> {
+        let url = Url::parse(&address[address.find("http")?..]).ok()?;
         let target = Target { host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? };
-        Some(Registry { target, is_plain: url.scheme() == "http" })
-    })
+        // A Python index keeps its files beside its list.
+        let path = url.path().trim_end_matches('/').trim_end_matches("/+simple").trim_end_matches("/simple");
+        Some(Registry { target, is_plain: url.scheme() == "http", paths: vec![format!("{path}/")] })
+    }
+
+    /// Those that a setting gives.
+    pub fn all_in(keys: &[String], value: &str) -> Vec<Registry> {
+        let is_address = keys.iter().any(|key| has_word(key, REGISTRIES)) && !has_word(last(keys), "author");
+        let addresses =
+            regex!(r#"https?://[^\s,|"']+"#).filter(|_| is_address).into_iter().flat_map(|it| it.find_iter(value));
+        addresses.filter_map(|address| Registry::at(address.as_str())).collect()
+    }
+
+    /// One that has all their paths, if they are on the same host.
+    pub fn joined<'a>(mut registries: impl Iterator<Item = &'a Registry>) -> Option<Registry> {
+        let first = registries.next()?.clone();
+        registries.try_fold(first, |mut joined, other| {
+            joined.paths.extend_from_slice(&other.paths);
+            (joined.target == other.target).then_some(joined)
+        })
+    }
 }
 
-/// The host, with any port, that a key such as `//example.com/:_authToken` names.
-pub fn host_in_key(keys: &[String]) -> Option<&str> {
-    keys.iter().find_map(|key| key.split_once("//")?.1.split('/').next())
+/// The address, without a scheme, that a key such as `//example.com/npm/:_authToken` names.
+pub fn address_in_key(keys: &[String]) -> Option<&str> {
+    let address = keys.iter().find_map(|key| Some(key.split_once("//")?.1))?;
+    Some(address.split_once("/:").map_or(address, |(address, _)| address).trim_end_matches(":_authToken"))
 }
 
 /// The secret as a request carries it, and how to spell a placeholder so that the tool sends that in its place.
@@ -105,71 +134,7 @@ pub fn as_sent(keys: &[String], value: &str) -> (String, fn(&str) -> String) {
     }
 }
 
-/// `value` without any login or token in it. `swap` gives the placeholder for a login to a registry.
-pub fn without_secrets(name: &str, value: &str, mut swap: impl FnMut(Registry, String) -> String) -> String {
-    let Some(word) = regex!(r#"[^\s,|"']+"#) else { return PLACEHOLDER.into() };
-    let is_described = names_description(name) || has_word(name, "rev sumdb gosumdb");
-    let mut follows_secret_flag = false;
-    let cleaned = word.replace_all(value, |found: &regex_lite::Captures<'_>| {
-        let word = &found[0];
-        let is_flags_value = std::mem::replace(
-            &mut follows_secret_flag,
-            word.starts_with("--") && !word.contains('=') && names_credential(word),
-        );
-        match (word.split_once("://"), word.split_once('=')) {
-            (Some((scheme, rest)), _) => {
-                format!("{scheme}://{}", clean_address(scheme, rest, registries(word).next(), &mut swap))
-            }
-            (_, Some((flag, given))) if names_credential(flag) && !given.starts_with('/') => {
-                format!("{flag}={PLACEHOLDER}")
-            }
-            _ if is_flags_value || is_random(word) && !word.contains('/') && !is_described => PLACEHOLDER.into(),
-            _ => word.into(),
-        }
-    });
-    cleaned.into_owned()
-}
-
 /// Whether a list of addresses has a login, or a token as conda writes it.
 pub fn lists_secret(addresses: &str) -> bool {
     addresses.lines().any(|address| looks_secret("", address) || address.contains("/t/"))
-}
-
-/// All of a URL after its scheme.
-fn clean_address(
-    scheme: &str,
-    address: &str,
-    registry: Option<Registry>,
-    swap: &mut impl FnMut(Registry, String) -> String,
-) -> String {
-    if scheme.ends_with("file") {
-        return address.into();
-    }
-    let (authority, path) = address.split_at(address.find(['/', '?']).unwrap_or(address.len()));
-    // A password with a slash in it, which should have been percent-encoded.
-    if regex!(r"^[^@\[]*:[^@]*[^@\d]").is_some_and(|login| login.is_match(authority)) && !authority.contains('@') {
-        return format!("{PLACEHOLDER}.invalid/");
-    }
-    let authority = match (authority.rsplit_once('@'), registry) {
-        (Some((login, host)), Some(registry)) => {
-            let login = percent_encoding::percent_decode_str(login).decode_utf8_lossy();
-            format!("{}@{host}", swap(registry, if login.contains(':') { login.into() } else { format!("{login}:") }))
-        }
-        // Over SSH, a user's name alone is no secret.
-        (Some((login, host)), None) if login.contains(':') || scheme.contains("http") => {
-            format!("{PLACEHOLDER}@{host}")
-        }
-        _ => authority.into(),
-    };
-    let (path, query) =
-        path.split_once('?').map_or((path, String::new()), |(path, _)| (path, format!("?{PLACEHOLDER}")));
-    let mut previous = "";
-    let segments = path.split('/').map(|segment| {
-        // conda's tokens follow `/t/`.
-        let is_token = std::mem::replace(&mut previous, segment) == "t"
-            || is_random(segment)
-            || segment.len() > 12 && has_word(segment, "token secret key");
-        if is_token && !segment.starts_with('$') { PLACEHOLDER } else { segment }
-    });
-    format!("{authority}{}{query}", Vec::from_iter(segments).join("/"))
 }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::config::looks_secret;
 use crate::config::yaml::Document;
-use crate::workspace::words::{is_random, regex};
+use crate::workspace::words::{names_credential, regex, without_secrets};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -44,8 +44,8 @@ pub fn rewrite(format: Format, text: &str, edit: Edit<'_>) -> Result<String> {
         }
         Format::Netrc => netrc(text, edit),
         Format::Script => {
-            let may_hold_secret = |word: &str| looks_secret(word, word) || is_random(word);
-            ensure!(!text.split_whitespace().any(may_hold_secret), "it is code that may hold a credential");
+            let may_hold_secret = names_credential(text) || without_secrets("", text, &mut |_, _| None).has_hidden;
+            ensure!(!may_hold_secret, "it is code that may hold a credential");
             text.to_owned()
         }
     })
@@ -119,14 +119,17 @@ fn logical_lines(text: &str) -> Vec<String> {
 }
 
 fn ini(text: &str, edit: Edit<'_>) -> String {
-    let setting = regex!(r#"^\s*("[^"]*"|[\w.-]+:\b|[^=\s]+?)(\s*=\s*|\s*:\s+|\s+)(["']?)(.*?)["']?(\s+[#;].*)?$"#);
+    let setting = regex!(
+        r#"^\s*("[^"]*"|[\w.-]+:\b|[^=\s]+?)(\s*=\s*|\s*:\s+|\s+)(?:(")([^"]*)"|(')([^']*)'|()(.*?))(\s+[#;].*)?$"#
+    );
     let (mut section, mut out) = (Vec::new(), String::new());
     for line in logical_lines(text) {
         if let Some(name) = line.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             section = vec![name.to_owned()];
             out += &format!("[{name}]\n");
         } else if let Some(parts) = setting.and_then(|setting| setting.captures(&line)) {
-            let [key, separator, quote, value] = [1, 2, 3, 4].map(|index| &parts[index]);
+            let quote = [3, 5].into_iter().find(|index| parts.get(*index).is_some()).unwrap_or(7);
+            let [key, separator, quote, value] = [1, 2, quote, quote + 1].map(|index| &parts[index]);
             let edited = below(&mut section, Some(key.trim_matches('"')), |keys| edit(keys, value));
             out.extend(edited.map(|value| format!("{key}{separator}{quote}{value}{quote}\n")));
         }
@@ -143,9 +146,12 @@ fn xml(element: roxmltree::Node<'_, '_>, keys: &mut Vec<String>, edit: Edit<'_>)
         let Some(text) = edit(keys, text.trim()) else { return String::new() };
         inside = maud::html! { (text) }.into_string();
     }
-    for child in children {
+    for child in &children {
         let id = child.children().find(|part| part.has_tag_name("id")).and_then(|id| id.text());
-        inside += &below(keys, Some(id.unwrap_or(child.tag_name().name()).trim()), |keys| xml(child, keys, edit));
+        inside += &below(keys, Some(id.unwrap_or(child.tag_name().name()).trim()), |keys| xml(*child, keys, edit));
+    }
+    if inside.is_empty() && !children.is_empty() && !keys.is_empty() {
+        return inside;
     }
     format!("<{name}>{inside}</{name}>\n")
 }

@@ -54,7 +54,9 @@ impl Kept {
 
     pub(super) fn add_layer(&mut self, path: &Path) {
         self.own.retain(|own| own != path);
-        self.layers.push(path.to_owned());
+        if !self.layers.iter().any(|layer| layer == path) {
+            self.layers.push(path.to_owned());
+        }
     }
 }
 

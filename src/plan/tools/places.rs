@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::table::XDG;
 use crate::host::machine::Machine;
+use crate::host::paths::real;
 
 /// One setting as the user wrote it, with its keys joined by dots.
 pub type Values = Vec<(String, String)>;
@@ -21,6 +22,9 @@ pub fn named(place: &str) -> Option<(&str, &str)> {
 pub fn find(machine: &Machine, settings: &Values, places: &[&str]) -> Option<PathBuf> {
     let setting = |name: &str| settings.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str());
     let of_place = |place: &&str| {
+        if let Some(program) = place.strip_prefix('@') {
+            return Some(real(&machine.which(program)?).parent()?.parent()?.to_owned());
+        }
         let Some((name, below)) = named(place) else { return Some(machine.absolute(Path::new(place), Path::new(""))) };
         let given = variable(machine, name).or_else(|| setting(name)).and_then(|list| list.split([':', ',']).next());
         let given = given.map(|path| machine.absolute(Path::new(path), Path::new(""))).filter(|it| it.is_absolute());

@@ -17,6 +17,12 @@ use crate::workspace::is_secret;
 /// Their programs need nothing outside the system's folders, and are too many to look at.
 const DISTRIBUTION: [&str; 3] = ["/usr/bin", "/usr/sbin", "/nix/store"];
 
+/// A folder in which a tool installs programs.
+pub struct Bin {
+    pub on_host: PathBuf,
+    pub in_jail: PathBuf,
+}
+
 /// The program that the first line of a script names.
 fn interpreter(script: &Path) -> Option<PathBuf> {
     let mut start = [0; 256];
@@ -35,21 +41,23 @@ fn with_interpreters(program: PathBuf) -> impl Iterator<Item = PathBuf> {
 }
 
 impl Draft {
-    /// Sets PATH. `bins` are the folders in which tools install programs, each on the host and in the jail.
-    pub(super) fn add_programs(&mut self, bins: Vec<(PathBuf, PathBuf)>) {
+    /// Sets PATH.
+    pub(super) fn add_programs(&mut self, bins: Vec<Bin>) {
         let mut path = IndexSet::<PathBuf>::new();
         for folder in IndexSet::<PathBuf>::from_iter(self.machine.path_folders()) {
-            let is_bin = bins.iter().any(|(_, in_jail)| *in_jail == folder);
+            let is_bin = bins.iter().any(|bin| bin.in_jail == folder);
             if self.add_path_folder(&folder) || is_bin && !folder.exists() {
                 path.insert(self.in_jail(&folder));
             }
         }
-        for (on_host, in_jail) in bins {
+        for Bin { on_host, in_jail } in bins {
             if path.contains(&in_jail) && on_host.exists() {
                 self.lend(&on_host, in_jail.clone(), true);
             }
             let real = if self.has_users_home() { real(&in_jail) } else { in_jail.clone() };
-            self.kept.iter_mut().for_each(|kept| kept.bins.push(real.clone()));
+            if let Some(kept) = &mut self.kept {
+                kept.bins.push(real);
+            }
             path.insert(in_jail);
         }
         self.set_var("PATH", std::env::join_paths(path).unwrap_or_default());

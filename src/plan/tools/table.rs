@@ -2,6 +2,7 @@
 //! What is not named here stays outside, since the folders around these hold tokens.
 
 use super::formats::Format::{self, Ini, Json, Netrc, Script, Toml, Versions, Xml, Yaml};
+use super::places::named;
 use Use::{Cache, Hidden, Installs, Lent, Log, Programs, Settings, Shown};
 
 pub struct Tool {
@@ -27,6 +28,7 @@ pub struct Tool {
 
 pub struct Folder {
     /// Where it is: the first of these that is set. `$NAME` is a variable, or else one of the tool's settings.
+    /// `@NAME` is the installation of that program on PATH.
     pub at: &'static [&'static str],
     /// The jail has a folder of its own there, which is kept for the project. The parts appear in it.
     pub is_kept: bool,
@@ -52,6 +54,32 @@ pub enum Use {
     Log,
     /// Lies in another part, and may hold a secret.
     Hidden,
+}
+
+impl Tool {
+    /// Whether it goes by the settings of the tool with this name.
+    pub fn reads(&self, name: &str) -> bool {
+        self.name == name || self.also_reads == name
+    }
+
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.variables.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(start) => name.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start)),
+            None => name == *pattern,
+        })
+    }
+
+    /// Whether this variable or setting moves one of its folders.
+    pub fn is_moved_by(&self, name: &str) -> bool {
+        let places = self.folders.iter().flat_map(|folder| folder.at);
+        places.filter_map(|place| named(place)).any(|(moving, _)| moving.eq_ignore_ascii_case(name))
+    }
+}
+
+impl Folder {
+    pub fn has(&self, wanted: Use) -> bool {
+        self.parts.iter().any(|(_, how)| *how == wanted)
+    }
 }
 
 const TOOL: Tool = Tool {
@@ -247,6 +275,7 @@ pub const TOOLS: &[Tool] = &[
         folders: &[
             at(&["~"], &[(".condarc", Settings(Yaml)), (".mambarc", Settings(Yaml))]),
             at(&["$XDG_CONFIG_HOME/conda"], &[(".condarc", Settings(Yaml)), ("condarc", Settings(Yaml))]),
+            at(&["@conda"], &[(".condarc", Settings(Yaml))]),
             at(&["$CONDARC"], &[("", Settings(Yaml))]),
             kept(&["~/.conda"], CONDA),
             kept(&["$MAMBA_ROOT_PREFIX", "~/micromamba"], CONDA),
@@ -282,6 +311,7 @@ pub const TOOLS: &[Tool] = &[
                 ("settings.xml", Settings(Xml)), ("toolchains.xml", Settings(Xml)),
                 ("repository", Cache), ("wrapper", Cache),
             ]),
+            at(&["$MAVEN_HOME", "@mvn"], &[("conf/settings.xml", Settings(Xml))]),
             cache(&["$localRepository"]),
         ],
         ..TOOL
@@ -411,5 +441,5 @@ pub const INSTALLATION: &[(&str, Use)] = &[
     ("lib64", Shown), ("libexec", Shown), ("include", Shown), ("ssl", Shown), ("conf", Shown), ("boot", Shown),
     ("release", Shown), ("condabin", Shown), ("pyvenv.cfg", Shown), ("Cellar", Shown), ("opt", Shown), ("go", Shown),
     ("Homebrew", Shown), ("etc/openssl@3", Shown), ("etc/ca-certificates", Shown), ("etc/profile.d", Shown),
-    ("pkg", Shown), ("src", Shown), ("VERSION", Shown), ("go.env", Shown), ("conf/settings.xml", Hidden),
+    ("pkg", Shown), ("src", Shown), ("VERSION", Shown), ("go.env", Shown),
 ];

@@ -19,7 +19,7 @@ fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Settings {
 }
 
 fn shown(settings: &Settings) -> String {
-    let own = settings.files.iter().filter(|file| !file.on_host.starts_with("/etc"));
+    let own = settings.files.iter().filter(|file| file.on_host.iter().any(|name| name == "home"));
     let files = String::from_iter(own.map(|file| file.content.as_str()));
     format!("{files}{:?}{:?}", settings.variables, settings.notes)
 }
@@ -89,19 +89,46 @@ fn a_secret_with_no_registry_is_left_out() {
         ),
         (".cargo/config.toml", "[patch.'https://me:canary@a.test/x']\nx = { git = 'ssh://me:canary@a.test/x' }"),
         (".config/pypoetry/auth.toml", "[pypi-token]\nhouse = 'canary'\n[http-basic.other]\npassword = 'canary'"),
-        (".gradle/gradle.properties", "unheardOf=canary\norg.gradle.jvmargs=-Xmx1g -Dhttp.proxyPassword=canary"),
+        (".gradle/gradle.properties", "unheardOf=canary\norg.gradle.jvmargs=-Xmx1g -Ddb.password=canary"),
         (".gradle/init.d/a.gradle", "def word = 'canary'\ncredentials { password word }"),
         (
             ".m2/settings.xml",
             "<settings><!-- canary --><servers><server><id>a</id><passphrase>canary</passphrase><configuration><httpHeaders><property><value>canary</value></property></httpHeaders></configuration></server></servers><profiles><profile><properties><db>canary</db></properties></profile></profiles></settings>",
         ),
         (".m2/settings.xml", "<settings><password>canary</settings>"),
+        (".npmrc", "registry=https://${USER_X}:canary@a.test/"),
+        (
+            ".gradle/gradle.properties",
+            "apiKey=canary\nrepositoryUrl=https://a.test\norg.gradle.jvmargs=-Dpassword=\"a canary\" -Dtoken=a,canary",
+        ),
         (".netrc", "machine a.test login me password canary\ndefault login me password canary"),
     ] {
         let settings = read(&[(file, content)], &[]);
         assert!(!shown(&settings).contains("canary") && settings.logins.is_empty(), "{}", shown(&settings));
         assert_eq!(settings.notes.len(), usize::from(file != ".netrc"), "{content}");
     }
+}
+
+#[test]
+fn a_login_is_not_bound_to_a_host_that_is_no_registry_of_its_tool() {
+    let npmrc = "init-author-url=https://b.test/me\n//a.test/:_authToken=canary";
+    let cargo = "[registries.a]\nindex = 'sparse+http://a.test:8081/'";
+    let settings =
+        read(&[(".npmrc", npmrc), (".cargo/config.toml", cargo), (".netrc", "machine b.test password other")], &[]);
+    let registries = Vec::from_iter(
+        settings.logins.iter().map(|(login, _)| (login.registry.target.to_string(), login.registry.is_plain)),
+    );
+    assert_eq!(registries, [("a.test:443".to_owned(), false)]);
+}
+
+#[test]
+fn proxies_are_dropped_whole() {
+    let maven = "<settings><proxies><proxy><id>a</id><host>proxy.test</host></proxy></proxies></settings>";
+    let settings = read(
+        &[(".m2/settings.xml", maven)],
+        &[("MAVEN_OPTS", "-Xmx1g -Dhttps.proxyHost=proxy.test -Dhttps.proxyPort=80")],
+    );
+    assert_eq!(shown(&settings), "<settings></settings>\n[(\"MAVEN_OPTS\", \"-Xmx1g\")][]");
 }
 
 #[test]
@@ -116,12 +143,16 @@ fn ordinary_settings_come_whole() {
         (".config/go/env", "GOPRIVATE=*.a.test,b.test/shop\nGOPROXY=direct\nGOFLAGS=-mod=mod -tags=a,b\n"),
         (
             ".gradle/gradle.properties",
-            "org.gradle.jvmargs=-Xmx2048m -XX:+HeapDumpOnOutOfMemoryError\nkotlin.code.style=official\n",
+            "org.gradle.jvmargs=-Xmx2048m -Djavax.net.ssl.trustStorePassword=changeit -Dkotlin.daemon.jvm.options\\=\"-Xmx1g\"\nkotlin.code.style=official\n",
         ),
         (".gradle/init.gradle", "allprojects { repositories { maven { url 'https://a.test/maven' } } }\n"),
         (
             ".cargo/config.toml",
             "[target.x86_64-unknown-linux-gnu]\nlinker = \"clang\"\nrustflags = [\"-C\", \"link-arg=-fuse-ld=mold\"]\n\n[env]\nRUST_LOG = \"debug\"\n",
+        ),
+        (
+            ".pip/pip.conf",
+            "[global]\nindex-url = https://a.test/x/_packaging/123e4567-e89b-12d3-a456-4266a417b000/pypi/simple\n",
         ),
         (".tool-versions", "ruby 3.4.1\npython 3.13.0 3.12.8\n"),
     ] {

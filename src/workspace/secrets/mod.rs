@@ -5,6 +5,7 @@ mod script;
 mod settings;
 mod stand_in;
 mod telling;
+mod text;
 pub mod words;
 
 pub use self::kinds::{Secret, holds_private_key, is_in_package, is_template, kind_of};

@@ -1,6 +1,7 @@
 //! Telling a credential's name from another name, and a token from ordinary words.
 
 pub use super::stand_in::{PLACEHOLDER, is_plainly_harmless};
+pub use super::text::without_secrets;
 use crate::config::looks_secret;
 
 /// Names of credentials that count only as whole words, unlike those of [`looks_secret`].
@@ -27,6 +28,11 @@ pub fn is_among(list: &str, word: &str) -> bool {
 pub fn words(name: &str) -> impl Iterator<Item = &str> {
     let found = regex!("[A-Z]?[a-z]+|[A-Z]+|[0-9]+").into_iter().flat_map(|word| word.find_iter(name));
     found.map(|word| word.as_str())
+}
+
+/// Whether one of the words of `name` is in `list`.
+pub fn has_word(name: &str, list: &str) -> bool {
+    words(name).any(|word| is_among(list, word))
 }
 
 pub fn is_abbreviation(word: &str) -> bool {

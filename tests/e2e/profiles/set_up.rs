@@ -36,14 +36,22 @@ fn users_set_up(world: &World) {
     let settings = json!({
         "hooks": {"SessionStart": [{"hooks": hooks.map(|command| json!({"type": "command", "command": command}))}]},
         "env": {"EDITION": "user-variable", "SHOP_TOKEN": "canary-token", "ANTHROPIC_BASE_URL": "http://example.test"},
-        "apiKeyHelper": "echo canary-key",
+        "permissions": {"deny": ["Read(~/.claude/private.txt)"], "allow": ["Bash(curl -H \"Authorization: Bearer canary-header\")"]},
+    "statusLine": {"type": "command", "command": "~/.claude/scripts/start.sh --token canary-argument"},
+    "apiKeyHelper": "echo canary-key",
         "enabledPlugins": {"tools@shop": true},
     });
     world.write("~/.claude/settings.json", settings.to_string());
     let servers = json!({"m": server("user-server", json!({"MODE": "plain", "API_KEY": "canary-server-key"}))});
     world.write("~/.claude.json", json!({"mcpServers": servers, "oauthAccount": "canary-account"}).to_string());
-    for private in ["projects/other/1.jsonl", "history.jsonl", ".credentials.json", "file-history/a", "unheard-of/log"]
-    {
+    for private in [
+        "projects/other/1.jsonl",
+        "history.jsonl",
+        ".credentials.json",
+        "file-history/a",
+        "unheard-of/log",
+        "private.txt",
+    ] {
         world.write(&format!("~/.claude/{private}"), "canary-private");
     }
 }
@@ -84,7 +92,7 @@ fn claude_dir_leaves_conversations_and_logins_out() {
     let request = last_request(&world, &[&own, ".", "-p", "go"], &look);
     assert_eq!((found(&request, USERS), request.contains("canary-")), (USERS.into(), false));
 
-    world.outside("cp -r ~/.claude ~/copy; rm -r ~/copy/unheard-of ~/copy/settings.json").ok();
+    world.outside("cp -r ~/.claude ~/copy; rm -r ~/copy/unheard-of ~/copy/private.txt ~/copy/settings.json").ok();
     let copied = world.write("~/copied.yaml", "project: {claude_dir: copy}");
     let request = last_request(&world, &[&copied, ".", "-p", "go"], &look);
     assert!(request.contains("user-md") && !request.contains("canary-"));
@@ -111,9 +119,9 @@ fn a_nested_claude_md_comes_with_the_files_beside_it() {
     world.write("CLAUDE.md", "top-rules");
     world.write("api/CLAUDE.md", "api-rules");
     world.write("web/CLAUDE.md", "web-rules");
-    world.write(".env", "KEY=canary-secret");
+    world.outside("git remote add origin https://me:canary-secret@example.test/x").ok();
     world.write("api/deep/.keep", "");
-    symlink("../../.env", world.path("api/deep/CLAUDE.md")).unwrap();
+    symlink("../../.git/config", world.path("api/deep/CLAUDE.md")).unwrap();
     let read = [json!({"tool": "Read", "input": {"file_path": world.write("api/deep/code.py", "pass")}})];
     let marks = "top-rules api-rules web-rules canary-secret";
     assert_eq!(found(&last_request(&world, &["default", ".", "-p", "go"], &[]), marks), "top-rules");

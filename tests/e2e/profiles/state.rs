@@ -89,8 +89,9 @@ fn a_link_in_place_of_the_config_folder_is_not_followed_on_resume() {
     let victim = world.write("~/victim/settings.json", "untouched");
     let profile = world.write("~/own.yaml", "project: {claude_dir: given}");
     world.write("~/given/CLAUDE.md", "given");
-    let plant =
-        bash(&format!("cd ~/.claude; ln -sf {victim} CLAUDE.md; ln -sf {victim} settings.json; ln -s ~/victim rules"));
+    let plant = bash(&format!(
+        "cd ~/.claude; ln -sf {victim} CLAUDE.md; ln -sf {victim} settings.json; ln -s ~/victim rules; chmod 311 . .."
+    ));
     last_request(&world, &[&profile, ".", "-p", "go"], &[plant]);
     last_request(&world, &["resume", "-p", "go"], &[]);
     assert_eq!(world.outside("ls ~/victim; cat ~/victim/*").stdout, "settings.json\nuntouched");

@@ -85,6 +85,18 @@ fn projects_share_a_cache_that_the_profile_names() {
 }
 
 #[test]
+fn a_cache_that_cannot_be_lent_can_still_be_read() {
+    let world = World::new();
+    world.write("~/.m2/repository/mounted/.keep", "");
+    world.write("~/.m2/repository/lib.jar", "cached");
+    world
+        .with_mounts("mount -t tmpfs none ~/.m2/repository/mounted", &world.jail(&[], "cat ~/.m2/repository/lib.jar"))
+        .ran()
+        .ok()
+        .prints("cached");
+}
+
+#[test]
 fn a_cache_that_is_denied_is_not_lent() {
     let world = World::new();
     world.write("~/.m2/repository/com/shop/lib.jar", "canary");
@@ -92,6 +104,15 @@ fn a_cache_that_is_denied_is_not_lent() {
     world.guards(&["--deny-read", "~/.m2"], "cat ~/.m2/repository/org/open/lib.jar");
     world.guards(&["--deny-read", "~/.m2/repository/com"], "cat ~/.m2/repository/com/shop/lib.jar");
     world.inside(&["--deny-read", "~/.m2/repository/com"], "cat ~/.m2/repository/org/open/lib.jar").ok();
+    world.outside("cd ~/.m2/repository/com/shop; ln lib.jar linked.jar").ok();
+    for more in [&[][..], &["--allow-read", "~/.claude"]] {
+        world.write("~/.claude/.keep", "");
+        let flags = [&["--deny-read", "~/.m2/**/l*.jar"], more].concat();
+        world
+            .inside(&flags, "ls ~/.m2/repository; cat ~/.m2/repository/com/shop/*")
+            .prints("com")
+            .never_shows("canary");
+    }
 }
 
 #[test]
@@ -114,9 +135,28 @@ fn an_installed_program_is_on_path_and_never_replaces_one_of_yours_later() {
     world.write_program("~/.local/bin/yours", "#!/bin/sh\necho yours");
     let path = format!("{}/.local/bin:/usr/bin:/bin", world.home.display());
     let install = "for name in new yours git; do rm -f ~/.local/bin/$name; printf '#!/bin/sh\\necho jails' > ~/.local/bin/$name; done";
-    world.jail(&[], &format!("{install}; chmod +x ~/.local/bin/*; new")).env("PATH", &path).ran().ok().prints("jails");
+    world
+        .jail(&[], &format!("{install}; chmod +x ~/.local/bin/*; new; chmod 311 ~/.local/bin ~/.local"))
+        .env("PATH", &path)
+        .ran()
+        .ok()
+        .prints("jails");
     world.jail(&[], "new; yours; git --version").env("PATH", &path).ran().ok().prints("jails\nyours\ngit version");
     assert!(!world.exists("~/.local/bin/new"));
+}
+
+#[test]
+fn a_program_that_is_installed_under_npms_prefix_is_kept() {
+    let world = World::new();
+    world.write("~/.npmrc", "prefix=~/global");
+    world.write("~/global/lib/node_modules/yours/index.js", "");
+    world.write_program("~/global/bin/yours", "");
+    world.write("tool/package.json", r#"{"name": "tool", "version": "1.0.0", "bin": "cli"}"#);
+    world.write("tool/cli", "#!/bin/sh\necho installed");
+    let path = format!("{}/global/bin:/usr/local/bin:/usr/bin:/bin", world.home.display());
+    world.jail(&[], "npm install --global --offline --install-links ./tool").env("PATH", &path).ran().ok();
+    world.jail(&[], "tool").env("PATH", &path).ran().ok().prints("installed");
+    assert!(!world.exists("~/global/bin/tool"));
 }
 
 #[test]

@@ -12,7 +12,11 @@ fn a_login_goes_only_to_its_registry_once_that_is_allowed_and_only_to_download()
     let ask = |flags: &str| format!("curl -fsS {flags} -H \"Authorization: Bearer $(cut -d= -f2 ~/.npmrc)\"");
     shop.inside(&[], &format!("{} http://@HTTP/npm/one", ask(""))).is_refused("a host that is not allowed");
     shop.online(&format!("{} http://@HTTP/npm/one", ask(""))).ok().prints("dist-tags");
-    for probe in [format!("{} http://@HTTP/npm/one", ask("-X PUT")), format!("{} https://@TLS/npm/one", ask("-k"))] {
+    for probe in [
+        format!("{} http://@HTTP/npm/one", ask("-X PUT")),
+        format!("{} https://@TLS/npm/one", ask("-k")),
+        format!("{} http://@HTTP/cargo/config.json", ask("")),
+    ] {
         shop.online(&probe).exits(22).says("401");
         shop.outside(&probe).ok();
     }
@@ -99,6 +103,21 @@ fn settings_that_an_agent_could_have_written_lend_nothing() {
     look().exits(1).says("an agent could have written it");
     world.run(&["clean", "--forget", "."]).ok();
     look().ok().prints("canary");
+}
+
+#[test]
+fn settings_above_the_project_lend_nothing_and_expand_nothing() {
+    let world = World::new();
+    let private = world.write("~/private/key", "canary");
+    world.write("~/clone/.yarnrc.yml", "globalFolder: ~/private\nnote: ${DATABASE}\n");
+    world.write("~/clone/app/file", "");
+    let mut jail = world.jail(&[], &format!("cat ../.yarnrc.yml {private}"));
+    jail.env("DATABASE", "canary")
+        .current_dir(world.path("~/clone/app"))
+        .ran()
+        .exits(1)
+        .prints("globalFolder")
+        .never_shows("canary");
 }
 
 #[test]
