@@ -10,8 +10,10 @@ use brig_sandbox::{Access, Policy};
 
 use crate::host::files::{create_private, remove_tree, reopen_folder};
 use crate::host::paths::key;
+use crate::host::text::say;
 use crate::host::tree::{HOST, if_present};
 use crate::plan::{Draft, Kept, Plan};
+use crate::store::Kind;
 use crate::store::caches::Slot;
 
 /// It must be held until the jail has ended.
@@ -33,6 +35,9 @@ impl Drop for Attached {
 pub fn attach(plan: &Plan, policy: &mut Policy) -> Result<Option<Attached>> {
     let Some(kept) = plan.kept.as_ref() else { return Ok(None) };
     let slot = Slot::take(&kept.folder, &plan.record.facts.workspace)?;
+    if !slot.is_first && plan.record.facts.kind != Kind::Session {
+        say("another session has this project's caches and installed programs, so this one has a second set");
+    }
     let (mut on_host, mut work_folders) = (Vec::new(), Vec::new());
     for path in &kept.own {
         let folder = slot.path.join(key(path));
@@ -54,12 +59,15 @@ pub fn attach(plan: &Plan, policy: &mut Policy) -> Result<Option<Attached>> {
     Ok(Some(Attached { _slot: slot, work_folders }))
 }
 
-/// Removes the settings that an earlier jail wrote, and its programs that have the name of one of the user's.
+/// Removes the settings that an earlier jail wrote, and its programs and packages that have the name of one of the user's.
 fn drop_leftovers(plan: &Plan, kept: &Kept, on_host: &[(&PathBuf, PathBuf)]) -> io::Result<()> {
     for (folder, pattern) in &kept.settings {
         let first = pattern.split('/').next().unwrap_or(pattern);
         let fits = |name: &str| first.strip_suffix('*').map_or(name == first, |start| name.starts_with(start));
         remove_from(folder, on_host, fits)?;
+    }
+    for folder in &kept.installs {
+        remove_from(folder, on_host, |name| folder.join(name).symlink_metadata().is_ok())?;
     }
     kept.bins.iter().try_for_each(|bin| remove_from(bin, on_host, |name| plan.machine.which(name).is_some()))
 }

@@ -12,6 +12,7 @@ use brig_sandbox::write_beneath;
 use crate::host::files::{create_private, remove_tree, reopen_folder};
 use crate::host::tree::{HOST, if_present};
 use crate::plan::{Plan, Scaffold};
+use crate::store::Kind;
 
 const COPY_FILE_LIMIT: u64 = 100_000;
 const COPY_BYTE_LIMIT: u64 = 2 << 30;
@@ -128,6 +129,12 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
+    /// A skill of the user's may have an `.env` beside it. A scenario's own are part of the scenario.
+    fn is_users_secret(&self, from: &Path, to: &Path) -> bool {
+        let is_set_up = self.plan.agent_config_on_host().is_some_and(|config| to.starts_with(config));
+        is_set_up && self.plan.record.facts.kind == Kind::Run && from.is_file() && crate::workspace::is_secret(from)
+    }
+
     /// `from` is a real path.
     fn copy(&mut self, from: &Path, to: &Path) -> Result<()> {
         // A dangling link has nothing to copy, and a link to a folder above has nothing new.
@@ -136,7 +143,7 @@ impl Copier<'_> {
         if self.private.contains(&inode)
             || self.ancestors.contains(&inode)
             || self.hidden.iter().any(|hidden| from.starts_with(hidden))
-            || (!self.ancestors.is_empty() && self.plan.hides_by_kind(from))
+            || (!self.ancestors.is_empty() && (self.plan.hides_by_kind(from) || self.is_users_secret(from, to)))
         {
             return Ok(());
         }

@@ -19,6 +19,7 @@ const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub struct Slot {
     pub path: PathBuf,
+    pub is_first: bool,
     _lock: File,
 }
 
@@ -49,7 +50,7 @@ impl Slot {
     fn lock(path: PathBuf) -> io::Result<Option<Slot>> {
         let lock = File::options().create(true).append(true).open(path.join("lock"))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Some(Slot { path, _lock: lock })),
+            Ok(()) => Ok(Some(Slot { is_first: path.ends_with("0"), path, _lock: lock })),
             Err(fs::TryLockError::WouldBlock) => Ok(None),
             Err(fs::TryLockError::Error(error)) => Err(error),
         }

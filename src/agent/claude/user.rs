@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
 use super::setup::Builder;
@@ -12,7 +13,7 @@ use crate::config::yaml::read_text;
 use crate::host::json::{items, text};
 use crate::host::paths::real;
 use crate::host::text::shown;
-use crate::workspace::words::{PLACEHOLDER, names_credential, regex, without_secrets};
+use crate::workspace::words::{PLACEHOLDER, has_word, is_among, names_credential, regex, without_secrets};
 
 /// They fetch logins, or plugins from the network.
 const NOT_FOR_A_JAIL: [&str; 9] = [
@@ -34,13 +35,21 @@ pub fn parse(file: &Path, text: &str) -> Result<Value> {
 
 /// Whether the name of a variable, a header or a flag makes its value a credential. `${NAME}` only refers to one.
 fn is_named_secret(name: &str, value: &str) -> bool {
-    names_credential(name) && !value.contains("${") && !value.starts_with('/') && value.len() > 6
+    (names_credential(name) || has_word(name, "header headers"))
+        && !value.contains("${")
+        && !value.starts_with('/')
+        && value.len() > 6
 }
 
 /// Puts a stand-in for each secret in `value`, and notes its key.
 fn hide_secrets(value: &mut Value, name: &str, hidden: &mut Vec<String>) {
     match value {
-        Value::Object(map) => map.iter_mut().for_each(|(name, value)| hide_secrets(value, name, hidden)),
+        Value::Object(map) => {
+            for (key, value) in map {
+                let is_unknown_header = name == "headers" && !is_among("accept content-type user-agent", key);
+                hide_secrets(value, &if is_unknown_header { format!("header {key}") } else { key.clone() }, hidden);
+            }
+        }
         Value::Array(words) => {
             let mut flag = String::new();
             for word in words {
@@ -131,7 +140,11 @@ impl Builder<'_> {
 
     fn note_hidden(&mut self, file: &Path, names: Vec<String>) {
         let remedy = "Name its variable under `sandbox.credentials`, or pass it with --env";
-        let hint = format!("left out of {} what may be secret in {}. {remedy}", shown(file), names.join(", "));
+        let hint = format!(
+            "left out of {} what may be secret in {}. {remedy}",
+            shown(file),
+            Vec::from_iter(IndexSet::<&str>::from_iter(names.iter().map(String::as_str))).join(", ")
+        );
         self.setup.hints.extend((!names.is_empty()).then_some(hint));
     }
 
@@ -175,7 +188,11 @@ impl Builder<'_> {
 
     fn without_secrets(&mut self, file: &Path, scope: &Value) -> Map<String, Value> {
         let (mut servers, mut hidden) = (scope["mcpServers"].clone(), Vec::new());
-        hide_secrets(&mut servers, "", &mut hidden);
+        for (name, server) in servers.as_object_mut().into_iter().flatten() {
+            let mut keys = Vec::new();
+            hide_secrets(server, "", &mut keys);
+            hidden.extend(keys.iter().map(|key| format!("{key} of {name}")));
+        }
         self.note_hidden(file, hidden);
         if !file.starts_with(self.at.workspace) {
             self.copy_mentioned(&servers.to_string());

@@ -8,12 +8,12 @@ use super::table::Tool;
 use crate::config::looks_secret;
 use crate::net::Target;
 use crate::workspace::words::{
-    has_word, is_among, is_plainly_harmless, names_credential, names_description, regex, words,
+    has_word, is_among, is_plainly_harmless, is_random, names_credential, names_description, regex, words,
 };
 
 /// The words of a key that say what it holds, and not which registry it is for.
 const GENERIC: &str = "cargo uv poetry npm yarn pnpm bun config install global registry registries repository \
-    repositories index url server token auth ident password pass key api http basic";
+    repositories index url server token auth ident password pass user username key api http basic";
 /// A key with one of these words gives the address of a registry.
 const REGISTRIES: &str = "registry index url goproxy channels channel links scopes";
 /// They would lead the tool past brig's proxy, which uses the host's proxy itself.
@@ -57,9 +57,13 @@ fn is_made_up(tool: &Tool, keys: &[String]) -> bool {
 
 pub fn kind(tool: &Tool, keys: &[String], value: &str) -> Kind {
     let name = last(keys);
-    let is_named_secret = names_credential(&name.replace("author", "")) || has_word(name, "otp");
+    let is_named_secret = names_credential(&name.replace("author", ""))
+        || has_word(name, "otp")
+        || has_word(name, "user username") && is_random(value);
     let is_below_secret = keys.iter().rev().skip(1).any(|key| has_word(key, "token password secret"));
-    let is_switch = is_among("true false always never auto", value) || value.is_empty();
+    let is_switch = is_among("true false always never auto", value)
+        || value.is_empty()
+        || value.len() <= 3 && !has_word(name, "password pass pin token");
     let is_address = regex!(r"^[a-z+]+://").is_some_and(|start| start.is_match(value));
     let is_harmless = is_plainly_harmless(name, value) || value.starts_with('/') || names_description(name);
     if is_proxy(keys) {

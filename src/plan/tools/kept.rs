@@ -21,6 +21,8 @@ pub struct Kept {
     pub layers: Vec<PathBuf>,
     /// The folders on PATH among all those. A program that a jail left there never takes the place of one of the user's.
     pub bins: Vec<PathBuf>,
+    /// The lent folders of installed things, in which the host's always win.
+    pub installs: Vec<PathBuf>,
     /// Patterns for the settings in its own folders, which are the user's at each start.
     pub settings: Vec<(PathBuf, &'static str)>,
 }
@@ -48,7 +50,8 @@ impl Kept {
 
     pub(super) fn add_folder(&mut self, path: &Path, folder: &Folder) {
         self.own.push(path.to_owned());
-        let settings = folder.parts.iter().filter(|(_, how)| matches!(how, Use::Settings(_)));
+        let settings =
+            folder.parts.iter().filter(|(part, how)| matches!(how, Use::Settings(_)) && !part.contains("*/"));
         self.settings.extend(settings.map(|(part, _)| (path.to_owned(), *part)));
     }
 

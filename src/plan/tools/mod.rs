@@ -130,7 +130,13 @@ impl Draft {
             (Use::Hidden, _) => self.hide_beside_programs(real(path)),
             (Use::Shown, _) => _ = self.show(path),
             (Use::Lent | Use::Installs, _) if !self.has_users_home() => _ = self.show(path),
-            (Use::Lent | Use::Installs | Use::Cache, Some(in_jail)) => self.lend(path, in_jail, how != Use::Lent),
+            (Use::Lent | Use::Cache, Some(in_jail)) => self.lend(path, in_jail, how == Use::Cache),
+            (Use::Installs, Some(in_jail)) => {
+                self.lend(path, in_jail, true);
+                if let Some(kept) = &mut self.kept {
+                    kept.installs.push(real(path));
+                }
+            }
             _ => {}
         }
     }

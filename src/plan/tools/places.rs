@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::table::XDG;
 use crate::host::machine::Machine;
-use crate::host::paths::real;
+use crate::host::paths::{real, tidy};
 
 /// One setting as the user wrote it, with its keys joined by dots.
 pub type Values = Vec<(String, String)>;
@@ -29,7 +29,7 @@ pub fn find(machine: &Machine, settings: &Values, places: &[&str]) -> Option<Pat
         let given = variable(machine, name).or_else(|| setting(name)).and_then(|list| list.split([':', ',']).next());
         let given = given.map(|path| machine.absolute(Path::new(path), Path::new(""))).filter(|it| it.is_absolute());
         let usual = || XDG.iter().find(|(variable, _)| *variable == name).map(|(_, folder)| machine.home.join(folder));
-        Some(given.or_else(usual)?.join(below).components().collect())
+        Some(tidy(&given.or_else(usual)?.join(below)))
     };
     places.iter().find_map(of_place)
 }

@@ -45,22 +45,36 @@ impl Draft {
     pub(super) fn add_programs(&mut self, bins: Vec<Bin>) {
         let mut path = IndexSet::<PathBuf>::new();
         for folder in IndexSet::<PathBuf>::from_iter(self.machine.path_folders()) {
-            let is_bin = bins.iter().any(|bin| bin.in_jail == folder);
-            if self.add_path_folder(&folder) || is_bin && !folder.exists() {
+            let is_future_bin = || !folder.exists() && bins.iter().any(|bin| real(&bin.in_jail) == real(&folder));
+            if self.add_path_folder(&folder) || is_future_bin() {
                 path.insert(self.in_jail(&folder));
             }
         }
+        let real_folders = Vec::from_iter(path.iter().map(|folder| real(folder)));
         for Bin { on_host, in_jail } in bins {
-            if path.contains(&in_jail) && on_host.exists() {
-                self.lend(&on_host, in_jail.clone(), true);
-            }
             let real = if self.has_users_home() { real(&in_jail) } else { in_jail.clone() };
+            let is_on_path = self.has_users_home() && real_folders.contains(&real);
+            if is_on_path && on_host.exists() {
+                self.lend(&on_host, in_jail.clone(), true);
+                self.keep_from_emptying(&real);
+            }
             if let Some(kept) = &mut self.kept {
                 kept.bins.push(real);
             }
-            path.insert(in_jail);
+            if !is_on_path || !on_host.exists() {
+                path.insert(in_jail);
+            }
         }
         self.set_var("PATH", std::env::join_paths(path).unwrap_or_default());
+    }
+
+    /// pip moves a folder away if it is about to remove all that is in it, and a mount point cannot be moved.
+    fn keep_from_emptying(&mut self, bin: &Path) {
+        if self.policy.grant_for(bin).is_some_and(|grant| grant.access == Access::Borrowed)
+            && entries(bin).nth(8).is_none()
+        {
+            self.add_file(bin.join(".brig"), "");
+        }
     }
 
     /// Says whether the jail has the folder.
@@ -85,11 +99,19 @@ impl Draft {
         }
         if !was_shown && !is_system {
             self.hide_all_but_programs(real);
+            self.show_libraries_beside(real);
         }
         if self.trust().may_run(&real.join("program")) {
             entries(real).flat_map(with_interpreters).for_each(|program| self.add_program(&program));
         }
         true
+    }
+
+    /// As `make install` lays them out.
+    fn show_libraries_beside(&mut self, bin: &Path) {
+        if let Some(prefix) = bin.parent().filter(|prefix| bin.ends_with("bin") && self.is_fit(prefix)) {
+            ["lib", "lib64", "libexec"].iter().for_each(|name| _ = self.show(&prefix.join(name)));
+        }
     }
 
     /// Grants the installation that the real folder `bin` belongs to, and says whether there is one.

@@ -14,11 +14,13 @@ use super::table::{TOOLS, Tool};
 use crate::host::machine::Machine;
 use crate::host::paths::key;
 use crate::host::text::shown;
+use crate::host::tree::HOST;
 use crate::plan::Draft;
 use crate::workspace::words::{PLACEHOLDER, names_credential, regex, without_secrets};
 
 /// The tools that look in ~/.netrc.
 const NETRC_READERS: [&str; 6] = ["pip", "uv", "pipx", "poetry", "conda", "go"];
+const PROJECT_FILES: [&str; 3] = [".npmrc", ".yarnrc.yml", "bunfig.toml"];
 const REFERENCE: &str = r"\$\{(?:env\.)?([\w.]+)(?::?[-?][^}]*)?\}|\$([A-Z_][A-Z0-9_]{2,})\b";
 
 /// A registry's login, without its secret.
@@ -76,10 +78,30 @@ pub fn read(draft: &Draft, machine: &Machine) -> Settings {
     for tool in TOOLS {
         Reader { draft, machine, tool, settings: &mut settings, registries: &mut registries }.read();
     }
+    settings.stand_in_for_projects_variables(draft, machine);
     settings
 }
 
 impl Settings {
+    /// A project's settings may have come with a clone, so they cannot say where a token goes. Some tools stop if a
+    /// variable that they refer to is not set.
+    fn stand_in_for_projects_variables(&mut self, draft: &Draft, machine: &Machine) {
+        let files =
+            PROJECT_FILES.iter().filter_map(|name| HOST.read(&draft.record.facts.workspace.join(name), 1 << 20).ok());
+        let text = String::from_utf8_lossy(&Vec::from_iter(files).join(&b'\n')).into_owned();
+        let Some(reference) = regex!(REFERENCE).filter(|_| text.contains('$')) else { return };
+        let names = reference.captures_iter(&text).filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str()));
+        for name in IndexSet::<&str>::from_iter(names.filter(|name| names_credential(name) && !draft.is_given(name))) {
+            let Some(value) = machine.var(name).filter(|_| draft.agent.variable(name).is_none()) else { continue };
+            let brokered =
+                self.logins.iter().find(|(_, secret)| secret == value).map(|(login, _)| login.placeholder.clone());
+            if brokered.is_none() {
+                self.notes.push(format!("this project's settings refer to {name}, which stays outside. To have brig send it to the registry, name both under `sandbox.credentials`"));
+            }
+            self.variables.push((name.into(), brokered.unwrap_or(PLACEHOLDER.into())));
+        }
+    }
+
     /// Its own, after those of the tool that it also reads.
     pub(super) fn values_of(&self, tool: &Tool) -> Values {
         let values = self.values.iter().filter(|(name, ..)| tool.reads(name));
@@ -205,7 +227,7 @@ impl Reader<'_> {
 
     /// Whether a login's secret is only a reference to a variable that the jail is given itself, or that is not set.
     fn is_left_to_the_jail(&self, login: &str) -> bool {
-        let last = regex!(&format!("(^|:)(?:{REFERENCE}):?$")).and_then(|last| last.find(login));
+        let last = regex!(r"(^|:)(\$\{[\w.]+(:?[-?])?\}|\$[A-Z_][A-Z0-9_]+):?$").and_then(|last| last.find(login));
         last.is_some_and(|last| self.expand(last.as_str(), true) == last.as_str())
     }
 

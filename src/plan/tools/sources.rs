@@ -7,11 +7,13 @@ use anyhow::{Result, ensure};
 use super::formats::Format;
 use super::places::{self, Values};
 use super::table::{Tool, Use};
-use crate::config::yaml::read_text;
 use crate::host::machine::Machine;
 use crate::host::paths::real;
 use crate::host::text::{shell_word, shown};
+use crate::host::tree::HOST;
 use crate::plan::Draft;
+
+const SIZE_LIMIT: u64 = 16 << 20;
 
 pub struct Source {
     pub on_host: PathBuf,
@@ -54,5 +56,6 @@ pub fn read(draft: &Draft, path: &Path) -> Result<String> {
     let folder = trust.agents_folder(&real).map(shown).unwrap_or_default();
     let remedy = format!("If it is yours: brig clean --forget {}", shell_word(&folder));
     ensure!(trust.may_run(path), "an agent could have written it. {remedy}");
-    read_text(path)
+    // Maven's files are often in Latin-1, though seldom in more than a comment.
+    Ok(String::from_utf8_lossy(&HOST.read(&real, SIZE_LIMIT)?).trim_start_matches('\u{feff}').to_owned())
 }

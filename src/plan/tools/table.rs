@@ -44,7 +44,8 @@ pub enum Use {
     Lent,
     /// Writable, and the changes are kept for the project.
     Cache,
-    /// A cache of things that run. Where nothing can be lent, it is still shown.
+    /// Each name in it is one installed thing. The jail's new ones are kept, and its changes to the host's are not.
+    /// Where nothing can be lent, it is still shown.
     Installs,
     /// Where the tool installs programs. It is a cache that is on PATH.
     Programs,
@@ -128,9 +129,11 @@ pub const TOOLS: &[Tool] = &[
     Tool {
         name: "any tool",
         programs: &["sh"],
-        variables: &["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"],
+        variables: &["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_BIN_HOME"],
         folders: &[
-            kept(&["~/.local"], &[("bin", Programs)]),
+            kept(&["~/.local"], &[("bin", Programs), ("lib", Cache), ("lib", Shown), ("libexec", Shown), ("include", Shown)]),
+            at(&["$XDG_BIN_HOME", "$XDG_DATA_HOME/../bin"], &[("", Programs)]),
+            at(&["~/bin"], &[("", Programs)]),
             kept(&["$XDG_CACHE_HOME"], &[]),
             kept(&["$XDG_DATA_HOME"], &[]),
             #[cfg(target_os = "macos")]
@@ -140,8 +143,8 @@ pub const TOOLS: &[Tool] = &[
     },
     Tool {
         name: "cc",
-        variables: &["CC", "CXX", "AR", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "PKG_CONFIG_PATH"],
-        folders: &[cache(&["$XDG_CACHE_HOME/ccache"]), cache(&["$XDG_CACHE_HOME/sccache"])],
+        variables: &["CC", "CXX", "AR", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "PKG_CONFIG_PATH", "CPATH", "LIBRARY_PATH", "CMAKE_*"],
+        folders: &[at(&["$XDG_CACHE_HOME/ccache"], &[("", Cache), ("ccache.conf", Hidden)]), cache(&["$XDG_CACHE_HOME/sccache"])],
         ..TOOL
     },
     Tool {
@@ -162,14 +165,14 @@ pub const TOOLS: &[Tool] = &[
     },
     Tool {
         name: "npm",
-        caches_logins: true,
         programs: &["node"],
         variables: &["NPM_CONFIG_*", "COREPACK_*"],
         folders: &[
             at(&["$NPM_CONFIG_USERCONFIG", "~/.npmrc"], &[("", Settings(Ini))]),
             at(&["/etc/npmrc"], &[("", Settings(Ini))]),
-            kept(&["$NPM_CONFIG_CACHE", "$cache", "~/.npm"], &[("_cacache", Cache), ("_npx", Cache)]),
-            kept(&["$NPM_CONFIG_PREFIX", "$prefix"], &[("lib/node_modules", Cache), ("bin", Programs)]),
+            // Its index has each address as it was typed, with any login. A lock file finds the content without it.
+            kept(&["$NPM_CONFIG_CACHE", "$cache", "~/.npm"], &[("_cacache/content-v2", Cache), ("_npx", Cache)]),
+            kept(&["$NPM_CONFIG_PREFIX", "$prefix"], &[("lib/node_modules", Installs), ("bin", Programs)]),
             cache(&["$COREPACK_HOME", "$XDG_CACHE_HOME/node/corepack"]),
             cache(&["$XDG_CACHE_HOME/node-gyp"]),
         ],
@@ -199,7 +202,7 @@ pub const TOOLS: &[Tool] = &[
             kept(&["~/.yarn"], &[("berry", Cache), ("releases", Shown), ("bin", Programs)]),
             cache(&["$YARN_CACHE_FOLDER", "$cache-folder", "$XDG_CACHE_HOME/yarn"]),
             cache(&["$YARN_GLOBAL_FOLDER", "$globalFolder", "$XDG_DATA_HOME/yarn/berry"]),
-            kept(&["$XDG_CONFIG_HOME/yarn"], &[("global", Cache)]),
+            kept(&["$XDG_CONFIG_HOME/yarn"], &[("global", Cache), ("global/.npmrc", Hidden), ("global/.yarnrc", Hidden)]),
         ],
         ..TOOL
     },
@@ -218,14 +221,14 @@ pub const TOOLS: &[Tool] = &[
     },
     Tool {
         name: "pip",
-        variables: &["PIP_*", "PYTHONUSERBASE", "VIRTUAL_ENV"],
+        variables: &["PIP_*", "PYTHONUSERBASE", "PYTHONPATH", "VIRTUAL_ENV"],
         folders: &[
             at(&["/etc/pip.conf"], &[("", Settings(Ini))]),
             at(&["~"], &[(".pip/pip.conf", Settings(Ini)), ("Library/Application Support/pip/pip.conf", Settings(Ini))]),
             at(&["$XDG_CONFIG_HOME"], &[("pip/pip.conf", Settings(Ini))]),
             at(&["$PIP_CONFIG_FILE"], &[("", Settings(Ini))]),
             cache(&["$PIP_CACHE_DIR", "$global.cache-dir", "$XDG_CACHE_HOME/pip"]),
-            at(&["$PYTHONUSERBASE", "~/.local"], &[("lib/python*", Installs), ("lib/node_modules", Installs)]),
+            at(&["$PYTHONUSERBASE", "~/.local"], &[("lib/python*", Cache), ("lib/python*", Shown)]),
         ],
         ..TOOL
     },
@@ -239,7 +242,7 @@ pub const TOOLS: &[Tool] = &[
             at(&["$XDG_CONFIG_HOME/uv"], &[(".python-version", Shown)]),
             cache(&["$UV_CACHE_DIR", "$cache-dir", "$XDG_CACHE_HOME/uv"]),
             at(&["$UV_PYTHON_INSTALL_DIR", "$XDG_DATA_HOME/uv/python"], &[("", Installs)]),
-            at(&["$UV_TOOL_DIR", "$XDG_DATA_HOME/uv/tools"], &[("", Cache), ("*/uv-receipt.toml", Settings(Toml))]),
+            kept(&["$UV_TOOL_DIR", "$XDG_DATA_HOME/uv/tools"], &[("", Installs), ("*/uv-receipt.toml", Settings(Toml))]),
             at(&["$UV_TOOL_BIN_DIR"], &[("", Programs)]),
         ],
         ..TOOL
@@ -249,7 +252,7 @@ pub const TOOLS: &[Tool] = &[
         also_reads: "pip",
         variables: &["PIPX_*"],
         folders: &[
-            at(&["$PIPX_HOME", "$XDG_DATA_HOME/pipx"], PIPX),
+            kept(&["$PIPX_HOME", "$XDG_DATA_HOME/pipx"], PIPX),
             at(&["~/.local/pipx"], PIPX),
             cache(&["$XDG_CACHE_HOME/pipx"]),
             at(&["$PIPX_BIN_DIR"], &[("", Programs)]),
@@ -319,7 +322,7 @@ pub const TOOLS: &[Tool] = &[
     Tool {
         name: "gradle",
         programs: &["java"],
-        variables: &["GRADLE_USER_HOME", "GRADLE_OPTS"],
+        variables: &["GRADLE_USER_HOME", "GRADLE_OPTS", "ORG_GRADLE_PROJECT_*"],
         free_keys: &[""],
         own_keys: &["GRADLE_", "org.gradle.", "kotlin.", "android."],
         folders: &[
@@ -348,6 +351,7 @@ pub const TOOLS: &[Tool] = &[
         ],
         ..TOOL
     },
+    Tool { name: "android", variables: &["ANDROID_HOME"], folders: &[at(&["$ANDROID_HOME"], &[("", Installs)])], ..TOOL },
     Tool { name: "netrc", folders: &[at(&["~/.netrc"], &[("", Settings(Netrc))])], ..TOOL },
 
     Tool {
@@ -399,7 +403,8 @@ pub const PNPM_STORE: &[&str] = &[
 ];
 const PNPM_SETTINGS: &[(&str, Use)] =
     &[("rc", Settings(Ini)), ("auth.ini", Settings(Ini)), ("config.yaml", Settings(Yaml))];
-const PIPX: &[(&str, Use)] = &[("venvs", Cache), ("shared", Cache), ("venvs/*/pipx_metadata.json", Settings(Json))];
+const PIPX: &[(&str, Use)] =
+    &[("venvs", Installs), ("shared", Installs), ("venvs/*/pipx_metadata.json", Settings(Json))];
 const POETRY_SETTINGS: &[(&str, Use)] = &[("config.toml", Settings(Toml)), ("auth.toml", Settings(Toml))];
 const PLUGGED: &[(&str, Use)] = &[
     ("installs", Lent),

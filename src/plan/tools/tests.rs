@@ -96,6 +96,8 @@ fn a_secret_with_no_registry_is_left_out() {
             "<settings><!-- canary --><servers><server><id>a</id><passphrase>canary</passphrase><configuration><httpHeaders><property><value>canary</value></property></httpHeaders></configuration></server></servers><profiles><profile><properties><db>canary</db></properties></profile></profiles></settings>",
         ),
         (".m2/settings.xml", "<settings><password>canary</settings>"),
+        (".yarnrc.yml", "npmAuthToken: ${NPM_TOKEN:-canary}\nnpmRegistryServer: https://a.test/canaryA1b2C3d/"),
+        (".config/pypoetry/auth.toml", "[http-basic.other]\nusername = 'canaryA1b2C3d4E5f6g7'"),
         (".npmrc", "registry=https://${USER_X}:canary@a.test/"),
         (
             ".gradle/gradle.properties",

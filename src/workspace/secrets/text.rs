@@ -3,7 +3,7 @@
 use regex_lite::Captures;
 
 use super::stand_in::PLACEHOLDER;
-use super::words::{has_word, is_among, is_random, names_credential, names_description, regex};
+use super::words::{has_unreadable_run, has_word, is_among, is_random, names_credential, names_description, regex};
 
 /// The password of every JDK's own trust store.
 const NO_SECRET: &str = "true false changeit \"changeit\"";
@@ -25,9 +25,9 @@ pub type Swap<'a> = &'a mut dyn FnMut(&str, String) -> Option<String>;
 /// `name` is that of the setting which has this value.
 pub fn without_secrets(name: &str, value: &str, swap: Swap<'_>) -> Cleaned {
     let mut cleaned = Cleaned::default();
-    // As in `-Dpassword=x`, `--token x`, `TOKEN=x` and `Authorization: Bearer x`.
+    // As in `-Dpassword=x`, `--token x`, `TOKEN=x` `"apiKey": "x"` and `Authorization: Bearer x`.
     let named = regex!(
-        r#"(^|[\s"'(])(--[\w-]+\s+|[\w.\\-]+=|[\w-]+:\s+(?:(?i:bearer|basic|token)\s+)?)("[^"]*"|'[^']*'|[^\s"'-][^\s"']*)"#
+        r#"(^|[\s"'(])(--[\w-]+\s+|[\w.\\-]+=|[\w-]+"\s*:\s*|[\w-]+:\s*(?:(?i:bearer|basic|token)\s+)?)("[^"]*"|'[^']*'|[^\s"'-][^\s"']*)"#
     );
     let (Some(named), Some(word)) = (named, regex!(r#"[^\s,|"']+"#)) else {
         return Cleaned { text: cleaned.hide(), ..cleaned };
@@ -40,7 +40,7 @@ pub fn without_secrets(name: &str, value: &str, swap: Swap<'_>) -> Cleaned {
             false => found[0].to_owned(),
         }
     });
-    let is_described = names_description(name) || has_word(name, VERSIONS);
+    let is_described = names_description(name) && !has_word(name, "user username") || has_word(name, VERSIONS);
     let text = word.replace_all(&value, |found: &Captures<'_>| match found[0].split_once("://") {
         Some((scheme, rest)) if !scheme.ends_with("file") => {
             format!("{scheme}://{}", cleaned.address(scheme, rest, swap))
@@ -92,7 +92,7 @@ impl Cleaned {
         let clean = |(index, segment): (usize, &&str)| {
             // conda's tokens follow `/t/`.
             let is_token = index > 0 && segments[index - 1] == "t"
-                || is_random(segment) && !has_ids
+                || has_unreadable_run(segment) && !has_ids
                 || segment.len() > 12 && has_word(segment, "token secret key");
             self.was_in_address |= segment.starts_with('$');
             if is_token && !segment.starts_with('$') { self.hide_in_address() } else { segment.to_string() }

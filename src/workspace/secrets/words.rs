@@ -73,6 +73,11 @@ pub fn is_random(text: &str) -> bool {
     runs(text).filter(|run| !is_readable(run)).map(str::len).sum::<usize>() >= TOKEN_LENGTH
 }
 
+/// As [`is_random`], for a place where tokens are common and may be shorter.
+pub fn has_unreadable_run(text: &str) -> bool {
+    is_random(text) || runs(text).any(|run| run.len() >= 12 && !is_readable(run) && !is_number(run))
+}
+
 /// Whether `text` has only words and short numbers, and so nothing that looks even like a password.
 pub fn is_plain(text: &str) -> bool {
     let is_word = |word: &str| word.contains(char::is_lowercase) || (word.len() <= 3 && !is_number(word));

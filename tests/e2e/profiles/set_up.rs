@@ -42,7 +42,9 @@ fn users_set_up(world: &World) {
         "enabledPlugins": {"tools@shop": true},
     });
     world.write("~/.claude/settings.json", settings.to_string());
-    let servers = json!({"m": server("user-server", json!({"MODE": "plain", "API_KEY": "canary-server-key"}))});
+    world.write("~/skills/linked/.env", "KEY=canary-beside");
+    let with_keys = json!({"command": "true", "args": ["--config", r#"{"apiKey":"canary-json"}"#, "--header", "X-Team: canary-team"]});
+    let servers = json!({"other": with_keys, "m": server("user-server", json!({"MODE": "plain", "API_KEY": "canary-server-key"}))});
     world.write("~/.claude.json", json!({"mcpServers": servers, "oauthAccount": "canary-account"}).to_string());
     for private in [
         "projects/other/1.jsonl",

@@ -160,6 +160,31 @@ fn a_program_that_is_installed_under_npms_prefix_is_kept() {
 }
 
 #[test]
+fn a_bin_folder_behind_a_linked_home_is_writable_and_its_libraries_are_there() {
+    let world = World::new();
+    let spelled = world.root.join("link");
+    symlink("home", &spelled).unwrap();
+    world.write_program("~/.local/bin/tool", "#!/bin/sh\ncat ~/.local/lib/tool/data");
+    world.write("~/.local/lib/tool/data", "library");
+    let path = format!("{}/.local/bin:/usr/bin:/bin", spelled.display());
+    world
+        .jail(&[], "touch ~/.local/bin/new && tool")
+        .env("HOME", &spelled)
+        .env("PATH", path)
+        .ran()
+        .ok()
+        .prints("library");
+}
+
+#[test]
+fn a_tool_that_the_host_has_installed_wins_in_the_next_session() {
+    let world = World::new();
+    world.write("~/.local/share/uv/tools/yours/version", "host");
+    world.inside(&[], "cd ~/.local/share/uv/tools; rm -r yours; mkdir new; echo ' and jail' > new/version").ok();
+    world.inside(&[], "cd ~/.local/share/uv/tools; cat yours/version new/version").ok().prints("host and jail");
+}
+
+#[test]
 fn links_and_settings_that_an_earlier_jail_left_lead_nowhere() {
     let world = World::new();
     let victim = world.write("~/victim/git", "untouched");

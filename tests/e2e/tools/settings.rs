@@ -43,10 +43,23 @@ fn settings_in_variables_and_references_to_them_come_along() {
 fn a_cache_that_has_a_login_written_in_it_is_not_lent() {
     let mut shop = Shop::new();
     shop.set("CONDA_PKGS_DIRS", "@ROOT/home/.conda/pkgs");
-    shop.outside("echo registry=http://me:@TOKEN@@HTTP/npm/ > ~/.npmrc; npm view one; grep -r @TOKEN ~/.npm/_cacache")
-        .ok();
+    shop.outside(
+        "echo registry=http://me:@TOKEN@@HTTP/npm/ > ~/.npmrc; npm view one; grep -r @TOKEN ~/.npm/_cacache/index-v5",
+    )
+    .ok();
     shop.outside("conda create -y --solver classic --override-channels -c http://me:@TOKEN@@HTTP/conda -p ~/env one; grep -r @TOKEN ~/.conda/pkgs/one*").ok();
-    shop.online("npm view one version").ok().prints("1.0.0").says("_cacache is not lent").says("pkgs is not lent");
+    shop.online("npm view one version").ok().prints("1.0.0").says("pkgs is not lent");
+    shop.keeps_token_out();
+}
+
+#[test]
+fn a_projects_reference_to_a_token_is_brokered_only_if_yours_is() {
+    let mut shop = Shop::new();
+    shop.set("NPM_TOKEN", "@TOKEN");
+    shop.outside("printf 'registry=http://@HTTP/npm/\\n//@HTTP/npm/:_authToken=${NPM_TOKEN}\\n' > .npmrc").ok();
+    shop.online("npm view one version").exits(1).says("this project's settings refer to NPM_TOKEN");
+    shop.outside("cp .npmrc ~").ok();
+    shop.online("npm view one version").ok().prints("1.0.0");
     shop.keeps_token_out();
 }
 
@@ -95,7 +108,7 @@ fn what_is_left_out_is_named_once() {
 #[test]
 fn settings_that_an_agent_could_have_written_lend_nothing() {
     let world = World::new();
-    let private = world.write("~/private/_cacache/key", "canary");
+    let private = world.write("~/private/_npx/key", "canary");
     symlink("work/npmrc", world.path("~/.npmrc")).unwrap();
     world.inside(&[], "echo cache=$HOME/private > npmrc").ok();
     world.write("~/other/file", "");
