@@ -196,7 +196,7 @@ impl Draft {
         let shown_as =
             self.policy.grant_for(&real).filter(|grant| grant.host_path().is_some()).map(|it| it.access.clone());
         // What stands in the system's folders is any user's to read, comments and all.
-        let differs = file.is_edited || file.had_comments && shown_as != Some(Access::System);
+        let differs = file.is_edited || file.is_rewritten && shown_as != Some(Access::System);
         if shown_as.is_some() && differs && !self.is_granted_by_name(&real) && !self.is_in_copy(&real) {
             if self.backend.capabilities().remaps_paths {
                 self.add_file(real, file.content.clone());

@@ -23,7 +23,7 @@ fn set(settings: &mut Settings, path: PathBuf, key: &str, line: String) {
             in_jail: path,
             content: line,
             is_edited: false,
-            had_comments: false,
+            is_rewritten: false,
         }),
     }
 }

@@ -107,9 +107,14 @@ impl Draft {
         true
     }
 
+    /// Whether many programs keep their files, and their secrets, below `prefix`.
+    fn is_shared_prefix(&self, prefix: &Path) -> bool {
+        !self.is_fit(prefix) || prefix == self.machine.home.join(".local") || prefix == Path::new("/usr/local")
+    }
+
     /// As `make install` lays them out.
     fn show_libraries_beside(&mut self, bin: &Path) {
-        if let Some(prefix) = bin.parent().filter(|prefix| bin.ends_with("bin") && self.is_fit(prefix)) {
+        if let Some(prefix) = bin.parent().filter(|prefix| bin.ends_with("bin") && !self.is_shared_prefix(prefix)) {
             ["lib", "lib64", "libexec"].iter().for_each(|name| _ = self.show(&prefix.join(name)));
         }
     }
@@ -117,9 +122,7 @@ impl Draft {
     /// Grants the installation that the real folder `bin` belongs to, and says whether there is one.
     fn add_installation(&mut self, bin: &Path) -> bool {
         let Some(prefix) = bin.parent() else { return false };
-        let is_shared =
-            !self.is_fit(prefix) || prefix == self.machine.home.join(".local") || prefix == Path::new("/usr/local");
-        if is_shared || INSTALLATION_MARKS.iter().all(|mark| expand(prefix, mark).is_empty()) {
+        if self.is_shared_prefix(prefix) || INSTALLATION_MARKS.iter().all(|mark| expand(prefix, mark).is_empty()) {
             return false;
         }
         let is_lent = self.policy.grant_for(prefix).is_some_and(|grant| grant.access == Access::Borrowed);

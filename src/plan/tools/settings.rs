@@ -37,7 +37,8 @@ pub struct SettingsFile {
     pub content: String,
     /// A value was changed or left out.
     pub is_edited: bool,
-    pub had_comments: bool,
+    /// The text differs at all, as it does when comments are dropped.
+    pub is_rewritten: bool,
 }
 
 /// It holds secrets, hence no `Debug`.
@@ -143,7 +144,7 @@ impl Reader<'_> {
 
     fn add_file(&mut self, Source { on_host, in_jail, format, is_users }: Source, text: anyhow::Result<String>) {
         let mut origin = Origin { name: shown(&on_host), is_users, lost: IndexSet::new() };
-        let had_comments = text.as_ref().is_ok_and(|text| text.contains(['#', ';']) || text.contains("<!--"));
+        let original = text.as_ref().ok().cloned();
         let mut is_edited = format == Format::Versions || format == Format::Netrc;
         let mut edit = |keys: &[String], value: &str| {
             let (key, edited) = (keys.join("."), self.edit(&mut origin, keys, value));
@@ -158,7 +159,8 @@ impl Reader<'_> {
             is_edited = true;
             String::new()
         });
-        self.settings.files.push(SettingsFile { on_host, in_jail, content, is_edited, had_comments });
+        let is_rewritten = original.as_ref() != Some(&content);
+        self.settings.files.push(SettingsFile { on_host, in_jail, content, is_edited, is_rewritten });
         // Most of a .netrc is for other hosts than registries.
         if format != Format::Netrc {
             self.note_losses(origin);

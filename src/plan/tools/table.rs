@@ -131,7 +131,7 @@ pub const TOOLS: &[Tool] = &[
         programs: &["sh"],
         variables: &["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_BIN_HOME"],
         folders: &[
-            kept(&["~/.local"], &[("bin", Programs), ("lib", Cache), ("lib", Shown), ("libexec", Shown), ("include", Shown)]),
+            kept(&["~/.local"], &[("bin", Programs), ("lib/lib*", Shown), ("lib/node_modules", Installs)]),
             at(&["$XDG_BIN_HOME", "$XDG_DATA_HOME/../bin"], &[("", Programs)]),
             at(&["~/bin"], &[("", Programs)]),
             kept(&["$XDG_CACHE_HOME"], &[]),

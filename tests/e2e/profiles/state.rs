@@ -121,5 +121,5 @@ fn history_the_resume_list_and_the_model_come_back_on_a_terminal() {
     terminal.wait_for("History 3/3");
     terminal.press("C-c");
     say("/resume", "Resume session");
-    terminal.wait_for(" ago");
+    terminal.wait_for("the first message");
 }

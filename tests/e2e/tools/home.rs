@@ -164,8 +164,8 @@ fn a_bin_folder_behind_a_linked_home_is_writable_and_its_libraries_are_there() {
     let world = World::new();
     let spelled = world.root.join("link");
     symlink("home", &spelled).unwrap();
-    world.write_program("~/.local/bin/tool", "#!/bin/sh\ncat ~/.local/lib/tool/data");
-    world.write("~/.local/lib/tool/data", "library");
+    world.write_program("~/.local/bin/tool", "#!/bin/sh\ncat ~/.local/lib/libtool.so");
+    world.write("~/.local/lib/libtool.so", "library");
     let path = format!("{}/.local/bin:/usr/bin:/bin", spelled.display());
     world
         .jail(&[], "touch ~/.local/bin/new && tool")
