@@ -61,6 +61,11 @@ pub fn land(changes: &Changes, verdict: &mut Verdict, journal: &mut Journal) -> 
 
 impl Lander<'_> {
     fn take_step(&mut self, path: &Name, change: &Change, Step { now, action }: &Step) -> io::Result<Option<Node>> {
+        // Replacing one name of a file moves the ctime of its others, as with cargo's outputs.
+        let current = now
+            .filter(|now| now.links > 1 && !now.is_folder())
+            .and_then(|now| HOST.find(path).filter(|it| it.is_same_file(&now)));
+        let now = &current.or(*now);
         match (action, change.new) {
             (Action::Nothing, _) => Ok(*now),
             (Action::Remove, _) | (_, None) => self.remove(path, *now),

@@ -226,3 +226,13 @@ fn damage_to_a_kept_copy_is_not_taken_for_the_agents_work() {
     assert_eq!(world.inside(&[], "cat a.txt src/untracked").ok().stdout, "one\nmine\n");
     assert_eq!(world.outside("cat a.txt src/untracked").stdout, "one\nmine\n");
 }
+
+#[test]
+fn both_names_of_a_linked_file_can_be_replaced_or_removed() {
+    let world = World::new();
+    world.outside("echo old > a; ln a b; echo old > c; ln c d").ok();
+    world.inside(&[], "rm a b c d; echo new > a; ln a b").ok().never_shows("held back");
+    assert_eq!(world.outside("ls; cat b").stdout, "a\nb\nnew\n");
+    world.run(&["undo"]).ok();
+    assert_eq!(world.outside("cat a b c d").stdout, "old\n".repeat(4));
+}
