@@ -86,6 +86,9 @@ impl Draft {
 
     /// Gives the jail a writable folder of its own at `in_jail`, where the host has a tool's folder at `top`.
     pub(super) fn add_own_folder(&mut self, folder: &Folder, top: &Path, in_jail: PathBuf) {
+        if self.kept.is_none() && in_jail.starts_with(&self.places.home) && !top.exists() {
+            return;
+        }
         let (path, links) = match self.has_users_home().then(|| resolve(&in_jail)) {
             Some(resolved) => (resolved.real, resolved.links),
             None => (in_jail, Vec::new()),

@@ -102,7 +102,8 @@ impl Draft {
             self.show_libraries_beside(real);
         }
         if self.trust().may_run(&real.join("program")) {
-            entries(real).flat_map(with_interpreters).for_each(|program| self.add_program(&program));
+            let needed = IndexSet::<PathBuf>::from_iter(entries(real).flat_map(with_interpreters));
+            needed.iter().for_each(|program| self.add_program(program));
         }
         true
     }
@@ -140,6 +141,13 @@ impl Draft {
     /// Grants what a link or a script's first line leads to: a whole installation or package, or else the one file.
     fn add_program(&mut self, program: &Path) {
         let resolved = resolve(program);
+        if resolved
+            .link_paths()
+            .chain([&resolved.real])
+            .all(|step| self.policy.grant_for(step).is_some_and(|it| it.host_path().is_some() || it.path == *step))
+        {
+            return;
+        }
         if !is_program(&resolved.real) || self.trust().doubts(resolved.link_paths()) || self.hides(&resolved.real) {
             return;
         }
