@@ -82,7 +82,7 @@ impl Allow {
             "no such session is running. To allow it in this folder from now on: brig allow --save {}",
             Allowance::words(&given)
         );
-        check_paths(&machine, session.as_ref().map_or(&machine.cwd, |it| &it.record.facts.workspace), &given)?;
+        check(&machine, session.as_ref().map_or(&machine.cwd, |it| &it.record.facts.workspace), &given)?;
         let Some(session) = session else { return save(&machine, &machine.cwd, &given).map(say) };
         if !is_here(&machine, &session.record) {
             say(format_args!("session {} in {}", session.record.facts.id, shown(&session.record.facts.workspace)));
@@ -92,13 +92,15 @@ impl Allow {
     }
 }
 
-/// Refuses the paths that a launch in `folder` would, and passes on its warnings.
-fn check_paths(machine: &Machine, folder: &Path, given: &[Allowance]) -> Result<()> {
-    if given.iter().all(|allowance| allowance.path().is_none()) {
+/// Refuses what a launch in `folder` would, and passes on its warnings.
+fn check(machine: &Machine, folder: &Path, given: &[Allowance]) -> Result<()> {
+    if given.iter().all(|allowance| matches!(allowance, Allowance::Host(_))) {
         return Ok(());
     }
     let mut layers = Layers::of(machine, None, &[])?;
-    given.iter().for_each(|allowance| allowance.add_to(&mut layers));
+    let saved = remembered(machine, folder, None)?;
+    let ports = saved.iter().map(|(rule, _)| rule).filter(|rule| rule.path().is_none());
+    ports.chain(given).for_each(|allowance| allowance.add_to(&mut layers));
     let job = Job { folder: Some(folder.to_owned()), is_for_show: true, ..Job::new(Task::Command(Vec::new())) };
     let plan = Plan::build(machine, layers.finish(Defaults::Run)?, &job)?;
     for path in given.iter().filter_map(Allowance::path).map(crate::host::paths::real) {

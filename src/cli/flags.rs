@@ -140,7 +140,9 @@ impl Rules {
         let given = self.grants.allowances(machine)?.into_iter().map(|allowance| (allowance, Origin::Flag));
         let (mut allowances, mut notes) = (Vec::from_iter(given), Vec::new());
         // A scripted session must give the same result on every machine.
-        if let Some(folder) = job.folder.as_ref().filter(|_| job.task.kind() != Kind::Session) {
+        let is_scripted =
+            job.task.kind() == Kind::Session || earlier.is_some_and(|it| !super::sessions::is_unscripted(it));
+        if let Some(folder) = job.folder.as_ref().filter(|_| !is_scripted) {
             let folder = crate::host::paths::real(&machine.absolute(folder, &machine.cwd));
             for (allowance, origin) in remembered(machine, &folder, earlier)? {
                 if allowance.path().is_some_and(|path| !path.exists()) {

@@ -131,7 +131,7 @@ impl Shell {
 /// Runs `argv` in a new jail that has the session's rules and its held changes.
 fn on_held_changes(Session { machine, record }: &Session, argv: Vec<OsString>) -> Result<u8> {
     let facts = &record.facts;
-    drop(with_held(machine, record, |held| held.lock())?);
+    let _lock = with_held(machine, record, |held| held.lock())?;
     let profile = facts.profile.as_ref().map(|name| Profile::find(machine, name)).transpose()?;
     let mut layers = Layers::of(machine, profile, &[])?;
     layers.extend("sandbox.filesystem.deny_read", facts.deny_read.iter().filter_map(|path| path.to_str()));

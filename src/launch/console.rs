@@ -51,6 +51,12 @@ impl Console<'_> {
         let _ = send(self.screen, text.as_bytes(), None);
     }
 
+    /// Whether `lines` can all be on the screen at once.
+    pub fn fits(&self, lines: &[String]) -> bool {
+        let (rows, columns) = self.size();
+        lines.iter().map(|line| wrap(line, columns).len()).sum::<usize>() <= rows
+    }
+
     pub fn show(&self, lines: &[String]) {
         self.write(&(BLANK.to_owned() + &Vec::from_iter(lines.iter().map(|line| inert_line(line))).join("\r\n")));
     }

@@ -115,32 +115,38 @@ async fn watch(
     let mut was_told_to_stop = false;
     loop {
         tokio::select! {
-                    event = running.next() => match event? {
-                        JailEvent::Ended(status) => return Ok(status),
-                        JailEvent::NotStarted(error) => {
-                            relay.iter_mut().for_each(Relay::hand_back);
-                            let program = plan.policy.argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
-                            let advice = match (error.kind(), plan.advice_for(&program)) {
-        (std::io::ErrorKind::NotFound, Some(advice)) => format!("; {advice}"),
-        (std::io::ErrorKind::NotFound, _) if program.contains(' ') => "; for a shell's command line, put `sh -c` before it".into(),
-        (std::io::ErrorKind::NotFound, _) => "; if the host has it, grant its folder with --allow-read".into(),
-        _ => String::new(),
-        };
-        say(format_args!("cannot run `{program}` in the jail: {error}{advice}"));
-                        }
-                        JailEvent::Stopped if relay.is_some() || was_told_to_stop => suspend(plan, relay, std::mem::take(&mut was_told_to_stop), running).await,
-                        JailEvent::Stopped => {}
-                    },
-                    signal = signals.next() => match (signal, relay.as_mut()) {
-                        (Signal::SIGWINCH, Some(relay)) => relay.resize(),
-                        (Signal::SIGCONT, relay) => relay.into_iter().for_each(Relay::take_over),
-                        (signal, _) => {
-                            was_told_to_stop |= signal == Signal::SIGTSTP;
-                            running.signal(signal);
-                        }
-                    },
+            event = running.next() => match event? {
+                JailEvent::Ended(status) => return Ok(status),
+                JailEvent::NotStarted(error) => {
+                    relay.iter_mut().for_each(Relay::hand_back);
+                    say(why_not_started(plan, &error));
                 }
+                JailEvent::Stopped if relay.is_some() || was_told_to_stop => {
+                    suspend(plan, relay, std::mem::take(&mut was_told_to_stop), running).await
+                }
+                JailEvent::Stopped => {}
+            },
+            signal = signals.next() => match (signal, relay.as_mut()) {
+                (Signal::SIGWINCH, Some(relay)) => relay.resize(),
+                (Signal::SIGCONT, relay) => relay.into_iter().for_each(Relay::take_over),
+                (signal, _) => {
+                    was_told_to_stop |= signal == Signal::SIGTSTP;
+                    running.signal(signal);
+                }
+            },
+        }
     }
+}
+
+fn why_not_started(plan: &Plan, error: &std::io::Error) -> String {
+    let program = plan.policy.argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
+    let advice = match plan.advice_for(&program) {
+        _ if error.kind() != std::io::ErrorKind::NotFound => String::new(),
+        Some(advice) => format!("; {advice}"),
+        None if program.contains(' ') => "; for a shell's command line, put `sh -c` before it".into(),
+        None => "; if the host has it, grant its folder with --allow-read".into(),
+    };
+    format!("cannot run `{program}` in the jail: {error}{advice}")
 }
 
 /// Stops the launcher as the command has stopped, so that the user's shell sees a stopped job.
@@ -149,6 +155,10 @@ async fn suspend(plan: &Plan, relay: &mut Option<Relay>, was_told: bool, running
     running.signal_all(Signal::SIGSTOP);
     // Time for the command's last words to reach the screen, and its last edits to land.
     tokio::time::sleep(Duration::from_millis(100)).await;
+    // The user's shell must not get the keys that are meant for an open menu.
+    while relay.as_ref().is_some_and(Relay::is_drawing) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
     relay.iter_mut().for_each(Relay::hand_back);
     // Ctrl-Z in the jail's terminal reached no one else in the user's job.
     note_suspended(&plan.record.dir, true);

@@ -32,6 +32,10 @@ pub fn run(session: &Session, console: &mut Console<'_>) -> bool {
         Ok(mut blocked) => menu.rows = blocked.split_off(blocked.len().saturating_sub(ROWS)),
         Err(error) => menu.messages.push(format!("{error:#}")),
     }
+    // No digit may stand for a row that has scrolled out of sight.
+    while menu.rows.len() > 1 && !menu.console.fits(&menu.lines()) {
+        menu.rows.remove(0);
+    }
     loop {
         let lines = menu.lines();
         menu.console.show(&lines);

@@ -8,16 +8,21 @@ use tokio::sync::watch;
 
 use super::keys::MENU_KEY;
 use crate::host::files::write_atomic;
-use crate::host::text::clip;
 use crate::net::egress::Egress;
 use crate::net::egress::blocked::Blocked;
 
 /// A flood of refusals must not become a flood of writes.
 const PAUSE: Duration = Duration::from_millis(50);
 
+/// The end of a long name, since that says whose it is.
+fn tail(target: &str) -> String {
+    let start = target.char_indices().nth_back(33).map_or(0, |(at, _)| at);
+    format!("{}{}", if start > 0 { "…" } else { "" }, &target[start..])
+}
+
 fn text(blocked: &[Blocked], holds_changes: bool) -> String {
     let others = if blocked.len() > 1 { format!(" +{}", blocked.len() - 1) } else { String::new() };
-    let mut parts = Vec::from_iter(blocked.last().map(|last| format!("blocked {}{others}", clip(&last.target, 34))));
+    let mut parts = Vec::from_iter(blocked.last().map(|last| format!("blocked {}{others}", tail(&last.target))));
     parts.extend(holds_changes.then(|| "changes held".to_owned()));
     if parts.is_empty() { String::new() } else { format!("{} | {MENU_KEY} menu", parts.join(" | ")) }
 }

@@ -158,7 +158,10 @@ impl UserTerminal {
                 Ok(0) => return drop(send(master, &end_of_file, Some(stop))),
                 Ok(length) => match (keys.read(&buffer[..length], Instant::now()), session) {
                     (Some(Key::Menu), Some(session)) if !self.open_menu(session, &mut keys, master, stop) => Ok(()),
-                    _ => send(master, &buffer[..length], Some(stop)),
+                    _ => {
+                        let began = Instant::now();
+                        send(master, &buffer[..length], Some(stop)).inspect(|()| keys.skip(began.elapsed()))
+                    }
                 },
                 Err(error) => Err(error),
             };
@@ -208,6 +211,11 @@ impl Relay {
         if was_raw && self.user.is_ours() {
             let _ = termios::tcsetattr(screen, SetArg::TCSADRAIN, &self.user.modes.into());
         }
+    }
+
+    /// Whether the menu, or for a moment the jail's output, has the screen.
+    pub fn is_drawing(&self) -> bool {
+        matches!(self.user.is_alternate.try_lock(), Err(std::sync::TryLockError::WouldBlock))
     }
 
     pub fn resize(&self) {

@@ -102,6 +102,10 @@ impl Widener {
                 _ => {}
             }
         }
+        // One port that is taken must not leave the others half done.
+        if self.may_bind && self.has_private_network {
+            published.difference(&self.published).try_for_each(|(host, _)| bind_on_host(*host).map(drop))?;
+        }
         direct_addresses(&rules, &published).map(|_| rules)
     }
 

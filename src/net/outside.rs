@@ -166,6 +166,21 @@ impl Outside {
         }
     }
 
+    /// The narrowed name that leads to the address `target`, which would be a way round its rules.
+    pub async fn narrowed_name_at(&self, rules: &Rules, target: &Target) -> Option<Host> {
+        let Host::Ip(ip) = target.host else { return None };
+        if target.is_local() || rules.judge(target).is_err() || rules.patterns_for(target).is_some() {
+            return None;
+        }
+        for name in rules.narrowed.iter().filter_map(|rule| rule.host.name()) {
+            let named = Target { host: Host::Name(name.to_owned()), port: target.port };
+            if rules.patterns_for(&named).is_some() && self.addresses_of(rules, &named).await.contains(&ip) {
+                return Some(named.host);
+            }
+        }
+        None
+    }
+
     /// The addresses that may be dialled for `target`: judged, resolved once, and judged again. There
     /// are none for a name that this machine cannot resolve, which a company proxy still may.
     pub async fn admit(&self, rules: &Rules, target: &Target) -> Result<Vec<SocketAddr>, Refusal> {
@@ -201,6 +216,20 @@ mod tests {
         let mixed = judge_all(&rules, &ips(&["169.254.169.254", "203.0.113.5", "127.0.0.1"]), 443);
         assert_eq!(mixed, Ok(vec!["203.0.113.5:443".parse().unwrap()]));
         assert!(judge_all(&rules, &ips(&["10.0.0.1"]), 443).is_err());
+    }
+
+    #[tokio::test]
+    async fn the_address_that_a_narrowed_name_needs_is_no_way_round_its_rules() {
+        let rules = Rules {
+            allowed: Vec::from(["git.test", "10.0.0.0/24"].map(|rule| rule.parse().unwrap())),
+            narrowed: vec![serde_json::from_str(r#"{"host": "git.test", "allow": ["GET /**"]}"#).unwrap()],
+            ..Rules::default()
+        };
+        let resolved = Mutex::new([("git.test".into(), (Instant::now(), vec!["10.0.0.5".parse().unwrap()]))].into());
+        let outside = Outside { proxies: Matcher::builder().build_lossy(), ca_files: [].into(), resolved };
+        let at = async |target: &str| outside.narrowed_name_at(&rules, &Target::parse(target, 443).unwrap()).await;
+        assert_eq!(at("10.0.0.5").await, Some(Host::Name("git.test".into())));
+        assert_eq!((at("10.0.0.6").await, at("git.test").await), (None, None));
     }
 
     #[tokio::test]

@@ -4,7 +4,7 @@ use hyper::Uri;
 use hyper::http::request::Parts;
 
 use crate::config::RequestRule;
-use crate::config::hosts::{Host, NormalPath, RequestPattern, Target, query_pairs};
+use crate::config::hosts::{Host, NormalPath, RequestPattern, Target, lenient_name, query_pairs};
 
 /// With these headers, many servers act on another method, path or host than the request names.
 const OVERRIDES: [&str; 11] = [
@@ -45,7 +45,7 @@ fn plain_path(head: &Parts) -> Result<NormalPath, String> {
     if let Some(name) = head.headers.keys().find(|name| OVERRIDES.contains(&&*name.as_str().replace('_', "-"))) {
         return Err(format!("its header {name} could make it another request"));
     }
-    if query_pairs(head.uri.query().unwrap_or_default()).any(|(name, _)| name.trim().replace('.', "_") == "_method") {
+    if query_pairs(head.uri.query().unwrap_or_default()).any(|(name, _)| lenient_name(&name) == "_method") {
         return Err("its parameter _method could make it another request".into());
     }
     head.uri.path().parse().map_err(|why| format!("its path cannot be judged, since {why}"))

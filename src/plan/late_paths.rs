@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use brig_sandbox::{Access, Grant, Policy};
 
 use super::Draft;
-use crate::host::paths::{real, resolve};
+use crate::host::paths::resolve;
 
 pub struct LatePaths {
     /// Only its grants are set.
@@ -47,7 +47,12 @@ impl LatePaths {
         if !resolved.links.is_empty() {
             return Err("a link leads to it");
         }
-        if self.ruled.iter().any(|ruled| overlaps(ruled) || overlaps(&real(ruled))) {
+        // Whoever can replace a link on the way to a ruled path decides what the rule means at the next launch.
+        let is_ruled = |ruled: &PathBuf| {
+            let way = resolve(ruled);
+            way.link_paths().chain([ruled, &way.real]).any(overlaps)
+        };
+        if self.ruled.iter().any(is_ruled) {
             return Err("it overlaps the work folder, a denial or brig's own files");
         }
         let suffices = |grant: &Grant| match grant.access {

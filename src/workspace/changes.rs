@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::blobs::{Blob, Blobs};
 use super::git::quarantine::Quarantine;
 use super::git::snapshot::{Edits, HashKind, Item};
-use super::merge::{Bases, Extent};
+use super::merge::{Bases, Extent, MAX_TEXT_BYTES};
 use super::scope::Scope;
 use crate::host::files::remove_tree;
 use crate::host::name::{Name, pairs};
@@ -88,6 +88,8 @@ pub struct Changes {
     pub hidden: BTreeSet<Name>,
     /// `brig diff` has run, so a protected change that it did not show must not land.
     pub was_shown: bool,
+    /// It has shown content, so a list of names no longer counts as showing.
+    pub was_read: bool,
     /// The first release moved these out of the folder, and they may be the user's own.
     pub were_swept: bool,
     #[serde(skip)]
@@ -244,6 +246,26 @@ impl Changes {
             self.files.iter().filter_map(|(path, change)| Some((change.identity?, path))).collect();
         let moved = self.files.iter().filter_map(|(path, change)| Some((path, *sources.get(&change.new?.identity())?)));
         moved.filter(|(to, from)| to != from).collect()
+    }
+
+    /// Takes over what the user was shown of `earlier`, for the changes that are still the same.
+    pub fn inherit_seen(&mut self, earlier: &Changes) {
+        (self.was_shown, self.was_read) = (earlier.was_shown, earlier.was_read);
+        let version = |changes: &Changes, change: &Change| match change.new {
+            Some(new) => changes.content(change, MAX_TEXT_BYTES).map(|content| Some((new.kind, new.mode, content))),
+            None => Some(None),
+        };
+        let is_same = |(path, old): &(&Name, &Change)| {
+            let now = self.files.get(*path).and_then(|change| version(self, change));
+            old.is_seen && now.is_some() && now == version(earlier, old)
+        };
+        for (path, _) in Vec::from_iter(earlier.files.iter().filter(is_same)) {
+            self.files.entry(path.clone()).and_modify(|change| change.is_seen = true);
+        }
+        for (folder, repository) in &mut self.repositories {
+            let old = earlier.repositories.get(folder);
+            repository.is_seen = old.is_some_and(|old| old.is_seen && old.edits == repository.edits);
+        }
     }
 
     /// Moves the bases that these changes need out of the copy, which the next session will have.

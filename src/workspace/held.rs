@@ -1,7 +1,7 @@
 //! What later commands do with a session's changes and with what it replaced.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use super::live::{changed_files, control};
 use super::requests::{Reply, Request, Verb};
 use super::scope::Scope;
 use super::session;
+use crate::host::text::say;
 use crate::store::{Record, Store};
 
 /// The changes of one session.
@@ -41,6 +42,16 @@ impl Held<'_> {
     /// Brings the changes into today's format, and locks them against other commands.
     pub fn lock(&self) -> Result<File> {
         let lock = File::open(&self.record.dir)?;
+        let began = std::time::Instant::now();
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && began.elapsed() < Duration::from_secs(1) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+            say(format_args!(
+                "waiting for the `brig shell` or other command that has session {}",
+                self.record.facts.id
+            ));
+        }
         lock.lock()?;
         release_locks(&self.record.dir);
         session::recover(self.store, self.record)?;

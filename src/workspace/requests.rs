@@ -75,7 +75,10 @@ impl Request {
             Verb::Diff | Verb::Stat => {
                 let verdict = land::judge(changes, &facts()?, &Selection::default());
                 let output = Name::from_bytes(show::diff(changes, &verdict, &selection, self.verb == Verb::Stat));
-                mark_seen(changes, &selection);
+                changes.was_read |= self.verb == Verb::Diff;
+                if self.verb == Verb::Diff || !changes.was_read {
+                    mark_seen(changes, &selection);
+                }
                 Ok((Reply { output, ..Reply::default() }, Settled::default()))
             }
             Verb::Discard => discard(changes, &selection, journal),

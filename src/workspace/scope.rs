@@ -110,6 +110,14 @@ impl Scope {
         self.jail_prefix.is_some() && (path.ends_with(".git") || path.ends_with("gitdir"))
     }
 
+    /// Also keeps from landing all that `earlier` did.
+    pub fn hold_as(&mut self, earlier: &Scope) {
+        for (own, other) in [(&mut self.protected, &earlier.protected), (&mut self.denied, &earlier.denied)] {
+            own.paths.extend(other.paths.iter().cloned());
+            own.patterns.extend(other.patterns.iter().cloned());
+        }
+    }
+
     /// Whether both give the jail the same files.
     pub fn copies_like(&self, other: &Scope) -> bool {
         (&self.roots, &self.hidden, &self.shared, &self.revealed, &self.jail_prefix)

@@ -70,8 +70,10 @@ impl Workspace {
         claims.copy = Some(Name::of(&layout.place));
         claims.save(record)?;
         let may_be_early = layout.may_start_early && layout.continues.is_none() && start.is_none();
-        let mut copy = Copy::start(&layout.place, layout.scope.clone(), record, may_be_early)?;
         let held = layout.continues.as_ref().map(|earlier| Changes::load(&earlier.dir)).transpose()?.flatten();
+        let mut scope = layout.scope.clone();
+        held.iter().for_each(|held| scope.hold_as(&held.scope));
+        let mut copy = Copy::start(&layout.place, scope, record, may_be_early)?;
         let cannot_continue =
             |held: &Changes| format!("cannot carry on with the changes of session {}", held.session_id());
         if let Some((branch, start)) = layout.scope.branch.as_ref().zip(start) {
@@ -96,10 +98,12 @@ impl Workspace {
         Ok(self.live.as_ref().map(Live::turns))
     }
 
-    /// The jail runs, so the changes that it carries on with are now this session's.
+    /// The jail runs, so the changes that an agent carries on with are now this session's. A command only borrows them.
     pub fn take_over(&self) {
         let earlier = self.layout.iter().filter_map(|layout| layout.continues.as_ref());
-        earlier.for_each(|earlier| drop(changes::remove_all(&earlier.dir)));
+        earlier
+            .filter(|_| self.record.facts.kind != Kind::Exec)
+            .for_each(|earlier| drop(changes::remove_all(&earlier.dir)));
     }
 
     /// Lands or holds the last changes, and tidies up. No jailed process may be left.
@@ -126,6 +130,11 @@ impl Workspace {
         let Some(earlier) = earlier.filter(|it| self.record.facts.kind == Kind::Exec && it.dir.exists()) else {
             return Ok(());
         };
+        if let Some((mut now, before)) = Changes::load(&self.record.dir)?.zip(Changes::load(&earlier.dir)?) {
+            now.inherit_seen(&before);
+            now.save()?;
+        }
+        changes::remove_all(&earlier.dir)?;
         changes::move_all(&self.record.dir, &earlier.dir)?;
         let (own, other) = (self.record.dir.to_string_lossy(), earlier.dir.to_string_lossy());
         for message in &mut conclusion.messages {

@@ -9,5 +9,5 @@ mod rule;
 pub use address::{Reach, reach};
 pub use host::{Host, Target};
 pub use ports::{Ports, Published};
-pub use request::{NormalPath, RequestPattern, query_pairs};
+pub use request::{NormalPath, RequestPattern, lenient_name, query_pairs};
 pub use rule::{DEFAULT_PORTS, Rule};

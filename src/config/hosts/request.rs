@@ -121,6 +121,12 @@ pub fn query_pairs(query: &str) -> impl Iterator<Item = (String, String)> {
     pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))).map(move |(name, value)| (decode(name), decode(value)))
 }
 
+/// A parameter's name as the most lenient server reads it. PHP and Rack take `name[]`, `[name]` and `name\0` for `name`.
+pub fn lenient_name(name: &str) -> String {
+    let mut parts = name.split(['[', ']', '\0']).map(str::trim);
+    parts.find(|part| !part.is_empty()).unwrap_or_default().to_ascii_lowercase().replace(['.', ' '], "_")
+}
+
 /// `text` as a regular expression, with `any` in place of each `*`.
 fn with_stars(text: &str, any: &str) -> String {
     Vec::from_iter(text.split('*').map(regex_lite::escape)).join(any)
@@ -162,9 +168,9 @@ impl RequestPattern {
     }
 
     pub fn matches(&self, method: &str, path: &NormalPath, query: &str) -> bool {
-        // Servers differ in which of two values they take, and PHP and Rack read `name[]` as `name`.
+        // Servers differ in which of two values they take.
         let has = |(wanted, value): &(String, Regex)| {
-            let is_meant = |name: &str| name.split('[').next().is_some_and(|it| it.trim().eq_ignore_ascii_case(wanted));
+            let is_meant = |name: &str| lenient_name(name) == lenient_name(wanted);
             query_pairs(&query.replace(';', "%3B")).any(|(name, given)| name == *wanted && value.is_match(&given))
                 && query_pairs(query).all(|(name, given)| !is_meant(&name) || value.is_match(&given))
         };
@@ -236,7 +242,9 @@ mod tests {
         for query in ["", "service=in", "service=up&service=in", "service=up;service=in", "x=;service=up"] {
             assert!(!allows(query), "{query}");
         }
-        assert!(!allows("service=up&%73ervice=in") && !allows("service=up&Service[]=in"));
+        for name in ["%73ervice", "Service[]", "[service]", "service]", "service%00"] {
+            assert!(!allows(&format!("service=up&{name}=in")), "{name}");
+        }
     }
 
     #[test]

@@ -60,7 +60,8 @@ impl Wanted {
 impl BlockedList {
     pub fn add(&self, wanted: Wanted, times: usize) {
         let mut counts = locked(&self.counts);
-        *counts.entry(wanted).or_default() += times;
+        let earlier = counts.shift_remove(&wanted).unwrap_or_default();
+        counts.insert(wanted, earlier + times);
         if counts.len() > LIMIT {
             counts.shift_remove_index(0);
         }
@@ -72,10 +73,8 @@ impl BlockedList {
         let mut list: Vec<Blocked> = Vec::new();
         for (wanted, &times) in locked(&self.counts).iter() {
             let Some(blocked) = wanted.blocked_by(rules) else { continue };
-            match list.iter_mut().find(|other| other.remedy == blocked.remedy) {
-                Some(other) => other.times += times,
-                None => list.push(Blocked { times, ..blocked }),
-            }
+            let earlier = list.iter().position(|other| other.remedy == blocked.remedy).map(|at| list.remove(at));
+            list.push(Blocked { times: times + earlier.map_or(0, |it| it.times), ..blocked });
         }
         list
     }

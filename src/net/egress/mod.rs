@@ -200,6 +200,10 @@ impl Egress {
             return Ok(Vec::new());
         }
         let (rules, target) = (self.rules(), ticket.target.clone());
+        if let Some(name) = self.outside.narrowed_name_at(&rules, &target).await {
+            let reason = format!("it is the address of {name}, which has rules and is reached only under its own name");
+            return Err(ticket.refuse(reason, None, None));
+        }
         if let Ok(addresses) = self.outside.admit(&rules, &target).await {
             return Ok(addresses);
         }

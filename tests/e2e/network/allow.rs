@@ -166,6 +166,15 @@ fn a_path_below_home_is_taken_at_once_unless_a_rule_has_a_say() {
 }
 
 #[test]
+fn a_path_added_later_holds_no_link_on_the_way_to_a_denial() {
+    let world = World::new();
+    world.outside("cd; mkdir dotfiles data; ln -s ~/data dotfiles/keys; ln -s ~/dotfiles/keys keys").ok();
+    let mut jail = Running::start(&world, &["--deny-read", "~/keys"]);
+    world.run(&["allow", "--allow-write=~/dotfiles"]).ok().says("start the command again");
+    jail.fails("rm ~/dotfiles/keys", "No such file");
+}
+
+#[test]
 fn a_path_added_later_brings_no_socket_and_follows_no_link_of_the_jails() {
     let world = World::new();
     ["~/served/a", "~/linked/a"].iter().for_each(|file| drop(world.write(file, "canary")));
@@ -198,6 +207,7 @@ fn bad_input_lists_the_choices() {
     world.run(&["allow", "https://a.test/x"]).exits(1).says("*.example.com");
     world.run(&["allow", "5432"]).exits(1).says("--host-port");
     world.run(&["allow", "--publish", "1-2:3"]).exits(1).says("8080:3000");
+    world.run(&["allow", "--save", "--host-port=3000", "--publish=3000"]).exits(1).says("keep one of the two");
     world.run(&["stop"]).exits(1).says("no session is running");
     let (mut one, mut two) = (Running::start(&world, &[]), Running::start(&world, &[]));
     for command in [&["allow", "a.test"][..], &["stop"], &["shell"]] {

@@ -90,6 +90,25 @@ fn a_shell_on_held_changes_leaves_them_with_their_session() {
 }
 
 #[test]
+fn a_shell_neither_lands_what_was_held_nor_passes_off_a_change_as_read() {
+    let world = World::new();
+    let profile = "~/.config/brig/profiles/mine.yaml";
+    world.write(profile, "sandbox: {filesystem: {protect: [deploy.sh]}}");
+    let made = world.inside(&["--profile=mine"], "echo ok | tee deploy.sh > .envrc; echo $BRIG_SESSION");
+    let id = made.stdout.trim();
+    world.write(profile, "{}");
+    world.run(&["diff", id]).ok().prints("+ok");
+    world.run(&["shell", id, "--", "sh", "-c", "echo unread > .envrc"]).ok();
+    assert!(!world.exists("deploy.sh"));
+    world.run(&["diff", id, "--stat"]).ok();
+    world.run(&["apply", "-s", id, "--protected"]).exits(1);
+    assert!(world.exists("deploy.sh") && !world.exists(".envrc"));
+    world.run(&["diff", id]).ok().prints("+unread");
+    world.run(&["apply", "-s", id, "--protected"]).ok();
+    assert!(world.exists(".envrc"));
+}
+
+#[test]
 fn stop_ends_even_a_command_that_ignores_it_and_lands_its_work() {
     let world = World::new();
     let script = format!("trap '' TERM; echo work > made; sleep {}", world.mark());
