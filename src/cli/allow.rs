@@ -44,6 +44,9 @@ pub struct Allow {
 }
 
 fn host(text: &str) -> Result<Rule, String> {
+    if text.parse::<u16>().is_ok() {
+        return Err(format!("for a port, use --host-port {text} or --publish {text}"));
+    }
     text.parse().map_err(|why| format!("{why}. For a port use --host-port or --publish, and for a path --allow-read"))
 }
 
@@ -182,7 +185,9 @@ fn remove(machine: &Machine, named: Option<&Record>, given: &[Allowance]) -> Res
     let kept = remembered(machine, folder, named)?;
     if given.is_empty() || !given.iter().all(|rule| kept.iter().any(|(other, _)| other == rule)) {
         ensure!(!kept.is_empty(), "no rule is saved for {}", shown(folder));
-        bail!("name the rules to remove, from among these:\n{}", lines(&kept).trim_end());
+        let lack =
+            if given.is_empty() { "name the rules to remove" } else { "that is not saved as it is written; choose" };
+        bail!("{lack} from among these:\n{}", lines(&kept).trim_end());
     }
     AllowanceFile::saved(machine).remove(folder, given)?;
     named.map(|record| AllowanceFile::in_folder(&record.dir).remove(folder, given)).transpose()?;

@@ -9,6 +9,7 @@ use clap::{CommandFactory, Parser};
 use super::flags::{Launching, Model};
 use crate::config::{Layers, Profile};
 use crate::host::machine::Machine;
+use crate::host::text::shown;
 use crate::launch::has_conversation;
 use crate::plan::{Job, Task};
 use crate::store::{Kind, Record, Store};
@@ -128,7 +129,18 @@ impl Resume {
     pub fn run(mut self) -> Result<u8> {
         let machine = self.agent.launching.machine()?;
         let store = Store::of(&machine);
-        let earlier = store.find(self.id.as_deref(), &machine.cwd, has_conversation)?;
+        let earlier = match &self.id {
+            Some(id) => store.by_id(id)?,
+            None => {
+                let is_here = |record: &Record| machine.cwd.starts_with(&record.facts.workspace);
+                store.records().find(|record| is_here(record) && has_conversation(record)).with_context(|| {
+                    format!(
+                        "no session in {} has a conversation to resume; `brig ps --all` lists the sessions",
+                        shown(&machine.cwd)
+                    )
+                })?
+            }
+        };
         let (facts, id) = (&earlier.facts, &earlier.facts.id);
         let profile = facts
             .profile

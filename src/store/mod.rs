@@ -224,17 +224,6 @@ impl Store {
         let Some(dir) = matches.pop() else { bail!("no session starts with `{prefix}`; `brig ps --all` lists them") };
         Record::load(dir)
     }
-
-    /// The session that an optional id names: by default the latest in `folder`, or in a workspace
-    /// above it, that is `wanted`.
-    pub fn find(&self, id: Option<&str>, folder: &Path, wanted: impl Fn(&Record) -> bool) -> Result<Record> {
-        if let Some(prefix) = id {
-            return self.by_id(prefix);
-        }
-        self.records().find(|record| folder.starts_with(&record.facts.workspace) && wanted(record)).with_context(|| {
-            format!("no such session has run in {}; give an id from `brig ps --all`", folder.display())
-        })
-    }
 }
 
 impl Record {

@@ -39,6 +39,13 @@ pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     (!merged.is_conflicted() && merged.to_writer(&mut bytes).is_ok()).then_some(bytes)
 }
 
+/// Both edits to a text, with git's markers where they clash.
+pub fn merge_with_markers(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let merged = || similar::TextMergeConfig::default().merge_lines(base, ours, theirs);
+    ([base, ours, theirs].into_iter().all(is_text) && merged().to_writer(&mut bytes).is_ok()).then_some(bytes)
+}
+
 /// The mode after two edits: whichever side changed it.
 pub fn merge_modes(base: u32, ours: u32, theirs: u32) -> u32 {
     if theirs == base { ours } else { theirs }

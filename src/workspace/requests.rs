@@ -13,7 +13,7 @@ use super::land::{self, Landing, Selection, Settled};
 use super::show;
 use crate::host::name::Name;
 use crate::host::node::Node;
-use crate::host::text::{count, shown};
+use crate::host::text::{count, shell_word, shown};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verb {
@@ -113,6 +113,9 @@ pub fn held_message(changes: &Changes, holds: &Holds) -> Option<String> {
     if has(Reason::is_users_call) {
         message += &format!(" To take what could run: brig apply -s {id} --protected.");
     }
+    if let Some(branch) = changes.scope.branch.as_ref().filter(|_| has(|reason| *reason == Reason::OffBranch)) {
+        message += &format!(" To take what is not committed, first: git switch {}.", shell_word(&branch.name));
+    }
     if has(|reason| reason.is_temporary() || matches!(reason, Reason::InOperation | Reason::Failed(_) | Reason::Unseen))
     {
         message += &format!(" To try again: brig apply -s {id}.");
@@ -145,9 +148,7 @@ fn report(changes: &Changes, Landing { settled, holds, rescued }: &Landing) -> R
     let rest =
         (held.is_none() && !changes.is_empty()).then(|| format!("session {id} still holds {}", show::summary(changes)));
     let messages = applied.into_iter().chain(rescued.iter().map(rescue_message)).chain(held).chain(rest).collect();
-    let has_failed = holds
-        .values()
-        .any(|hold| !hold.reason.is_users_call() && !matches!(hold.reason, Reason::Unchosen | Reason::OffBranch));
+    let has_failed = holds.values().any(|hold| !hold.reason.is_users_call() && hold.reason != Reason::Unchosen);
     Reply { messages, code: has_failed.into(), ..Reply::default() }
 }
 
@@ -178,6 +179,9 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
             (files, true) => format!("undid the changes to {} and to git's data", count(files, "file")),
             (files, false) => format!("undid the changes to {}", count(files, "file")),
         });
+    }
+    for (name, commit) in undone.tips.iter().take(20) {
+        messages.push(format!("{} no longer has the agent's commit {commit}", shown(name)));
     }
     for (path, earlier) in undone.earlier.iter().take(20) {
         let (name, earlier) = (name(path), shown(earlier));

@@ -83,6 +83,9 @@ impl BlockedList {
 impl std::fmt::Display for Blocked {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let times = if self.times > 1 { format!(" {} times", self.times) } else { String::new() };
-        write!(f, "{}  (blocked{times}: {})", Allowance::words(&self.remedy), self.reason)
+        let words = Allowance::words(&self.remedy);
+        let is_named = self.target.rsplit_once(':').is_none_or(|(host, _)| host == "localhost" || words.contains(host));
+        let target = if is_named { String::new() } else { format!(" for {}", self.target) };
+        write!(f, "{words}  (blocked{times}{target}: {})", self.reason)
     }
 }

@@ -18,7 +18,7 @@ use crate::workspace::branch::Branch;
 use crate::workspace::changes::Changes;
 use crate::workspace::git::snapshot::{GITLINK, SYMLINK, Value};
 use crate::workspace::ignores::Ignores;
-use crate::workspace::merge::{MAX_TEXT_BYTES, merge};
+use crate::workspace::merge::{MAX_TEXT_BYTES, merge, merge_with_markers};
 
 impl Copy {
     /// Makes the files of `changes` those that the agent has not committed.
@@ -103,14 +103,18 @@ impl Copy {
             let Some(ours) = ours.filter(|ours| base.as_ref().map_or(change.old.is_none(), |base| base != ours)) else {
                 continue;
             };
-            let theirs = held.content(change, MAX_TEXT_BYTES).zip(change.new);
-            match theirs.and_then(|(theirs, new)| Some((merge(&base.unwrap_or_default(), &ours, &theirs)?, new))) {
-                Some((merged, new)) => merges.push((path, merged, Node { modified_ns: now_ns(), ..new })),
-                None => drop(self.notes.insert(format!(
-                    "{} has changed on the branch too. The jail has the uncommitted version, and git has the other",
-                    shown(held.scope.relative(path))
-                ))),
-            }
+            let (theirs, base) = (held.content(change, MAX_TEXT_BYTES), base.unwrap_or_default());
+            let clean = theirs.as_ref().and_then(|theirs| merge(&base, &ours, theirs));
+            let is_clean = clean.is_some();
+            let merged = clean.or_else(|| merge_with_markers(&base, &ours, theirs.as_ref()?)).zip(change.new);
+            let has = if merged.is_some() {
+                "both, between conflict markers"
+            } else {
+                "the uncommitted version, and git has the other"
+            };
+            let name = shown(held.scope.relative(path));
+            self.notes.extend((!is_clean).then(|| format!("{name} has changed on the branch too. The jail has {has}")));
+            merges.extend(merged.map(|(merged, new)| (path, merged, Node { modified_ns: now_ns(), ..new })));
         }
         self.replay_files(held)?;
         for (path, merged, like) in merges {

@@ -26,6 +26,8 @@ use crate::workspace::swap::changed_meanwhile;
 pub struct Undone {
     pub files: usize,
     pub has_git: bool,
+    /// Each ref that was moved back or removed, with the agent's commit that it had.
+    pub tips: Vec<(Name, String)>,
     /// Whether the session had changed anything at the paths that were asked for.
     pub has_found: bool,
     /// Each with the reason, and where the user's earlier version is.
@@ -233,6 +235,10 @@ impl Undo<'_> {
             return Ok(left);
         }
         self.undone.has_git = true;
+        self.undone.tips.extend(reversed.iter().filter(|_| !is_new).filter_map(|(item, edit)| match item {
+            Item::Ref(name) => Some((name.clone(), edit.old.as_ref()?.id()?.to_owned())),
+            _ => None,
+        }));
         if is_new {
             // Its other files have rows of their own.
             remove_managed_folder(&HOST, folder)?;

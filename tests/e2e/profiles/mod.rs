@@ -104,7 +104,7 @@ fn resume_continues_one_conversation_and_no_other() {
     let run = |args: &[&str]| mock.upstream_of(world.brig(args)).ran().ok();
     let profile = world.write("~/own.yaml", "extends: default\nbrief: brief.md");
     world.write("~/brief.md", "brief-canary");
-    world.run(&["resume"]).exits(125).says("no such session");
+    world.run(&["resume"]).exits(125).says("has a conversation to resume");
     run(&[&profile, ".", "-p", "first-message"]);
     run(&["resume", "-p", "second-message"]);
     let resumed = mock.requests().pop().unwrap().body;

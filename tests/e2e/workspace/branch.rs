@@ -50,7 +50,7 @@ fn a_new_branch_starts_at_head_or_at_the_remotes_and_undo_takes_it_back() {
     world.inside(&["--branch", "fix/a"], "git commit -q --allow-empty -m third").ok();
     world.inside(&["--branch", "fix/a"], "git commit -q --allow-empty -m fourth").ok();
     assert_eq!(log(&world, "old") + &log(&world, "fix/a"), "first\nfourth\nthird\nsecond\nfirst\n");
-    world.run(&["undo"]).ok();
+    world.run(&["undo"]).ok().says("refs/heads/fix/a no longer has the agent's commit");
     assert_eq!(log(&world, "fix/a"), "third\nsecond\nfirst\n");
     world.run(&["undo"]).ok();
     world.outside("git branch").ok().never_shows("fix/a");
@@ -115,9 +115,9 @@ fn a_commit_of_a_protected_file_waits_and_applying_it_spares_the_checkout() {
         .ok()
         .says(".envrc  (runs by itself");
     world.inside(&TOPIC, "git commit -q --allow-empty -m more").ok().says("--protected");
-    world.run(&["apply"]).ok();
+    world.run(&["apply"]).exits(1);
     world.outside("git log --all").ok().never_shows("env");
-    world.run(&["apply", "--protected"]).ok();
+    world.run(&["apply", "--protected"]).exits(1);
     assert_eq!((log(&world, "topic"), checkout(&world)), ("more\nenv\nfirst\n".into(), before));
     world.inside(&TOPIC, "git status --porcelain").ok().prints("?? rest");
 }

@@ -21,7 +21,7 @@ fn uncommitted_work_is_held_and_the_next_session_starts_with_it() {
     let before = checkout(&world);
     world.inside(&TOPIC, WORK).ok().says("not on the branch topic: 5 changed files");
     world.run(&["diff"]).ok().prints(" 20\n+agent\n").never_shows("+19").never_shows("build.log");
-    world.run(&["apply"]).ok().says("once you have switched");
+    world.run(&["apply"]).exits(1).says("once you have switched");
     world.inside(&["--branch", "other"], "ls").ok().never_shows("link");
     let ran = world.inside(&TOPIC, "git status --porcelain && git add -A && git commit -qm rest").ok();
     assert_eq!(ran.says("carrying on").never_shows("held").stdout, STATUS);
@@ -47,7 +47,7 @@ fn it_is_merged_with_what_the_branch_has_gained() {
                  && git commit -qm mine && git switch -q main";
     world.outside(users).ok();
     let ran = world.inside(&TOPIC, "cat n d/new").ok().says("d/new has changed on the branch too");
-    ran.prints("mine\n1\n").prints("20\nagent\nnew\n");
+    ran.prints("mine\n1\n").prints("20\nagent\n<<<<<<<").prints("clash\n=======\nnew\n>>>>>>>");
 }
 
 #[test]
