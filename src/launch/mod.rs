@@ -145,6 +145,7 @@ impl Launch {
         runtime.block_on(services.drain());
         // Drops the open connections, each of which then writes its line in the log.
         runtime.shutdown_background();
+        services.audit.log_repeats();
         let conclusion = workspace.finish();
         let code = last(&services, conclusion.as_ref().ok());
         services.audit.summary().iter().for_each(say);

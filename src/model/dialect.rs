@@ -30,6 +30,9 @@ pub enum Route {
 pub struct Summary {
     pub model: String,
     pub is_stream: bool,
+    /// It also says that it is not, and the API may believe either.
+    pub denies_stream: bool,
+    pub max_output_tokens: u64,
     /// The id of the subagent that sent it.
     pub subagent: Option<String>,
     /// The agent's id for its conversation.

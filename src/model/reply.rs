@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::dialect::Summary;
+
 /// For estimates. On the low side, so that an estimate of cost errs high.
 pub const BYTES_PER_TOKEN: usize = 3;
 
@@ -29,6 +31,8 @@ pub struct Usage {
 pub struct Reading {
     pub model: Option<String>,
     pub usage: Usage,
+    /// The parts of that usage that the reply puts down to a model by name, such as an advisor.
+    pub parts: Vec<(String, Usage)>,
     /// In the dialect's own form.
     pub content: Vec<Value>,
     /// Bytes of content so far, in case the reply breaks off before it counts them.
@@ -38,10 +42,14 @@ pub struct Reading {
 
 impl Reading {
     /// The usage to charge. What a broken reply did not tell is estimated, so hanging up saves nothing.
-    pub fn charge(&self, request_bytes: usize) -> Usage {
+    pub fn charge(&self, request: &Summary, request_bytes: usize) -> Usage {
         let mut usage = self.usage;
         if !self.is_whole {
             usage.output_tokens = usage.output_tokens.max((self.content_bytes / BYTES_PER_TOKEN) as u64);
+            // The API finishes a reply that is not streamed, whether or not anyone waits for it.
+            if !request.is_stream || request.denies_stream {
+                usage.output_tokens = usage.output_tokens.max(request.max_output_tokens);
+            }
             if self.model.is_none() {
                 usage.input_tokens = usage.input_tokens.max((request_bytes / BYTES_PER_TOKEN) as u64);
             }

@@ -1,7 +1,7 @@
 //! The allow-list, and its verdicts. Nothing here resolves or dials.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::config::hosts::{Host, Reach, RequestPattern, Rule, Target, reach};
 use crate::config::{Allowance, RequestRule};
@@ -72,7 +72,10 @@ impl Rules {
 
     /// Whether the jail may ask for `target`. A name must then pass [`Rules::judge_address`] as well.
     pub fn judge(&self, target: &Target) -> Result<(), Refusal> {
-        match (self.rule_for(target), target.is_local()) {
+        // Another server may listen on each address of loopback, and a host port means the usual one.
+        let is_usual = |ip: IpAddr| ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST || ip.is_unspecified();
+        let is_other_address = matches!(target.host, Host::Ip(ip) if !is_usual(ip.to_canonical()));
+        match (self.rule_for(target), target.is_local() && !is_other_address) {
             _ if target.port == SSH_PORT && self.patterns_for(target).is_some() => Err(Refusal::NotHttp),
             (Some(_), _) => Ok(()),
             (None, true) if self.host_ports.contains(&target.port) => Ok(()),
@@ -163,6 +166,14 @@ mod tests {
             assert!(!allows(&rules, target), "{target}");
         }
         assert!(!allows(&Rules::default(), "example.com"));
+    }
+
+    #[test]
+    fn a_host_port_is_for_the_usual_loopback_alone() {
+        let ported = rules(&[], &[8011]);
+        assert!(["localhost:8011", "127.0.0.1:8011", "[::1]:8011"].iter().all(|target| allows(&ported, target)));
+        assert!(!allows(&ported, "127.0.0.2:8011") && !allows(&ported, "[::ffff:127.0.0.2]:8011"));
+        assert!(allows(&rules(&["127.0.0.2:8011"], &[]), "127.0.0.2:8011"));
     }
 
     #[test]

@@ -15,10 +15,12 @@ use crate::host::threads::locked;
 pub const FILE: &str = "audit.jsonl";
 pub const CONVERSATION_FILE: &str = "conversation";
 const FORMAT_VERSION: u32 = 1;
-/// Past this size the log takes only gate calls, so that a flood of connections cannot fill the disk.
+/// Past this size nothing more is logged or leaves the jail, so that a flood cannot fill the disk.
 const SIZE_LIMIT: usize = 256 << 20;
 /// Different denials that are summed up. The log has them all.
 const DENIAL_LIMIT: usize = 200;
+/// The same refusal gets this many lines. Further ones are counted, for up to so many different refusals.
+const REPEAT_LIMITS: (usize, usize) = (10, 10_000);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Line {
@@ -136,6 +138,9 @@ struct State {
     size: usize,
     /// It has reached its limit, and says so.
     is_closed: bool,
+    /// The last line could not be written.
+    has_gap: bool,
+    repeats: IndexMap<String, usize>,
     denials: IndexMap<Denial, usize>,
     notices: Vec<String>,
     conversation: String,
@@ -154,7 +159,7 @@ impl Audit {
             (true, true) => return Err(io::Error::other("the audit log is full")),
             (true, false) => {
                 let message = format!(
-                    "the audit log reached its limit of {} MiB, and lacks all that came later",
+                    "the audit log reached its limit of {} MiB, and nothing left the jail after that",
                     SIZE_LIMIT >> 20
                 );
                 state.notices.push(message.clone());
@@ -169,17 +174,55 @@ impl Audit {
         })?;
         line.push(b'\n');
         state.size += line.len();
+        state.has_gap = true;
         let file = match state.file.take() {
             Some(file) => file,
             None => File::options().create(true).append(true).open(&self.path)?,
         };
         state.file.insert(file).write_all(&line)?;
+        state.has_gap = false;
         if state.is_closed { Err(io::Error::other("the audit log is full")) } else { Ok(()) }
     }
 
     /// For what has happened already, where a full disk changes nothing.
     pub fn log(&self, entry: Entry) {
-        let _ = self.try_log(entry);
+        if !self.is_repeat(&entry) {
+            let _ = self.try_log(entry);
+        }
+    }
+
+    fn is_repeat(&self, entry: &Entry) -> bool {
+        let (Entry::Connection { verdict: Verdict::Refused, .. } | Entry::Request { verdict: Verdict::Refused, .. }) =
+            entry
+        else {
+            return false;
+        };
+        let (what, repeats) = (entry.describe().1, &mut locked(&self.state).repeats);
+        if repeats.len() >= REPEAT_LIMITS.1 && !repeats.contains_key(&what) {
+            return false;
+        }
+        *repeats.entry(what).and_modify(|times| *times += 1).or_insert(1) > REPEAT_LIMITS.0
+    }
+
+    /// At the end: a line for each refusal that was only counted.
+    pub fn log_repeats(&self) {
+        let repeats = std::mem::take(&mut locked(&self.state).repeats);
+        for (what, times) in repeats.into_iter().filter(|(_, times)| *times > REPEAT_LIMITS.0) {
+            self.log(Entry::Notice { message: format!("refused {} in all: {what}", count(times, "time")) });
+        }
+    }
+
+    /// Fails while the log cannot be written. Nothing may leave the jail then.
+    pub fn check(&self) -> io::Result<()> {
+        let state = locked(&self.state);
+        if !state.is_closed && !state.has_gap {
+            return Ok(());
+        }
+        drop(state);
+        self.try_log(Entry::Notice { message: "lines are missing here, since the log could not be written".into() })
+            .map_err(|error| {
+                io::Error::other(format!("nothing leaves the jail while its log cannot be written: {error}"))
+            })
     }
 
     /// Notes the agent's id for its conversation, which `brig resume` hands back to it.
@@ -251,5 +294,39 @@ impl Audit {
         }
         lines.extend_from_slice(&locked(&self.state).notices);
         lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refused() -> Entry {
+        let (target, via) = ("a.test".into(), "dns".into());
+        Entry::Connection { target, via, verdict: Verdict::Refused, reason: None, sent: 0, received: 0 }
+    }
+
+    #[test]
+    fn repeats_of_a_refusal_are_counted_in_one_line() {
+        let folder = tempfile::tempdir().unwrap();
+        let audit = Audit::new(folder.path());
+        (0..500).for_each(|_| audit.log(refused()));
+        audit.log_repeats();
+        let log = std::fs::read_to_string(folder.path().join(FILE)).unwrap();
+        assert_eq!(log.lines().count(), 11);
+        assert!(log.contains("refused 500 times in all: dns a.test"));
+    }
+
+    #[test]
+    fn nothing_may_leave_while_the_log_cannot_be_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let audit = Audit::new(&folder.path().join("absent"));
+        audit.log(refused());
+        assert!(audit.check().is_err());
+        std::fs::create_dir(folder.path().join("absent")).unwrap();
+        assert!(audit.check().is_ok());
+        locked(&audit.state).size = SIZE_LIMIT + 1;
+        audit.log(refused());
+        assert!(audit.check().is_err());
     }
 }

@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 use crate::host::machine::Machine;
 
 const SECURITY: &str = "/usr/bin/security";
+/// It moves the login alone.
+const STORAGE: &str = "CLAUDE_SECURESTORAGE_CONFIG_DIR";
 
 #[derive(Debug, Clone)]
 pub struct StoredLogin {
@@ -30,13 +32,19 @@ fn item_name(config_dir: Option<&str>) -> String {
     format!("Claude Code-credentials{}", suffix.unwrap_or_default())
 }
 
+fn account(user: &str) -> &str {
+    let is_plain = user.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if is_plain { user } else { "claude-code-user" }
+}
+
 impl StoredLogin {
     pub fn of(machine: &Machine) -> StoredLogin {
+        let variable = if machine.var(STORAGE).is_some() { STORAGE } else { "CLAUDE_CONFIG_DIR" };
         let item = cfg!(target_os = "macos").then(|| Item {
-            name: item_name(machine.env.get("CLAUDE_CONFIG_DIR").map(String::as_str)),
-            account: machine.var("USER").map(str::to_owned),
+            name: item_name(machine.env.get(variable).map(String::as_str)),
+            account: machine.var("USER").map(|user| account(user).to_owned()),
         });
-        StoredLogin { item, file: super::users_folder(machine).join(".credentials.json") }
+        StoredLogin { item, file: machine.folder(variable, super::CONFIG_FOLDER).join(".credentials.json") }
     }
 
     /// The login's JSON, as it is now.
@@ -68,7 +76,12 @@ impl fmt::Display for StoredLogin {
 
 #[cfg(test)]
 mod tests {
-    use super::item_name;
+    use super::{account, item_name};
+
+    #[test]
+    fn an_unusual_user_name_gets_the_common_account() {
+        assert_eq!([account("a.b-c_1"), account("a@example.com")], ["a.b-c_1", "claude-code-user"]);
+    }
 
     #[test]
     fn item_has_a_plain_name_without_a_config_folder() {

@@ -22,7 +22,14 @@ const SDK_OAUTH_TOKEN: &str = "CLAUDE_SDK_OAUTH_TOKEN";
 pub const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 const HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 pub const BROKERED: [&str; 6] = [API_KEY, AUTH_TOKEN, OAUTH_TOKEN, SDK_OAUTH_TOKEN, BASE_URL, HEADERS];
-const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+const OTHER_CLOUDS: [&str; 6] = [
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+];
 
 pub fn find(machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)> {
     refuse_other_clouds(machine)?;
@@ -83,7 +90,7 @@ fn refuse_other_clouds(machine: &Machine) -> Result<()> {
             _ => continue,
         };
         bail!(
-            "{name} is set{place}, and brig cannot broker Bedrock, Vertex or Foundry. To use an Anthropic key or login instead, set {name}=0"
+            "{name} is set{place}, and brig cannot broker Bedrock, Vertex, Foundry or another cloud. To use an Anthropic key or login instead, set {name}=0"
         );
     }
     Ok(())

@@ -72,8 +72,11 @@ impl Exchange {
 
     fn charge(&self, speaker: &Speaker, summary: &Summary) -> f64 {
         let (reading, dialect) = (&self.reader.reading, self.api.setup.dialect);
-        let usage = reading.charge(self.body.len());
-        let cost_usd = dialect.cost_usd(reading.model.as_ref().unwrap_or(&summary.model), &usage);
+        let usage = reading.charge(summary, self.body.len());
+        let main = reading.model.as_ref().unwrap_or(&summary.model);
+        let surcharge =
+            |(model, part): &(String, Usage)| (dialect.cost_usd(model, part) - dialect.cost_usd(main, part)).max(0.0);
+        let cost_usd = dialect.cost_usd(main, &usage) + reading.parts.iter().map(surcharge).sum::<f64>();
         // The oracle's replies are recorded once they have been validated.
         if reading.is_whole && speaker.is_agent() {
             self.keep(speaker, &reading.content, usage);

@@ -283,6 +283,7 @@ impl Api {
         if !has_only_key(&head.headers, dialect.key_header(), placeholder) {
             return Err(refuse("only the key that brig gave the jail is accepted"));
         }
+        self.audit.check().map_err(|error| fail(StatusCode::FORBIDDEN, error))?;
         let mut exchange = Exchange {
             api: self.clone(),
             caller,

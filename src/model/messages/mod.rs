@@ -24,7 +24,7 @@ const READABLE: [&str; 4] =
 /// What the API's clients send.
 const HEADERS: [&str; 7] =
     ["accept", "cache-control", "pragma", "if-none-match", "user-agent", "x-app", "x-client-request-id"];
-const HEADER_PREFIXES: [&str; 4] = ["anthropic-", "x-stainless-", "x-claude-", "x-anthropic-"];
+const HEADER_PREFIXES: [&str; 5] = ["anthropic-", "x-stainless-", "x-claude-", "x-cc-", "x-anthropic-"];
 
 #[derive(Debug)]
 pub struct Messages;

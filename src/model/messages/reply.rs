@@ -7,14 +7,14 @@ use crate::model::reply::{Reading, Usage};
 
 pub fn read_message(message: &Value, reading: &mut Reading) {
     reading.model = message["model"].as_str().map(str::to_owned);
-    update_usage(&mut reading.usage, &message["usage"]);
+    read_usage(&message["usage"], reading);
     reading.content = items(&message["content"]).to_vec();
 }
 
 pub fn read_event(event: &Value, reading: &mut Reading) {
     match text(&event["type"]) {
         "message_start" => read_message(&event["message"], reading),
-        "message_delta" => update_usage(&mut reading.usage, &event["usage"]),
+        "message_delta" => read_usage(&event["usage"], reading),
         "message_stop" => reading.is_whole = true,
         "content_block_start" => reading.content.push(event["content_block"].clone()),
         "content_block_delta" => read_delta(event, reading),
@@ -33,6 +33,18 @@ fn read_delta(event: &Value, reading: &mut Reading) {
         {
             so_far.push_str(more);
         }
+    }
+}
+
+fn read_usage(usage: &Value, reading: &mut Reading) {
+    update_usage(&mut reading.usage, usage);
+    let part = |iteration: &Value| {
+        let mut own = Usage::default();
+        update_usage(&mut own, iteration);
+        Some((iteration["model"].as_str()?.to_owned(), own))
+    };
+    if let Some(iterations) = usage["iterations"].as_array() {
+        reading.parts = iterations.iter().filter_map(part).collect();
     }
 }
 

@@ -13,7 +13,17 @@ use crate::model::dialect::Summary;
 const OPAQUE: [&str; 9] =
     ["text", "thinking", "data", "signature", "description", "input", "input_schema", "input_examples", "schema"];
 /// The typed tools that the caller runs, or that only search the caller's own tools.
-const HARMLESS_TOOLS: [&str; 6] = ["custom", "bash_2", "text_editor_2", "computer_2", "memory_2", "tool_search_tool_"];
+const HARMLESS_TOOLS: [&str; 9] = [
+    "custom",
+    "bash_2",
+    "text_editor_2",
+    "computer_2",
+    "computer_toolset_2",
+    "browser_toolset_2",
+    "wait_2",
+    "memory_2",
+    "tool_search_tool_",
+];
 /// The sources that hold their content, and name nothing to be fetched.
 const INLINE_SOURCES: [&str; 3] = ["base64", "text", "content"];
 
@@ -38,6 +48,7 @@ enum Place {
     Top,
     Model,
     Stream,
+    MaxTokens,
     Tool,
     ToolType,
     Source,
@@ -81,7 +92,9 @@ impl<'de> Visitor<'de> for Walk<'_> {
             let place = match (self.place, &*key) {
                 (Place::Top, "model") => Place::Model,
                 (Place::Top, "stream") => Place::Stream,
-                (_, "tools") => Place::Tool,
+                (Place::Top, "max_tokens") => Place::MaxTokens,
+                // A message can add a tool, with its `definition`.
+                (_, "tools" | "definition") => Place::Tool,
                 (Place::Tool, "type") => Place::ToolType,
                 (Place::Source, "type") => Place::SourceType,
                 (_, "type") => Place::Type,
@@ -129,10 +142,12 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_bool<E>(self, value: bool) -> Result<(), E> {
         self.summary.is_stream |= self.place == Place::Stream && value;
+        self.summary.denies_stream |= self.place == Place::Stream && !value;
         Ok(())
     }
 
     fn visit_unit<E>(self) -> Result<(), E> {
+        self.summary.denies_stream |= self.place == Place::Stream;
         Ok(())
     }
 
@@ -140,12 +155,15 @@ impl<'de> Visitor<'de> for Walk<'_> {
         Ok(())
     }
 
-    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
+    fn visit_u64<E>(self, number: u64) -> Result<(), E> {
+        if self.place == Place::MaxTokens {
+            self.summary.max_output_tokens = number.max(self.summary.max_output_tokens);
+        }
         Ok(())
     }
 
-    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
-        Ok(())
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<(), E> {
+        self.visit_u64(number as u64)
     }
 }
 
@@ -165,6 +183,7 @@ mod tests {
             r#"{"tools":[{"type":"code_execution_20250825"}],"tools":[]}"#,
             r#"{"mcp_s\u0065rvers":[{"url":"https://example.com"}]}"#,
             r#"{"container":"c"}"#,
+            r#"{"messages":[{"content":[{"type":"tool_addition","tool":{"definition":{"type":"not_invented_yet"}}}]}]}"#,
             r#"{"messages":[{"content":[{"type":"image","source":{"type":"url","url":"https://example.com"}}]}]}"#,
             r#"{"messages":[{"content":[{"type":"tool_result","content":[{"source":{"type":"base64","type":"file"}}]}]}]}"#,
             r#"{"system":[{"source":{"type":"content","content":[{"source":{"url":"https://example.com"}}]}}]}"#,
@@ -181,6 +200,13 @@ mod tests {
         let summary = summarize(body.as_bytes()).unwrap();
         assert!(summary.reaches_out.is_none() && summary.is_stream && summary.has_own_tools && !summary.searches_web);
         assert_eq!(summary.model, "m");
+    }
+
+    #[test]
+    fn tools_that_the_caller_runs_pass() {
+        for tool in ["wait_20261101", "computer_toolset_20260801", "browser_toolset_20260801"] {
+            assert!(!reaches_out(&format!(r#"{{"tools":[{{"type":"{tool}"}}]}}"#)), "{tool}");
+        }
     }
 
     #[test]

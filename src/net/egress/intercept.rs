@@ -66,6 +66,9 @@ impl Egress {
         addresses: Vec<SocketAddr>,
         scheme: &'static str,
     ) -> Response {
+        if let Err(error) = self.audit.check() {
+            return explain(StatusCode::FORBIDDEN, format_args!("{error}"));
+        }
         let ((mut head, body), rules) = (request.into_parts(), self.rules());
         if let Some(patterns) = rules.patterns_for(target).filter(|_| !self.broker.is_always_allowed(target)) {
             match requests::judge(&patterns, &head) {

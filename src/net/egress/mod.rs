@@ -196,6 +196,7 @@ impl Egress {
     }
 
     async fn admit(&self, ticket: &Ticket) -> Result<Vec<SocketAddr>, Closed> {
+        self.audit.check().map_err(|error| ticket.fail(error))?;
         if self.broker.is_always_allowed(&ticket.target) {
             return Ok(Vec::new());
         }

@@ -58,3 +58,27 @@ fn the_broker_charges_what_claude_code_reckons() {
         assert!(charged > 0.0 && (reckoned - charged).abs() < 1e-9, "{model} {usage}: {reckoned} and {charged}");
     }
 }
+
+#[test]
+fn hanging_up_on_a_reply_that_is_not_streamed_costs_all_that_it_could_have() {
+    for stream in ["", r#""stream":true,"stream":false,"#] {
+        let mock = Mock::start(|request| {
+            std::thread::sleep(std::time::Duration::from_secs(5));
+            request.answer("Late.")
+        });
+        let world = World::new();
+        let body = format!(r#"{{{stream}"model":"claude-haiku-4-5","max_tokens":30000}}"#);
+        let script = format!("api /v1/messages -m 1 -d '{body}'; sleep 1; ask");
+        scripted_agent(&world, &mock, "max_budget_usd: 0.1", &script).ran().says("the budget is spent");
+        assert!(matches!(logged_costs(&world)[..], [cost] if (0.15..0.151).contains(&cost)));
+    }
+}
+
+#[test]
+fn work_by_another_model_within_a_reply_is_charged_at_that_models_price() {
+    let usage = r#"{"iterations":[{"output_tokens":1000},{"model":"claude-fable-5","output_tokens":1000}]}"#;
+    let body = format!(r#"{{"model":"claude-haiku-4-5","usage":{usage}}}"#);
+    let (world, mock) = (World::new(), Mock::start(move |_| crate::harness::mock::reply(200, &[], &body)));
+    scripted_agent(&world, &mock, "", "api /v1/messages -d {}").ran().ok();
+    assert!(matches!(logged_costs(&world)[..], [cost] if (cost - 0.055).abs() < 1e-9));
+}

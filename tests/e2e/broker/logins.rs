@@ -215,7 +215,9 @@ fn no_login_and_other_clouds_get_a_clear_refusal() {
     let world = World::new();
     agent(&world, "").ran().exits(125).says("run `claude auth login` on the host");
     let mock = Mock::model([]);
-    for name in ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX"] {
+    for name in
+        ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_MANTLE", "CLAUDE_CODE_USE_ANTHROPIC_AWS"]
+    {
         scripted_agent(&world, &mock, "", "").env(name, "1").ran().exits(125).says(&format!("{name} is set"));
     }
     world.write("~/.claude/settings.json", r#"{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}"#);
