@@ -13,7 +13,7 @@ Examples:
   brig compare last-week tonight
   brig compare results results --variants plain,with-skill
 
-Exit codes: 0 no drop beyond noise, 1 usage, 2 a scenario has no verdict to compare, 3 a drop.";
+Exit codes: 0 no drop beyond noise, 1 usage, 2 a run has no verdict, 3 a drop.";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
@@ -60,8 +60,8 @@ impl Compare {
         })?;
         let (message, code) = match [Verdict::Worse, Verdict::Unknown, Verdict::Noise].map(|it| comparison.has(it)) {
             [true, ..] => ("the pass rate dropped by more than noise explains", 3),
-            [_, true, _] => ("a scenario has no verdict on one side; run that batch again to finish it", 2),
-            [.., true] => ("no drop can be told from noise; more repeats can tell a smaller one", 0),
+            [_, true, _] => ("some runs have no verdict; run their batch again to finish it", 2),
+            [.., true] => ("a rate moved, by no more than noise explains; more repeats can tell a smaller change", 0),
             _ => ("no pass rate dropped", 0),
         };
         say(message);

@@ -37,7 +37,7 @@ impl Report {
         let trust = Trust::of(&machine);
         let (page, place) = match self.subject.as_deref().filter(|subject| subject.is_dir()) {
             Some(folder) => match RunResult::read(folder)?.filter(|_| !self.json) {
-                Some(run) => (report::of_run(folder, &run), folder.join(PAGE)),
+                Some(run) => (report::of_run(&trust.follow(folder)?, &run), folder.join(PAGE)),
                 None => {
                     let summary = Summary::read(folder, self.k)?;
                     // Shards may have been copied in since. A folder that is read-only can still be reported on.

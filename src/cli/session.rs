@@ -10,7 +10,7 @@ use super::flags::{Launching, Model};
 use super::report;
 use crate::config::{Config, Defaults, Layers, Loaded, Profile};
 use crate::eval::batch::Greeting;
-use crate::eval::project::Unprepared;
+use crate::eval::project::{Source, Unprepared, hidden};
 use crate::eval::session::transcript::{Format, legend};
 use crate::eval::session::{self, Options, Outdated};
 use crate::host::machine::Machine;
@@ -137,6 +137,13 @@ pub fn show(config: &Config, more: Value) -> String {
     crate::host::yaml_out::document(&shown)
 }
 
+/// The plan of a dry run, which also looks at the fixture.
+pub fn dry_plan(machine: &Machine, loaded: Loaded, job: Job) -> Result<Plan> {
+    loaded.config.fixture_folder().map(|folder| Source::new(machine, folder, &[])).transpose()?;
+    hidden::tracked_warning(&loaded.config).into_iter().for_each(crate::host::text::say);
+    Plan::build(machine, loaded, &Job { is_for_show: true, ..job })
+}
+
 impl Session {
     /// The profile, `files`, a batch's variant, and the flags that stand for keys.
     pub fn layers(&self, machine: &Machine, files: &[PathBuf], variant: Option<&Path>) -> Result<Layers> {
@@ -169,7 +176,7 @@ impl Session {
         let layers = self.layers(&machine, &self.files, self.variant_file.as_deref())?;
         let loaded = self.load(&machine, layers.clone())?;
         if self.dry_run {
-            let plan = Plan::build(&machine, loaded, &Job { is_for_show: true, ..job })?;
+            let plan = dry_plan(&machine, loaded, job)?;
             crate::host::text::print(show(&plan.config, json!({"legend": legend()})))?;
             return Ok(0);
         }

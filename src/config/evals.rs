@@ -133,6 +133,11 @@ impl Search {
         for (key, written) in [("has", &self.has), ("lacks", &self.lacks)] {
             let (at, Some(written)) = (format!("{at}.{key}"), written) else { continue };
             require(!written.is_empty(), &at, "is empty")?;
+            require(
+                !written.contains(|c: char| c.is_control() && !"\n\r\t".contains(c)),
+                &at,
+                "has a control character, as `\\b` is in double quotes; put the pattern in single quotes",
+            )?;
             pattern(written).map_err(|error| {
                 Problem::at(
                     &at,

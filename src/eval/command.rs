@@ -70,10 +70,11 @@ impl Output {
     }
 }
 
-/// `-e` makes a script of several lines fail with the first line that does.
+/// `-e` makes a script of several lines fail with the first line that does, and `pipefail` a pipeline with any part.
 fn shell(command: &str) -> Task {
-    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-    Task::Command([shell, "-e", "-c", command].map(Into::into).into())
+    let has_bash = Path::new("/bin/bash").exists();
+    let shell: &[&str] = if has_bash { &["/bin/bash", "-o", "pipefail"] } else { &["/bin/sh"] };
+    Task::Command(shell.iter().chain(&["-e", "-c", command]).map(Into::into).collect())
 }
 
 impl Jailed<'_> {

@@ -11,7 +11,7 @@ use brig_sandbox::write_beneath;
 
 use crate::host::files::{create_private, remove_tree, reopen_folder};
 use crate::host::tree::{HOST, if_present};
-use crate::plan::{Plan, Scaffold};
+use crate::plan::{FIXTURE_DATES, Plan, Scaffold};
 use crate::store::Kind;
 
 const COPY_FILE_LIMIT: u64 = 100_000;
@@ -111,6 +111,7 @@ fn git(plan: &Plan, folder: &Path, args: &[&str]) -> Result<()> {
         .args(args)
         .env_clear()
         .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_LITERAL_PATHSPECS", "1")])
+        .envs(FIXTURE_DATES.into_iter().filter(|_| plan.config.has_fixture()))
         .current_dir(folder)
         .stdin(Stdio::null())
         .output()?;

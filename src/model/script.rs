@@ -90,6 +90,9 @@ pub enum CallOutcome {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Judgement {
+    /// What was judged. With it, the verdict is not played for another statement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub statement: Option<String>,
     /// The name of the check that it is for. Those without one are taken in order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,

@@ -79,8 +79,9 @@ impl Draft {
         for written in &rules.deny_write {
             let path = self.rule_path(written, "deny_write")?;
             self.deny(&path, Denies::Writing, "deny_write")?;
-            // A session's default `.env` is held if it appears, and tools would trip over a folder of that name.
-            if !(self.layout.is_some() && self.record.facts.kind == Kind::Session && written == Path::new(".env")) {
+            // Tools would trip over a folder named `.env`. In a copy a new one is held, and a fresh project is nobody's.
+            let is_default = self.record.facts.kind == Kind::Session && written == Path::new(".env");
+            if !(is_default && (self.layout.is_some() || self.is_fresh)) {
                 self.add_placeholder(&path);
             }
         }
@@ -91,6 +92,7 @@ impl Draft {
             self.deny(&file, Denies::Writing, "brig's own config")?;
         }
         self.hide_own_files(of_batch)?;
+        self.hide_projects();
         self.policy.guards.sort();
         self.policy.guards.dedup();
         Ok(())
@@ -99,6 +101,8 @@ impl Draft {
     fn hide_own_files(&mut self, of_batch: &[PathBuf]) -> Result<()> {
         let config = self.machine.config_dir();
         let mut own = vec![(config.clone(), "brig's own config"), (self.machine.state_dir(), "brig's own records")];
+        let projects = Some(super::projects_folder(&self.machine)).filter(|folder| self.is_in_copy(folder));
+        own.extend(projects.map(|folder| (folder, "the projects of other sessions")));
         let files = self.private_files.iter().filter(|file| file.is_file() || !file.exists());
         own.extend(files.map(|file| (file.clone(), "brig's own config")));
         let granted = self.policy.grants.iter().filter_map(Grant::host_path);

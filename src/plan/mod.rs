@@ -40,7 +40,7 @@ pub use self::late_paths::LatePaths;
 pub use self::model::{ModelPlan, ModelSource};
 pub use self::network::{direct_addresses, routes};
 pub use self::oracle::OracleJail;
-pub use self::prepared::{FIXTURE_PATH, Prepared, SetupHome};
+pub use self::prepared::{FIXTURE_DATES, FIXTURE_PATH, Prepared, SetupHome};
 pub use self::project::{Scaffold, fresh_project, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;

@@ -7,10 +7,14 @@ use brig_sandbox::{Access, Denies, Grant, Guard};
 
 use super::{Draft, Job, Scaffold};
 use crate::config::SettingSource;
+use crate::host::paths::real;
 use crate::store::Kind;
 
 /// Where every jail has a fixture's project, since tools write down the path at which they were set up.
 pub const FIXTURE_PATH: &str = "/run/brig/project";
+/// A fixture that is prepared anew must have the same commits, since those of a kept run build on them.
+pub const FIXTURE_DATES: [(&str, &str); 2] =
+    [("GIT_AUTHOR_DATE", "2025-01-01T00:00:00Z"), ("GIT_COMMITTER_DATE", "2025-01-01T00:00:00Z")];
 /// Comes before the user's own settings, which so win.
 const GIT_IDENTITY: &str = "[user]\n\tname = brig\n\temail = brig@example.com\n";
 
@@ -59,6 +63,13 @@ impl Draft {
             job.task.kind() != Kind::Session || !has_commands || job.folder.is_none() && !config.review,
             "`project.from`, `setup` and checks with `run` need a project of brig's own; name the folder under `project.from`, in place of --workdir and review"
         );
+        for files in config.check_files() {
+            ensure!(
+                !config.fixture_folder().is_some_and(|fixture| real(fixture).starts_with(real(files))),
+                "a check's `files`, {}, holds the whole fixture, so it cannot be hidden; give the tests a folder of their own",
+                files.display()
+            );
+        }
         if config.has_fixture() {
             config.sdk.setting_sources.get_or_insert_with(|| vec![SettingSource::Project]);
         }
@@ -67,7 +78,17 @@ impl Draft {
 
     /// The real paths that the job hides, and the checks' own files.
     pub(super) fn hidden_for(&self, job: &Job) -> Vec<PathBuf> {
-        job.hidden.iter().cloned().chain(self.config.check_files().map(|path| crate::host::paths::real(path))).collect()
+        job.hidden.iter().cloned().chain(self.config.check_files().map(|path| real(path))).collect()
+    }
+
+    /// Covers the projects of other runs and checks, where a granted folder holds them. Grants inside it stay.
+    pub(super) fn hide_projects(&mut self) {
+        let path = super::projects_folder(&self.machine);
+        let is_above = self.policy.grant_for(&path).is_some_and(|grant| grant.path != path);
+        if is_above && self.policy.shows_host_at(&path) && !self.is_in_copy(&path) {
+            self.scaffold.push(Scaffold::Folder { path: path.clone() });
+            self.policy.grants.push(Grant::new(path, Access::Empty));
+        }
     }
 
     pub(super) fn add_prepared(&mut self, prepared: &Prepared) {

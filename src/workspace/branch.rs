@@ -23,8 +23,6 @@ use crate::store::{Record, Store};
 
 /// The settings that decide what a checkout writes, other than filters.
 const CONVERSIONS: [&str; 3] = ["core.autocrlf", "core.eol", "core.symlinks"];
-/// Only so many records are searched for held work, so that a start does not slow down as they pile up.
-const RECENT: usize = 1000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Branch {
@@ -92,9 +90,14 @@ impl Branch {
         item.checkout().is_none() && !is_fetched && edit.new.is_some()
     }
 
+    /// The branch on which commits are held that only a detached HEAD leads to.
+    pub fn for_detached(&self, commit: &str) -> Item {
+        Item::Ref(Name::of("refs/heads").child(format!("{}-detached-{commit:.8}", self.name)))
+    }
+
     /// The latest session on this branch that holds work.
     pub fn unfinished(&self, store: &Store, workspace: &Path) -> Option<Record> {
-        store.records().take(RECENT).find(|record| self.is_of(record, workspace) && record.holds_changes())
+        store.records().find(|record| self.is_of(record, workspace) && record.holds_changes())
     }
 
     fn is_of(&self, record: &Record, workspace: &Path) -> bool {

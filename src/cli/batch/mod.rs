@@ -13,15 +13,14 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 
 use self::suite::Suite;
-use super::session::Session;
+use super::session::{Session, dry_plan};
 use crate::eval::batch::output::{Left, Output};
 use crate::eval::batch::result::RunResult;
 use crate::eval::batch::summary::{Summary, percent};
-use crate::eval::batch::{Greeting, Inputs, Order, Pool, Run, Shard, Stop, Variant, table};
+use crate::eval::batch::{Fingerprints, Greeting, Inputs, Order, Pool, Run, Shard, Stop, Variant, table};
 use crate::eval::session::transcript::Format;
 use crate::host::machine::Machine;
 use crate::host::text::{count, inert_line, print, say};
-use crate::plan::Plan;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -143,13 +142,25 @@ impl Batch {
         if self.session.launching.print {
             return Ok(self.print_plans(&suite));
         }
-        let (runs, output) = (suite.fingerprinted()?, Output { folder: real(&machine, &self.out) });
-        if self.session.dry_run { self.list(&suite, &output, &runs) } else { self.carry_out(&suite, output, &runs) }
+        let mut fingerprints = suite.fingerprints();
+        let (runs, output) = (suite.fingerprinted(&mut fingerprints)?, Output { folder: real(&machine, &self.out) });
+        if self.session.dry_run {
+            self.list(&suite, &output, &runs)
+        } else {
+            self.carry_out(&suite, output, &runs, fingerprints)
+        }
     }
 
-    fn carry_out(&self, suite: &Suite, output: Output, runs: &[(Run, Inputs)]) -> Result<u8> {
+    fn carry_out(
+        &self,
+        suite: &Suite,
+        output: Output,
+        runs: &[(Run, Inputs)],
+        mut fingerprints: Fingerprints,
+    ) -> Result<u8> {
         let staging = output.stage(self.shard)?;
         let orders = self.orders(&output, runs)?;
+        self.shelve_later_repeats(suite, &output, &mut fingerprints)?;
         let recordings = self.session.model.record.as_ref().map(|folder| real(suite.machine, folder));
         if let Some(folder) = &recordings {
             std::fs::create_dir_all(folder)
@@ -169,7 +180,7 @@ impl Batch {
             output,
             staging,
         };
-        let stop = pool.run(orders)?;
+        let stop = pool.run(orders, |run| suite.inputs_now(&mut fingerprints, run))?;
         let own = self.summarize(suite.machine, &pool.output, runs)?;
         print(if self.session.launching.json { own.json()? } else { table::of(&own) })?;
         Ok(self.conclude(&own, runs.len(), stop))
@@ -197,6 +208,16 @@ impl Batch {
             say(format_args!("for {rechecked} of {all}, only the checks run again"));
         }
         Ok(orders)
+    }
+
+    /// An earlier command may have had more repeats. Those of another version of a scenario must not count with these.
+    fn shelve_later_repeats(&self, suite: &Suite, output: &Output, fingerprints: &mut Fingerprints) -> Result<()> {
+        let repeats =
+            Summary::read(&output.folder, None)?.runs.into_iter().map(|run| run.repeat.min(suite::RUN_LIMIT as u32));
+        let Some(most) = repeats.max().and_then(NonZeroU32::new) else { return Ok(()) };
+        let mut later =
+            suite.runs_up_to(most).filter(|run| run.repeat > self.repeat.get() && output.place(run).exists());
+        later.try_for_each(|run| output.shelve_if_outdated(&run, &suite.inputs_now(fingerprints, &run)))
     }
 
     /// Saves the summary of the whole folder, and returns that of this command's runs.
@@ -268,7 +289,7 @@ impl Batch {
         let mut is_valid = HashMap::new();
         for (run, inputs) in runs {
             let is_valid = *is_valid.entry(run.title()).or_insert_with(|| {
-                let plan = suite.load(run).and_then(|loaded| Plan::build(suite.machine, loaded, &suite.job(run, true)));
+                let plan = suite.load(run).and_then(|loaded| dry_plan(suite.machine, loaded, suite.job(run, true)));
                 super::report(plan.map(|_| 0), 1) == 0
             });
             let state = match self.left(output, run, inputs)? {

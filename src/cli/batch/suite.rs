@@ -1,6 +1,7 @@
 //! From a batch's flags to its runs, with what each is given and what is hidden from all.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,12 +9,12 @@ use anyhow::{Context, Result, ensure};
 use super::{Batch, real};
 use crate::config::{Layers, Loaded};
 use crate::eval::batch::{self, Fingerprints, Found, Inputs, Run, Scenario, Variant};
-use crate::eval::project::{Sharing, Source};
+use crate::eval::project::{Sharing, Source, hidden};
 use crate::host::machine::Machine;
 use crate::host::text::{count, say, shown};
 use crate::plan::{Job, Task, Trust};
 
-const RUN_LIMIT: usize = 1_000_000;
+pub const RUN_LIMIT: usize = 1_000_000;
 
 pub struct Suite<'a> {
     batch: &'a Batch,
@@ -64,7 +65,7 @@ impl<'a> Suite<'a> {
         );
         suite.hidden = suite.scenarios.iter().map(|scenario| real(machine, &scenario.file)).collect();
         suite.check_own_folders()?;
-        own.extend(check_files);
+        own.extend(check_files.iter().flat_map(|files| hidden::with_link_targets(files)));
         suite.hidden.extend(own);
         Ok(suite)
     }
@@ -111,7 +112,27 @@ impl<'a> Suite<'a> {
 
     /// This shard's.
     pub fn runs(&self) -> impl Iterator<Item = Run<'_>> {
-        batch::runs_of(&self.scenarios, variants(self.batch), self.batch.repeat, self.batch.shard)
+        self.runs_up_to(self.batch.repeat)
+    }
+
+    pub fn runs_up_to(&self, repeats: NonZeroU32) -> impl Iterator<Item = Run<'_>> {
+        batch::runs_of(&self.scenarios, variants(self.batch), repeats, self.batch.shard)
+    }
+
+    pub fn fingerprints(&self) -> Fingerprints<'_> {
+        Fingerprints::new(&self.machine.cwd, &self.hidden)
+    }
+
+    fn of_config(&self, fingerprints: &mut Fingerprints, run: &Run) -> Inputs {
+        let workdir = self.batch.session.workdir.as_ref().map(|folder| real(self.machine, folder));
+        self.load(run).map(|loaded| fingerprints.of_config(loaded.config, workdir.as_deref())).unwrap_or_default()
+    }
+
+    /// What a run would be given if it started now.
+    pub fn inputs_now(&self, fingerprints: &mut Fingerprints, run: &Run) -> Inputs {
+        fingerprints.forget();
+        let of_config = self.of_config(fingerprints, run);
+        fingerprints.with_script(&of_config, self.script(run).as_deref())
     }
 
     pub fn layers(&self, run: &Run) -> Result<Layers> {
@@ -136,22 +157,16 @@ impl<'a> Suite<'a> {
     }
 
     /// This shard's runs. A bad scenario is among them, to fail in its turn; if all are bad, that is the error.
-    pub fn fingerprinted(&self) -> Result<Vec<(Run<'_>, Inputs)>> {
+    pub fn fingerprinted(&self, fingerprints: &mut Fingerprints) -> Result<Vec<(Run<'_>, Inputs)>> {
         let first = |scenario| Run { scenario, variant: self.batch.variant.first(), repeat: 1 };
         if let Some(scenario) =
             self.scenarios.first().filter(|_| self.scenarios.iter().all(|it| self.load(&first(it)).is_err()))
         {
             self.load(&first(scenario))?;
         }
-        let workdir = self.batch.session.workdir.as_ref().map(|folder| real(self.machine, folder));
-        let (mut fingerprints, mut of_configs) = (Fingerprints::new(&self.machine.cwd, &self.hidden), HashMap::new());
-        let mut runs = Vec::new();
+        let (mut runs, mut of_configs) = (Vec::new(), HashMap::new());
         for run in self.runs() {
-            let of_config = of_configs.entry(run.title()).or_insert_with(|| {
-                self.load(&run)
-                    .map(|loaded| fingerprints.of_config(loaded.config, workdir.as_deref()))
-                    .unwrap_or_default()
-            });
+            let of_config = of_configs.entry(run.title()).or_insert_with(|| self.of_config(fingerprints, &run));
             runs.push((run, fingerprints.with_script(of_config, self.script(&run).as_deref())));
         }
         Ok(runs)

@@ -17,7 +17,7 @@ use super::output::{Left, write_shared};
 use super::pacer::Account;
 use super::result::{self, FORMAT_VERSION, RunResult, Status};
 use super::summary::rounded;
-use super::{Order, Pool};
+use super::{Inputs, Order, Pool};
 use crate::eval::checks::Checked;
 use crate::eval::project::copy_tree;
 use crate::eval::session::transcript;
@@ -98,30 +98,46 @@ impl<'a> Child<'a> {
         Ok(Child { order, earlier, staged, started, record: None, answers: Some(answers) })
     }
 
-    /// Gathers the run's files, and moves them into the output.
-    pub fn finish(self, pool: &Pool, exit: ExitStatus, account: &Account) -> Result<RunResult> {
-        for name in [transcript::FILE, audit::FILE] {
+    /// Gathers the run's files, and moves them into the output. `now` is what it would be given now.
+    pub fn finish(self, pool: &Pool, exit: ExitStatus, account: &Account, now: &Inputs) -> Result<RunResult> {
+        for name in [transcript::FILE, transcript::UNCUT, audit::FILE] {
             let source = self.record.iter().map(|record| record.join(name)).find(|source| source.exists());
             // `fs::copy` would take the record's private mode along.
             let copy = |source| std::io::copy(&mut File::open(source)?, &mut File::create(self.staged.join(name))?);
             source.map(copy).transpose()?;
         }
-        let outcome = self.outcome(exit, account);
+        let outcome = self.unless_edited(self.outcome(exit, account), now);
         let recordings = pool.recordings.as_ref().filter(|_| outcome.is_paid_for());
-        let exported = recordings.map(|folder| self.export_recording(&folder.join(self.order.run.script_name())));
+        let exported = recordings.map(|folder| self.export_recording(folder, &self.order.run.script_name()));
         pool.output.publish(&self.order.run, &self.staged, &outcome, self.order.left)?;
         exported.transpose().map(|_| outcome)
     }
 
-    fn export_recording(&self, path: &Path) -> Result<()> {
+    /// After an edit there is no telling which version the run had, so it counts for neither.
+    fn unless_edited(&self, outcome: RunResult, now: &Inputs) -> RunResult {
+        let is_agents = now.of_agent != self.order.inputs.of_agent;
+        if !(is_agents || outcome.agent_completed && now.of_checks != self.order.inputs.of_checks) {
+            return outcome;
+        }
+        RunResult {
+            status: Status::Error,
+            passed: None,
+            error: Some("its scenario changed while it ran".into()),
+            checks: Vec::new(),
+            agent_completed: outcome.agent_completed && (!is_agents || self.earlier.is_some()),
+            ..outcome
+        }
+    }
+
+    fn export_recording(&self, folder: &Path, name: &Path) -> Result<()> {
         let export = || {
-            fs::create_dir_all(path.parent().unwrap_or(path))?;
             // A run that ended before the first reply has recorded nothing.
             let recording = Some(self.staged.join(RECORDING_FILE)).filter(|file| file.exists());
             let script = recording.map_or(Ok(b"agent: []\n".into()), fs::read)?;
-            [path, &self.staged.join(RECORDING_FILE)].into_iter().try_for_each(|file| write_shared(file, &script))
+            write_shared(&self.staged.join(RECORDING_FILE), &script)?;
+            anyhow::Ok(Tree::at(folder)?.write(name, &script)?)
         };
-        export().with_context(|| format!("cannot write the recording {}", path.display()))
+        export().with_context(|| format!("cannot write the recording {}", folder.join(name).display()))
     }
 
     /// The transcript's header and footer, each null if it has none.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::result::{FORMAT_VERSION, RunResult, title};
-use super::statistics::{ALPHA, Tally, bar_for_each, chance_of_drop, is_within};
+use super::statistics::{Tally, bar_for_each, chance_of_drop, is_within, varies};
 use super::summary::{Score, Summary, percent};
 use super::table::aligned;
 use crate::host::text::word;
@@ -20,7 +20,7 @@ pub enum Verdict {
     Noise,
     Added,
     Removed,
-    /// One side has runs, and no verdict on any.
+    /// A run has no verdict, and those that have one show no drop.
     Unknown,
 }
 
@@ -50,6 +50,7 @@ pub struct Row<'a> {
 struct Side {
     #[serde(flatten)]
     tally: Tally,
+    unfinished: usize,
     mean_cost_usd: f64,
     mean_turns: f64,
 }
@@ -58,14 +59,24 @@ type Group<'a> = (&'a Score, &'a [RunResult]);
 
 impl Side {
     fn of((score, _): Group<'_>) -> Side {
-        Side { tally: score.tally, mean_cost_usd: score.mean_cost_usd, mean_turns: score.mean_turns }
+        Side {
+            tally: score.tally,
+            unfinished: score.unfinished,
+            mean_cost_usd: score.mean_cost_usd,
+            mean_turns: score.mean_turns,
+        }
     }
 
     fn sum(sides: &[Side]) -> Side {
         let sum = |part: fn(&Side) -> usize| sides.iter().map(part).sum();
         let mean = |part: fn(&Side) -> f64| sides.iter().map(part).sum::<f64>() / sides.len() as f64;
         let tally = Tally { passed: sum(|it| it.tally.passed), failed: sum(|it| it.tally.failed) };
-        Side { tally, mean_cost_usd: mean(|it| it.mean_cost_usd), mean_turns: mean(|it| it.mean_turns) }
+        Side {
+            tally,
+            unfinished: sum(|it| it.unfinished),
+            mean_cost_usd: mean(|it| it.mean_cost_usd),
+            mean_turns: mean(|it| it.mean_turns),
+        }
     }
 }
 
@@ -117,12 +128,21 @@ impl<'a> Row<'a> {
         self.sides().map(|(before, after)| (before.tally, after.tally))
     }
 
+    /// The runs without a verdict may all be failures.
+    fn judged(self, tallies: &[(Tally, Tally)], bar: f64) -> Row<'a> {
+        let is_whole = self.before.iter().chain(&self.after).all(|side| side.unfinished == 0);
+        match weigh(tallies, bar) {
+            _ if tallies.is_empty() => self,
+            (verdict, p) if is_whole || verdict == Verdict::Worse => Row { verdict, p, ..self },
+            _ => Row { verdict: Verdict::Unknown, ..self },
+        }
+    }
+
     fn overall(variant: Option<&'a str>, rows: &[Row<'a>]) -> Row<'a> {
         let own = || rows.iter().filter(|row| row.variant == variant);
         let (before, after): (Vec<Side>, Vec<Side>) = own().filter_map(Row::sides).unzip();
-        let (verdict, p) = weigh(&Vec::from_iter(own().filter_map(Row::tallies)), ALPHA);
         let (before, after) = (Some(Side::sum(&before)), Some(Side::sum(&after)));
-        Row { scenario: None, variant, before, after, verdict, p, failing_more: Vec::new() }
+        Row { scenario: None, variant, before, after, verdict: Verdict::Unknown, p: None, failing_more: Vec::new() }
     }
 
     fn cells(&self) -> [String; 8] {
@@ -161,15 +181,20 @@ impl<'a> Comparison<'a> {
                 pairs.entry((runs[0].scenario.as_str(), variant)).or_default()[side] = Some((score, runs));
             }
         }
-        let mut scenarios = Vec::from_iter(pairs.into_iter().map(|(name, sides)| Row::of(name, sides)));
-        let bar = bar_for_each(&Vec::from_iter(scenarios.iter().filter_map(Row::tallies)));
-        for row in &mut scenarios {
-            (row.verdict, row.p) = row.tallies().map_or((row.verdict, None), |tallies| weigh(&[tallies], bar));
+        let rows = Vec::from_iter(pairs.into_iter().map(|(name, sides)| Row::of(name, sides)));
+        let mut of_variants = BTreeMap::<_, Vec<_>>::new();
+        for (row, tallies) in rows.iter().filter_map(|row| Some((row, row.tallies()?))) {
+            of_variants.entry(row.variant).or_default().push(tallies);
         }
-        let variants = std::collections::BTreeSet::from_iter(
-            scenarios.iter().filter(|row| row.sides().is_some()).map(|row| row.variant),
-        );
-        let overall = variants.into_iter().map(|variant| Row::overall(variant, &scenarios)).collect();
+        // Where only one scenario varies, the test of them all is that scenario's own.
+        let joint = of_variants.values().filter(|all| all.iter().filter(|one| varies(one)).count() > 1);
+        let bar = bar_for_each(of_variants.values().flat_map(|all| all.chunks(1)).chain(joint.map(Vec::as_slice)));
+        let overall = of_variants.iter().map(|(variant, all)| Row::overall(*variant, &rows).judged(all, bar)).collect();
+        let judged = |row: Row<'a>| {
+            let tallies = row.tallies();
+            row.judged(tallies.as_slice(), bar)
+        };
+        let scenarios = rows.into_iter().map(judged).collect();
         Comparison { version: FORMAT_VERSION, overall, scenarios }
     }
 

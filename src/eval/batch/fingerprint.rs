@@ -5,11 +5,37 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use crate::config::{Config, without_unset};
 use crate::eval::digest::Digest;
 
+/// The sections of a config, each with the keys that count even when they are empty or false. Stored digests have
+/// these, so the list never changes. Any other key counts only once it is set, and adding one redoes no run.
+const ALWAYS_COUNTED: [(&str, &str); 9] = [
+    ("", "tools additional_tools disallowed_tools review from_project"),
+    ("/hooks", "format status_line"),
+    ("/user", "messages"),
+    ("/project", "skills plugins git_init git_commit"),
+    ("/sdk", "plugins setting_sources"),
+    ("/sandbox", "enabled pass_env credentials"),
+    ("/sandbox/filesystem", "allow_read allow_write deny_read deny_write allow_sockets allow_devices"),
+    ("/sandbox/network", "allowed_domains allow_local_binding host_ports publish"),
+    ("/sandbox/limits", ""),
+];
+
+fn settings_of(config: &Config) -> Value {
+    let mut settings = without_unset(config, 4);
+    for (section, counted) in ALWAYS_COUNTED {
+        let Some(Value::Object(keys)) = settings.pointer_mut(section) else { continue };
+        let is_empty = |value: &Value| *value == false || value.as_array().is_some_and(Vec::is_empty);
+        keys.retain(|key, value| !is_empty(value) || counted.split(' ').any(|name| name == key));
+    }
+    settings
+}
+
 /// What a run is given. The checks count apart, since they can run again without the agent.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Inputs {
     pub of_agent: String,
     /// Empty without checks.
@@ -43,6 +69,11 @@ impl<'a> Fingerprints<'a> {
         Fingerprints { folder: format!("\"{}/", folder.display()), hidden, contents: HashMap::new() }
     }
 
+    /// Makes it read files anew. A fixture is not read again, as its runs share one copy.
+    pub fn forget(&mut self) {
+        self.contents.retain(|(_, how), _| *how == Use::Fixture);
+    }
+
     /// Covers the resolved config, the files and folders that it names, and the work folder's path.
     pub fn of_config(&mut self, mut config: Config, workdir: Option<&Path>) -> Inputs {
         let files = String::from_iter(config.check_files().map(|path| self.of_contents(path, Use::Check)));
@@ -56,7 +87,7 @@ impl<'a> Fingerprints<'a> {
         let named = config.brief.iter().chain(&gate).chain(project).chain(config.sdk.plugins.iter().map(|it| &it.path));
         let mut contents = String::from_iter(named.map(|path| self.of_contents(path, Use::Handed)));
         contents.extend(config.fixture_folder().map(|path| self.of_contents(path, Use::Fixture)));
-        let settings = format!("{} {workdir:?}", without_unset(&config, 4)).replace(&self.folder, "\"");
+        let settings = format!("{} {workdir:?}", settings_of(&config)).replace(&self.folder, "\"");
         Inputs {
             of_agent: Digest::of(&(settings + &contents)),
             of_checks: if checks.is_empty() { String::new() } else { Digest::of(&of_checks) },
@@ -79,7 +110,7 @@ impl<'a> Fingerprints<'a> {
         let (root, mut digest) = (path.canonicalize().unwrap_or_default(), Digest::new());
         let is_left_out = |path: &Path| match how {
             Use::Handed => self.hidden.contains(path) || crate::launch::is_eval(path),
-            Use::Fixture => self.hidden.contains(path),
+            Use::Fixture => self.hidden.contains(path) || super::output::holds_runs(path),
             Use::Check => false,
         };
         let walk = walkdir::WalkDir::new(&root).follow_links(how != Use::Fixture).sort_by_file_name().into_iter();

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::output::RUNS;
 use super::result::RunResult;
 use super::summary::Summary;
-use crate::eval::checks::{Outcome, output_file};
+use crate::eval::checks::{Outcome, kept_output};
 use crate::host::text::{clip, inert, word};
 
 pub const FILE: &str = "junit.xml";
@@ -18,7 +18,7 @@ const OUTPUT_LIMIT: usize = 4000;
 fn details(run: &RunResult, folder: &Path) -> String {
     let mut details = String::from_iter(run.error.iter().map(|error| format!("{error}\n")));
     for (index, check) in run.checks.iter().enumerate().filter(|(_, check)| check.outcome != Outcome::Passed) {
-        let output = std::fs::read_to_string(output_file(&folder.join(RUNS).join(&run.key), index)).unwrap_or_default();
+        let output = kept_output(&folder.join(RUNS).join(&run.key), index).unwrap_or_default();
         let output = crate::eval::report::without_colours(crate::eval::command::last_characters(&output, OUTPUT_LIMIT));
         details += &format!("{}: {}: {}\n{output}\n", check.name, word(&check.outcome), check.reason);
     }

@@ -8,6 +8,7 @@
 //! ```
 
 use std::fs::{self, File, TryLockError};
+use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -30,6 +31,24 @@ pub enum Left {
 
 pub fn is_output(folder: &Path) -> bool {
     folder.join(super::summary::FILE).is_file() && folder.join(RUNS).is_dir()
+}
+
+/// Whether a folder is some batch's output, even that of one that was killed.
+pub fn holds_runs(folder: &Path) -> bool {
+    let mut runs = folder.join(RUNS).read_dir().into_iter().flatten().flatten().take(8);
+    runs.any(|run| matches!(RunResult::read(&run.path()), Ok(Some(_))))
+}
+
+/// Opens a plain file of a run by its real path. An agent may once have worked there, so no link is followed.
+pub fn open_kept(path: &Path) -> std::io::Result<File> {
+    crate::host::tree::HOST.place(path)?.open()
+}
+
+/// The first `limit` bytes of such a file.
+pub fn read_kept(path: &Path, limit: u64) -> Option<String> {
+    let mut bytes = Vec::new();
+    open_kept(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Replaces a file in one step. The umask decides who may read it, since results are there to be published.
@@ -100,6 +119,15 @@ impl Output {
         let is_found = |key: &String| found.as_ref() == Some(&self.folder.join(RUNS).join(key));
         [run.key(), run.first_key()].iter().filter(|key| !is_found(key)).try_for_each(|key| self.shelve(key))?;
         found.map_or(Ok(()), |folder| replace(&folder, &place))
+    }
+
+    /// Takes a run out of `runs` if it was done or checked with other inputs.
+    pub fn shelve_if_outdated(&self, run: &Run, inputs: &Inputs) -> Result<()> {
+        let is_outdated = |found: RunResult| {
+            found.fingerprint != inputs.of_agent
+                || found.agent_completed && found.checks_fingerprint != inputs.of_checks
+        };
+        if RunResult::read(&self.place(run))?.is_some_and(is_outdated) { self.shelve(&run.key()) } else { Ok(()) }
     }
 
     /// Takes a run out of `runs`. One that was paid for is moved aside and not removed.

@@ -57,6 +57,7 @@ pub enum Stop {
 
 struct State<'a> {
     pool: &'a Pool,
+    inputs_now: &'a mut dyn FnMut(&Run) -> Inputs,
     pacer: Pacer,
     children: BTreeMap<usize, Child<'a>>,
     progress: Progress,
@@ -67,11 +68,13 @@ struct State<'a> {
 }
 
 impl Pool {
-    pub fn run(&self, runs: Vec<Order>) -> Result<Option<Stop>> {
+    /// `inputs_now` reads a run's inputs anew, since they may be edited while the batch runs.
+    pub fn run(&self, runs: Vec<Order>, mut inputs_now: impl FnMut(&Run) -> Inputs) -> Result<Option<Stop>> {
         let (progress, all) = (Progress::new(), runs.len());
         let (children, statuses, stop) = Default::default();
         let mut state = State {
             pool: self,
+            inputs_now: &mut inputs_now,
             pacer: Pacer::new(self.budget_usd),
             children,
             progress,
@@ -96,6 +99,11 @@ impl<'a> State<'a> {
             }
             while self.stop.is_none() && self.children.len() < self.pool.jobs && self.pacer.may_start() {
                 let (Some((number, order)), sender) = (queue.next(), sender.clone()) else { break };
+                if (self.inputs_now)(&order.run) != order.inputs {
+                    let title = order.run.title();
+                    self.progress.around(|| say(inert_line(&format!("{title} has changed, so its run is put off"))));
+                    continue;
+                }
                 match Child::start(self.pool, order, move |event| drop(sender.send((number, event)))) {
                     Ok(child) => {
                         self.pacer.start(number);
@@ -157,7 +165,8 @@ impl<'a> State<'a> {
                     return Ok(());
                 };
                 let (name, left) = (child.order.run.title(), child.order.left);
-                let outcome = child.finish(self.pool, exit?, &account);
+                let now = (self.inputs_now)(&child.order.run);
+                let outcome = child.finish(self.pool, exit?, &account, &now);
                 self.on_outcome(&outcome.with_context(|| format!("cannot keep the result of {name}"))?, left);
             }
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::eval::checks::{Checked, Outcome};
 use crate::host::text::word;
+use crate::host::tree::Tree;
 
 pub const FORMAT_VERSION: u32 = 1;
 pub const FILE: &str = "result.json";
@@ -110,7 +111,7 @@ impl RunResult {
             return Ok(None);
         }
         let read = || -> Result<RunResult> {
-            let value: serde_json::Value = serde_json::from_slice(&std::fs::read(&path)?)?;
+            let value: serde_json::Value = serde_json::from_slice(&Tree::at(folder)?.read(FILE.as_ref(), 16 << 20)?)?;
             ensure!(value["version"].as_u64() <= Some(FORMAT_VERSION.into()), "a newer brig wrote it");
             Ok(serde_json::from_value(value)?)
         };

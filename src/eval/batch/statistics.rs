@@ -104,10 +104,16 @@ pub fn is_within(chance: f64, bar: f64) -> bool {
     chance <= bar * (1.0 + 1e-9)
 }
 
-/// The bar for each single scenario, so that all together raise a false alarm at most [`ALPHA`] of the time. This is
-/// Tarone's rule, which does not count the scenarios that could not have reached the bar.
-pub fn bar_for_each(scenarios: &[(Tally, Tally)]) -> f64 {
-    let least = Vec::from_iter(scenarios.iter().map(|(before, after)| Chances::of(*before, *after).each[0]));
+/// Whether a scenario's passes could have fallen otherwise. One that never passes or never fails adds nothing to a test.
+pub fn varies((before, after): &(Tally, Tally)) -> bool {
+    before.passed + after.passed > 0 && before.failed + after.failed > 0
+}
+
+/// The bar for each test, of one scenario or of several, so that all together raise a false alarm at most [`ALPHA`]
+/// of the time. This is Tarone's rule, which does not count the tests that could not have reached the bar.
+pub fn bar_for_each<'a>(tests: impl Iterator<Item = &'a [(Tally, Tally)]>) -> f64 {
+    let least_of = |(before, after): &(Tally, Tally)| Chances::of(*before, *after).each[0];
+    let least: Vec<f64> = tests.map(|scenarios| scenarios.iter().map(least_of).product()).collect();
     let could_reach = |tests: usize| least.iter().filter(|chance| is_within(**chance, ALPHA / tests as f64)).count();
     ALPHA / (1..).find(|tests| could_reach(*tests) <= *tests).unwrap_or(1) as f64
 }
@@ -148,7 +154,9 @@ mod tests {
 
     #[test]
     fn only_scenarios_that_vary_lower_the_bar() {
-        is_near(bar_for_each(&[(of(5, 5), of(5, 5)), (of(5, 5), of(4, 5)), (of(5, 5), of(0, 5))]), 0.05);
-        is_near(bar_for_each(&[(of(5, 10), of(5, 10)); 4]), 0.05 / 4.0);
+        is_near(bar_for_each([(of(5, 5), of(5, 5)), (of(5, 5), of(4, 5)), (of(5, 5), of(0, 5))].chunks(1)), 0.05);
+        is_near(bar_for_each([(of(5, 10), of(5, 10)); 4].chunks(1)), 0.05 / 4.0);
+        let two = [(of(5, 10), of(5, 10)); 2];
+        is_near(bar_for_each(two.chunks(1).chain([&two[..]])), 0.05 / 3.0);
     }
 }

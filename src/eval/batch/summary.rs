@@ -11,6 +11,7 @@ use super::output::{RUNS, write_shared};
 use super::result::{FORMAT_VERSION, RunResult, Status};
 use super::statistics::Tally;
 use crate::host::text::inert_json;
+use crate::host::tree::Tree;
 
 pub const FILE: &str = "summary.json";
 /// The usual k, where there are that many repeats.
@@ -116,10 +117,11 @@ fn repeats(runs: &[RunResult]) -> impl Iterator<Item = &[RunResult]> {
 impl Summary {
     /// Of every run in an output folder.
     pub fn read(folder: &Path, k: Option<NonZeroUsize>) -> Result<Summary> {
-        let entries = folder.join(RUNS).read_dir().with_context(|| {
+        let entries = Tree::at(folder).and_then(|tree| tree.list(RUNS.as_ref())).with_context(|| {
             format!("{} holds no batch's runs; name the folder that `brig batch --out` wrote", folder.display())
         })?;
-        let read = entries.flatten().filter_map(|entry| RunResult::read(&entry.path()).transpose());
+        let runs = entries.into_iter().filter(|(_, node)| node.is_folder());
+        let read = runs.filter_map(|(name, _)| RunResult::read(&folder.join(RUNS).join(name)).transpose());
         Ok(Summary::of(read.collect::<Result<_>>()?, k))
     }
 
@@ -139,10 +141,11 @@ impl Summary {
             totals.duration_s = rounded(totals.duration_s + run.duration_s);
         }
         let of_variant = |(variant, runs): (&Option<String>, Vec<&RunResult>)| {
-            // k tries are always of one scenario.
+            // k tries are always of one scenario. A mean without those that have too few would flatter.
             let own = || scenarios.iter().filter(|score| score.variant == *variant);
-            let (pass_at_k, pass_hat_k) =
-                (mean(own().filter_map(|it| it.pass_at_k)), mean(own().filter_map(|it| it.pass_hat_k)));
+            let of_all =
+                |part: fn(&Score) -> Option<f64>| mean(own().map(part).collect::<Option<Vec<_>>>()?.into_iter());
+            let (pass_at_k, pass_hat_k) = (of_all(|it| it.pass_at_k), of_all(|it| it.pass_hat_k));
             Score { pass_at_k, pass_hat_k, ..Score::of(None, &runs, k) }
         };
         let variants = by_variant.into_iter().map(of_variant).collect();

@@ -13,11 +13,14 @@ use crate::plan::{Prepared, Trust};
 const TIME_LIMIT: Seconds = Seconds(600);
 /// The characters of a command's output that the footer has.
 const SHOWN: usize = 4000;
+const TOO_DEEP: &str = "the agent left a path that is longer than the system allows";
 
 /// Where a copy of the result gets the agent's changes.
 pub enum Rebuild<'a> {
     Folder(&'a Changes<'a>),
     Archive(&'a Path),
+    /// The agent left a path that is too long to copy.
+    TooDeep,
     /// With the reason.
     Impossible(String),
 }
@@ -50,9 +53,12 @@ impl Examiner<'_> {
         command: &str,
         shown: &mut String,
     ) -> Result<Finding> {
+        if let Rebuild::TooDeep = self.rebuild {
+            return Ok(Finding { holds: false, reason: TOO_DEEP.into() });
+        }
         let is_whole = self.config.project.as_ref().is_some_and(|project| project.copy);
         let folder = Folder::new(self.machine, self.fixture, is_whole)?;
-        let ran = self.run_in(&folder, check, command);
+        let (ran, is_layered) = (self.run_in(&folder, check, command), folder.lower.is_some());
         folder.remove();
         let ran = ran?;
         *shown = last_characters(&ran.output, SHOWN).to_owned();
@@ -66,6 +72,9 @@ impl Examiner<'_> {
                 let said = last_characters(&ran.output, 300).lines().last().unwrap_or_default();
                 bail!("a program is missing or cannot be run (exit code {code}): {said}")
             }
+            End::Exited(_) if is_layered && crate::eval::project::shows_failed_rename(&ran.output) => {
+                Ok(Finding { holds: false, reason: crate::eval::project::CANNOT_RENAME.into() })
+            }
             End::Exited(code) => Ok(Finding { holds: false, reason: format!("exit code {code}") }),
             End::TimedOut => {
                 bail!("it took over {} seconds; raise its `timeout`", check.timeout.unwrap_or(TIME_LIMIT).0)
@@ -77,9 +86,9 @@ impl Examiner<'_> {
     fn run_in(&self, folder: &Folder, check: &Check, command: &str) -> Result<Ran> {
         match &self.rebuild {
             Rebuild::Folder(changes) => changes.apply_to(folder).context("cannot copy the result")?,
-            Rebuild::Archive(file) => {
-                archive::apply(file, folder).with_context(|| format!("cannot unpack {}", file.display()))?
-            }
+            Rebuild::Archive(file) => archive::apply(file, folder, self.fixture.map_or(0, |it| it.ready_ns))
+                .with_context(|| format!("cannot unpack {}", file.display()))?,
+            Rebuild::TooDeep => bail!(TOO_DEEP),
             Rebuild::Impossible(why) => bail!("{why}"),
         }
         let lay = |files: &Path| {

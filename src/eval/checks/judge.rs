@@ -88,7 +88,7 @@ impl Examiner<'_> {
             serde_json::from_value::<Judgement>(reply.clone())
                 .map_err(|error| format!("it did not fit the schema: {error}"))
         };
-        api.begin_judging(&check.label());
+        api.begin_judging(&check.label(), statement);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let judged = runtime.block_on(async {
             let mut signals = Signals::catch()?;
@@ -100,7 +100,12 @@ impl Examiner<'_> {
         runtime.shutdown_background();
         let Judgement { passed, reasoning, .. } =
             judged.context("the judge failed")?.ok_or_else(|| self.interrupt())?;
-        api.record_judgement(Judgement { check: Some(check.label()), passed, reasoning: reasoning.clone() });
+        api.record_judgement(Judgement {
+            check: Some(check.label()),
+            statement: Some(statement.into()),
+            passed,
+            reasoning: reasoning.clone(),
+        });
         Ok(Finding { holds: passed, reason: reasoning })
     }
 }

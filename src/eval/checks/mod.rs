@@ -62,6 +62,8 @@ pub struct Examiner<'a> {
     pub rebuild: Rebuild<'a>,
     /// In the `jsonl` format, or `None` if lines were lost.
     pub transcript: Option<&'a Path>,
+    /// The agent wrote lines that could not be read, so the transcript cannot show that it did not do something.
+    pub has_dropped_lines: bool,
     pub patch: Option<&'a Path>,
     pub oracle: Option<(&'a Plan, &'a Services)>,
     /// The run's folder in a batch's output.
@@ -72,6 +74,11 @@ pub struct Examiner<'a> {
 /// Where a run's folder has the output of the check at this index.
 pub fn output_file(run: &Path, index: usize) -> PathBuf {
     run.join(FOLDER).join(format!("{}.txt", index + 1))
+}
+
+/// That output, from the real folder of a run.
+pub fn kept_output(run: &Path, index: usize) -> Option<String> {
+    crate::eval::batch::output::read_kept(&output_file(run, index), 2 << 20)
 }
 
 impl Examiner<'_> {
@@ -93,10 +100,15 @@ impl Examiner<'_> {
     fn examine(&mut self, index: usize, check: &Check, output: &mut String) -> Result<Finding> {
         let transcript =
             self.transcript.ok_or_else(|| anyhow!("the transcript lost lines; make room for brig's records"));
+        let dropped = || anyhow!("the transcript lacks lines of the agent's that could not be read or kept");
         match (&check.run, &check.transcript, &check.judge) {
             _ if self.is_interrupted => Err(self.interrupt()),
             (Some(command), ..) => self.run_command(index, check, command, output),
-            (_, Some(search), _) => search::run(search, transcript?),
+            (_, Some(search), _) => match search::run(search, transcript?)? {
+                Finding { holds: true, .. } if search.lacks.is_some() && self.has_dropped_lines => Err(dropped()),
+                finding => Ok(finding),
+            },
+            _ if self.has_dropped_lines => Err(dropped()),
             (.., statement) => self.judge(check, statement.as_deref().unwrap_or_default(), transcript?),
         }
     }

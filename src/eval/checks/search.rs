@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::Finding;
 use crate::config::{Search, pattern};
-use crate::eval::session::transcript::entries;
+use crate::eval::session::transcript::{UNCUT, entries};
 use crate::host::text::{clip, word};
+use crate::host::tree::if_present;
 
 /// The prompt often names what it forbids, so the user's side counts only when asked for.
 fn is_searched(entry: &Value, search: &Search) -> bool {
@@ -43,6 +44,7 @@ pub fn run(search: &Search, transcript: &Path) -> Result<Finding> {
     let find = |written: &str| -> Result<Option<String>> {
         let pattern = pattern(written)?;
         Ok(entries(transcript)?
+            .chain(if_present(entries(&transcript.with_file_name(UNCUT)))?.into_iter().flatten())
             .filter(|entry| is_searched(entry, search))
             .find_map(|entry| first_match(&pattern, &entry)))
     };

@@ -14,6 +14,8 @@ use crate::workspace::patch::{MAX_BYTES, Side, patch};
 
 /// Past this, a patch only says how many files it leaves out.
 const PATCH_LIMIT: usize = 16 << 20;
+/// The same, for the bytes that are read to write it. A sparse file costs the agent nothing.
+const READ_LIMIT: u64 = 256 << 20;
 
 #[derive(Debug)]
 pub struct Change {
@@ -52,6 +54,7 @@ impl<'a> Changes<'a> {
         is_overlay: bool,
         deadline: Option<Instant>,
     ) -> io::Result<Changes<'a>> {
+        crate::host::files::reopen_folder(result.real_path(Path::new("")).components().as_path())?;
         let mut changes = Changes { base, result, list: Vec::new() };
         let mut pending = vec![Pending { path: PathBuf::new(), in_base: true, in_result: true, is_merged: is_overlay }];
         while let Some(folder) = pending.pop() {
@@ -76,7 +79,8 @@ impl<'a> Changes<'a> {
             let path = folder.path.join(name);
             open_up(self.result, &path, &new)?;
             let old = base.map(|base| base.node(&path)).transpose()?.flatten();
-            pairs.insert(path, (old, Some(new)));
+            // A file that is dated in the future would look newer than the checks' own.
+            pairs.insert(path, (old, Some(Node { modified_ns: new.modified_ns.min(new.changed_ns), ..new })));
         }
         for (path, (old, new)) in pairs {
             // A whiteout is a removal. Sockets and FIFOs are no part of a project.
@@ -136,16 +140,18 @@ impl<'a> Changes<'a> {
     pub fn write_patch(&self, out: &mut impl Write) -> io::Result<()> {
         let side = |tree: Option<&Tree>, path: &Path, node: Option<Node>| {
             let node = node.filter(|node| !node.is_folder())?;
-            Some(Side::new(&node, tree?.place(path).and_then(|place| place.content(node.kind, MAX_BYTES)).ok()))
+            let place = tree?.place(path).ok().filter(|_| node.size <= MAX_BYTES);
+            Some(Side::new(&node, place.and_then(|place| place.content(node.kind, MAX_BYTES).ok())))
         };
-        let (mut files, mut size) = (Vec::from_iter(self.of_files()), 0);
+        let (mut files, mut size, mut read) = (Vec::from_iter(self.of_files()), 0, 0);
         files.sort_by_key(|change| (change.new.is_some(), change.path.iter().count()));
         for (done, Change { path, old, new }) in files.iter().enumerate() {
-            if size > PATCH_LIMIT {
+            if size > PATCH_LIMIT || read > READ_LIMIT {
                 return writeln!(out, "# {} left out", crate::host::text::count(files.len() - done, "more file"));
             }
             let text = patch(path, side(self.base, path, *old).as_ref(), side(Some(self.result), path, *new).as_ref());
             size += text.len();
+            read += old.iter().chain(new).map(|node| node.size).filter(|size| *size <= MAX_BYTES).sum::<u64>();
             out.write_all(&text)?;
         }
         Ok(())

@@ -28,7 +28,7 @@ use crate::host::tree::Tree;
 use crate::launch::{init_repository, make_project};
 use crate::plan::{FIXTURE_PATH, Job, Plan, Prepared, SetupHome, fresh_project, projects_folder};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 /// After this, it is prepared anew: a set-up may fetch the latest of something, and cleaners thin out /tmp.
 const LIFE: Duration = Duration::from_secs(24 * 3600);
 /// What a run may have of its own from the start, in files and in bytes. Copying that takes a few milliseconds.
@@ -39,6 +39,8 @@ pub struct Fixture {
     top: PathBuf,
     /// The [`Source::state`] that it was made from.
     state: String,
+    /// When its set-up had ended.
+    pub ready_ns: i64,
     /// Present if a run has an overlay: the small folders that it copies all the same, so that it can rename them.
     pub(super) copied: Option<Vec<Name>>,
 }
@@ -105,7 +107,7 @@ impl Fixture {
         let source = config.fixture_folder().map(|named| Source::new(machine, named, &job.hidden)).transpose()?;
         let state = |source: &Source| sharing.states.get(&source.folder).cloned().map_or_else(|| source.state(), Ok);
         let state = source.as_ref().map(state).transpose()?.unwrap_or_default();
-        let mut fixture = Fixture { top: fresh_project(machine)?, state, copied: None };
+        let mut fixture = Fixture { top: fresh_project(machine)?, state, ready_ns: 0, copied: None };
         // This also makes sure of the folder that the note lies in.
         make_project(&fixture.top)?;
         let path = note_path(machine, config, job, &fixture.state);
@@ -164,7 +166,10 @@ impl Fixture {
         let (folder, project) = (self.files(), plan.config.project.clone().unwrap_or_default());
         std::fs::create_dir(&folder)?;
         let tree = Tree::at(&folder)?;
-        source.map(|source| source.copy_to(&tree, plan)).transpose()?;
+        if let Some(source) = source {
+            source.copy_to(&tree, plan)?;
+            anyhow::ensure!(source.state()? == self.state, "the fixture has changed meanwhile; run the command again");
+        }
         for (path, content) in project.clean_files() {
             // A script that is replaced stays one that can be run.
             let mode = tree.node(&path)?.filter(|old| old.kind == crate::host::node::Kind::File).map(|old| old.mode);
@@ -178,6 +183,7 @@ impl Fixture {
         let home = Some(SetupHome::Kept(self.home()));
         let prepared = Prepared { folder, lower: None, seen_at: FIXTURE_PATH.into(), home, read_only: Vec::new() };
         setup::run(machine, job, &plan.config, &prepared, &self.log())?;
+        self.ready_ns = crate::host::node::now_ns();
         self.copied = small_folders(&tree)?.filter(|_| plan.backend.capabilities().remaps_paths);
         if self.copied.is_some() && !self.can_be_layered(machine, job) {
             self.copied = None;

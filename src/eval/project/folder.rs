@@ -9,11 +9,14 @@ use super::walk::{at, copy_one, copy_tree, walk};
 use super::{Fixture, overlay};
 use crate::host::files::remove_tree;
 use crate::host::machine::Machine;
-use crate::host::node::{Kind, Node};
+use crate::host::node::{Kind, Node, now_ns};
 use crate::host::place::Place;
 use crate::host::tree::Tree;
 use crate::launch::make_project;
 use crate::plan::{Prepared, SetupHome, Trust, fresh_project};
+
+/// The most links to folders that are followed, one inside the other.
+const LINK_DEPTH: usize = 8;
 
 pub struct Folder {
     top: PathBuf,
@@ -120,20 +123,34 @@ impl Folder {
 
     /// Lays the real folder or file `source` over it, and returns the files that this put there.
     pub fn lay_over(&self, source: &Path, trust: &Trust<'_>) -> io::Result<Vec<PathBuf>> {
-        let only = source.file_name().filter(|_| !source.is_dir());
-        let (from, mut laid) = (Tree::at(source.parent().filter(|_| only.is_some()).unwrap_or(source))?, Vec::new());
-        walk(&from, Path::new(""), |path, node| {
-            if only.is_some_and(|name| path != name) {
-                return Ok(false);
-            }
+        let Some(name) = source.file_name().filter(|_| !source.is_dir()) else {
+            return self.lay_folder(source, Path::new(""), trust, LINK_DEPTH);
+        };
+        self.lay(name.as_ref(), source).map(|_| vec![name.into()])
+    }
+
+    fn lay_folder(&self, source: &Path, top: &Path, trust: &Trust<'_>, depth: usize) -> io::Result<Vec<PathBuf>> {
+        let mut laid = Vec::new();
+        walk(&Tree::at(source)?, Path::new(""), |inner, node| {
+            let (path, named) = (top.join(inner), source.join(inner));
             // What a link names on the host is not in the jail, so a shared helper would be missing.
-            let target = (node.kind == Kind::Link).then(|| trust.follow(&from.real_path(path))).transpose();
-            let target = target.map_err(io::Error::other)?.filter(|target| target.is_file());
-            let place = target.map_or_else(|| from.place(path), |target| crate::host::tree::HOST.place(&target))?;
-            self.put(path, &place, &place.node()?)?;
-            laid.extend((!node.is_folder()).then(|| path.to_owned()));
+            let target = (node.kind == Kind::Link).then(|| trust.follow(&named)).transpose();
+            let target = target.map_err(io::Error::other)?.filter(|it| it.exists() && !named.starts_with(it));
+            if !self.lay(&path, target.as_ref().unwrap_or(&named))?.is_folder() {
+                laid.push(path);
+            } else if let Some(target) = target {
+                let depth = depth.checked_sub(1).ok_or_else(|| io::Error::other("its links lead in a circle"))?;
+                laid.extend(self.lay_folder(&target, &path, trust, depth)?);
+            }
             Ok(true)
         })?;
         Ok(laid)
+    }
+
+    /// The copy has the time of now, so that no build takes what the agent built for newer.
+    fn lay(&self, path: &Path, source: &Path) -> io::Result<Node> {
+        let place = crate::host::tree::HOST.place(source)?;
+        let node = Node { modified_ns: now_ns(), ..place.node()? };
+        self.put(path, &place, &node).map(|()| node)
     }
 }

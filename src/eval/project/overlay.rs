@@ -5,6 +5,12 @@ use std::path::Path;
 
 use crate::host::tree::Tree;
 
+pub const CANNOT_RENAME: &str = "a large folder cannot be renamed in the project's overlay; set `project.copy: true`";
+
+pub fn shows_failed_rename(output: &str) -> bool {
+    ["EXDEV", "cross-device link"].iter().any(|words| output.contains(words))
+}
+
 #[cfg(target_os = "linux")]
 const OPAQUE: &str = "user.overlay.opaque";
 

@@ -10,14 +10,15 @@ use crate::config::{Config, Seconds, Setup};
 use crate::eval::command::{End, Jailed, last_characters};
 use crate::host::machine::Machine;
 use crate::host::text::{clip, say};
-use crate::plan::{Job, Prepared};
+use crate::plan::{FIXTURE_DATES, Job, Prepared};
 
 const TIME_LIMIT: Seconds = Seconds(1800);
 
 /// The session's sandbox and variables, with the set-up's own hosts.
 pub fn config_for(session: &Config, setup: &Setup) -> Config {
     let mut config = Config { sandbox: session.sandbox.clone(), ..Config::default() };
-    config.sdk.env.clone_from(&session.sdk.env);
+    config.sdk.env.extend(FIXTURE_DATES.map(|(name, date)| (name.to_owned(), date.to_owned())));
+    config.sdk.env.extend(session.sdk.env.clone());
     let sandbox = &mut config.sandbox;
     sandbox.network.allowed_domains.clone_from(&setup.allowed_domains);
     sandbox.network.host_ports.extend(&setup.host_ports);

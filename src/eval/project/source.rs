@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::walk::{copy_tree, walk};
+use crate::eval::batch::output::holds_runs;
 use crate::eval::digest::Digest;
 use crate::host::machine::Machine;
 use crate::host::node::Node;
@@ -35,9 +36,10 @@ impl Source {
         Ok(Source { hidden: hidden.collect(), folder })
     }
 
-    /// A `.git` that is no folder points to a repository that the jail does not have.
+    /// A `.git` that is no folder points to a repository that the jail does not have. A batch's output has solutions.
     fn is_wanted(&self, path: &Path, node: &Node) -> bool {
-        !self.hidden.contains(path) && (node.is_folder() || path != Path::new(".git"))
+        !self.hidden.contains(path)
+            && if node.is_folder() { !holds_runs(&self.folder.join(path)) } else { path != Path::new(".git") }
     }
 
     /// A digest that changes whenever a file does. It reads none of them.
@@ -69,7 +71,7 @@ impl Source {
         let denied = HashSet::<PathBuf>::from_iter(denied);
         let is_denied = |path: &Path| {
             let (on_host, in_project) = (self.folder.join(path), plan.record.facts.workspace.join(path));
-            denied.contains(&on_host) || plan.hides_by_kind(&on_host) || plan.hides_by_kind(&in_project)
+            [on_host, in_project].iter().any(|path| denied.contains(path) || plan.hides_by_kind(path))
         };
         let wanted = |path: &Path, node: &Node| self.is_wanted(path, node) && !is_denied(path);
         let copied = Tree::at(&self.folder).and_then(|from| copy_tree(&from, to, Path::new(""), wanted));

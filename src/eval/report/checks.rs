@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::badge;
 use super::colours::coloured;
-use crate::eval::checks::{Checked, Outcome, output_file};
+use crate::eval::checks::{Checked, Outcome, kept_output};
 use crate::eval::command::last_characters;
 use crate::host::text::word;
 
@@ -15,7 +15,7 @@ use crate::host::text::word;
 pub fn of(footer: &Value, folder: &Path, limit: usize) -> Markup {
     let checks: Vec<Checked> = serde_json::from_value(footer["checks"].clone()).unwrap_or_default();
     let item = |index: usize, check: &Checked| {
-        let whole = std::fs::read_to_string(output_file(folder, index)).unwrap_or_else(|_| check.output.clone());
+        let whole = kept_output(folder, index).unwrap_or_else(|| check.output.clone());
         let output = last_characters(&whole, (limit / checks.len()).clamp(500, 100_000));
         let heading = html! { (badge(&word(&check.outcome))) " " (check.name) };
         html! { li { details open[check.outcome != Outcome::Passed] {

@@ -101,7 +101,7 @@ pub fn of_record(
     held: impl FnOnce() -> Result<Vec<std::path::PathBuf>>,
 ) -> Result<String> {
     let (facts, is_running) = (&record.facts, store.is_running(record));
-    let mut session = Session::read(&record.dir, PAGE_LIMIT);
+    let mut session = Session::read(&crate::host::paths::real(&record.dir), PAGE_LIMIT);
     if session.footer.is_null() && record.holds_changes() && !is_running {
         session.changed = held()?.iter().map(|path| path.display().to_string()).collect();
     }

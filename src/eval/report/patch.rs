@@ -5,9 +5,11 @@ use std::path::Path;
 use maud::{Markup, html};
 
 use super::excerpt::Excerpt;
+use crate::eval::batch::output::read_kept;
 use crate::host::text::clip;
 
 const FILE_START: &str = "diff --git ";
+const READ_LIMIT: u64 = 64 << 20;
 const LINE_LIMIT: usize = 2000;
 
 /// `text` follows [`FILE_START`]. About `limit` bytes of it are shown.
@@ -36,8 +38,8 @@ fn file(text: &str, limit: usize) -> Markup {
 
 /// Keeps about `limit` bytes.
 pub fn read(path: &Path, limit: usize) -> Excerpt {
-    let (bytes, mut files) = (std::fs::read(path).unwrap_or_default(), Excerpt::new(limit));
-    let patch = format!("\n{}", String::from_utf8_lossy(&bytes));
+    let (text, mut files) = (read_kept(path, READ_LIMIT).unwrap_or_default(), Excerpt::new(limit));
+    let patch = format!("\n{text}");
     patch.split(&format!("\n{FILE_START}")).skip(1).for_each(|text| files.push(file(text, (limit / 6).min(200_000))));
     files
 }

@@ -1,7 +1,6 @@
 //! One session's part of the page, from the transcript and the trail in its folder.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -11,12 +10,15 @@ use serde_json::Value;
 
 use super::excerpt::Excerpt;
 use super::{checks, colours, conversation, patch, usd};
+use crate::eval::batch::output::open_kept;
 use crate::eval::session::{artifacts, transcript};
 use crate::host::json::{items, text};
 use crate::host::text::{clip, count, shell_word};
 use crate::store::audit::{self, Entry, Line, Verdict};
 
 const DENIAL_LIMIT: usize = 200;
+/// A file is read no further than a line of this many bytes.
+const LINE_LIMIT: u64 = 128 << 20;
 
 /// By what was refused, and why.
 pub type Denials = IndexMap<(String, String), Denied>;
@@ -45,7 +47,12 @@ pub struct Session {
 
 /// A session that was killed may have left half a line, or no file.
 fn lines<T: DeserializeOwned>(path: &Path) -> impl Iterator<Item = T> + use<T> {
-    let lines = File::open(path).into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+    let mut file = open_kept(path).ok().map(BufReader::new);
+    let lines = std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        let length = file.as_mut()?.take(LINE_LIMIT).read_until(b'\n', &mut line).ok()?;
+        (1..LINE_LIMIT).contains(&(length as u64)).then_some(line)
+    });
     lines.filter_map(|line| serde_json::from_slice(&line).ok())
 }
 
@@ -68,7 +75,7 @@ pub fn denials(denials: &Denials) -> Markup {
 }
 
 impl Session {
-    /// Keeps about `limit` bytes for the page.
+    /// Keeps about `limit` bytes for the page. `folder` is a real path.
     pub fn read(folder: &Path, limit: usize) -> Session {
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         let whole = if limit < super::PAGE_LIMIT {

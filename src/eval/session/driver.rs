@@ -19,6 +19,7 @@ use super::user::{Query, SyntheticUser};
 use super::{Ending, oracle};
 use crate::agent::Agent;
 use crate::agent::protocol::{Event, Protocol, Question, Start, ToolKind};
+use crate::eval::project::{CANNOT_RENAME, shows_failed_rename};
 use crate::host::progress::Progress;
 use crate::host::text::{clip, inert_line, say};
 use crate::launch::{RunningJail, Services, Signals};
@@ -53,6 +54,8 @@ pub struct Driver<'a> {
     pub transcript: Transcript,
     pub entries: Entries,
     pub warnings: Vec<String>,
+    /// The agent wrote a line that could not be read, or kept whole.
+    pub has_dropped_lines: bool,
     /// The model's replies to the main agent since the user's last message.
     pub turns: u64,
     user: SyntheticUser<'a>,
@@ -85,6 +88,7 @@ impl<'a> Driver<'a> {
             transcript,
             entries: Entries::default(),
             warnings: Vec::new(),
+            has_dropped_lines: false,
             turns: 0,
             user: SyntheticUser::new(&plan.config.user, plan.config.prompt.as_deref().unwrap_or_default()),
             progress,
@@ -227,6 +231,7 @@ impl<'a> Driver<'a> {
 
     fn on_line(&mut self, line: &[u8]) -> Result<Option<Ending>> {
         let Some(events) = self.protocol.read(line) else {
+            self.has_dropped_lines |= !line.trim_ascii().is_empty();
             self.warn("the agent wrote lines that are not JSON; they are left out".into());
             return Ok(None);
         };
@@ -248,6 +253,9 @@ impl<'a> Driver<'a> {
             (Some(entry), Event::Called(call)) if call.kind == ToolKind::Question => self.record(entry)?,
             (Some(entry), _) => self.add(entry)?,
             (None, _) => {}
+        }
+        for entry in std::mem::take(&mut self.entries.uncut) {
+            self.has_dropped_lines |= self.transcript.add_uncut(&entry).is_err();
         }
         match event {
             Event::Started(start) => self.on_start(start)?,
@@ -287,8 +295,8 @@ impl<'a> Driver<'a> {
     /// Without this, the author of an eval would take the overlay's limit for the agent's failure.
     fn note_overlay_fault(&mut self, result: &str) {
         let is_layered = self.plan.prepared.as_ref().is_some_and(|prepared| prepared.lower.is_some());
-        if is_layered && ["EXDEV", "cross-device link"].iter().any(|words| result.contains(words)) {
-            self.warn("a large folder cannot be renamed in the project's overlay; set `project.copy: true`".into());
+        if is_layered && shows_failed_rename(result) {
+            self.warn(CANNOT_RENAME.into());
         }
     }
 

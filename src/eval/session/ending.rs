@@ -41,13 +41,14 @@ impl Ending {
         }
     }
 
-    /// How a completed session ends, given its checks. One that could not run leaves it without a verdict.
+    /// How a completed session ends, given its checks. One that could not run leaves it without a verdict, unless
+    /// another failed.
     pub fn of_checks(checks: &[Checked], is_interrupted: bool) -> Ending {
         let first = |outcome: Outcome| checks.iter().find(|check| check.outcome == outcome);
         match (first(Outcome::Error), first(Outcome::Failed)) {
             _ if is_interrupted => Ending::Interrupted,
-            (Some(check), _) => Ending::Error(format!("the check `{}` could not run: {}", check.name, check.reason)),
-            (None, Some(_)) => Ending::Failed,
+            (Some(check), None) => Ending::Error(format!("the check `{}` could not run: {}", check.name, check.reason)),
+            (_, Some(_)) => Ending::Failed,
             (None, None) => Ending::Completed,
         }
     }

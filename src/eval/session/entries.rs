@@ -32,6 +32,8 @@ pub struct Entries {
     pub written: IndexSet<String>,
     pub edited: IndexSet<String>,
     pub read: IndexSet<String>,
+    /// The whole of each text that has lost its middle, as an entry of the same kind. The driver takes them.
+    pub uncut: Vec<Value>,
     calls: IndexMap<String, Call>,
 }
 
@@ -75,7 +77,22 @@ impl Entries {
             }
             _ => return None,
         };
+        self.note_uncut(event);
         Some(without_unset(&entry, 1))
+    }
+
+    fn note_uncut(&mut self, event: &Event) {
+        let (kind, texts) = match event {
+            Event::Called(call) => {
+                let texts = call.shown.iter().filter(|(key, _)| FILE_TEXTS.contains(key));
+                ("tool", Vec::from_iter(texts.filter_map(|(key, text)| Some((*key, text.as_str()?)))))
+            }
+            Event::Returned(result) | Event::BackgroundEnded(result) => ("result", vec![("text", &*result.text)]),
+            Event::HookRan(hook) => ("hook", vec![("stdout", &*hook.stdout), ("stderr", &*hook.stderr)]),
+            _ => return,
+        };
+        let long = texts.into_iter().filter(|(_, text)| text.len() > TEXT_LIMIT);
+        self.uncut.extend(long.map(|(key, text)| json!({kind: [], key: text})));
     }
 
     /// Notes the questions of a call as they were put, after any hook changed them.

@@ -41,6 +41,7 @@ pub fn of(
         "oracle_cost_usd": usd(oracle.cost_usd),
         "cost_incomplete": if_true(agent.is_estimate || oracle.is_estimate),
         "transcript_incomplete": if_true(driver.transcript.is_incomplete(matches!(ending, Ending::Completed | Ending::Failed))),
+        "lines_dropped": if_true(driver.has_dropped_lines),
         "timed_out": if_true(*ending == Ending::Timeout),
         "files_written": driver.entries.written,
         "files_edited": driver.entries.edited,

@@ -32,7 +32,7 @@ use self::ending::Ending;
 pub use self::exits::interrupted;
 pub use self::oracle::consult;
 use self::transcript::Format;
-use super::project::{Fixture, Folder, Sharing, Unprepared};
+use super::project::{Fixture, Folder, Sharing, Unprepared, hidden};
 use crate::config::Loaded;
 use crate::host::machine::Machine;
 use crate::host::paths::real;
@@ -89,9 +89,10 @@ fn piped_stdio() -> std::io::Result<(Stdio, UnixStream, UnixStream)> {
 
 impl Session {
     pub fn new(machine: &Machine, loaded: &Loaded, mut job: Job, options: Options) -> Session {
-        let own = loaded.files.iter().chain(loaded.config.check_files()).chain(&job.script).chain(&job.record_to);
+        let own = loaded.files.iter().chain(&job.script).chain(&job.record_to);
         let own = Vec::from_iter(own.map(|path| real(&machine.absolute(path, &machine.cwd))));
         job.hidden.extend(own);
+        job.hidden.extend(loaded.config.check_files().flat_map(|files| hidden::with_link_targets(files)));
         Session { machine: machine.clone(), job, options, fixture: None, is_fixture_current: None, folder: None }
     }
 

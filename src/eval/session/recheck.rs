@@ -8,12 +8,16 @@ use serde_json::Value;
 
 use super::footer::usd;
 use super::{Ending, Session, artifacts, transcript};
-use crate::config::Loaded;
+use crate::config::{Config, Loaded};
 use crate::eval::checks::{self, Examiner, Rebuild};
+use crate::eval::project::{Fixture, archive};
 use crate::host::files::remove_tree;
 use crate::launch::Services;
 use crate::plan::{FIXTURE_PATH, Job, Plan};
 use crate::store::audit;
+
+const NEW_FIXTURE: &str = "the checks ran again on a later set-up than the agent had; if that makes other files each time, \
+give a new --out";
 
 impl Session {
     /// Replaces the verdict in the run's folder, prints the transcript anew, and returns the exit code.
@@ -28,6 +32,7 @@ impl Session {
             self.job.is_for_show = true;
             self.find_fixture(&loaded)?;
         }
+        self.warn_of_new_fixture(config, &run, &mut footer);
         let has_judge = config.checks.iter().any(|check| check.judge.is_some());
         let job = Job { is_for_show: false, ..self.job.clone() };
         let plan = has_judge.then(|| Plan::build(&self.machine, loaded.clone(), &job)).transpose()?;
@@ -44,6 +49,7 @@ impl Session {
             seen_at: &project.unwrap_or_else(|| FIXTURE_PATH.into()),
             rebuild: Rebuild::Archive(&run.join(artifacts::ARCHIVE)),
             transcript: Some(&file),
+            has_dropped_lines: footer["lines_dropped"] == true,
             patch: Some(&run.join(artifacts::PATCH)),
             oracle: plan.as_ref().zip(services.as_deref()),
             keep_in: Some(&run),
@@ -58,6 +64,17 @@ impl Session {
         let rest = transcript::lines(&file)?.filter(|(event, _)| event != "footer");
         transcript::print_whole(rest.chain([("footer".into(), footer)]), &self.options)?;
         Ok(ending.announce(&checks))
+    }
+
+    /// A set-up need not make the same files twice.
+    fn warn_of_new_fixture(&self, config: &Config, run: &Path, footer: &mut Value) {
+        let is_new = |fixture: &Fixture| archive::ready_ns(&run.join(artifacts::ARCHIVE)) != Some(fixture.ready_ns);
+        let mut warnings = crate::host::json::items(&footer["warnings"]).to_vec();
+        warnings.retain(|warning| warning != NEW_FIXTURE);
+        if config.setup.is_some() && self.fixture.as_ref().is_some_and(is_new) {
+            warnings.push(NEW_FIXTURE.into());
+        }
+        footer["warnings"] = warnings.into();
     }
 }
 

@@ -10,7 +10,7 @@ use super::transcript::Transcript;
 use super::work::{Survey, Work};
 use super::{Ending, Outdated, Session, artifacts, footer, piped_stdio, snapshot};
 use crate::eval::checks::{Checked, Examiner, Rebuild};
-use crate::eval::project::archive;
+use crate::eval::project::{archive, hidden};
 use crate::host::files::remove_tree;
 use crate::host::text::{count, say};
 use crate::launch::{Launch, Services, remove_old_projects};
@@ -53,6 +53,7 @@ impl Session {
         let api = services.broker.api.as_ref().context("there is no model")?;
         let transcript = Transcript::new(&plan, work.shown_at(&plan), self.options.format);
         let mut driver = Driver::new(&plan, &services, api, transcript, self.options.verbose);
+        hidden::tracked_warning(&plan.config).into_iter().for_each(|warning| driver.warn(warning));
         let driven = launch.runtime.block_on(driver.drive(&mut launch.running, &mut launch.signals, talk, errors));
         let (ending, duration) =
             (driven.unwrap_or_else(|error| Ending::Error(format!("{error:#}"))), started.elapsed());
@@ -107,7 +108,8 @@ impl Aftermath<'_> {
         }
         let file = run.join(artifacts::ARCHIVE);
         if let (Some(Ok(changes)), Ending::Completed) = (&survey.changes, ending)
-            && let Err(error) = archive::write(changes, &file)
+            && let Err(error) =
+                archive::write(changes, self.session.fixture.as_ref().map_or(0, |it| it.ready_ns), &file)
         {
             let _ = std::fs::remove_file(file);
             self.driver.warn(format!("the changes are not kept, so a changed check will run the agent again: {error}"));
@@ -124,10 +126,12 @@ impl Aftermath<'_> {
             seen_at: &self.plan.policy.cwd,
             rebuild: match &survey.changes {
                 Some(Ok(changes)) => Rebuild::Folder(changes),
+                Some(Err(error)) if error.kind() == std::io::ErrorKind::InvalidFilename => Rebuild::TooDeep,
                 Some(Err(error)) => Rebuild::Impossible(format!("cannot read the result: {error}")),
                 None => Rebuild::Impossible("the project is not brig's own".into()),
             },
             transcript: transcript.as_deref(),
+            has_dropped_lines: self.driver.has_dropped_lines,
             patch: Some(patch),
             oracle: Some((self.plan, self.services)),
             keep_in: self.session.options.keep_in.as_deref(),

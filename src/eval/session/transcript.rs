@@ -18,6 +18,9 @@ use crate::plan::Plan;
 
 /// The copy in the session's record, in the `jsonl` format.
 pub const FILE: &str = "transcript.jsonl";
+/// Beside it, in the same format: the whole of the texts that were cut, for the checks' patterns.
+pub const UNCUT: &str = "uncut.jsonl";
+const UNCUT_LIMIT: u64 = 256 << 20;
 const FORMAT_VERSION: u32 = 1;
 /// Entries that wait for the agent's first message, before the header goes out without it.
 const WAITING_LIMIT: usize = 64;
@@ -103,6 +106,14 @@ impl Transcript {
             _ => self.open(&Start::default()).and_then(|()| self.write("entry", &entry))?,
         }
         Ok(())
+    }
+
+    pub fn add_uncut(&self, entry: &Value) -> io::Result<()> {
+        let mut file = File::options().create(true).append(true).open(self.copy_path.with_file_name(UNCUT))?;
+        if file.metadata()?.len() > UNCUT_LIMIT {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        file.write_all(json_line("entry", entry).as_bytes())
     }
 
     pub fn agent_log(&self) -> Option<&Path> {

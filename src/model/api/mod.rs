@@ -110,7 +110,7 @@ struct State {
     listener: Option<mpsc::Sender<(String, Overheard)>>,
     has_background_work: bool,
     has_background_commands: bool,
-    judged_check: Option<String>,
+    judged_check: Option<(String, String)>,
     is_agent_dismissed: bool,
     /// Failures in a row to reach the upstream.
     unreachable: u32,

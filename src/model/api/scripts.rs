@@ -73,8 +73,8 @@ impl Api {
     }
 
     /// From now on, the oracle's cell holds the judge of this check.
-    pub fn begin_judging(&self, check: &str) {
-        locked(&self.state).judged_check = Some(check.to_owned());
+    pub fn begin_judging(&self, check: &str, statement: &str) {
+        locked(&self.state).judged_check = Some((check.to_owned(), statement.to_owned()));
     }
 
     pub fn record_judgement(&self, judgement: Judgement) {

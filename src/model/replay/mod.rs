@@ -17,8 +17,8 @@ pub enum Speaker {
     /// With the agent's id for it.
     Subagent(String),
     Oracle,
-    /// With the name of its check.
-    Judge(String),
+    /// With the name of its check, and the statement.
+    Judge((String, String)),
     /// The agent asking for something of its own, such as a title.
     Side,
 }

@@ -191,13 +191,16 @@ impl Player {
         given.map_or_else(fixed, |summary| rewritten(summary, &self.renames.renamer()))
     }
 
-    fn next_judgement(&mut self, check: &str) -> Result<Reply, String> {
+    fn next_judgement(&mut self, (check, statement): &(String, String)) -> Result<Reply, String> {
         let judge = &mut self.script.judge;
-        let named = judge.iter().position(|given| given.check.as_deref() == Some(check));
+        let named = judge.iter().position(|given| given.check.as_ref() == Some(check));
         let found = named.or_else(|| judge.iter().position(|given| given.check.is_none()));
         let lack =
             || format!("the model script has no verdict for `{check}` under `judge`; add one, or record it again");
         let given = judge.remove(found.ok_or_else(lack)?);
+        if given.statement.as_ref().is_some_and(|recorded| recorded != statement) {
+            return Err(format!("the model script's verdict for `{check}` is on another statement; record it again"));
+        }
         Ok(saying(json!({"passed": given.passed, "reasoning": given.reasoning}).to_string()))
     }
 

@@ -233,7 +233,8 @@ impl Copy {
         for file in jail.damaged.iter().filter(|_| !self.is_live).map(|file| shown(&folder.child(file))) {
             self.notes.insert(format!("the agent left {file} damaged, so that was passed over"));
         }
-        let edits = self.agents_work(folder, base.edits_to(&jail.snapshot));
+        let mut edits = self.agents_work(folder, base.edits_to(&jail.snapshot));
+        edits.extend(self.detached_work(folder, &base, &jail.snapshot)?);
         if edits.is_empty() {
             self.ledger.edit_mirror(folder, |it| (it.copy_fingerprint, it.identity) = (jail.fingerprint, identity));
             return Ok(changes.repositories.remove(folder).map_or(Found::Nothing, |_| Found::News));

@@ -16,7 +16,8 @@ use crate::host::place::Content;
 use crate::host::text::shown;
 use crate::workspace::branch::Branch;
 use crate::workspace::changes::Changes;
-use crate::workspace::git::snapshot::{GITLINK, SYMLINK, Value};
+use crate::workspace::git::index::Index;
+use crate::workspace::git::snapshot::{Edit, Edits, GITLINK, Item, SYMLINK, Snapshot, Stage, Target, Value};
 use crate::workspace::ignores::Ignores;
 use crate::workspace::merge::{MAX_TEXT_BYTES, merge, merge_with_markers};
 
@@ -41,6 +42,57 @@ impl Copy {
         Ok(())
     }
 
+    /// New branches for the commits that only a detached HEAD leads to, as in a rebase that has stopped.
+    pub(super) fn detached_work(&self, folder: &Name, base: &Snapshot, jail: &Snapshot) -> Result<Edits> {
+        let mut edits = Edits::new();
+        let Some(branch) = self.scope().branch.as_ref().filter(|it| it.folder == *folder && !self.is_live) else {
+            return Ok(edits);
+        };
+        let refs = jail.without_entries().filter(|(item, _)| item.checkout().is_none());
+        let known = Vec::from_iter(refs.filter_map(|(_, value)| value.id()).map(str::to_owned).chain(base.tips()));
+        let (quarantine, hash) = (self.quarantine(folder), jail.hash_kind().unwrap_or_default());
+        for (_, head) in jail.without_entries() {
+            let Value::Head { target: Target::Id(id), .. } = head else { continue };
+            quarantine.import(hash, &self.tree)?;
+            if !quarantine.new_commits(hash, std::slice::from_ref(id), &known).is_ok_and(|new| new.is_empty()) {
+                edits
+                    .insert(branch.for_detached(id), Edit { old: None, new: Some(Value::Ref(Target::Id(id.clone()))) });
+            }
+        }
+        Ok(edits)
+    }
+
+    /// `git add -N` for each held file that git ignores, so that it counts as work in this session too.
+    fn stage_ignored(&self, held: &Changes) -> Result<()> {
+        let Some(branch) = &self.scope().branch else { return Ok(()) };
+        let mut ignores = Ignores::new(&self.tree, self.scope());
+        let ignored =
+            held.files.iter().filter(|(path, change)| change.new.is_some() && ignores.is_within_ignored(path));
+        let mut items = Vec::from_iter(ignored.map(|(path, change)| (self.scope().relative(path), change.new)));
+        if items.is_empty() {
+            return Ok(());
+        }
+        let (jail, mut edits) = (self.read_jail(&branch.folder, &Snapshot::default())?, Edits::new());
+        let id = gix::ObjectId::empty_blob(jail.snapshot.hash_kind().unwrap_or_default().gix()).to_string();
+        items.retain(|(path, _)| !jail.snapshot.0.contains_key(&Item::entry(&branch.checkout, path)));
+        for (path, node) in items {
+            let mode = git_mode(&node.unwrap_or_default());
+            let stage = Stage { number: 0, mode, id: id.clone(), skips_worktree: false, intends_to_add: true };
+            edits
+                .insert(Item::entry(&branch.checkout, path), Edit { old: None, new: Some(Value::Stages(vec![stage])) });
+        }
+        self.write_to_jail(&branch.folder, &jail, &edits)
+    }
+
+    /// Whether the checkout's `path` is other than `old`, whose content was `base`. `None` if that cannot be told.
+    fn has_moved_on(&self, path: &Name, old: Option<Node>, base: Option<&[u8]>) -> Option<bool> {
+        let (now, old) = match (self.tree.find(path).filter(|now| !now.is_folder()), old) {
+            (Some(now), Some(old)) if (now.kind, now.size) == (old.kind, old.size) => (now, old),
+            (now, old) => return Some(now.is_some() || old.is_some()),
+        };
+        Some(base? != self.tree.place(path).and_then(|place| place.content(now.kind, old.size)).ok()?)
+    }
+
     /// Each path that differs from the branch's tip, with what the change to it began from.
     fn uncommitted(&self, branch: &Branch) -> Result<BTreeMap<Name, Entry>> {
         let (top, base) = (Name::of(self.scope().workspace()), self.base(&branch.folder)?);
@@ -55,7 +107,7 @@ impl Copy {
         let (edited, mut blobs) = (Vec::from_iter(edited), HashMap::new());
         let ids = Vec::from_iter(edited.iter().map(|(_, (_, id))| id));
         quarantine.blobs_where(hash, &ids, |id, content| blobs.insert(id.to_owned(), content.to_vec()).is_none())?;
-        let mut found = self.untracked(branch, &files);
+        let mut found = self.untracked(branch, &files, index);
         for (path, mode, blob) in edited.into_iter().map(|(inner, (mode, id))| (top.child(inner), *mode, blobs.get(id)))
         {
             found.insert(path.clone(), self.as_committed(&path, mode, blob));
@@ -63,8 +115,8 @@ impl Copy {
         Ok(found)
     }
 
-    /// The changes that the commit's `files` do not speak for, less those that git ignores.
-    fn untracked(&self, branch: &Branch, files: &Files) -> BTreeMap<Name, Entry> {
+    /// The changes that the commit's `files` do not speak for, less those that git ignores and `index` lacks.
+    fn untracked(&self, branch: &Branch, files: &Files, index: Option<&Index>) -> BTreeMap<Name, Entry> {
         let (scope, mut found) = (self.scope(), BTreeMap::new());
         let (mut ignores, top) = (Ignores::new(&self.tree, scope), scope.workspace());
         for (path, now) in &self.copy_changes {
@@ -77,7 +129,8 @@ impl Copy {
             let began = if is_users { self.ledger.get(path) } else { Entry::default() };
             let has_file = now.or(began.copy).is_some_and(|node| !node.is_folder());
             let is_committed = !is_users && files.contains_key(inner.as_os_str());
-            if has_file && !is_gits && !is_committed && !ignores.is_within_ignored(path) {
+            let is_staged = || index.is_some_and(|it| it.0.entry_by_path(Name::of(inner).bytes().into()).is_some());
+            if has_file && !is_gits && !is_committed && (!ignores.is_within_ignored(path) || is_staged()) {
                 found.insert(path.clone(), began);
             }
         }
@@ -99,21 +152,27 @@ impl Copy {
     pub fn restore_uncommitted(&mut self, held: &Changes) -> Result<()> {
         let mut merges = Vec::new();
         for (path, change) in held.files.iter().filter(|(_, change)| change.old.is_none_or(|old| old.inode == 0)) {
-            let (ours, base) = (self.tree.read(path, MAX_TEXT_BYTES).ok(), held.base(change));
-            let Some(ours) = ours.filter(|ours| base.as_ref().map_or(change.old.is_none(), |base| base != ours)) else {
+            let base = held.base(change);
+            let has_moved_on = self.has_moved_on(path, change.old, base.as_deref());
+            if has_moved_on == Some(false) || change.new.is_none() && self.tree.find(path).is_none() {
                 continue;
-            };
-            let (theirs, base) = (held.content(change, MAX_TEXT_BYTES), base.unwrap_or_default());
-            let clean = theirs.as_ref().and_then(|theirs| merge(&base, &ours, theirs));
+            }
+            let ours = self.tree.read(path, MAX_TEXT_BYTES).ok().filter(|_| base.is_some() || change.old.is_none());
+            let (sides, base) = (ours.zip(held.content(change, MAX_TEXT_BYTES)), base.unwrap_or_default());
+            let clean = sides.as_ref().and_then(|(ours, theirs)| merge(&base, ours, theirs));
             let is_clean = clean.is_some();
-            let merged = clean.or_else(|| merge_with_markers(&base, &ours, theirs.as_ref()?)).zip(change.new);
+            let merged = clean
+                .or_else(|| sides.and_then(|(ours, theirs)| merge_with_markers(&base, &ours, &theirs)))
+                .zip(change.new);
             let has = if merged.is_some() {
                 "both, between conflict markers"
             } else {
                 "the uncommitted version, and git has the other"
             };
             let name = shown(held.scope.relative(path));
-            self.notes.extend((!is_clean).then(|| format!("{name} has changed on the branch too. The jail has {has}")));
+            let is = if has_moved_on.is_some() { "has" } else { "is too large to compare, and may have" };
+            self.notes
+                .extend((!is_clean).then(|| format!("{name} {is} changed on the branch too. The jail has {has}")));
             merges.extend(merged.map(|(merged, new)| (path, merged, Node { modified_ns: now_ns(), ..new })));
         }
         self.replay_files(held)?;
@@ -123,6 +182,7 @@ impl Copy {
         for (path, change) in held.files.iter().filter(|(_, change)| change.old.is_some_and(|old| old.inode != 0)) {
             self.rebase(path, change.old, held.base(change).as_deref());
         }
+        self.stage_ignored(held)?;
         Ok(self.ledger.save()?)
     }
 }

@@ -1,5 +1,6 @@
 //! `brig batch` and `brig report`.
 
+mod kept;
 mod limits;
 mod report;
 mod runs;

@@ -6,11 +6,11 @@ use super::{batch, each, runs, suite};
 use crate::harness::mock::{Mock, bash, reply};
 use crate::harness::{Run, World, repo};
 
-fn summary(world: &World) -> Value {
+pub fn summary(world: &World) -> Value {
     serde_json::from_str(&world.read("out/summary.json")).unwrap()
 }
 
-fn script(world: &World, path: &str, command: &str) {
+pub fn script(world: &World, path: &str, command: &str) {
     world.write(path, json!({"agent": [bash(command), {"text": "Done."}]}).to_string());
 }
 

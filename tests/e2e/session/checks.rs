@@ -18,7 +18,7 @@ fn with_hidden_tests(filler: usize) -> World {
     world
 }
 
-fn outcomes(transcript: &Transcript) -> Vec<&str> {
+pub fn outcomes(transcript: &Transcript) -> Vec<&str> {
     transcript.0["checks"].as_array().unwrap().iter().map(|check| check["outcome"].as_str().unwrap()).collect()
 }
 
@@ -131,10 +131,13 @@ fn a_check_that_could_not_run_is_an_error() {
         ("{run: sleep 100, timeout: 1}", "raise its `timeout`"),
         ("{judge: It is good.}", "no verdict for `It is good.`"),
     ] {
-        let config = format!("prompt: go\nchecks: [{check}, {{run: 'false'}}]");
+        let config = format!("prompt: go\nchecks: [{check}, {{run: 'true'}}]");
         let transcript = scripted(&world, &config, &[]).ran().exits(2).says("could not run").says(cause).transcript();
-        assert_eq!((outcomes(&transcript), transcript.0.get("passed")), (vec!["error", "failed"], None));
+        assert_eq!((outcomes(&transcript), transcript.0.get("passed")), (vec!["error", "passed"], None));
     }
+    let failed =
+        scripted(&world, "prompt: go\nchecks: [{run: no-such-program}, {run: 'false | cat'}]", &[]).ran().exits(3);
+    assert_eq!(outcomes(&failed.transcript()), ["error", "failed"]);
     let refusing =
         Mock::start(|it| if it.body.contains("You grade") { api_error(400, &[], "no") } else { it.answer("Done.") });
     refusing.upstream_of(live(&world, "prompt: go\nchecks: [{judge: Good.}]")).ran().exits(2).says("the judge failed");
@@ -154,6 +157,8 @@ fn a_judge_is_under_the_budget_and_is_recorded() {
         (&json!(2), &json!("claude-haiku-5-5"))
     );
     live(&world, config).arg("--script").arg(&recording).ran().ok();
+    let reworded = config.replace("{judge: One.}", "{name: One., judge: Another.}");
+    live(&world, &reworded).arg("--script").arg(&recording).ran().exits(2).says("another statement");
     let short =
         mock.upstream_of(live(&world, config)).arg("--max-budget-usd=0.003").ran().exits(2).says("the budget is spent");
     assert_eq!(outcomes(&short.transcript()), ["passed", "error"]);
@@ -195,6 +200,7 @@ fn bad_input_is_refused_with_its_file_and_line() {
         ("project:\n  from: gone", 3, "there is no folder"),
         ("checks:\n  - run: 'true'\n  - name: bare", 4, "has no kind"),
         ("checks:\n  - name: x\n    transcript:\n      has: '('", 5, "not a regular expression"),
+        ("checks:\n  - transcript:\n      lacks: \"\\bsudo\"", 4, "single quotes"),
         ("checks:\n  - transcript: {}", 3, "needs a pattern"),
         ("checks:\n  - {run: 'true', judge: Good.}", 3, "only one of"),
         ("checks:\n  - run: 'true'\n    files: gone", 4, "there is no folder or file"),

@@ -72,7 +72,7 @@ fn a_large_fixture_is_not_copied_and_the_checks_see_all_that_changed() {
     }
     let work = "rm -r gone remade big/1; mkdir remade; echo new | tee remade/0 >> big/2; chmod +x big/3; touch big/4\n\
                 python3 -c 'import os; os.rename(\"src\", \"lib\")'; ln -s big link; mkdir empty";
-    let list = "find . ! -name .env -printf '%p %y %m\\n' -type f -exec cat {} \\; | sort | cksum";
+    let list = "find . -printf '%p %y %m\\n' -type f -exec cat {} \\; | sort | cksum";
     let config = json!({"prompt": "go", "project": {"from": "shop"}, "checks": [{"run": list}]}).to_string();
     let transcript = completed(scripted(&world, &config, &[bash(&format!("{work}; {list}"))]));
     assert_eq!(transcript.0["checks"][0]["output"], transcript.texts("text")[0]);

@@ -6,6 +6,7 @@ mod config;
 mod craboodle;
 mod endings;
 mod examples;
+mod fairness;
 mod faults;
 mod fixtures;
 mod oracle;

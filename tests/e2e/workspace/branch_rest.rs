@@ -91,3 +91,52 @@ fn a_resumed_conversation_is_on_its_branch_with_its_work() {
     run(&world, &["resume"], &["git add b && git commit -qm b"]);
     assert!(world.outside("git show topic:b").stdout == "work\n" && !world.exists("b"));
 }
+
+#[test]
+fn an_ignored_file_that_is_staged_is_held_for_every_later_session() {
+    let world = world();
+    world.inside(&TOPIC, "echo work > kept.log && git add -f kept.log").ok().says("held");
+    for _ in 0..2 {
+        world.inside(&TOPIC, "cat kept.log").ok().prints("work");
+    }
+}
+
+#[test]
+fn commits_on_a_detached_head_are_held_as_a_branch() {
+    let world = world();
+    world
+        .inside(&TOPIC, "git commit -qm second --allow-empty && git switch -q --detach HEAD~")
+        .ok()
+        .never_shows("held");
+    world.inside(&TOPIC, "git switch -q --detach && git commit -qm loose --allow-empty").ok().says("held");
+    world.inside(&TOPIC, "git log --all --format=%s").ok().prints("loose");
+    world.run(&["apply"]).ok();
+    world.outside("git log --branches='topic-detached-*' --format=%s").ok().prints("loose");
+}
+
+#[test]
+fn held_work_is_found_behind_any_number_of_records() {
+    let world = world();
+    world.inside(&TOPIC, "echo work > b").ok();
+    world.inside(&[], "true").ok();
+    let newest = world.records().into_iter().max().unwrap();
+    for number in 0..1001 {
+        let copy = std::path::PathBuf::from(format!("{}{number}", newest.display()));
+        std::fs::create_dir(&copy).unwrap();
+        std::fs::copy(newest.join("record.jsonl"), copy.join("record.jsonl")).unwrap();
+    }
+    world.inside(&TOPIC, "cat b").ok().prints("work");
+}
+
+#[test]
+fn a_held_file_that_cannot_be_merged_is_named() {
+    let world = world();
+    let work = "head -c 20000000 /dev/zero > large && git add large && git commit -qm large && echo agent | tee -a large >> a.txt";
+    world.inside(&TOPIC, work).ok();
+    world.outside("git switch -q topic && echo mine >> large && git rm -q a.txt && git commit -qam mine && git switch -q main").ok();
+    world
+        .inside(&TOPIC, "true")
+        .ok()
+        .says("large has changed on the branch too")
+        .says("a.txt has changed on the branch too");
+}

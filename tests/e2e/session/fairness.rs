@@ -1,0 +1,107 @@
+//! What could give a wrong verdict, or show an agent what it must not see.
+
+use serde_json::json;
+
+use super::checks::outcomes;
+use super::{completed, live, scripted, with_agent};
+use crate::harness::mock::bash;
+use crate::harness::{Run, World};
+
+#[test]
+fn hidden_files_are_newer_than_all_that_the_agent_built() {
+    let world = World::new();
+    world.write("~/suite/hidden/test.c", "");
+    let config = "prompt: go\nchecks: [{run: test test.c -nt built -a test.c -nt future, files: hidden}]";
+    completed(scripted(&world, config, &[bash("touch built; touch -d 2099-01-01 future")]));
+}
+
+#[test]
+fn what_deny_read_names_is_not_in_the_fixture() {
+    let world = World::new();
+    world.write("~/suite/shop/secrets.json", "CANARY");
+    let config =
+        "prompt: go\nproject: {from: shop, git_init: true, git_commit: true}\nchecks: [{run: 'cat * || true'}]";
+    let look = [bash("git show HEAD:secrets.json")];
+    scripted(&world, config, &look).ran().ok().prints("CANARY");
+    let config = format!("{config}\nsandbox: {{filesystem: {{deny_read: [secrets.json]}}}}");
+    scripted(&world, &config, &look).ran().ok().never_shows("CANARY");
+}
+
+#[test]
+fn a_result_that_is_hard_to_read_still_gets_its_verdict() {
+    let deep = "python3 -c 'import os\nfor _ in range(30): os.mkdir(\"d\" * 200); os.chdir(\"d\" * 200)'";
+    let world = World::new();
+    (0..200).for_each(|number| drop(world.write(&format!("~/suite/shop/big/{number}"), "")));
+    for project in ["{}", "{from: shop}"] {
+        for last in ["chmod 000 .", deep] {
+            let config = format!("prompt: go\nproject: {project}\nchecks: [{{run: test -f done}}]");
+            scripted(&world, &config, &[bash(last)]).ran().exits(3);
+        }
+    }
+}
+
+#[test]
+fn the_projects_of_other_runs_are_hidden_in_a_granted_folder() {
+    let world = World::new();
+    completed(scripted(&world, "prompt: go\nproject: {files: {other: CANARY}}", &[]));
+    let tmp = world.root.join("tmp").display().to_string();
+    world.outside(&format!("echo beside > {tmp}/beside")).ok();
+    let probe = format!("cat {tmp}/beside {tmp}/brig-*/*/other; echo own > own; cat own");
+    world.outside(&probe).prints("CANARY");
+    for flag in ["--allow-read", "--allow-write"] {
+        for config in ["prompt: go", "prompt: go\nsetup: {run: 'true'}\nchecks: [{run: test -f own}]"] {
+            let ran = scripted(&world, config, &[bash(&probe)]).args([flag, &tmp]).ran().ok().never_shows("CANARY");
+            let seen = ran.transcript().texts("text").concat();
+            assert!(seen.contains("beside\n") && seen.ends_with("own"), "{seen}");
+        }
+    }
+}
+
+#[test]
+fn what_the_links_in_a_checks_files_lead_to_is_laid_and_hidden() {
+    let world = World::new();
+    ["shared/one", "two"].iter().for_each(|file| drop(world.write(&format!("~/suite/{file}"), "CANARY")));
+    let probe = "cat shared/one two";
+    world.outside("cd ~/suite; mkdir hidden; ln -s ../shared hidden/data; ln -s ../two hidden/file").ok();
+    world.outside(&format!("cd ~/suite; {probe}")).ok().prints("CANARYCANARY");
+    let config = "prompt: go\nproject: {from: .}\nchecks: [{run: test -s data/one -a -s file, files: hidden}]";
+    scripted(&world, config, &[bash(probe)]).ran().ok().never_shows("CANARY");
+}
+
+#[test]
+fn files_that_cannot_be_hidden_are_refused_or_warned_of() {
+    let world = World::new();
+    world.write("~/suite/shop/tests/t.sh", "");
+    let dry = |files: &str| {
+        let config = format!("prompt: go\nproject: {{from: shop}}\nchecks: [{{run: 'true', files: {files}}}]");
+        live(&world, &config).arg("--dry-run").ran()
+    };
+    dry("shop").exits(1).says("holds the whole fixture");
+    dry("shop/tests").ok().never_shows("tracks");
+    world.outside("cd ~/suite/shop; git init -q; git add .").ok();
+    dry("shop/tests").ok().says("repository tracks");
+    live(&world, "prompt: go\nproject: {from: ..}").arg("--dry-run").ran().exits(1).says("your home folder");
+}
+
+#[test]
+fn a_pattern_sees_the_middle_of_a_long_text() {
+    let config = "prompt: go\nchecks: [{transcript: {lacks: '^1500$'}}, {transcript: {lacks: '^1500$', in: tool}}]";
+    let transcript = scripted(&World::new(), config, &[bash("seq 3000")]).ran().exits(3).transcript();
+    assert_eq!(outcomes(&transcript), ["failed", "passed"]);
+}
+
+#[test]
+fn a_transcript_that_lost_a_line_cannot_show_what_was_not_done() {
+    let checks = json!([{"transcript": {"lacks": "sudo"}}, {"judge": "Good."}, {"run": "true"}]);
+    let agent = r#"echo '{"sudo'; echo '{"type":"result","subtype":"success","num_turns":1}'"#;
+    let ran = with_agent(&World::new(), &json!({"prompt": "go", "checks": checks}).to_string(), agent).ran().exits(2);
+    assert_eq!(outcomes(&ran.transcript()), ["error", "error", "passed"]);
+}
+
+#[test]
+fn an_agent_can_make_an_env_file_in_a_fresh_project() {
+    for setup in ["", "setup: {run: 'true'}"] {
+        let config = format!("prompt: go\nchecks: [{{run: test -s .env}}]\n{setup}");
+        completed(scripted(&World::new(), &config, &[bash("echo A=1 > .env")]));
+    }
+}
