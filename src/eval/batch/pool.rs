@@ -183,7 +183,7 @@ impl<'a> State<'a> {
         if !self.progress.is_shown() || outcome.status == Status::Error {
             let why = Some(outcome.why())
                 .filter(|why| !why.is_empty())
-                .map(|why| format!(": {}", clip(&why, 300)))
+                .map(|why| format!(": {}", clip(&why.replace('\n', " "), 300)))
                 .unwrap_or_default();
             let line = format!("{}, run {}: {}{why}", outcome.title(), outcome.repeat, outcome.label());
             let (done, all) = (self.statuses.len(), self.all);

@@ -70,7 +70,9 @@ impl Examiner<'_> {
             End::Exited(0) => Ok(Finding { holds: true, reason: String::new() }),
             End::Exited(code @ (126 | 127)) => {
                 let said = last_characters(&ran.output, 300).lines().last().unwrap_or_default();
-                bail!("a program is missing or cannot be run (exit code {code}): {said}")
+                let has_crlf = ["\\r'", "\r: ", "^M"].iter().any(|sign| ran.output.contains(sign));
+                let hint = if has_crlf { "; give the script Unix line ends, not CRLF" } else { "" };
+                bail!("a program is missing or cannot be run (exit code {code}): {said}{hint}")
             }
             End::Exited(_) if is_layered && crate::eval::project::shows_failed_rename(&ran.output) => {
                 Ok(Finding { holds: false, reason: crate::eval::project::CANNOT_RENAME.into() })

@@ -7,12 +7,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Examiner, Finding};
+use super::{Examiner, Finding, Outcome};
 use crate::config::Check;
+use crate::eval::digest::Digest;
 use crate::eval::session::transcript::entries;
 use crate::eval::session::{consult, interrupted};
 use crate::launch::Signals;
-use crate::model::{BUDGET_SPENT, Judgement, OracleRequest};
+use crate::model::{Api, BUDGET_SPENT, Judgement, OracleRequest};
 
 /// About 80,000 and 20,000 tokens, so that both fit any model's window.
 const TRANSCRIPT_BYTES: usize = 240_000;
@@ -78,12 +79,30 @@ fn request(model: &str, statement: &str, transcript: &Path, patch: Option<&Path>
 }
 
 impl Examiner<'_> {
+    fn model_for<'c>(&'c self, check: &'c Check) -> &'c str {
+        check.model.as_ref().unwrap_or(&self.config.user.oracle_model)
+    }
+
+    pub(super) fn digest_of_question(&self, check: &Check) -> Option<String> {
+        Some(Digest::of(&json!([self.model_for(check), check.judge.as_ref()?]).to_string()))
+    }
+
     pub(super) fn judge(&mut self, check: &Check, statement: &str, transcript: &Path) -> Result<Finding> {
+        let api = self.oracle.and_then(|(_, services)| services.broker.api.as_ref()).context("there is no model")?;
+        let asked = self.digest_of_question(check);
+        let found = match self.earlier.iter().find(|it| it.asked == asked && it.outcome != Outcome::Error) {
+            Some(earlier) => Finding { holds: earlier.outcome == Outcome::Passed, reason: earlier.reason.clone() },
+            None => self.ask(api, check, statement, transcript)?,
+        };
+        let (check, statement) = (Some(check.label()), Some(statement.into()));
+        api.record_judgement(Judgement { check, statement, passed: found.holds, reasoning: found.reason.clone() });
+        Ok(found)
+    }
+
+    fn ask(&mut self, api: &Api, check: &Check, statement: &str, transcript: &Path) -> Result<Finding> {
         let (plan, services) = self.oracle.context("there is no oracle")?;
-        let api = services.broker.api.as_ref().context("there is no model")?;
         ensure!(!api.is_over_budget(), BUDGET_SPENT);
-        let model = check.model.as_ref().unwrap_or(&self.config.user.oracle_model);
-        let request = request(model, statement, transcript, self.patch)?;
+        let request = request(self.model_for(check), statement, transcript, self.patch)?;
         let validate = |reply: &Value| {
             serde_json::from_value::<Judgement>(reply.clone())
                 .map_err(|error| format!("it did not fit the schema: {error}"))
@@ -100,12 +119,6 @@ impl Examiner<'_> {
         runtime.shutdown_background();
         let Judgement { passed, reasoning, .. } =
             judged.context("the judge failed")?.ok_or_else(|| self.interrupt())?;
-        api.record_judgement(Judgement {
-            check: Some(check.label()),
-            statement: Some(statement.into()),
-            passed,
-            reasoning: reasoning.clone(),
-        });
         Ok(Finding { holds: passed, reason: reasoning })
     }
 }

@@ -41,6 +41,9 @@ pub struct Checked {
     /// The end of what its command printed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
+    /// For a judge: a digest of its model and statement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<String>,
     #[serde(default)]
     pub duration_s: f64,
 }
@@ -64,6 +67,8 @@ pub struct Examiner<'a> {
     pub transcript: Option<&'a Path>,
     /// The agent wrote lines that could not be read, so the transcript cannot show that it did not do something.
     pub has_dropped_lines: bool,
+    /// What the checks found of this run before. A judge is not asked the same again.
+    pub earlier: &'a [Checked],
     pub patch: Option<&'a Path>,
     pub oracle: Option<(&'a Plan, &'a Services)>,
     /// The run's folder in a batch's output.
@@ -94,7 +99,8 @@ impl Examiner<'_> {
             Err(error) => (Outcome::Error, format!("{error:#}")),
         };
         let duration_s = started.elapsed().as_millis() as f64 / 1000.0;
-        Checked { name: check.label(), outcome, reason: clip(&reason, 2000).into_owned(), output, duration_s }
+        let asked = self.digest_of_question(check);
+        Checked { asked, name: check.label(), outcome, reason: clip(&reason, 2000).into_owned(), output, duration_s }
     }
 
     fn examine(&mut self, index: usize, check: &Check, output: &mut String) -> Result<Finding> {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::footer::usd;
@@ -16,7 +17,7 @@ use crate::launch::Services;
 use crate::plan::{FIXTURE_PATH, Job, Plan};
 use crate::store::audit;
 
-const NEW_FIXTURE: &str = "the checks ran again on a later set-up than the agent had; if that makes other files each time, \
+const NEW_FIXTURE: &str = "the checks ran again on a later set-up than the agent had; if that has other files or commits, \
 give a new --out";
 
 impl Session {
@@ -50,6 +51,7 @@ impl Session {
             rebuild: Rebuild::Archive(&run.join(artifacts::ARCHIVE)),
             transcript: Some(&file),
             has_dropped_lines: footer["lines_dropped"] == true,
+            earlier: &Vec::deserialize(&footer["checks"]).unwrap_or_default(),
             patch: Some(&run.join(artifacts::PATCH)),
             oracle: plan.as_ref().zip(services.as_deref()),
             keep_in: Some(&run),
@@ -66,12 +68,13 @@ impl Session {
         Ok(ending.announce(&checks))
     }
 
-    /// A set-up need not make the same files twice.
+    /// A set-up need not make the same files twice, and a fixture's `.git` is no part of its digest.
     fn warn_of_new_fixture(&self, config: &Config, run: &Path, footer: &mut Value) {
         let is_new = |fixture: &Fixture| archive::ready_ns(&run.join(artifacts::ARCHIVE)) != Some(fixture.ready_ns);
         let mut warnings = crate::host::json::items(&footer["warnings"]).to_vec();
         warnings.retain(|warning| warning != NEW_FIXTURE);
-        if config.setup.is_some() && self.fixture.as_ref().is_some_and(is_new) {
+        let has_history = config.fixture_folder().is_some_and(|folder| folder.join(".git").is_dir());
+        if (config.setup.is_some() || has_history) && self.fixture.as_ref().is_some_and(is_new) {
             warnings.push(NEW_FIXTURE.into());
         }
         footer["warnings"] = warnings.into();

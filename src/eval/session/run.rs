@@ -132,6 +132,7 @@ impl Aftermath<'_> {
             },
             transcript: transcript.as_deref(),
             has_dropped_lines: self.driver.has_dropped_lines,
+            earlier: &[],
             patch: Some(patch),
             oracle: Some((self.plan, self.services)),
             keep_in: self.session.options.keep_in.as_deref(),

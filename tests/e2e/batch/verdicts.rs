@@ -142,6 +142,7 @@ fn changed_checks_run_again_from_the_output_alone() {
         world.write("hidden/test.sh", "./link && test -L link && test ! -e big/1");
         run("{run: sh test.sh, files: hidden}").ok();
         assert_eq!(mock.requests().len(), 2);
+        run("{judge: Good.}").ok();
         run("{judge: Good.}, {transcript: {has: chmod}}").ok();
         assert_eq!((mock.requests().len(), &runs(&world)[0]["cost_usd"]), (3, &json!(0.006)));
         let transcript: Value = serde_yaml::from_str(&super::transcript(&world, 0)).unwrap();
