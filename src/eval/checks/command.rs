@@ -13,6 +13,8 @@ use crate::plan::{Prepared, Trust};
 const TIME_LIMIT: Seconds = Seconds(600);
 /// The characters of a command's output that the footer has.
 const SHOWN: usize = 4000;
+/// The shell's code for a program that SIGPIPE ended, which says nothing about the agent's work.
+const BROKEN_PIPE: u8 = 141;
 const TOO_DEEP: &str = "the agent left a path that is longer than the system allows";
 
 /// Where a copy of the result gets the agent's changes.
@@ -73,6 +75,9 @@ impl Examiner<'_> {
                 let has_crlf = ["\\r'", "\r: ", "^M"].iter().any(|sign| ran.output.contains(sign));
                 let hint = if has_crlf { "; give the script Unix line ends, not CRLF" } else { "" };
                 bail!("a program is missing or cannot be run (exit code {code}): {said}{hint}")
+            }
+            End::Exited(BROKEN_PIPE) => {
+                bail!("a pipe was closed early, as `grep -q` and `head` do; write the output to a file first")
             }
             End::Exited(_) if is_layered && crate::eval::project::shows_failed_rename(&ran.output) => {
                 Ok(Finding { holds: false, reason: crate::eval::project::CANNOT_RENAME.into() })
