@@ -44,7 +44,7 @@ pub trait Agent: Sync {
     fn login(&self, machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)>;
 
     /// Where it may keep its login on the host.
-    fn login_file(&self, machine: &Machine) -> PathBuf;
+    fn login_files(&self, machine: &Machine) -> Vec<PathBuf>;
 
     /// A new placeholder that it takes for a key, or for a subscription's token.
     fn placeholder(&self, is_subscription: bool) -> Result<String>;

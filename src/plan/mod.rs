@@ -313,7 +313,7 @@ fn private_files(machine: &Machine, loaded: &Loaded, job: &Job) -> Vec<PathBuf> 
     files.extend(loaded.config.gate.iter().filter_map(|gate| gate.memory.clone()).filter(|file| file.is_absolute()));
     files.extend(script_files(machine, job));
     files.extend(AllowanceFile::saved(machine).link());
-    files.push(agents::DEFAULT.login_file(machine));
+    files.extend(agents::DEFAULT.login_files(machine));
     if job.task.kind() == Kind::Session {
         // The transcript itself, if stdout is a file.
         files.extend(std::fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_absolute()));

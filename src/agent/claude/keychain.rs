@@ -14,7 +14,7 @@ const STORAGE: &str = "CLAUDE_SECURESTORAGE_CONFIG_DIR";
 pub struct StoredLogin {
     item: Option<Item>,
     /// On macOS too when the Keychain is locked, as it is over SSH.
-    file: PathBuf,
+    pub file: PathBuf,
 }
 
 #[derive(Debug, Clone)]

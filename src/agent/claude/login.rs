@@ -51,13 +51,20 @@ pub fn find(machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<
         Some(Ok((facts, Login::Rotating(Arc::new(subscription)))))
     };
     let key = || from(API_KEY, API_KEY, "API key").or_else(|| from(AUTH_TOKEN, AUTH_TOKEN, "auth token"));
+    let console = || {
+        let file = super::users_state_file(machine);
+        let state: Value = serde_json::from_str(&crate::config::yaml::read_text(&file).ok()?).ok()?;
+        let facts = LoginFacts { kind: "Console login", variable: Some(API_KEY), ..facts.clone() };
+        Some(Secret::new(state["primaryApiKey"].as_str()?, "primaryApiKey").map(|key| (facts, Login::ApiKey(key))))
+    };
     let token = |name: &str| from(name, OAUTH_TOKEN, "long-lived OAuth token");
     let subscription = || token(SDK_OAUTH_TOKEN).or_else(|| token(OAUTH_TOKEN)).or_else(stored);
     let (facts, login) = match auth {
-        Auth::ApiKey => key().context("`auth` is api-key, but ANTHROPIC_API_KEY is not set; set it, or use `auth: auto`"),
+        Auth::ApiKey => key().or_else(console).context("`auth` is api-key, but ANTHROPIC_API_KEY is not set; set it, or use `auth: auto`"),
         Auth::Subscription => subscription().context("`auth` is subscription, but there is no login; run `claude auth login` on the host"),
         // Another upstream has a key of its own, and should not be shown the subscription.
         Auth::Auto => if is_official { subscription().or_else(key) } else { key().or_else(subscription) }
+            .or_else(console)
             .context("no credential for the model. Set ANTHROPIC_API_KEY, or run `claude auth login` on the host, or give a scripted model with --script FILE"),
     }??;
     let headers = extra_headers(machine, &login)?;

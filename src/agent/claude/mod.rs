@@ -47,6 +47,10 @@ fn users_folder(machine: &Machine) -> PathBuf {
     machine.folder("CLAUDE_CONFIG_DIR", CONFIG_FOLDER)
 }
 
+fn users_state_file(machine: &Machine) -> PathBuf {
+    machine.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json")
+}
+
 impl Agent for ClaudeCode {
     fn name(&self) -> &'static str {
         "Claude Code"
@@ -68,8 +72,12 @@ impl Agent for ClaudeCode {
         login::find(machine, auth, renewal)
     }
 
-    fn login_file(&self, machine: &Machine) -> PathBuf {
-        users_folder(machine).join(".credentials.json")
+    fn login_files(&self, machine: &Machine) -> Vec<PathBuf> {
+        vec![
+            users_folder(machine).join(".credentials.json"),
+            keychain::StoredLogin::of(machine).file,
+            users_state_file(machine),
+        ]
     }
 
     fn placeholder(&self, is_subscription: bool) -> Result<String> {

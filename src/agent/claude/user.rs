@@ -174,7 +174,7 @@ impl Builder<'_> {
     /// The user's MCP servers for every folder, the project's, and the user's for this folder, as far as they are wanted.
     pub fn wanted_servers(&mut self) -> Result<Map<String, Value>> {
         let machine = self.at.machine;
-        let users = machine.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json");
+        let users = super::users_state_file(machine);
         let state = if self.takes(FromUser::Mcp) { self.read_json(&users)? } else { Value::Null };
         let mut servers = self.without_secrets(&users, &state);
         if let Some(file) = self.projects_servers() {

@@ -84,6 +84,27 @@ fn an_api_key() {
 }
 
 #[test]
+fn a_console_login() {
+    let world = World::new();
+    world.write("~/.claude.json", json!({"primaryApiKey": SECRET}).to_string());
+    world.inside(&["--allow-read=~"], "cat ~/.claude.json").never_shows("SECRET");
+    world.outside("cat ~/.claude.json").prints("SECRET");
+    behaves_as_outside(&world, &[], "x-api-key", true);
+}
+
+#[test]
+fn a_stored_login_is_found_where_its_own_variable_puts_it() {
+    let (world, site) = (World::new(), Site::start(anthropic));
+    store_login(&world, SECRET, FAR_FUTURE);
+    world.outside("mkdir ~/logins && mv ~/.claude/.credentials.json ~/logins").ok();
+    let mut moved = site.proxy_of(&world, agent(&world, ""));
+    moved.env("CLAUDE_SECURESTORAGE_CONFIG_DIR", world.path("~/logins")).ran().ok().prints("Done.");
+    assert!(messages(site.requests()).pop().unwrap().headers["authorization"].ends_with(SECRET));
+    let mut reader = world.jail(&["--allow-read=~/logins"], "cat ~/logins/.credentials.json");
+    reader.env("CLAUDE_SECURESTORAGE_CONFIG_DIR", world.path("~/logins")).ran().never_shows("SECRET");
+}
+
+#[test]
 fn a_session_with_its_oracle_needs_no_proxy_to_reach_anthropics_name() {
     let site = Site::at("127.0.0.2:443", |request| match request.is_from_oracle() {
         true => request.answer(r#"{"decision": "end", "reasoning": "It is done."}"#),

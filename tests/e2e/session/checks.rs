@@ -129,6 +129,7 @@ fn a_check_that_could_not_run_is_an_error() {
     for (check, cause) in [
         ("{run: no-such-program}", "no-such-program"),
         (r#"{run: "true\r\n"}"#, "CRLF"),
+        ("{run: 'yes | grep -q y'}", "write the output to a file first"),
         ("{run: sleep 100, timeout: 1}", "raise its `timeout`"),
         ("{judge: It is good.}", "no verdict for `It is good.`"),
     ] {
