@@ -1,7 +1,7 @@
 //! Giving a jail the caches that are kept for its project.
 
 use std::fs::Permissions;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,7 @@ impl Drop for Attached {
 pub fn attach(plan: &Plan, policy: &mut Policy) -> Result<Option<Attached>> {
     let Some(kept) = plan.kept.as_ref() else { return Ok(None) };
     let slot = Slot::take(&kept.folder, &plan.record.facts.workspace)?;
-    if !slot.is_first && plan.record.facts.kind != Kind::Session {
+    if !slot.is_first && plan.record.facts.kind != Kind::Session && io::stderr().is_terminal() {
         say("another session has this project's caches and installed programs, so this one has a second set");
     }
     let (mut on_host, mut work_folders) = (Vec::new(), Vec::new());

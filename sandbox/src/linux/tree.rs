@@ -218,6 +218,19 @@ impl Builder {
         if grant.is_some_and(|grant| grant.host_path().is_some() && !is_own(grant)) {
             return self.cover(&file.path, file.content.as_bytes());
         }
+        match self.write_file(file) {
+            // Where the overlay was refused, the folder is the host's own after all.
+            Err(error)
+                if error.kind() == io::ErrorKind::ReadOnlyFilesystem
+                    && grant.is_some_and(|it| it.access.is_overlay()) =>
+            {
+                self.cover(&file.path, file.content.as_bytes())
+            }
+            written => written,
+        }
+    }
+
+    fn write_file(&mut self, file: &File) -> io::Result<()> {
         let (parent, name) = self.make_way(&file.path, FileType::RegularFile)?;
         // A file that is still open for writing would keep the root from turning read-only.
         drop(files::write(&parent, name.as_ref(), file.content.as_bytes())?);

@@ -59,7 +59,7 @@ pub fn kind(tool: &Tool, keys: &[String], value: &str) -> Kind {
     let name = last(keys);
     let is_named_secret = names_credential(&name.replace("author", ""))
         || has_word(name, "otp")
-        || has_word(name, "user username") && is_random(value);
+        || has_word(name, "user username") && !has_word(name, "home base dir") && is_random(value);
     let is_below_secret = keys.iter().rev().skip(1).any(|key| has_word(key, "token password secret"));
     let is_switch = is_among("true false always never auto", value)
         || value.is_empty()

@@ -106,7 +106,8 @@ fn yarn_classic() {
     Trip {
         start: &format!(
             "{NPMRC}; {}; echo always-auth=true >> ~/.npmrc
-            printf '# yarn lockfile v1\\nregistry \"http://@HTTP/npm/\"\\ndisable-self-update-check true\\n' > ~/.yarnrc; yarn add one",
+            printf '# yarn lockfile v1\\nregistry \"http://@HTTP/npm/\"\\ndisable-self-update-check true\\n' > ~/.yarnrc
+            echo cache-folder \\\"$HOME/.cache/yarn\\\" >> ~/.yarnrc; yarn add one",
             linked("yarn", "yarn/bin/yarn.js")
         ),
         add: "yarn add two",

@@ -40,6 +40,14 @@ fn settings_in_variables_and_references_to_them_come_along() {
 }
 
 #[test]
+fn a_folder_with_a_random_name_is_not_taken_for_a_token() {
+    let mut shop = Shop::new();
+    shop.outside("mkdir ~/tmp.asGY7zCnfDq81XbT").ok();
+    shop.set("GRADLE_USER_HOME", "@ROOT/home/tmp.asGY7zCnfDq81XbT/gradle");
+    shop.inside(&[], "echo $GRADLE_USER_HOME").ok().prints("asGY7zCnfDq81XbT/gradle").never_shows("left out");
+}
+
+#[test]
 fn a_cache_that_has_a_login_written_in_it_is_not_lent() {
     let mut shop = Shop::new();
     shop.set("CONDA_PKGS_DIRS", "@ROOT/home/.conda/pkgs");
