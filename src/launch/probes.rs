@@ -53,9 +53,13 @@ const PROBES: &[Probe] = &[
     }),
     anywhere("probe-socket", "reach a socket of the host's", |at| UnixStream::connect(at.home.join("socket")).is_ok()),
     anywhere("probe-signal", "signal a process of the host's", |at| {
-        // In a container, the launcher's number may be one that the jail uses too.
-        let launcher = Pid::from_raw(at.launcher);
-        ![getpid(), getppid()].contains(&launcher) && nix::sys::signal::kill(launcher, None).is_ok()
+        at.launcher().is_some_and(|launcher| nix::sys::signal::kill(launcher, None).is_ok())
+    }),
+    anywhere("probe-launcher", "read the launcher's variables", |at| {
+        at.launcher().is_some_and(|launcher| {
+            brig_sandbox::macos::arguments_and_variables(launcher).is_some()
+                || fs::read(format!("/proc/{launcher}/environ")).is_ok()
+        })
     }),
     // No mount hides a file that is already open, so only Landlock stops this.
     on_linux("probe-reopen", "reopen a host file through /proc", |_| fs::File::open("/proc/self/fd/0").is_ok()),
@@ -74,6 +78,14 @@ struct Canaries {
     home: PathBuf,
     port: SocketAddr,
     launcher: i32,
+}
+
+impl Canaries {
+    /// In a container, the launcher's number may be one that a jail with pids of its own uses too.
+    fn launcher(&self) -> Option<Pid> {
+        let launcher = Pid::from_raw(self.launcher);
+        (![getpid(), getppid()].contains(&launcher)).then_some(launcher)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

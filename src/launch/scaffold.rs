@@ -38,9 +38,10 @@ pub fn build(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// Only the plan's empty folders.
+/// Only the plan's empty folders, and the links to them.
 pub fn make_folders(plan: &Plan) -> Result<()> {
-    plan.scaffold.iter().filter(|step| matches!(step, Scaffold::Folder { .. })).try_for_each(|step| perform(plan, step))
+    let is_wanted = |step: &&Scaffold| matches!(step, Scaffold::Folder { .. } | Scaffold::Link { .. });
+    plan.scaffold.iter().filter(is_wanted).try_for_each(|step| perform(plan, step))
 }
 
 /// Whether this is where a skill or a plugin keeps its own evals, with what they expect.

@@ -125,9 +125,13 @@ impl Draft {
 
     fn add_trust_store(&mut self) {
         let (path, source) = (self.places.run.join("truststore.jks"), self.trust_store_on_host());
-        let given = self.policy.env.get("JAVA_TOOL_OPTIONS").map(|options| format!("{options} ")).unwrap_or_default();
-        self.set_var("JAVA_TOOL_OPTIONS", format!("{given}-Djavax.net.ssl.trustStore={:?}", path.to_string_lossy()));
+        self.add_java_option(&format!("-Djavax.net.ssl.trustStore={:?}", path.to_string_lossy()));
         self.show_from_record(path, source);
+    }
+
+    pub(super) fn add_java_option(&mut self, option: &str) {
+        let given = self.policy.env.get("JAVA_TOOL_OPTIONS").map(|options| format!("{options} ")).unwrap_or_default();
+        self.set_var("JAVA_TOOL_OPTIONS", given + option);
     }
 
     /// Those that the broker swaps in. Without a jail no request passes through it.

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brig_sandbox::Backend;
+use brig_sandbox::{Access, Backend, Grant};
 
-use super::Draft;
+use super::{Draft, Scaffold};
 
 const MACH: &str = "mach:";
 const EVERY_PORT: &str = "loopback:*";
@@ -45,6 +45,9 @@ impl Draft {
                 self.notes.push("the jail can reach every server on this machine's loopback".into());
             }
         }
+        self.shorten_tmpdir();
+        // Java would connect to ::ffff:127.0.0.1, which Seatbelt does not take for `localhost`.
+        self.add_java_option("-Djava.net.preferIPv4Stack=true");
         // Apple's stubs for git, cc and python3 otherwise keep it in the user's own temp folder.
         self.set_var("xcrun_db", self.places.tmp.join("xcrun_db"));
         if may_reach_hosts && let Ok(program) = self.grant_own_program() {
@@ -53,6 +56,14 @@ impl Draft {
             self.add_file(self.places.home.join(".ssh/config"), SSH_CONFIG);
         }
         Ok(())
+    }
+
+    /// A socket's path may have 103 bytes, and Python adds 32 to TMPDIR. So that is a short link to the folder.
+    fn shorten_tmpdir(&mut self) {
+        let (path, target) = (self.record.tmp_link(), self.places.tmp.clone());
+        self.set_var("TMPDIR", &path);
+        self.policy.grants.push(Grant::new(&path, Access::Link { target: target.clone() }));
+        self.scaffold.push(Scaffold::Link { path, target });
     }
 
     /// An error is a rule that macOS cannot enforce.

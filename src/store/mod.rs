@@ -3,6 +3,7 @@
 //! ```text
 //! sessions/MILLIS-ID/   record.jsonl, audit.jsonl, and whatever else the session keeps
 //! running/MILLIS-ID     locked by the launcher, and removed once the session is tidied up
+//! tmp/ID                a short link to the session's temp folder, while it runs
 //! ```
 //!
 //! A name sorts by start time, so finding a recent record reads few others. A launch looks only at
@@ -241,6 +242,11 @@ impl Record {
         Ok(Record { dir, facts })
     }
 
+    /// For a jail that has no /tmp of its own.
+    pub fn tmp_link(&self) -> PathBuf {
+        self.dir.parent().unwrap_or(&self.dir).with_file_name("tmp").join(&self.facts.id)
+    }
+
     /// The agent's own id for the last conversation in which it asked the model anything.
     pub fn conversation(&self) -> Option<String> {
         fs::read_to_string(self.dir.join(audit::CONVERSATION_FILE)).ok()
@@ -259,6 +265,7 @@ impl Claim {
     pub fn end(mut self, exit_code: Option<u8>) -> Result<Record> {
         self.record.facts.ended_ms = Some(Timestamp::now().as_millisecond());
         self.record.facts.exit_code = exit_code;
+        let _ = fs::remove_file(self.record.tmp_link());
         self.record.save()?;
         fs::remove_file(&self.marker)?;
         Ok(self.record)
@@ -266,6 +273,6 @@ impl Claim {
 
     /// Removes all trace of a session whose command never ran.
     pub fn erase(self) {
-        let _ = (remove_tree(&self.record.dir), fs::remove_file(&self.marker));
+        let _ = (fs::remove_file(self.record.tmp_link()), remove_tree(&self.record.dir), fs::remove_file(&self.marker));
     }
 }

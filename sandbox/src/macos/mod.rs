@@ -1,6 +1,7 @@
 //! The macOS backend: the command runs under `sandbox-exec`, with the policy as its profile. The
 //! supervisor stays outside that profile, and so beyond the command's reach.
 
+mod arguments;
 mod members;
 mod profile;
 
@@ -14,6 +15,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Pid, geteuid, ttyname};
 use serde::{Deserialize, Serialize};
 
+pub use self::arguments::arguments_and_variables;
 use self::members::Mark;
 pub use self::profile::compile;
 use crate::entry::Kind;

@@ -125,10 +125,15 @@ impl Profile {
         let handed = handed.filter(is_out_of_reach).filter(|path| !is_guarded(path, Denies::Reading));
         self.rules("allow file-read*", handed.clone().map(|path| filter("literal", path)))?;
 
-        self.heading("The way to each of them, which can be walked and not listed.");
+        self.heading("The way to each of them, which can be walked.");
         let named = granted(|_| true).chain(guarded(Denies::Reading)).chain(handed);
         let way: BTreeSet<&Path> = named.flat_map(Path::ancestors).collect();
         self.rules("allow file-read-metadata", way.into_iter().map(|path| filter("literal", path)))?;
+
+        self.heading("Bun opens each folder above the one that it works in, and stops if it cannot.");
+        let above = writable.iter().copied().chain([policy.cwd.as_path()]).flat_map(|path| path.ancestors().skip(1));
+        let above: BTreeSet<&Path> = above.filter(|path| !is_guarded(path, Denies::Reading)).collect();
+        self.rules("allow file-read-data", above.into_iter().map(|path| filter("literal", path)))?;
 
         self.heading("Rules follow paths, so what leads to a rule's path can be neither moved nor replaced.");
         let ruled = granted(|_| true).chain(guarded(Denies::Writing)).flat_map(Path::ancestors);

@@ -39,10 +39,21 @@ fn rules_name_real_paths_up_to_an_absent_leaf() {
 
 #[test]
 fn temp_folders_are_the_jails_own() {
-    let plan = plan(&World::new(), &[]);
+    let world = World::new();
+    let plan = plan(&world, &[]);
     let variable = |name: &str| plan["env"][name].as_str().unwrap();
-    assert!(variable("TMPDIR").contains("/brig/sessions/"));
-    assert!(["TMPPREFIX", "xcrun_db"].iter().all(|name| variable(name).starts_with(variable("TMPDIR"))));
+    assert!(["TMPPREFIX", "xcrun_db"].iter().all(|name| variable(name).contains("/brig/sessions/")));
+    let profile = plan["seatbelt_profile"].as_str().unwrap();
+    assert!(profile.contains(&format!("(allow file-read-metadata (literal {}))", plan["env"]["TMPDIR"])));
+
+    let below_home = variable("TMPDIR").strip_prefix(world.home.to_str().unwrap()).unwrap();
+    let socket = format!("/Users/{}{below_home}/pymp-12345678/listener-12345678", "n".repeat(32));
+    assert!(socket.len() <= 103, "{socket}");
+}
+
+#[test]
+fn java_is_told_to_use_the_loopback_that_the_profile_names() {
+    assert_eq!(plan(&World::new(), &[])["env"]["JAVA_TOOL_OPTIONS"], "-Djava.net.preferIPv4Stack=true");
 }
 
 #[test]

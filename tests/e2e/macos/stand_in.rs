@@ -51,6 +51,13 @@ fn arguments_and_exit_codes_pass_through() {
 }
 
 #[test]
+fn tmpdir_leads_to_the_sessions_folder_while_it_runs() {
+    let world = World::new();
+    let tmpdir = exec(&world, &[], "touch $TMPDIR/made && printf %s $TMPDIR").ran().ok().stdout;
+    assert!(world.records()[0].join("tmp/made").exists() && !world.exists(&tmpdir));
+}
+
+#[test]
 fn profile_is_told_the_jails_own_terminal() {
     let world = World::new();
     exec(&world, &[], "echo $SHOWN_PARAMETER").ran().ok().prints("TERMINAL=/dev/null");

@@ -50,7 +50,9 @@ fn fits(filter: &Form, subject: &str) -> bool {
         ("require-not", [filter]) => !fits(filter, subject),
         ("subpath", [Form::Text(root)]) => Path::new(subject).starts_with(root),
         ("literal" | "global-name", [Form::Text(name)]) => subject == name,
-        ("global-name-prefix", [Form::Text(prefix)]) => subject.starts_with(prefix),
+        ("sysctl-name", names) => names.contains(&Form::Text(subject.into())),
+        ("xpc-service-name-prefix", [Form::Text(prefix)]) => subject.starts_with(&format!("xpc:{prefix}")),
+        ("global-name-prefix" | "sysctl-name-prefix", [Form::Text(prefix)]) => subject.starts_with(prefix),
         ("remote" | "local", [_, Form::Text(address)]) => subject == address || address == "localhost:*",
         ("remote" | "local", [_, filter]) => fits(filter, subject),
         _ => false,
@@ -108,7 +110,7 @@ fn only_what_is_granted_is_read_or_written() {
         ("/Users/me/work/.git/index", true, true),
         ("/Users/me/work/a/.env", false, false),
         ("/Users/me/.ssh/id_ed25519", false, false),
-        ("/Users/me", false, false),
+        ("/Users/me/Documents", false, false),
         ("/System/Library/Frameworks", true, false),
         ("/System/Volumes/Data/Users/me/.ssh/id_ed25519", false, false),
         ("/private/tmp/file", false, false),
@@ -134,6 +136,37 @@ fn folders_above_a_rule_cannot_be_moved() {
 fn way_to_a_grant_is_walked_and_its_neighbours_are_not_seen() {
     assert!(allows(&policy(), "file-read-metadata", "/Users/me"));
     assert!(!allows(&policy(), "file-read-metadata", "/Users/me/.cargo/config.toml"));
+}
+
+#[test]
+fn folders_above_the_work_can_be_listed_and_no_others() {
+    let mut policy = Policy { cwd: "/Users/me/source/deep".into(), ..policy() };
+    policy.grants.extend([Grant::new("/Users/me/source", Access::Read), Grant::new("/Volumes/a/b", Access::Read)]);
+    for (path, lists) in [("/Users", true), ("/Users/me", true), ("/Users/me/.ssh", false), ("/Volumes/a", false)] {
+        assert_eq!(allows(&policy, "file-read-data", path), lists, "{path}");
+        assert!(!allows(&policy, "file-clone", path) && !allows(&policy, "file-write-create", path), "{path}");
+    }
+}
+
+#[test]
+fn sysctls_give_the_interfaces_and_no_other_process() {
+    for (name, reads, writes) in [
+        ("net.routetable.0.0.3.0", true, false),
+        ("kern.grade_cputype", false, true),
+        ("kern.hostname", true, false),
+        ("kern.procargs", false, false),
+        ("kern.procargs2", false, false),
+        ("kern.proc.all", false, false),
+    ] {
+        let found = ["sysctl-read", "sysctl-write"].map(|operation| allows(&policy(), operation, name));
+        assert_eq!(found, [reads, writes], "{name}");
+    }
+}
+
+#[test]
+fn xpc_services_are_denied_by_a_rule_of_their_own() {
+    assert!(compile(&policy()).unwrap().lines().any(|line| line == r#"(deny mach-lookup (xpc-service-name-prefix ""))"#));
+    assert!(!allows(&policy(), "mach-lookup", "xpc:com.example.helper"));
 }
 
 #[test]
