@@ -9,6 +9,8 @@ use rustix::fs::{AtFlags, FileType};
 use serde::{Deserialize, Serialize};
 
 const SECOND_NS: i64 = 1_000_000_000;
+/// The setuid and setgid bits of a mode.
+pub const SETS_ID: u32 = 0o6000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -17,6 +17,7 @@ mod running;
 mod scaffold;
 mod secrets;
 mod services;
+mod setuid;
 pub mod shell;
 mod signals;
 mod status;
@@ -81,6 +82,7 @@ impl Launch {
         services::check_own_ports(plan)?;
         let secrets = Secrets::gather(plan, &machine, batch)?;
         let mut policy = secrets.complete(&plan.policy)?;
+        setuid::guard(plan, &mut policy);
         let store = Store::of(&plan.machine);
         let known_as = if plan.is_fresh { Path::new("") } else { &plan.record.facts.workspace };
         plan.hints.iter().filter(|hint| store.is_news(known_as, hint)).for_each(say);

@@ -4,8 +4,9 @@
 //! the one that was expected, it goes back, and the error is `AlreadyExists`.
 
 use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use crate::host::node::{Kind, Node};
+use crate::host::node::{Kind, Node, SETS_ID};
 use crate::host::place::{Place, same_start};
 
 pub fn changed_meanwhile() -> io::Error {
@@ -58,7 +59,11 @@ pub fn is_append((old, old_node): (&Place, &Node), (new, new_node): (&Place, &No
 /// Adds a `part` of `source` to the file at `place`, which keeps its inode and so its readers.
 pub fn append(place: &Place, source: &Place, part: std::ops::Range<u64>) -> io::Result<()> {
     let (mut source, mut file) = (source.open()?, place.open_to_append()?);
-    let size = file.metadata()?.len();
+    let (size, mode) = file.metadata().map(|meta| (meta.len(), meta.mode()))?;
+    // The kernel leaves these bits when root writes.
+    if mode & SETS_ID != 0 {
+        file.set_permissions(std::fs::Permissions::from_mode(mode & !SETS_ID))?;
+    }
     source.seek(SeekFrom::Start(part.start))?;
     let mut source = io::Read::take(source, part.end.saturating_sub(part.start));
     let mut written = 0;

@@ -16,6 +16,7 @@ mod review;
 mod secrets;
 mod sessions;
 mod settings;
+mod setuid;
 mod subfolder;
 mod undo;
 

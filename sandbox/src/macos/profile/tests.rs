@@ -165,7 +165,9 @@ fn sysctls_give_the_interfaces_and_no_other_process() {
 
 #[test]
 fn xpc_services_are_denied_by_a_rule_of_their_own() {
-    assert!(compile(&policy()).unwrap().lines().any(|line| line == r#"(deny mach-lookup (xpc-service-name-prefix ""))"#));
+    assert!(
+        compile(&policy()).unwrap().lines().any(|line| line == r#"(deny mach-lookup (xpc-service-name-prefix ""))"#)
+    );
     assert!(!allows(&policy(), "mach-lookup", "xpc:com.example.helper"));
 }
 
