@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command with an empty environment and a throwaway HOME, in a network namespace that has
-# only loopback and where the names in tests/hosts resolve. Started by root, it runs the command
+# only loopback and where the names in tests/hosts resolve. It has a pid namespace too, so that a probe
+# that gets out of a jail finds only the tests' own processes. Started by root, it runs the command
 # twice: as root and as an ordinary user (BRIG_TEST_USERS picks one).
 set -euo pipefail
 repo=$(cd "$(dirname "$0")/.." && pwd)
@@ -40,11 +41,13 @@ if [ "${1:-}" != --inside ]; then
   rootless=()
   [ "$(id -u)" = 0 ] || rootless=(--user --map-current-user --keep-caps)
   # Under nohup or `&`, signals that the tests send would be ignored.
-  exec env --default-signal unshare "${rootless[@]}" --net --mount "$0" --inside "$@"
+  exec env --default-signal unshare "${rootless[@]}" --net --mount --pid --kill-child --mount-proc "$0" --inside "$@"
 fi
 shift
 
 ip link set lo up
+# A jail numbers its own processes from 1, and tests must tell those from the host's.
+echo 10000 2>/dev/null >/proc/sys/kernel/ns_last_pid || for _ in {1..50}; do (:); done
 echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
 mount --bind "$repo/tests/hosts" /etc/hosts
 
