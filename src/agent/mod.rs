@@ -1,5 +1,6 @@
 //! What brig knows of agents: where one is installed, its command line, and its protocol.
 
+pub mod api;
 pub mod claude;
 pub mod protocol;
 mod setup;
@@ -13,7 +14,7 @@ use self::protocol::Protocol;
 pub use self::setup::{LoginFacts, ModelAccess, Places, Renewal, Setup, Situation};
 use crate::config::{Auth, Config};
 use crate::host::machine::Machine;
-use crate::model::{OracleOutcome, OracleRequest, Upstream};
+use crate::model::Upstream;
 
 pub const DEFAULT: &dyn Agent = &claude::ClaudeCode;
 
@@ -83,19 +84,4 @@ pub trait Agent: Sync {
 
     /// Whether this path below /tmp is one of its own working files.
     fn is_own_temporary(&self, path: &Path) -> bool;
-
-    /// The variables with which it, or brig's own client, reaches the broker as the oracle.
-    fn oracle_variables(
-        &self,
-        home: &Path,
-        placeholder: String,
-        address: &str,
-        is_subscription: bool,
-    ) -> Vec<(&'static str, String)>;
-
-    /// The arguments that have it answer the prompt on its input as the oracle, with no tool, in one line of JSON.
-    fn oracle_args(&self, request: &OracleRequest, system_prompt: &Path) -> Vec<String>;
-
-    /// What that line says.
-    fn oracle_outcome(&self, reply: &Value) -> OracleOutcome;
 }

@@ -7,18 +7,21 @@ use anyhow::Result;
 use brig_sandbox::Backend;
 use serde_json::{Map, Value};
 
-use crate::config::Config;
+use crate::config::{ApiName, Config};
 use crate::host::machine::Machine;
 
 /// What may be told of the host's login to the model: all but the secret.
 #[derive(Debug, Clone, Default)]
 pub struct LoginFacts {
+    pub api: ApiName,
     pub kind: &'static str,
     /// The upstream's scheme, host and port.
     pub address: String,
     /// It is the vendor's own API, and not a gateway.
     pub is_official: bool,
     pub is_subscription: bool,
+    /// The oracle's model, unless the config names one, where that is not the usual one on Anthropic's API.
+    pub small_model: Option<String>,
     /// The agent expects its placeholder in this variable, or in a file like this one.
     pub variable: Option<&'static str>,
     pub file: Option<Value>,

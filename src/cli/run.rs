@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser};
 
 use super::flags::{Launching, Model};
-use crate::config::{Layers, Profile};
+use crate::config::{ApiName, Layers, Profile};
 use crate::host::machine::Machine;
 use crate::host::text::shown;
 use crate::launch::has_conversation;
@@ -69,6 +69,14 @@ pub struct Exec {
     /// Take the rules from a profile
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
+    /// Serve the command this API, with a placeholder for your key, a budget and a log
+    #[arg(long, value_name = "API")]
+    api: Option<ApiName>,
+    /// With --api: the most that the command may spend
+    #[arg(long, value_name = "USD", requires = "api")]
+    max_budget_usd: Option<f64>,
+    #[command(flatten)]
+    model: Model,
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
@@ -175,11 +183,16 @@ impl Exec {
     pub fn run(self) -> Result<u8> {
         let machine = self.launching.machine()?;
         let profile = self.profile.map(|name| Profile::find(&machine, &name)).transpose()?;
-        launch(
-            &machine,
-            Layers::of(&machine, profile, &[])?,
-            &self.launching,
-            Job { folder: Some(machine.cwd.clone()), ..Job::new(Task::Command(self.command)) },
-        )
+        ensure!(
+            self.api.is_some() || self.model.script.is_none() && self.model.record.is_none(),
+            "--script and --record need an API to serve; add --api anthropic or --api openai"
+        );
+        let mut layers = Layers::of(&machine, profile, &[])?;
+        if let Some(usd) = self.max_budget_usd {
+            ensure!(usd.is_finite(), "--max-budget-usd must be a number of dollars");
+            layers.set("--max-budget-usd", "max_budget_usd", usd);
+        }
+        let job = Job { api: self.api, ..self.model.job(Task::Command(self.command), Some(machine.cwd.clone())) };
+        launch(&machine, layers, &self.launching, job)
     }
 }

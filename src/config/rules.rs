@@ -55,6 +55,9 @@ impl Project {
 pub fn check(config: &Config) -> Result<(), Problem> {
     require(config.max_budget_usd.is_none_or(|usd| usd > 0.0), "max_budget_usd", "must be more than 0")?;
     require(config.model.as_ref().is_none_or(|model| !model.trim().is_empty()), "model", "is empty; name a model")?;
+    for (model, price) in &config.prices {
+        require(price.is_valid(), "prices", format_args!("a price of `{model}` is below 0"))?;
+    }
     let lists = [
         ("tools", config.tools.as_deref().unwrap_or_default()),
         ("additional_tools", &config.additional_tools),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::sdk::Sdk;
-use super::{Check, Sandbox, Seconds, Setup};
+use super::{Check, Prices, Sandbox, Seconds, Setup};
 
 /// A brig profile or session file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +34,9 @@ pub struct Config {
     pub max_turns: Option<NonZeroU32>,
     /// The most that agent and oracle together may spend.
     pub max_budget_usd: Option<f64>,
+    /// What models cost, by name, in place of brig's own list.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub prices: Prices,
     /// The most wall clock that the agent may take.
     pub timeout: Option<Seconds>,
     /// How long a session waits for a command that the agent left running.
@@ -159,10 +162,12 @@ pub struct Gate {
 }
 
 /// The synthetic user of a scripted session.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct User {
-    pub oracle_model: String,
+    /// The model of the oracle and the judges. If absent, a small one on the agent's own API.
+    #[serde(serialize_with = "super::models::with_default")]
+    pub oracle_model: Option<String>,
     /// The most follow-ups that the oracle may send.
     pub max_turns: u32,
     pub persona: Option<String>,
@@ -170,18 +175,6 @@ pub struct User {
     pub answers: IndexMap<String, Answer>,
     /// Fixed follow-ups, sent before any from the oracle.
     pub messages: Vec<String>,
-}
-
-impl Default for User {
-    fn default() -> User {
-        User {
-            oracle_model: "claude-haiku-4-5".into(),
-            max_turns: 0,
-            persona: None,
-            answers: IndexMap::new(),
-            messages: Vec::new(),
-        }
-    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use brig_sandbox::{Listener, Policy};
 
+use crate::agent::{LoginFacts, api};
 use crate::host::files::create_private;
 use crate::host::machine::Machine;
 use crate::host::random;
 use crate::model::batch_link::Link;
-use crate::model::{ApiSetup, Authority, Credential, Messages, Model, Secret, Setup};
+use crate::model::{ApiSetup, Authority, Client, Credential, Model, Secret, Setup, Upstream};
 use crate::net::Outside;
 use crate::plan::tools::settings;
 use crate::plan::{Blank, ModelPlan, ModelSource, Plan, listener_address};
@@ -126,27 +127,36 @@ fn variable<'a>(machine: &'a Machine, name: &str) -> Result<&'a String> {
     machine.env.get(name).with_context(|| format!("{name} has been unset since the plan was built; build it again"))
 }
 
+/// The upstream that was `found`, if the plan was built for it.
+fn as_planned((found, upstream): (LoginFacts, Upstream), planned: &LoginFacts) -> Result<Upstream> {
+    ensure!(
+        found.kind == planned.kind && found.address == planned.address,
+        "the login to the model has changed since the plan was built; build it again"
+    );
+    Ok(upstream)
+}
+
 fn api_setup(plan: &Plan, planned: &ModelPlan, machine: &Machine, batch: Option<Arc<Link>>) -> Result<ApiSetup> {
     let model = match &planned.source {
         ModelSource::Scripted(script) => Model::Scripted(script.clone()),
         ModelSource::Live(login) => {
-            let (found, mut upstream) = plan.agent.login(machine, plan.config.auth, planned.renewal.as_ref())?;
-            ensure!(
-                found.kind == login.kind && found.address == login.address,
-                "the login to the model has changed since the plan was built; build it again"
-            );
-            upstream.answers_by_name = planned.answers_by_name;
-            Model::Live(Box::new(upstream))
+            let found = match planned.client {
+                Client::Program => api::login(login.api, machine)?,
+                _ => plan.agent.login(machine, plan.config.auth, planned.renewal.as_ref())?,
+            };
+            Model::Live(Box::new(Upstream { answers_by_name: planned.answers_by_name, ..as_planned(found, login)? }))
         }
     };
+    let second = |login: &LoginFacts| anyhow::Ok((login.api, as_planned(api::login(login.api, machine)?, login)?));
     Ok(ApiSetup {
-        dialect: &Messages,
         model,
+        second: planned.second.as_ref().map(second).transpose()?,
+        prices: plan.config.prices.clone(),
         placeholder: plan.agent.placeholder(planned.is_subscription())?,
         oracle_placeholder: plan.agent.placeholder(planned.is_subscription())?,
         budget_usd: plan.config.max_budget_usd,
         allows_web_search: planned.allows_web_search,
-        agent_has_tools: planned.agent_has_tools,
+        client: planned.client,
         record_to: planned.record_to.clone(),
         workspace: plan.policy.cwd.display().to_string(),
         batch,

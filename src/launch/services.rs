@@ -112,8 +112,9 @@ impl Services {
         secrets: Secrets<'_>,
         turns: Option<Turns>,
     ) -> Result<Arc<Services>> {
-        let complete =
-            |oracle: &OracleJail| anyhow::Ok(OracleJail { policy: secrets.complete(&oracle.policy)?, ..*oracle });
+        let complete = |oracle: &OracleJail| {
+            anyhow::Ok(OracleJail { policy: secrets.complete(&oracle.policy)?, ..oracle.clone() })
+        };
         let oracle = plan.oracle.as_ref().map(complete).transpose()?;
         let Secrets { broker, token, .. } = secrets;
         // Each connection takes two descriptors. The jail has started, and keeps the user's own limit.

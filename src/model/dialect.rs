@@ -3,14 +3,17 @@
 
 use std::fmt::Debug;
 
-use hyper::header::HeaderMap;
+use hyper::header::{HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{StatusCode, Uri};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::content::Block;
+use super::oracle::{OracleRequest, Question};
 use super::reply::{Reading, Usage};
-use super::script::Reply;
-use crate::net::http::Response;
+use super::scan::Found;
+use crate::host::text::clip;
+use crate::net::http::{Response, respond};
 
 /// What a request is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +36,8 @@ pub struct Summary {
     /// It also says that it is not, and the API may believe either.
     pub denies_stream: bool,
     pub max_output_tokens: u64,
+    /// The model may think without a sign of it in the stream.
+    pub thinks_unseen: bool,
     /// The id of the subagent that sent it.
     pub subagent: Option<String>,
     /// The agent's id for its conversation.
@@ -40,9 +45,33 @@ pub struct Summary {
     pub has_own_tools: bool,
     /// It asks for structured output, as a request for a title does.
     pub has_format: bool,
+    /// It says itself that it is none of the agent's turns.
+    pub is_aside: bool,
     pub searches_web: bool,
     /// The first thing in it that would have the API reach elsewhere, web search aside.
     pub reaches_out: Option<String>,
+}
+
+impl Summary {
+    /// Notes something that would have the API reach elsewhere.
+    pub fn flag(&mut self, what: impl std::fmt::Display) {
+        self.reaches_out.get_or_insert_with(|| clip(&what.to_string(), 80).into_owned());
+    }
+
+    /// Takes a value at the top of a request, under a key that means the same in every API.
+    pub fn see_top(&mut self, key: &str, found: Found<'_>) {
+        match (key, found) {
+            // The price must be that of the model that answers.
+            ("model", Found::Key) if !self.model.is_empty() => self.flag("a second `model`"),
+            ("model", Found::Text(model)) => self.model = clip(model, 200).into_owned(),
+            ("stream", Found::Bool(true)) => self.is_stream = true,
+            ("stream", Found::Bool(false) | Found::Null) => self.denies_stream = true,
+            ("max_tokens" | "max_output_tokens" | "max_completion_tokens", Found::Number(limit)) => {
+                self.max_output_tokens = limit.max(self.max_output_tokens)
+            }
+            _ => {}
+        }
+    }
 }
 
 /// What a request tells the model that no earlier one did.
@@ -61,7 +90,8 @@ pub struct News {
 #[derive(Debug, Clone)]
 pub struct CallResult {
     pub call: String,
-    pub is_error: bool,
+    /// Absent if the API has no place to say.
+    pub is_error: Option<bool>,
     pub text: String,
 }
 
@@ -85,20 +115,31 @@ pub trait Dialect: Debug + Sync {
     /// Reads the end of a request's conversation.
     fn news(&self, body: &[u8]) -> News;
 
-    /// The tool calls in a reply's content, in order.
-    fn calls(&self, content: &[Value]) -> Vec<Call>;
-
-    /// The header for an API key. A token goes in `Authorization`.
-    fn key_header(&self) -> &'static str;
+    /// The header for an API key, if it has one of its own. A token goes in `Authorization`.
+    fn key_header(&self) -> &'static str {
+        "authorization"
+    }
 
     /// Whether a header from the jail goes on. A gateway might take an unknown one as a key, a route or a method.
     fn passes_header(&self, name: &str) -> bool;
 
     /// Whether the user's own value for a header joins the jail's, and does not replace it.
-    fn is_list_header(&self, name: &str) -> bool;
+    fn is_list_header(&self, _name: &str) -> bool {
+        false
+    }
 
-    /// What goes on of a request's query, with its `?`.
-    fn passed_query(&self, uri: &Uri) -> &'static str;
+    /// What follows the upstream's base URL, with what goes on of the query.
+    fn upstream_path(&self, uri: &Uri) -> String;
+
+    /// The body of a request for a stream, changed to ask for the usage, if that would not be told otherwise.
+    fn asking_for_usage(&self, _body: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Whether this event is there only because of [`Dialect::asking_for_usage`].
+    fn is_usage_alone(&self, _event: &Value) -> bool {
+        false
+    }
 
     /// Takes one server-sent event of a streamed reply.
     fn read_event(&self, event: &Value, reading: &mut Reading);
@@ -113,19 +154,21 @@ pub trait Dialect: Debug + Sync {
     fn cost_usd(&self, model: &str, usage: &Usage) -> f64;
 
     /// An error of brig's own, in the form that the API's clients show.
-    fn error(&self, status: StatusCode, message: &str) -> Response;
+    fn error(&self, status: StatusCode, message: &str) -> Response {
+        let body = json!({"type": "error", "error": {"type": "permission_error", "message": message}});
+        respond(status, "application/json", body.to_string())
+    }
 
     /// Marks an error as one that another try will not cure.
-    fn forbid_retry(&self, headers: &mut HeaderMap);
+    fn forbid_retry(&self, headers: &mut HeaderMap) {
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+    }
 
-    /// The API's content for a script's reply. `id` makes each tool call's id unique.
-    fn content(&self, reply: &Reply, id: &str) -> Vec<Value>;
-
-    /// The script's reply that gives this content again.
-    fn recorded(&self, content: &[Value], usage: Usage) -> Reply;
+    /// The request that asks this of the oracle or a judge.
+    fn question(&self, request: &OracleRequest) -> Question;
 
     /// Answers [`Route::Generate`] with this content, as the API would.
-    fn scripted_reply(&self, request: &Summary, content: &[Value], usage: &Usage, id: &str) -> Response;
+    fn scripted_reply(&self, request: &Summary, content: &[Block], usage: &Usage, id: &str) -> Response;
 
     /// Answers [`Route::CountTokens`] and [`Route::Read`] where there is no API to ask.
     fn scripted_count(&self, tokens: usize) -> Response;

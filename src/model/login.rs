@@ -7,7 +7,7 @@ use anyhow::Result;
 use hyper::header::HeaderMap;
 use reqwest::Url;
 
-use super::Secret;
+use super::{Dialect, Secret};
 use crate::net::Target;
 
 pub const ANTHROPIC_HOST: &str = "api.anthropic.com";
@@ -27,6 +27,8 @@ pub trait Rotating: std::fmt::Debug + Send + Sync {
 
 #[derive(Debug, Clone)]
 pub struct Upstream {
+    /// The APIs that it serves. The oracle asks in the first.
+    pub dialects: &'static [&'static dyn Dialect],
     pub url: Url,
     pub target: Target,
     pub login: Login,
@@ -34,6 +36,20 @@ pub struct Upstream {
     pub headers: HeaderMap,
     /// The broker answers under the API's own name, and not on a port of its own.
     pub answers_by_name: bool,
+}
+
+/// An upstream's URL, and its host and port. `None` unless it is an `http` or `https` one.
+pub fn base_url(text: &str) -> Option<(Url, Target)> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    let target = Target { host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? };
+    Some((url, target))
+}
+
+impl Upstream {
+    /// Its scheme, host and port.
+    pub fn address(&self) -> String {
+        format!("{}://{}", self.url.scheme(), self.target)
+    }
 }
 
 impl Login {

@@ -47,3 +47,11 @@ impl Reader {
         }
     }
 }
+
+/// The other way: a stream of server-sent events, each named after its `type`.
+pub fn named_events(events: &[Value]) -> String {
+    events
+        .iter()
+        .map(|event| format!("event: {}\ndata: {event}\n\n", crate::host::json::text(&event["type"])))
+        .collect()
+}

@@ -1,12 +1,17 @@
 //! What the broker learns from a reply of any API: its usage and its content.
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use super::content::Block;
 use super::dialect::Summary;
 
 /// For estimates. On the low side, so that an estimate of cost errs high.
 pub const BYTES_PER_TOKEN: usize = 3;
+
+/// For estimates, and on the high side.
+const TOKENS_PER_SECOND: f64 = 300.0;
 
 /// The counts do not overlap: a dialect whose API counts cached tokens as input takes them out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -23,7 +28,16 @@ pub struct Usage {
     #[serde(skip)]
     pub fast: bool,
     #[serde(skip)]
+    pub ultrafast: bool,
+    #[serde(skip)]
     pub us_only: bool,
+}
+
+impl Usage {
+    /// All that the model read.
+    pub fn prompt_tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.cache_read_input_tokens).saturating_add(self.cache_creation_input_tokens)
+    }
 }
 
 /// What a reply has told so far.
@@ -33,16 +47,19 @@ pub struct Reading {
     pub usage: Usage,
     /// The parts of that usage that the reply puts down to a model by name, such as an advisor.
     pub parts: Vec<(String, Usage)>,
-    /// In the dialect's own form.
-    pub content: Vec<Value>,
+    pub content: Vec<Block>,
     /// Bytes of content so far, in case the reply breaks off before it counts them.
     pub content_bytes: usize,
+    /// Why, unless the model finished or called a tool.
+    pub stopped_early: Option<String>,
+    /// The model has said all, though the usage may be yet to come.
+    pub has_stopped: bool,
     pub is_whole: bool,
 }
 
 impl Reading {
     /// The usage to charge. What a broken reply did not tell is estimated, so hanging up saves nothing.
-    pub fn charge(&self, request: &Summary, request_bytes: usize) -> Usage {
+    pub fn charge(&self, request: &Summary, request_bytes: usize, waited: Duration) -> Usage {
         let mut usage = self.usage;
         if !self.is_whole {
             usage.output_tokens = usage.output_tokens.max((self.content_bytes / BYTES_PER_TOKEN) as u64);
@@ -50,7 +67,11 @@ impl Reading {
             if !request.is_stream || request.denies_stream {
                 usage.output_tokens = usage.output_tokens.max(request.max_output_tokens);
             }
-            if self.model.is_none() {
+            if request.thinks_unseen {
+                let could_have = (waited.as_secs_f64() * TOKENS_PER_SECOND) as u64;
+                usage.output_tokens = usage.output_tokens.max(could_have.min(request.max_output_tokens));
+            }
+            if usage.prompt_tokens() == 0 {
                 usage.input_tokens = usage.input_tokens.max((request_bytes / BYTES_PER_TOKEN) as u64);
             }
         }

@@ -6,6 +6,7 @@ use brig_sandbox::Backend;
 use super::{Blank, Draft};
 use crate::agent::Variable;
 use crate::config::looks_secret;
+use crate::store::Kind;
 
 /// These describe the user's language and terminal, and none holds a secret.
 const INHERITED: [&str; 14] = [
@@ -103,11 +104,12 @@ impl Draft {
     }
 
     fn check_given(&self, name: &str) -> Result<()> {
-        match self.agent.variable(name).filter(|_| self.model.is_some()) {
+        let has_agent = self.record.facts.kind != Kind::Exec;
+        match self.agent.variable(name).filter(|_| has_agent) {
             Some(Variable::Login) => {
                 bail!("{name} cannot be given to the agent: set it for brig itself, which keeps it outside the jail")
             }
-            role if role == Some(Variable::Folder) || name == "HOME" && self.model.is_some() => {
+            role if role == Some(Variable::Folder) || name == "HOME" && has_agent => {
                 bail!("{name} cannot be given to the agent, which gets its own; see `project.claude_dir`")
             }
             _ => {}

@@ -49,7 +49,7 @@ use self::tools::settings::RegistryLogin;
 pub use self::trust::Trust;
 pub use self::why::why;
 use crate::agent::{self as agents, Agent, LoginFacts, Places};
-use crate::config::{Allowance, AllowanceFile, Config, Defaults, Loaded, Origin, Profile};
+use crate::config::{Allowance, AllowanceFile, ApiName, Config, Defaults, Loaded, Origin, Profile};
 use crate::gate::Gate;
 use crate::host::machine::Machine;
 use crate::net::Rules;
@@ -79,6 +79,8 @@ pub struct Job {
     pub branch: Option<String>,
     /// In place of an empty fresh folder.
     pub prepared: Option<Prepared>,
+    /// The API that the broker serves to a command.
+    pub api: Option<ApiName>,
     /// A model script to play in place of the model.
     pub script: Option<PathBuf>,
     /// Where to write a model script of this run.
@@ -139,7 +141,7 @@ pub struct Draft {
     pub rules: Rules,
     /// Those of the config's rules that no profile or file gave.
     pub allowances: Vec<(Allowance, Origin)>,
-    /// Absent when no agent runs.
+    /// Absent for a command that is given no API.
     pub model: Option<ModelPlan>,
     pub gate: Option<Arc<Gate>>,
     pub oracle: Option<OracleJail>,
@@ -167,6 +169,7 @@ impl Job {
             takes_repository: false,
             branch: None,
             prepared: None,
+            api: None,
             script: None,
             record_to: None,
             hidden: Vec::new(),
@@ -210,9 +213,12 @@ impl std::ops::Deref for Plan {
 impl Plan {
     /// Finds out which login the host has, if the job needs one, and plans with that. On macOS that asks the Keychain.
     pub fn build(machine: &Machine, loaded: Loaded, job: &Job) -> Result<Plan> {
-        let needs_login = job.task.kind() != Kind::Exec && job.script.is_none();
-        let login =
-            needs_login.then(|| agents::DEFAULT.login(machine, loaded.config.auth, None).map(|(facts, _)| facts));
+        let found = match job.api {
+            _ if job.script.is_some() => None,
+            Some(api) => Some(agents::api::login(api, machine)),
+            None => (job.task.kind() != Kind::Exec).then(|| agents::DEFAULT.login(machine, loaded.config.auth, None)),
+        };
+        let login = found.map(|found| found.map(|(facts, _)| facts));
         Plan::from_facts(machine, login, loaded, job)
     }
 
@@ -226,7 +232,10 @@ impl Plan {
         draft.add_environment(profile.as_deref());
         draft.add_tools();
         match &job.task {
-            Task::Command(argv) => draft.policy.argv.clone_from(argv),
+            Task::Command(argv) => {
+                draft.policy.argv.clone_from(argv);
+                job.api.map(|api| draft.add_api(job, api, login)).transpose()?;
+            }
             _ => draft.add_agent(job, login)?,
         }
         draft.policy.owner_checked = owners::checked_files();

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brig_sandbox::Backend;
 use serde_json::json;
 
 use super::{Blank, Draft, Job, Service};
-use crate::agent::{LoginFacts, ModelAccess, Renewal};
+use crate::agent::{LoginFacts, ModelAccess, Renewal, api};
+use crate::config::ApiName;
 use crate::config::yaml::Document;
-use crate::model::Script;
+use crate::model::{Client, Script};
 
 #[derive(Debug)]
 pub enum ModelSource {
@@ -21,11 +22,13 @@ pub enum ModelSource {
 #[derive(Debug)]
 pub struct ModelPlan {
     pub source: ModelSource,
+    /// The login for the oracle or a judge whose model is of the other API.
+    pub second: Option<LoginFacts>,
     /// The broker answers under the API's own name, and not on a port of its own.
     pub answers_by_name: bool,
     pub renewal: Option<Renewal>,
     pub allows_web_search: bool,
-    pub agent_has_tools: bool,
+    pub client: Client,
     pub record_to: Option<PathBuf>,
 }
 
@@ -64,12 +67,21 @@ impl Draft {
         if self.is_for_show { Ok(found.unwrap_or(stand_in)) } else { found }
     }
 
-    pub(super) fn add_model(
-        &mut self,
-        job: &Job,
-        login: Option<Result<LoginFacts>>,
-        program: &Path,
-    ) -> Result<ModelAccess> {
+    /// Gives a command the broker, under the variables that the API's libraries read.
+    pub(super) fn add_api(&mut self, job: &Job, name: ApiName, login: Option<Result<LoginFacts>>) -> Result<()> {
+        let (key, base_url) = api::variable_names(name);
+        if let Some(given) = [key, base_url].into_iter().find(|variable| self.is_given(variable)) {
+            bail!("{given} cannot be given to the command under --api: set it for brig itself, which keeps it outside");
+        }
+        self.model = Some(self.plan_model(job, login)?);
+        let (placeholder, address) = (self.leave(Blank::Placeholder), self.open_service(Service::Broker));
+        self.set_var(key, placeholder);
+        self.set_var(base_url, api::base_url(name, &address));
+        Ok(())
+    }
+
+    /// As any program has it.
+    fn plan_model(&mut self, job: &Job, login: Option<Result<LoginFacts>>) -> Result<ModelPlan> {
         let source = match &job.script {
             Some(script) => ModelSource::Scripted(Script::read(&self.trust().follow(script)?)?),
             None => {
@@ -82,32 +94,48 @@ impl Draft {
                 ModelSource::Live(self.or_for_show(login.context("there is no model")?, usual)?)
             }
         };
-        let (login, trust) = (source.login(), self.trust());
-        let renewal = (login.is_some_and(|login| login.file.is_some()) && trust.may_run(program))
-            .then(|| Renewal { program: program.to_owned(), path: trust.path_folders().collect() });
+        let trust = self.trust();
         let record_to = job.record_to.as_ref().map(|path| trust.follow(path)).transpose()?;
         record_to.as_deref().map(check_recording).transpose()?;
         // The guard on it also pins the folders above it, so that none can become a link meanwhile.
         self.private_files.extend(record_to.clone());
+        Ok(ModelPlan {
+            source,
+            second: None,
+            answers_by_name: false,
+            renewal: None,
+            allows_web_search: self.agent.allows_web_search(&self.config),
+            client: Client::Program,
+            record_to,
+        })
+    }
 
+    pub(super) fn add_model(
+        &mut self,
+        job: &Job,
+        login: Option<Result<LoginFacts>>,
+        program: &Path,
+    ) -> Result<ModelAccess> {
+        let mut model = self.plan_model(job, login)?;
+        let (login, trust) = (model.source.login().cloned(), self.trust());
+        model.renewal = (login.as_ref().is_some_and(|login| login.file.is_some()) && trust.may_run(program))
+            .then(|| Renewal { program: program.to_owned(), path: trust.path_folders().collect() });
         // Without a jail there is no proxy through which the broker could answer under the API's name.
-        let answers_by_name = login.is_some_and(|login| login.is_official) && self.backend != Backend::Unconfined;
+        model.answers_by_name =
+            login.as_ref().is_some_and(|login| login.is_official && login.api == ApiName::Anthropic)
+                && self.backend != Backend::Unconfined;
+        let is_allowed = |tool: &String| !self.config.disallowed_tools.contains(tool);
+        let has_tools = self.config.tools.as_ref().is_none_or(|tools| tools.iter().any(is_allowed));
+        model.client = if has_tools { Client::AgentWithTools } else { Client::AgentWithoutTools };
+
         let access = ModelAccess {
-            login: login.cloned(),
+            login,
             placeholder: self.leave(Blank::Placeholder),
             placeholder_end: self.leave(Blank::PlaceholderEnd(20)),
-            address: (!answers_by_name).then(|| self.open_service(Service::Broker)),
-            keeps_step: job.script.is_some() || record_to.is_some(),
+            address: (!model.answers_by_name).then(|| self.open_service(Service::Broker)),
+            keeps_step: job.script.is_some() || model.record_to.is_some(),
         };
-        let is_allowed = |tool: &String| !self.config.disallowed_tools.contains(tool);
-        self.model = Some(ModelPlan {
-            source,
-            answers_by_name,
-            renewal,
-            allows_web_search: self.agent.allows_web_search(&self.config),
-            agent_has_tools: self.config.tools.as_ref().is_none_or(|tools| tools.iter().any(is_allowed)),
-            record_to,
-        });
+        self.model = Some(model);
         Ok(access)
     }
 }

@@ -14,6 +14,7 @@ mod rooms;
 mod batch;
 #[cfg(target_os = "linux")]
 mod broker;
+mod dialects;
 #[cfg(target_os = "linux")]
 mod hooks;
 #[cfg(target_os = "linux")]

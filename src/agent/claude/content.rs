@@ -37,9 +37,11 @@ pub(super) fn of_user(message: &Value) -> Vec<Event> {
 pub(super) fn of_overheard(seen: Overheard, parent: &str) -> Event {
     match seen {
         Overheard::Call(call) => Event::Called(tool_call(&call.id, &call.tool, &call.input, Some(parent))),
-        Overheard::Result(it) => {
-            Event::Returned(ToolResult { call: it.call, outcome: CallOutcome::of(it.is_error), text: it.text })
-        }
+        Overheard::Result(it) => Event::Returned(ToolResult {
+            call: it.call,
+            outcome: CallOutcome::of(it.is_error == Some(true)),
+            text: it.text,
+        }),
     }
 }
 

@@ -11,7 +11,7 @@ use super::subscription::Subscription;
 use crate::agent::{LoginFacts, Renewal};
 use crate::config::Auth;
 use crate::host::machine::Machine;
-use crate::model::{ANTHROPIC_HOST, Login, Secret, Upstream};
+use crate::model::{ANTHROPIC_HOST, Login, Messages, Secret, Upstream};
 use crate::net::Target;
 
 pub const API_KEY: &str = "ANTHROPIC_API_KEY";
@@ -68,14 +68,11 @@ pub fn find(machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<
             .context("no credential for the model. Set ANTHROPIC_API_KEY, or run `claude auth login` on the host, or give a scripted model with --script FILE"),
     }??;
     let headers = extra_headers(machine, &login)?;
-    Ok((facts, Upstream { answers_by_name: is_official, url, target, login, headers }))
+    Ok((facts, Upstream { dialects: &[&Messages], answers_by_name: is_official, url, target, login, headers }))
 }
 
 fn base_url(machine: &Machine) -> Option<(Url, Target)> {
-    let base = machine.var(BASE_URL).map_or_else(|| format!("https://{ANTHROPIC_HOST}"), str::to_owned);
-    let url = Url::parse(&base).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-    let target = Target { host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? };
-    Some((url, target))
+    crate::model::base_url(machine.var(BASE_URL).unwrap_or(&format!("https://{ANTHROPIC_HOST}")))
 }
 
 /// Whether a variable would change where the agent sends its requests, or as whom.

@@ -6,6 +6,7 @@ mod install;
 mod keychain;
 mod login;
 mod managed;
+pub mod oracle;
 mod project;
 mod protocol;
 mod rejected;
@@ -25,20 +26,10 @@ use serde_json::{Map, Value};
 use self::command::project_folder_name;
 use super::{Agent, LoginFacts, Protocol, Renewal, Setup, Situation, Variable};
 use crate::config::{Auth, Config};
-use crate::host::json::text;
 use crate::host::machine::Machine;
-use crate::model::{OracleOutcome, OracleRequest, Upstream};
+use crate::model::Upstream;
 
 const CONFIG_FOLDER: &str = ".claude";
-const ORACLE_FLAGS: [&str; 7] = [
-    "--print",
-    "--output-format=json",
-    "--tools=",
-    "--setting-sources=",
-    "--strict-mcp-config",
-    "--no-session-persistence",
-    "--max-turns=10",
-];
 
 pub struct ClaudeCode;
 
@@ -139,39 +130,5 @@ impl Agent for ClaudeCode {
         let name = path.to_string_lossy();
         // The rest of `claude-UID` is the agent's scratchpad, which is worth keeping.
         name == "cc-socks" || name.starts_with("claude-") && path.ends_with("tasks")
-    }
-
-    fn oracle_variables(
-        &self,
-        home: &Path,
-        placeholder: String,
-        address: &str,
-        is_subscription: bool,
-    ) -> Vec<(&'static str, String)> {
-        let key = if is_subscription { login::OAUTH_TOKEN } else { login::API_KEY };
-        let folders = ["CLAUDE_CODE_TMPDIR", "CLAUDE_CONFIG_DIR"].map(|name| (name, home.display().to_string()));
-        let fixed = command::VARIABLES.map(|(name, value)| (name, value.to_owned()));
-        [(key, placeholder), (login::BASE_URL, format!("http://{address}"))]
-            .into_iter()
-            .chain(folders)
-            .chain(fixed)
-            .collect()
-    }
-
-    fn oracle_args(&self, request: &OracleRequest, system_prompt: &Path) -> Vec<String> {
-        let given = [
-            format!("--model={}", request.model),
-            format!("--json-schema={}", request.schema),
-            format!("--system-prompt-file={}", system_prompt.display()),
-        ];
-        ORACLE_FLAGS.map(String::from).into_iter().chain(given).collect()
-    }
-
-    fn oracle_outcome(&self, reply: &Value) -> OracleOutcome {
-        match &reply["structured_output"] {
-            _ if reply["is_error"] == true => OracleOutcome::Failed(text(&reply["result"]).to_owned()),
-            Value::Null => OracleOutcome::Unusable("it gave no structured output".into()),
-            structured => OracleOutcome::Reply(structured.clone()),
-        }
     }
 }

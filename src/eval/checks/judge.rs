@@ -80,7 +80,7 @@ fn request(model: &str, statement: &str, transcript: &Path, patch: Option<&Path>
 
 impl Examiner<'_> {
     fn model_for<'c>(&'c self, check: &'c Check) -> &'c str {
-        check.model.as_ref().unwrap_or(&self.config.user.oracle_model)
+        check.model.as_deref().or(self.oracle.map(|(plan, _)| plan.oracle_model())).unwrap_or_default()
     }
 
     pub(super) fn digest_of_question(&self, check: &Check) -> Option<String> {

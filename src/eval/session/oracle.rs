@@ -1,16 +1,18 @@
 //! Asking the oracle. Each question starts a jail of its own, which ends with the answer.
 
 use anyhow::{Context, Result, bail};
-use brig_sandbox::Jail;
+use brig_sandbox::{Jail, Policy};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
 use super::lines::{self, Lines};
 use super::user::Query;
+use crate::agent::claude;
+use crate::config::ApiName;
 use crate::host::threads::off_runtime;
 use crate::launch::Services;
-use crate::model::{Caller, OracleOutcome, OracleReply, OracleRequest};
+use crate::model::{Api, Caller, OracleOutcome, OracleReply, OracleRequest};
 use crate::plan::Plan;
 
 /// Tries for a reply that is valid. Within each, the client retries what the API says it may.
@@ -18,7 +20,7 @@ const ATTEMPTS: usize = 4;
 
 /// Puts a question to the synthetic user.
 pub async fn ask(plan: &Plan, services: &Services, query: Query) -> Result<OracleReply> {
-    let (model, schema) = (plan.config.user.oracle_model.clone(), query.schema());
+    let (model, schema) = (plan.oracle_model().to_owned(), query.schema());
     let request = OracleRequest { model, system: query.system.clone(), prompt: query.prompt.clone(), schema };
     let reply = consult(plan, services, request, |reply| query.validate(reply)).await?;
     services.broker.api.iter().for_each(|api| api.record_oracle(reply.clone()));
@@ -37,7 +39,7 @@ pub async fn consult<T>(
     let attempts = if api.setup.model.upstream().is_some() { ATTEMPTS } else { 1 };
     let (prompt, mut complaint) = (request.prompt.clone(), String::new());
     for _ in 0..attempts {
-        complaint = match run_cell(plan, services, &request).await? {
+        complaint = match ask_once(plan, services, api, &request).await? {
             OracleOutcome::Reply(reply) => match validate(&reply) {
                 Ok(reply) => return Ok(reply),
                 Err(why) => why,
@@ -50,21 +52,26 @@ pub async fn consult<T>(
     bail!("no usable reply in {}: {complaint}", crate::host::text::count(attempts, "attempt"))
 }
 
-async fn run_cell(plan: &Plan, services: &Services, request: &OracleRequest) -> Result<OracleOutcome> {
-    let agent = plan.agent;
+async fn ask_once(plan: &Plan, services: &Services, api: &Api, request: &OracleRequest) -> Result<OracleOutcome> {
     let oracle = services.oracle.as_ref().context("there is no oracle")?;
     let mut policy = oracle.policy.clone();
-    let input = if oracle.uses_agent {
+    let is_of_second = api.setup.second.is_some() && ApiName::of_model(&request.model) == Some(ApiName::OpenAi);
+    if let Some(program) = oracle.claude.as_ref().filter(|_| !is_of_second) {
         let system_prompt =
             brig_sandbox::File { path: policy.cwd.join("system-prompt.md"), content: request.system.clone() };
-        policy.argv.extend(agent.oracle_args(request, &system_prompt.path).into_iter().map(Into::into));
+        let args = claude::oracle::args(request, &system_prompt.path);
+        policy.argv = [program.into()].into_iter().chain(args.into_iter().map(Into::into)).collect();
         policy.files.push(system_prompt);
-        request.prompt.clone()
-    } else {
-        policy.argv.push("__oracle".into());
-        json!(request).to_string()
-    };
+        return Ok(claude::oracle::outcome(&run_jail(plan, services, policy, request.prompt.clone()).await?));
+    }
+    let dialect = api.dialect_for(&request.model);
+    let question = dialect.question(request);
+    let posted = run_jail(plan, services, policy, json!(question).to_string()).await?;
+    Ok(question.outcome(dialect, serde_json::from_value(posted)?))
+}
 
+/// Runs the oracle's jail on `input`, and returns the line of JSON that it prints.
+async fn run_jail(plan: &Plan, services: &Services, policy: Policy, input: String) -> Result<Value> {
     let (stdio, talk, errors) = super::piped_stdio()?;
     let backend = plan.backend;
     let start = move || {
@@ -87,5 +94,5 @@ async fn run_cell(plan: &Plan, services: &Services, request: &OracleRequest) -> 
     let Some(reply) = line?.and_then(|line| serde_json::from_slice::<Value>(&line).ok()) else {
         bail!("it ended without a reply: {}", lines::tail(errors, false).await);
     };
-    Ok(if oracle.uses_agent { agent.oracle_outcome(&reply) } else { serde_json::from_value(reply)? })
+    Ok(reply)
 }

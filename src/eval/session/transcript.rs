@@ -65,7 +65,7 @@ impl Transcript {
             (plan.agent, &plan.record.facts, Progress::new(), plan.record.dir.join(FILE));
         let files: Vec<String> = plan.config_files.iter().map(|file| file.display().to_string()).collect();
         let header = json!({
-            "session": null, agent.version_key(): null, "model": plan.config.model, "oracle_model": plan.config.user.oracle_model,
+            "session": null, agent.version_key(): null, "model": plan.config.model, "oracle_model": plan.oracle_model(),
             "config": if let [only] = &files[..] { json!(only) } else { json!(files) },
             "project": project.to_string_lossy(), "tmp": plan.kept_tmp().as_deref().map(Path::to_string_lossy),
             "transcript": null, "record": facts.id, "version": FORMAT_VERSION, "legend": legend(),

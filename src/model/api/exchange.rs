@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Api, Caller, Overheard};
+use super::{Api, Caller, Overheard, prices};
 use crate::host::text::clip;
 use crate::host::threads::locked;
 use crate::model::batch_link::Permit;
-use crate::model::dialect::{News, Summary};
+use crate::model::content::{self, Block};
+use crate::model::dialect::{Dialect, News, Summary};
 use crate::model::reader::Reader;
 use crate::model::replay::{Answered, Speaker};
 use crate::model::reply::Usage;
@@ -22,6 +22,7 @@ const LOGGED_INPUT_LIMIT: usize = 2000;
 
 pub(super) struct Exchange {
     pub api: Arc<Api>,
+    pub dialect: &'static dyn Dialect,
     pub caller: Caller,
     /// The method and the path.
     pub line: String,
@@ -47,15 +48,14 @@ pub(super) enum Progress {
 }
 
 impl Exchange {
-    fn keep(&self, speaker: &Speaker, content: &[Value], usage: Usage) {
-        let dialect = self.api.setup.dialect;
-        let calls = dialect.calls(content);
+    fn keep(&self, speaker: &Speaker, content: &[Block], usage: Usage) {
+        let calls = content::calls(content);
         if self.api.setup.record_to.is_some() {
             let mut state = locked(&self.api.state);
             let (reply, delay) =
-                (dialect.recorded(content, usage), state.has_background_commands.then(|| self.asked.elapsed()));
+                (content::recorded(content, usage), state.has_background_commands.then(|| self.asked.elapsed()));
             let answered = Answered { speaker, news: &self.news, reply, calls: &calls, delay };
-            state.recorder.add(answered, || dialect.opening_texts(&self.body));
+            state.recorder.add(answered, || self.dialect.opening_texts(&self.body));
         }
         let subagent = if let Speaker::Subagent(id) = speaker { Some(clip(id, 100).into_owned()) } else { None };
         // The gate logs its own, with their verdicts.
@@ -71,12 +71,12 @@ impl Exchange {
     }
 
     fn charge(&self, speaker: &Speaker, summary: &Summary) -> f64 {
-        let (reading, dialect) = (&self.reader.reading, self.api.setup.dialect);
-        let usage = reading.charge(summary, self.body.len());
-        let main = reading.model.as_ref().unwrap_or(&summary.model);
-        let surcharge =
-            |(model, part): &(String, Usage)| (dialect.cost_usd(model, part) - dialect.cost_usd(main, part)).max(0.0);
-        let cost_usd = dialect.cost_usd(main, &usage) + reading.parts.iter().map(surcharge).sum::<f64>();
+        let reading = &self.reader.reading;
+        let usage = reading.charge(summary, self.body.len(), self.asked.elapsed());
+        let cost = |names: &[&str], usage: &Usage| prices::cost_usd(&self.api.setup.prices, self.dialect, names, usage);
+        let main = [reading.model.as_deref().unwrap_or(&summary.model), &summary.model];
+        let surcharge = |(model, part): &(String, Usage)| (cost(&[model], part) - cost(&main, part)).max(0.0);
+        let cost_usd = cost(&main, &usage) + reading.parts.iter().map(surcharge).sum::<f64>();
         // The oracle's replies are recorded once they have been validated.
         if reading.is_whole && speaker.is_agent() {
             self.keep(speaker, &reading.content, usage);

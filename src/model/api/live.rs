@@ -5,8 +5,10 @@ use std::time::Duration;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
+use tokio::sync::OnceCell;
 
 use super::exchange::{Exchange, Progress};
+use super::unasked::without_usage;
 use super::{Api, Refused, fail};
 use crate::host::threads::locked;
 use crate::model::dialect::Dialect;
@@ -44,13 +46,9 @@ fn outgoing_headers(
 }
 
 impl Api {
-    /// The client for the upstream, made when first needed.
-    async fn client(&self, upstream: &Upstream) -> anyhow::Result<&reqwest::Client> {
-        let build = || async {
-            let builder = self.outside.client_for(&upstream.target, upstream.url.scheme())?;
-            Ok(builder.read_timeout(SILENCE_TIMEOUT).build()?)
-        };
-        self.client.get_or_try_init(build).await
+    async fn client(&self, upstream: &Upstream) -> anyhow::Result<reqwest::Client> {
+        let builder = self.outside.client_for(&upstream.target, upstream.url.scheme())?;
+        Ok(builder.read_timeout(SILENCE_TIMEOUT).build()?)
     }
 
     fn scrubber(&self, upstream: &Upstream, secret: &Secret) -> Scrubber {
@@ -66,16 +64,22 @@ impl Api {
     pub(super) async fn pass_on(
         &self,
         upstream: &Upstream,
+        client: &OnceCell<reqwest::Client>,
         head: Parts,
         mut exchange: Exchange,
     ) -> Result<Response, Refused> {
         let secret = upstream.login.secret().await.map_err(|error| fail(StatusCode::FORBIDDEN, error))?;
         let broken = |error| fail(StatusCode::BAD_GATEWAY, error);
-        let dialect = self.setup.dialect;
+        let dialect = exchange.dialect;
         let headers = outgoing_headers(dialect, &head.headers, upstream, &secret).map_err(broken)?;
-        let query = dialect.passed_query(&head.uri);
-        let url = format!("{}{}{query}", upstream.url.as_str().trim_end_matches('/'), head.uri.path());
-        let request = self.client(upstream).await.map_err(broken)?.request(head.method, url);
+        let url = format!("{}{}", upstream.url.as_str().trim_end_matches('/'), dialect.upstream_path(&head.uri));
+        let request = client.get_or_try_init(|| self.client(upstream)).await.map_err(broken)?.request(head.method, url);
+        let wants_stream = exchange.message.as_ref().is_some_and(|(_, summary)| summary.is_stream);
+        let changed = if wants_stream { dialect.asking_for_usage(&exchange.body) } else { None };
+        let hides_usage = changed.is_some();
+        if let Some(body) = changed {
+            exchange.body = body.into();
+        }
 
         exchange.progress = Progress::Sent;
         let sent = request.headers(headers).body(exchange.body.clone()).send().await;
@@ -96,7 +100,7 @@ impl Api {
             dialect.forbid_retry(reply.headers_mut());
         }
         let kind = reply.headers().get(header::CONTENT_TYPE);
-        let is_stream = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        let is_stream = kind.map_or(wants_stream, |kind| kind.as_bytes().starts_with(b"text/event-stream"));
         exchange.reader = Reader::new(dialect, is_stream);
         let mut exchange = Some(exchange);
         let watch = move |chunk: Option<&[u8]>| {
@@ -105,6 +109,7 @@ impl Api {
             exchange.take_if(|exchange| exchange.reader.reading.is_whole);
         };
         let relayed = self.scrubber(upstream, &secret).relay(reply, watch);
+        let relayed = relayed.map(|reply| if hides_usage { without_usage(reply, dialect) } else { reply });
         relayed.map_err(|error| broken(error.context(format!("cannot use the model's API at {}", upstream.target))))
     }
 }

@@ -2,8 +2,10 @@
 
 mod exchange;
 mod live;
+mod prices;
 mod scripts;
 mod turns;
+mod unasked;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -28,6 +30,8 @@ use super::reader::Reader;
 use super::replay::{Player, Recorder, Speaker};
 use super::reply::{BYTES_PER_TOKEN, Usage};
 use super::script::{Script, WORKSPACE};
+use super::{Messages, openai};
+use crate::config::{ApiName, Prices};
 use crate::host::threads::locked;
 use crate::net::Outside;
 use crate::net::http::{Body, Response, respond};
@@ -42,6 +46,7 @@ const MEMORY_LIMIT: usize = 512 << 20;
 /// Requests under way at a time where there is a budget. This bounds how far a flood can pass it.
 const IN_FLIGHT_LIMIT: usize = 16;
 const OVERHEARD_LIMIT: usize = 1024;
+const SCRIPTED_DIALECTS: &[&dyn Dialect] = &[&Messages, &openai::Responses, &openai::Chat];
 
 #[derive(Debug)]
 pub enum Model {
@@ -51,19 +56,30 @@ pub enum Model {
 
 #[derive(Debug)]
 pub struct ApiSetup {
-    pub dialect: &'static dyn Dialect,
     pub model: Model,
+    /// For the oracle and the judges alone, where one of them has a model of this other API.
+    pub second: Option<(ApiName, Upstream)>,
+    pub prices: Prices,
     pub placeholder: String,
     /// Another, so that the agent cannot speak as the oracle where both share a loopback.
     pub oracle_placeholder: String,
     pub budget_usd: Option<f64>,
     pub allows_web_search: bool,
-    /// Whether the agent has any tool. If so, a request without one is not the agent's turn.
-    pub agent_has_tools: bool,
+    pub client: Client,
     pub record_to: Option<PathBuf>,
     /// The work folder, as the agent sees it.
     pub workspace: String,
     pub batch: Option<Arc<Link>>,
+}
+
+/// What runs in the jail. It decides which requests are turns, which a script answers and a recording keeps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Client {
+    /// Each of its requests is a turn.
+    Program,
+    AgentWithoutTools,
+    /// A request without a tool is none of its turns.
+    AgentWithTools,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -91,7 +107,8 @@ pub struct Api {
     pub setup: ApiSetup,
     outside: Arc<Outside>,
     audit: Arc<Audit>,
-    client: tokio::sync::OnceCell<reqwest::Client>,
+    /// For the first upstream and the second, each made when first needed.
+    clients: [tokio::sync::OnceCell<reqwest::Client>; 2],
     in_flight: Arc<Semaphore>,
     memory: Arc<Semaphore>,
     state: Mutex<State>,
@@ -135,9 +152,22 @@ impl Model {
         if let Model::Live(upstream) = self { Some(upstream) } else { None }
     }
 
+    fn dialects(&self) -> &'static [&'static dyn Dialect] {
+        self.upstream().map_or(SCRIPTED_DIALECTS, |upstream| upstream.dialects)
+    }
+
     pub fn is_anthropic(&self) -> bool {
         self.upstream().is_some_and(|upstream| upstream.answers_by_name)
     }
+}
+
+/// Where a request goes.
+#[derive(Clone, Copy)]
+struct Way {
+    dialect: &'static dyn Dialect,
+    /// Absent if no dialect has it.
+    route: Option<Route>,
+    is_to_second: bool,
 }
 
 fn refuse(reason: impl Into<String>) -> Refused {
@@ -179,12 +209,12 @@ impl Api {
             Model::Scripted(script) => Some(Player::new(script.replacing(WORKSPACE, &setup.workspace))),
             Model::Live(_) => None,
         };
-        let (state, (client, stop)) = (State { player, ..State::default() }.into(), Default::default());
+        let (state, (clients, stop)) = (State { player, ..State::default() }.into(), Default::default());
         Api {
             setup,
             outside,
             audit,
-            client,
+            clients,
             in_flight: Arc::new(Semaphore::new(IN_FLIGHT_LIMIT)),
             memory: Arc::new(Semaphore::new(MEMORY_LIMIT)),
             state,
@@ -231,6 +261,25 @@ impl Api {
         }
     }
 
+    /// The dialect in which to ask the oracle or a judge that has this model.
+    pub fn dialect_for(&self, model: &str) -> &'static dyn Dialect {
+        match &self.setup.second {
+            Some((api, upstream)) if ApiName::of_model(model) == Some(*api) => upstream.dialects[0],
+            _ => self.setup.model.dialects()[0],
+        }
+    }
+
+    fn way(&self, head: &Parts, caller: Caller) -> Way {
+        let first = self.setup.model.dialects();
+        let second = self.setup.second.iter().filter(|_| caller == Caller::Oracle).flat_map(|(_, it)| it.dialects);
+        let mut ways = first.iter().chain(second).enumerate().map(|(index, dialect)| Way {
+            dialect: *dialect,
+            route: dialect.route(head.method.as_str(), head.uri.path()),
+            is_to_second: index >= first.len(),
+        });
+        ways.find(|way| way.route.is_some()).unwrap_or(Way { dialect: first[0], route: None, is_to_second: false })
+    }
+
     pub async fn answer(self: Arc<Self>, request: Request<Body>, caller: Caller) -> Response {
         let (head, body) = request.into_parts();
         let line = format!(
@@ -238,13 +287,15 @@ impl Api {
             crate::host::text::clip(head.method.as_str(), 20),
             crate::host::text::clip(head.uri.path(), 200)
         );
-        let Refused { status, verdict, reason, is_final } = match self.serve(head, body, caller, line.clone()).await {
-            Ok(response) => return response,
-            Err(refused) => refused,
-        };
-        let mut response = self.setup.dialect.error(status, &format!("brig: {reason}"));
+        let way = self.way(&head, caller);
+        let Refused { status, verdict, reason, is_final } =
+            match self.serve(head, body, way, caller, line.clone()).await {
+                Ok(response) => return response,
+                Err(refused) => refused,
+            };
+        let mut response = way.dialect.error(status, &format!("brig: {reason}"));
         if is_final {
-            self.setup.dialect.forbid_retry(response.headers_mut());
+            way.dialect.forbid_retry(response.headers_mut());
         }
         if verdict == Verdict::Refused {
             self.audit.deny(Denial {
@@ -269,11 +320,10 @@ impl Api {
         self: &Arc<Self>,
         head: Parts,
         body: Body,
+        Way { dialect, route, is_to_second }: Way,
         caller: Caller,
         line: String,
     ) -> Result<Response, Refused> {
-        let dialect = self.setup.dialect;
-        let route = dialect.route(head.method.as_str(), head.uri.path());
         let route = route.ok_or_else(|| refuse("the agent has no need of this path"))?;
         if route == Route::Ping {
             return Ok(respond(StatusCode::OK, "application/json", "{}"));
@@ -286,6 +336,7 @@ impl Api {
         self.audit.check().map_err(|error| fail(StatusCode::FORBIDDEN, error))?;
         let mut exchange = Exchange {
             api: self.clone(),
+            dialect,
             caller,
             line,
             body: Bytes::new(),
@@ -300,7 +351,7 @@ impl Api {
         if route != Route::Read {
             let (body, room) = take_body(body, &self.memory).await?;
             (exchange.body, exchange.held) = (body, vec![room]);
-            let summary = self.judge(&head, &exchange.body)?;
+            let summary = self.judge(dialect, &head, &exchange.body)?;
             if route == Route::Generate {
                 if caller == Caller::Agent && locked(&self.state).is_agent_dismissed {
                     return Err(fail(StatusCode::FORBIDDEN, "the session is over"));
@@ -311,7 +362,7 @@ impl Api {
                     .iter()
                     .filter(|_| speaker == Speaker::Agent)
                     .for_each(|id| self.audit.note_conversation(id));
-                exchange.news = self.take_news(&speaker, &exchange.body)?;
+                exchange.news = self.take_news(dialect, &speaker, &exchange.body)?;
                 self.wait_for_budget(&summary, &mut exchange).await?;
                 exchange.message = Some((speaker, summary));
             }
@@ -320,9 +371,10 @@ impl Api {
         if let Some(turns) = turns {
             turns.land();
         }
-        let response = match &self.setup.model {
-            Model::Scripted(_) => self.play(exchange).await?,
-            Model::Live(upstream) => self.pass_on(upstream, head, exchange).await?,
+        let second = self.setup.second.as_ref().filter(|_| is_to_second).map(|(_, upstream)| upstream);
+        let response = match second.or(self.setup.model.upstream()) {
+            None => self.play(exchange).await?,
+            Some(upstream) => self.pass_on(upstream, &self.clients[usize::from(is_to_second)], head, exchange).await?,
         };
         Ok(match turns {
             Some(turns) => turns::after_refresh(response, dialect, turns.clone()),
@@ -330,8 +382,8 @@ impl Api {
         })
     }
 
-    fn judge(&self, head: &Parts, body: &[u8]) -> Result<Summary, Refused> {
-        let summary = self.setup.dialect.summarize(head, body).map_err(|error| {
+    fn judge(&self, dialect: &dyn Dialect, head: &Parts, body: &[u8]) -> Result<Summary, Refused> {
+        let summary = dialect.summarize(head, body).map_err(|error| {
             fail(StatusCode::BAD_REQUEST, format_args!("the request is not a JSON object: {error}"))
         })?;
         if let Some(what) = &summary.reaches_out {
@@ -350,7 +402,8 @@ impl Api {
         }
         if let Some(batch) = self.setup.batch.as_ref().filter(|_| !self.is_over_budget()) {
             let input = Usage { input_tokens: (exchange.body.len() / BYTES_PER_TOKEN) as u64, ..Usage::default() };
-            exchange.permit = batch.ask(self.setup.dialect.cost_usd(&summary.model, &input)).await;
+            exchange.permit =
+                batch.ask(prices::cost_usd(&self.setup.prices, exchange.dialect, &[&summary.model], &input)).await;
         }
         if self.is_over_budget() {
             self.stop.send_replace(Some(Stop::Budget));
@@ -361,8 +414,9 @@ impl Api {
 
     fn speaker(&self, caller: Caller, summary: &Summary) -> Speaker {
         let subagent = summary.subagent.clone();
-        let is_side = !summary.has_own_tools
-            && (self.setup.agent_has_tools && subagent.is_none() || summary.has_format || summary.searches_web);
+        let lacks_tools = self.setup.client == Client::AgentWithTools && subagent.is_none();
+        let looks_aside = !summary.has_own_tools && (lacks_tools || summary.has_format || summary.searches_web);
+        let is_side = self.setup.client != Client::Program && (summary.is_aside || looks_aside);
         match caller {
             Caller::Oracle => locked(&self.state).judged_check.clone().map_or(Speaker::Oracle, Speaker::Judge),
             Caller::Agent if is_side => Speaker::Side,
@@ -371,13 +425,13 @@ impl Api {
     }
 
     /// Reads what is new in a request, if anything has a use for that.
-    fn take_news(&self, speaker: &Speaker, body: &[u8]) -> Result<News, Refused> {
+    fn take_news(&self, dialect: &dyn Dialect, speaker: &Speaker, body: &[u8]) -> Result<News, Refused> {
         let has_script = self.setup.record_to.is_some() || self.setup.model.upstream().is_none();
         if !(speaker.is_agent() && (has_script || self.is_overheard(speaker))) {
             return Ok(News::default());
         }
-        let news = self.setup.dialect.news(body);
+        let news = dialect.news(body);
         self.overhear(speaker, news.results.iter().cloned().map(Overheard::Result));
-        self.hear(speaker, &news, body).map(|()| news)
+        self.hear(speaker, &news, || dialect.opening_texts(body)).map(|()| news)
     }
 }

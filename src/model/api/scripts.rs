@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use hyper::StatusCode;
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::exchange::{Exchange, Progress};
 use super::{Api, Refused, Stop, fail};
 use crate::host::threads::locked;
+use crate::model::content;
 use crate::model::dialect::News;
 use crate::model::replay::{Readiness, Speaker};
 use crate::model::reply::{BYTES_PER_TOKEN, Reading, Usage};
@@ -101,12 +101,17 @@ impl Api {
     }
 
     /// Lets the recording and the script hear of an agent's request.
-    pub(super) fn hear(&self, speaker: &Speaker, news: &News, body: &[u8]) -> Result<(), Refused> {
+    pub(super) fn hear(
+        &self,
+        speaker: &Speaker,
+        news: &News,
+        opening: impl FnOnce() -> Vec<String>,
+    ) -> Result<(), Refused> {
         let mut state = locked(&self.state);
         if self.setup.record_to.is_some() {
             state.recorder.hear(speaker, news);
         }
-        let heard = state.player.as_mut().map(|it| it.hear(speaker, news, || self.setup.dialect.opening_texts(body)));
+        let heard = state.player.as_mut().map(|it| it.hear(speaker, news, opening));
         heard.unwrap_or(Ok(())).map_err(|why| self.out_of_step(why))
     }
 
@@ -127,7 +132,7 @@ impl Api {
     }
 
     pub(super) async fn play(&self, mut exchange: Exchange) -> Result<Response, Refused> {
-        let dialect = self.setup.dialect;
+        let dialect = exchange.dialect;
         let Some((speaker, summary)) = &exchange.message else {
             return Ok(dialect.scripted_count(exchange.body.len() / BYTES_PER_TOKEN));
         };
@@ -137,12 +142,13 @@ impl Api {
             let mut state = locked(&self.state);
             let player = state.player.get_or_insert_default();
             let (place, reply) = player.next(speaker, &exchange.news).map_err(|lack| self.out_of_step(lack))?;
-            let content = dialect.content(&reply, &id);
-            player.expect(&place, &reply, &dialect.calls(&content));
+            let content = content::scripted(&reply, &id);
+            player.expect(&place, &reply, &content::calls(&content));
             (content, reply.usage)
         };
         // Only what is new counts as input: a count that grew with the conversation would set off compaction.
-        let output_tokens = json!(content).to_string().len().div_ceil(BYTES_PER_TOKEN) as u64;
+        let output_tokens =
+            content.iter().map(|block| block.text().len()).sum::<usize>().div_ceil(BYTES_PER_TOKEN) as u64;
         let usage = usage.unwrap_or(Usage { input_tokens: 100, output_tokens, ..Usage::default() });
         let response = dialect.scripted_reply(summary, &content, &usage, &id);
         exchange.reader.reading = Reading { usage, content, is_whole: true, ..Reading::default() };

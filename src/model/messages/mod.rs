@@ -1,21 +1,20 @@
 //! Anthropic's Messages API.
 
-pub mod client;
 mod news;
 mod prices;
 mod reply;
 pub mod request;
 mod scripted;
 
-use hyper::header::{HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{StatusCode, Uri};
 use serde_json::{Value, json};
 
 pub use self::news::result_text;
-use super::dialect::{Call, Dialect, News, Route, Summary};
+use super::content::Block;
+use super::dialect::{Dialect, News, Route, Summary};
+use super::oracle::{ANSWER_TOKENS, OracleRequest, Question};
 use super::reply::{Reading, Usage};
-use super::script::Reply;
 use crate::net::http::{Response, respond};
 
 /// What Claude Code reads at its start from Anthropic's own host: the organisation's policy, and the account.
@@ -54,10 +53,6 @@ impl Dialect for Messages {
         news::read(body)
     }
 
-    fn calls(&self, content: &[Value]) -> Vec<Call> {
-        content.iter().filter_map(scripted::call).collect()
-    }
-
     fn key_header(&self) -> &'static str {
         "x-api-key"
     }
@@ -71,8 +66,8 @@ impl Dialect for Messages {
         name == "anthropic-beta"
     }
 
-    fn passed_query(&self, uri: &Uri) -> &'static str {
-        if uri.query() == Some("beta=true") { "?beta=true" } else { "" }
+    fn upstream_path(&self, uri: &Uri) -> String {
+        format!("{}{}", uri.path(), if uri.query() == Some("beta=true") { "?beta=true" } else { "" })
     }
 
     fn read_event(&self, event: &Value, reading: &mut Reading) {
@@ -92,24 +87,16 @@ impl Dialect for Messages {
         prices::cost_usd(model, usage)
     }
 
-    fn error(&self, status: StatusCode, message: &str) -> Response {
-        let body = json!({"type": "error", "error": {"type": "permission_error", "message": message}});
-        respond(status, "application/json", body.to_string())
+    fn question(&self, request: &OracleRequest) -> Question {
+        let body = json!({
+            "model": request.model, "max_tokens": ANSWER_TOKENS, "system": request.system,
+            "messages": [{"role": "user", "content": request.prompt}],
+            "output_config": {"format": {"type": "json_schema", "schema": request.schema}},
+        });
+        Question { path: "/v1/messages".into(), headers: vec![("anthropic-version".into(), "2023-06-01".into())], body }
     }
 
-    fn forbid_retry(&self, headers: &mut HeaderMap) {
-        headers.insert("x-should-retry", HeaderValue::from_static("false"));
-    }
-
-    fn content(&self, reply: &Reply, id: &str) -> Vec<Value> {
-        scripted::content(reply, id)
-    }
-
-    fn recorded(&self, content: &[Value], usage: Usage) -> Reply {
-        scripted::recorded(content, usage)
-    }
-
-    fn scripted_reply(&self, request: &Summary, content: &[Value], usage: &Usage, id: &str) -> Response {
+    fn scripted_reply(&self, request: &Summary, content: &[Block], usage: &Usage, id: &str) -> Response {
         scripted::response(content, usage, &request.model, id, request.is_stream)
     }
 

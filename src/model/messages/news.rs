@@ -53,7 +53,7 @@ pub fn read(body: &[u8]) -> News {
         let whole = result_text(&block["content"]);
         let (own, reminders) = whole.split_once(&format!("\n{REMINDER}")).unwrap_or((&whole, ""));
         news.text += reminders;
-        let (call, is_error) = (text(&block["tool_use_id"]).into(), block["is_error"] == true);
+        let (call, is_error) = (text(&block["tool_use_id"]).into(), Some(block["is_error"] == true));
         news.results.push(CallResult { call, is_error, text: own.trim_end().into() });
     }
     news

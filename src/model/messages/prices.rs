@@ -59,10 +59,8 @@ pub fn cost_usd(model: &str, usage: &Usage) -> f64 {
         // These are among the ones above, and cost 2.0 in all.
         (usage.cache_creation_1h_tokens, price.input * 0.75),
     ];
-    let prompt = (usage.input_tokens.saturating_add(usage.cache_read_input_tokens))
-        .saturating_add(usage.cache_creation_input_tokens);
     let surcharges = [
-        price.long_prompt.filter(|(limit, _)| prompt > *limit).map(|(_, factor)| factor),
+        price.long_prompt.filter(|(limit, _)| usage.prompt_tokens() > *limit).map(|(_, factor)| factor),
         usage.fast.then_some(price.fast),
         usage.us_only.then_some(US_ONLY),
     ];

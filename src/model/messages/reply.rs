@@ -3,36 +3,55 @@
 use serde_json::Value;
 
 use crate::host::json::{items, text};
+use crate::model::content::Block;
 use crate::model::reply::{Reading, Usage};
 
 pub fn read_message(message: &Value, reading: &mut Reading) {
     reading.model = message["model"].as_str().map(str::to_owned);
     read_usage(&message["usage"], reading);
-    reading.content = items(&message["content"]).to_vec();
+    read_stop(message, reading);
+    reading.content = items(&message["content"]).iter().map(block).collect();
+}
+
+fn read_stop(message: &Value, reading: &mut Reading) {
+    let reason = message["stop_reason"].as_str().filter(|reason| !matches!(*reason, "end_turn" | "tool_use"));
+    reading.stopped_early = reason.map(str::to_owned);
+}
+
+fn block(block: &Value) -> Block {
+    let field = |key: &str| text(&block[key]).to_owned();
+    match text(&block["type"]) {
+        "thinking" => Block::Thinking(field("thinking")),
+        "text" => Block::Text(field("text")),
+        "tool_use" => {
+            // In a stream it starts empty, and follows as text.
+            let input = Some(&block["input"]).filter(|input| input.as_object().is_some_and(|keys| !keys.is_empty()));
+            Block::Call { id: field("id"), tool: field("name"), input: input.map(Value::to_string).unwrap_or_default() }
+        }
+        _ => Block::Other,
+    }
 }
 
 pub fn read_event(event: &Value, reading: &mut Reading) {
     match text(&event["type"]) {
         "message_start" => read_message(&event["message"], reading),
-        "message_delta" => read_usage(&event["usage"], reading),
+        "message_delta" => {
+            read_usage(&event["usage"], reading);
+            read_stop(&event["delta"], reading);
+        }
         "message_stop" => reading.is_whole = true,
-        "content_block_start" => reading.content.push(event["content_block"].clone()),
+        "content_block_start" => reading.content.push(block(&event["content_block"])),
         "content_block_delta" => read_delta(event, reading),
         _ => {}
     }
 }
 
-/// A streamed tool call keeps its input as text, in `partial_json`.
 fn read_delta(event: &Value, reading: &mut Reading) {
     for key in ["text", "thinking", "partial_json"] {
         let Some(more) = event["delta"][key].as_str() else { continue };
         reading.content_bytes += more.len();
         let block = event["index"].as_u64().and_then(|index| reading.content.get_mut(index as usize));
-        if let Some(Value::Object(block)) = block
-            && let Value::String(so_far) = block.entry(key).or_insert("".into())
-        {
-            so_far.push_str(more);
-        }
+        block.into_iter().for_each(|block| block.extend(more));
     }
 }
 

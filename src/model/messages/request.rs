@@ -1,13 +1,10 @@
 //! Judging a request to the Messages API. The API can fetch pages, call servers and run code for its
 //! caller, and each of those would be a way round the allow-list.
 
-use std::borrow::Cow;
-use std::fmt;
-
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use crate::model::dialect::Summary;
+use crate::model::scan::{Found, ends, scan};
 
 /// Keys whose values the API takes as data, whatever is in them.
 const OPAQUE: [&str; 9] =
@@ -24,14 +21,40 @@ const HARMLESS_TOOLS: [&str; 9] = [
     "memory_2",
     "tool_search_tool_",
 ];
+/// These are refused outside a list of tools too.
+const FETCHING_TYPES: [&str; 4] = ["web_fetch_2", "code_execution_2", "mcp_toolset", "container_upload"];
 /// The sources that hold their content, and name nothing to be fetched.
 const INLINE_SOURCES: [&str; 3] = ["base64", "text", "content"];
 
 pub fn summarize(body: &[u8]) -> serde_json::Result<Summary> {
     let mut summary = Summary::default();
-    let mut deserializer = serde_json::Deserializer::from_slice(body);
-    de::Deserializer::deserialize_map(&mut deserializer, Walk { summary: &mut summary, place: Place::Top })?;
-    deserializer.end().map(|()| summary)
+    scan(body, &OPAQUE, |path, found| see(&mut summary, ends(path), found))?;
+    Ok(summary)
+}
+
+fn see(summary: &mut Summary, (parent, key): (Option<&str>, &str), found: Found<'_>) {
+    // A message can add a tool, with its `definition`.
+    let is_in_tool = matches!(parent, Some("tools" | "definition"));
+    match (parent, key, found) {
+        (None, "mcp_servers" | "container", Found::Key) | (Some("source"), "url" | "file_id", Found::Key) => {
+            summary.flag(format_args!("`{key}`"))
+        }
+        (_, "input_schema", Found::Key) if is_in_tool => summary.has_own_tools = true,
+        (_, "schema", Found::Key) => summary.has_format = true,
+        (Some("source"), "type", Found::Text(kind)) if !INLINE_SOURCES.contains(&kind) => {
+            summary.flag(format_args!("a source of type `{kind}`"))
+        }
+        (_, "type", Found::Text(kind)) => {
+            let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| kind.starts_with(prefix));
+            if starts(&["web_search_2"]) {
+                summary.searches_web = true;
+            } else if starts(&FETCHING_TYPES) || is_in_tool && !starts(&HARMLESS_TOOLS) {
+                summary.flag(format_args!("the tool `{kind}`"));
+            }
+        }
+        (None, ..) => summary.see_top(key, found),
+        _ => {}
+    }
 }
 
 /// The texts of a request's first message.
@@ -40,130 +63,6 @@ pub fn opening_texts(body: &[u8]) -> Vec<String> {
     match &request["messages"][0]["content"] {
         Value::Array(blocks) => blocks.iter().filter_map(|block| block["text"].as_str().map(str::to_owned)).collect(),
         content => content.as_str().map(str::to_owned).into_iter().collect(),
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Top,
-    Model,
-    Stream,
-    MaxTokens,
-    Tool,
-    ToolType,
-    Source,
-    SourceType,
-    Type,
-    Other,
-}
-
-/// One pass over the JSON that builds nothing. It sees every key, so repeating one hides nothing.
-struct Walk<'a> {
-    summary: &'a mut Summary,
-    place: Place,
-}
-
-#[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
-    type Value = ();
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl Walk<'_> {
-    fn flag(&mut self, what: impl fmt::Display) {
-        self.summary.reaches_out.get_or_insert_with(|| crate::host::text::clip(&what.to_string(), 80).into_owned());
-    }
-}
-
-impl<'de> Visitor<'de> for Walk<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<(), A::Error> {
-        while let Some(Key(key)) = entries.next_key()? {
-            let place = match (self.place, &*key) {
-                (Place::Top, "model") => Place::Model,
-                (Place::Top, "stream") => Place::Stream,
-                (Place::Top, "max_tokens") => Place::MaxTokens,
-                // A message can add a tool, with its `definition`.
-                (_, "tools" | "definition") => Place::Tool,
-                (Place::Tool, "type") => Place::ToolType,
-                (Place::Source, "type") => Place::SourceType,
-                (_, "type") => Place::Type,
-                (_, "source") => Place::Source,
-                _ => Place::Other,
-            };
-            match (self.place, &*key) {
-                (Place::Top, "mcp_servers" | "container") | (Place::Source, "url" | "file_id") => {
-                    self.flag(format_args!("`{key}`"))
-                }
-                (Place::Tool, "input_schema") => self.summary.has_own_tools = true,
-                (_, "schema") => self.summary.has_format = true,
-                _ => {}
-            }
-            if OPAQUE.contains(&&*key) {
-                entries.next_value::<IgnoredAny>()?;
-            } else {
-                entries.next_value_seed(Walk { summary: self.summary, place })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Walk { summary: self.summary, place: self.place })?.is_some() {}
-        Ok(())
-    }
-
-    fn visit_str<E>(mut self, text: &str) -> Result<(), E> {
-        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
-        match self.place {
-            Place::Model => self.summary.model = crate::host::text::clip(text, 200).into_owned(),
-            Place::ToolType | Place::Type if starts(&["web_search_2"]) => self.summary.searches_web = true,
-            Place::ToolType if !starts(&HARMLESS_TOOLS) => self.flag(format_args!("the tool `{text}`")),
-            Place::Type if starts(&["web_fetch_2", "code_execution_2", "mcp_toolset", "container_upload"]) => {
-                self.flag(format_args!("the tool `{text}`"))
-            }
-            Place::SourceType if !INLINE_SOURCES.contains(&text) => {
-                self.flag(format_args!("a source of type `{text}`"))
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
-        self.summary.is_stream |= self.place == Place::Stream && value;
-        self.summary.denies_stream |= self.place == Place::Stream && !value;
-        Ok(())
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        self.summary.denies_stream |= self.place == Place::Stream;
-        Ok(())
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<(), E> {
-        if self.place == Place::MaxTokens {
-            self.summary.max_output_tokens = number.max(self.summary.max_output_tokens);
-        }
-        Ok(())
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<(), E> {
-        self.visit_u64(number as u64)
     }
 }
 

@@ -85,7 +85,7 @@ mod tests {
     use crate::model::dialect::CallResult;
 
     fn news(text: &str) -> News {
-        News { results: vec![CallResult { call: "c".into(), is_error: false, text: text.into() }], ..News::default() }
+        News { results: vec![CallResult { call: "c".into(), is_error: None, text: text.into() }], ..News::default() }
     }
 
     #[test]

@@ -105,8 +105,10 @@ impl Player {
         for result in &news.results {
             let Some(call) = self.calls.get(&result.call) else { continue };
             // A request does not tell a negative answer from success. A session's driver does.
-            if result.is_error || call.outcome != Some(CallOutcome::Negative) {
-                compare(&call.step, call.outcome, CallOutcome::of(result.is_error), &result.text)?;
+            if let Some(is_error) = result.is_error
+                && (is_error || call.outcome != Some(CallOutcome::Negative))
+            {
+                compare(&call.step, call.outcome, CallOutcome::of(is_error), &result.text)?;
             }
             call.number.map(|number| self.unreturned.remove(&number));
         }

@@ -14,7 +14,7 @@ pub struct Recorder {
     parts: HashMap<String, usize>,
     /// Each call's number, by the API's id for it.
     numbers: HashMap<String, usize>,
-    outcomes: HashMap<usize, CallOutcome>,
+    outcomes: HashMap<usize, Option<CallOutcome>>,
     told: HashMap<usize, CallOutcome>,
     background: HashMap<usize, CallOutcome>,
     /// In order, with whose call it was; or `None` for the end of its background work.
@@ -46,7 +46,7 @@ impl Recorder {
         self.noted.entry(speaker.clone()).or_insert(self.ended.len());
         for result in &news.results {
             if let Some(&number) = self.numbers.get(&result.call)
-                && self.outcomes.insert(number, CallOutcome::of(result.is_error)).is_none()
+                && self.outcomes.insert(number, result.is_error.map(CallOutcome::of)).is_none()
             {
                 self.ended.push((Some(speaker.clone()), number));
             }
@@ -119,7 +119,7 @@ impl Recorder {
             each_call(reply, |block| {
                 let number = block.id.unwrap_or(0);
                 (block.outcome, block.background) = (
-                    self.told.get(&number).or(self.outcomes.get(&number)).copied(),
+                    self.told.get(&number).copied().or(self.outcomes.get(&number).copied().flatten()),
                     self.background.get(&number).copied(),
                 );
                 block.id.take_if(|number| !awaited.contains(number));

@@ -1,6 +1,7 @@
 //! A throwaway machine for one test: its own HOME, work folder and temp folder.
 
 pub mod mock;
+pub mod openai;
 pub mod terminal;
 
 use std::ffi::OsStr;

@@ -106,7 +106,7 @@ pub fn event_stream(data: &[u8]) {
         let read = |size: usize| {
             let mut reader = Reader::new(&Messages, is_stream);
             data.chunks(size).map(Some).chain([None]).for_each(|chunk| reader.feed(chunk));
-            (reader.reading.charge(&Default::default(), 300), reader.reading)
+            (reader.reading.charge(&Default::default(), 300, Default::default()), reader.reading)
         };
         assert_eq!(read(data.len() % 7 + 1), read(usize::MAX));
     }

@@ -1,0 +1,48 @@
+//! The APIs as any program uses them: a key and a base URL, in the variables that their makers' libraries read.
+
+use anyhow::{Context, Result, ensure};
+
+use super::claude::ClaudeCode;
+use super::{Agent, LoginFacts};
+use crate::config::{ApiName, Auth};
+use crate::host::machine::Machine;
+use crate::model::{Upstream, openai};
+
+/// The host's key for `api`. A subscription is for its own agent, and is never taken.
+pub fn login(api: ApiName, machine: &Machine) -> Result<(LoginFacts, Upstream)> {
+    if api == ApiName::Anthropic {
+        let (key, _) = variable_names(api);
+        let found = ClaudeCode.login(machine, Auth::ApiKey, None);
+        let (facts, upstream) = found.with_context(|| format!("there is no key for Anthropic's API; set {key}"))?;
+        let has_messages = upstream.dialects[0].route("POST", "/v1/messages").is_some();
+        ensure!(
+            has_messages,
+            "the host's login is for a cloud, which only Claude Code can use; set {key} in its place"
+        );
+        return Ok((facts, upstream));
+    }
+    let upstream = openai::login(machine)?;
+    let is_official = upstream.url.host_str() == Some(openai::HOST);
+    let facts = LoginFacts {
+        api,
+        kind: "API key",
+        address: upstream.address(),
+        is_official,
+        small_model: is_official.then(|| openai::SMALL_MODEL.to_owned()),
+        ..LoginFacts::default()
+    };
+    Ok((facts, upstream))
+}
+
+/// Those of the key and of the base URL.
+pub fn variable_names(api: ApiName) -> (&'static str, &'static str) {
+    match api {
+        ApiName::Anthropic => ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
+        ApiName::OpenAi => (openai::API_KEY, openai::BASE_URL),
+    }
+}
+
+/// What the base URL is for a broker at `address`.
+pub fn base_url(api: ApiName, address: &str) -> String {
+    format!("http://{address}{}", if api == ApiName::OpenAi { "/v1" } else { "" })
+}
