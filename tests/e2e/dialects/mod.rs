@@ -1,5 +1,7 @@
 //! The Responses and Chat Completions APIs, and `brig exec --api`.
 
+mod oracle;
+
 use std::process::Command;
 
 use serde_json::{Value, json};

@@ -36,4 +36,4 @@ macro_rules! properties {
     )*};
 }
 
-properties!(hosts, connect, socks, dns, greeting, api_request, event_stream, yaml, patch);
+properties!(hosts, connect, socks, dns, greeting, api_request, openai_request, event_stream, yaml, patch);

@@ -94,6 +94,6 @@ impl Transcript {
 }
 
 #[track_caller]
-fn completed(mut command: Command) -> Transcript {
+pub fn completed(mut command: Command) -> Transcript {
     command.ran().ok().transcript()
 }
