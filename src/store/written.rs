@@ -16,6 +16,11 @@ fn make_mark(mark: &Path) -> io::Result<()> {
     mark.parent().map_or(Ok(()), create_private).and_then(|()| std::fs::write(mark, ""))
 }
 
+fn is_newer_than_a_mark(path: &Path, mark_of: impl Fn(&Path) -> PathBuf) -> bool {
+    let mut marks = path.ancestors().filter_map(|folder| HOST.find(&real(&mark_of(folder))));
+    marks.any(|mark| HOST.find(path).is_none_or(|file| file.changed_ns >= mark.modified_ns))
+}
+
 impl Store {
     /// An empty file. A collision of names only makes brig warier.
     fn written_mark(&self, folder: &Path) -> PathBuf {
@@ -37,8 +42,12 @@ impl Store {
 
     /// Whether the file at the real path `path` has changed since a jail could first write it directly.
     pub fn may_be_agents(&self, path: &Path) -> bool {
-        let mut marks = path.ancestors().filter_map(|folder| HOST.find(&real(&self.shared_mark(folder))));
-        marks.any(|mark| HOST.find(path).is_none_or(|file| file.changed_ns >= mark.modified_ns))
+        is_newer_than_a_mark(path, |folder| self.shared_mark(folder))
+    }
+
+    /// Whether the file at the real path `path` has changed since a jail first worked on it, if only on a copy.
+    pub fn may_have_landed(&self, path: &Path) -> bool {
+        is_newer_than_a_mark(path, |folder| self.written_mark(folder))
     }
 
     /// Whether the user has yet to be told `hint` about this folder. From now on they count as told.

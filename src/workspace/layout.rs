@@ -15,7 +15,6 @@ use super::secrets;
 use crate::host::machine::Machine;
 use crate::host::name::Name;
 use crate::host::paths;
-use crate::host::text::shown;
 use crate::host::tree::HOST;
 use crate::store::{Kind, Record, Store};
 
@@ -52,22 +51,6 @@ pub fn scope_for(machine: &Machine, workspace: &Path) -> Scope {
         jail_ids: (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
         ..Scope::default()
     }
-}
-
-/// The checkout of a linked worktree or a submodule whose repository lies outside it, and may be granted.
-/// The error is a note for the user.
-pub fn outer_repository(machine: &Machine, workspace: &Path) -> Result<Option<Checkout>, String> {
-    let outer = Checkout::around(workspace).filter(|it| it.top == workspace && !it.common.starts_with(workspace));
-    let Some(checkout) = outer else { return Ok(None) };
-    let private = [machine.home.clone(), machine.state_dir(), machine.config_dir()];
-    if checkout.is_acknowledged() && !private.iter().any(|private| paths::real(private).starts_with(&checkout.common)) {
-        return Ok(Some(checkout));
-    }
-    Err(format!(
-        "git will not work in the jail: .git leads to {}, which does not name this folder as its worktree. \
-         If the folder has moved, run `git worktree repair`",
-        shown(&checkout.own)
-    ))
 }
 
 fn is_secret_file(kind: secrets::Secret, path: &Path) -> bool {

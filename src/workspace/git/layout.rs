@@ -141,18 +141,28 @@ impl Checkout {
         Some(Checkout { top: top.to_owned(), own, common })
     }
 
-    /// Whether the repository names this checkout as its own. A `.git` file alone proves nothing,
-    /// since whoever could write the checkout chose where it points.
+    /// The value of a setting for this checkout, if it is the repository's own.
+    fn setting(&self, key: &str) -> Option<PathBuf> {
+        let value_in = |file| Some(Config::read(&HOST, &self.own.join(file))?.get(key)?.path().to_owned());
+        ["config.worktree", "config"].into_iter().find_map(value_in)
+    }
+
+    /// Whether the repository names this checkout as its own.
     pub fn is_acknowledged(&self) -> bool {
-        let points_back = if self.own == self.common {
-            let config = Config::read(&HOST, &self.own.join("config"));
-            let worktree = config.as_ref().and_then(|config| config.get("core.worktree"));
-            worktree.is_some_and(|setting| crate::host::paths::real(&self.own.join(setting.path())) == self.top)
-        } else {
-            self.own.parent() == Some(&self.common.join("worktrees"))
-                && destination(&self.own.join("gitdir")) == Some(self.top.join(".git"))
-        };
-        points_back && ["objects", "refs"].iter().all(|name| HOST.is_folder(&self.common.join(name)))
+        if self.own == self.common {
+            return self
+                .setting("core.worktree")
+                .is_some_and(|top| crate::host::paths::real(&self.own.join(top)) == self.top);
+        }
+        self.own.parent() == Some(&self.common.join("worktrees"))
+            && destination(&self.own.join("gitdir")) == Some(self.top.join(".git"))
+    }
+
+    /// Whether the repository has a checkout and does not say where, as `git init --separate-git-dir` leaves it.
+    pub fn names_no_folder(&self) -> bool {
+        !self.own.ends_with(".git")
+            && self.setting("core.worktree").is_none()
+            && self.setting("core.bare").is_some_and(|bare| bare == Path::new("false"))
     }
 
     /// What is not git's in a bare repository that has this worktree, and others, inside it.

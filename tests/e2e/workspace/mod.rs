@@ -14,6 +14,7 @@ mod outside;
 mod protected;
 mod review;
 mod secrets;
+mod separate;
 mod sessions;
 mod settings;
 mod setuid;
