@@ -22,6 +22,7 @@ mod replay;
 mod repositories;
 mod scan;
 mod stage;
+mod stamps;
 mod start;
 mod uncommitted;
 

@@ -98,6 +98,9 @@ impl Copy {
             outcomes.push((path, agreed));
         }
 
+        if !self.is_live || ready.iter().any(|(path, _)| super::stamps::is_stamp(path)) {
+            self.mend_stamps();
+        }
         self.pass_folder_times(ready.iter().map(|(path, _)| path), (&HOST, &self.tree));
 
         // A race is no failure: it comes with an event, and so with another round.
