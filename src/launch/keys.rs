@@ -122,11 +122,6 @@ fn decode(bytes: &[u8]) -> Option<Key> {
 }
 
 impl Keys {
-    /// Leaves out time in which the terminal was not read, since the jail can cause that at will.
-    pub fn skip(&mut self, unread: Duration) {
-        self.last_read.iter_mut().chain(&mut self.last_burst).for_each(|at| *at += unread);
-    }
-
     /// Takes in one read from the terminal, and returns the key if the user pressed one.
     pub fn read(&mut self, bytes: &[u8], now: Instant) -> Option<Key> {
         let is_stale = self.last_read.replace(now).is_some_and(|last| now - last > SEQUENCE_LIFE);
@@ -183,14 +178,6 @@ mod tests {
             }
         }
         assert_eq!(presses(&["\x1d1\r", "a\x1d", &"x".repeat(4096), "\x1d"]), []);
-    }
-
-    #[test]
-    fn a_jail_that_stalls_its_input_cannot_cut_a_paste_in_two() {
-        let (mut keys, now) = (Keys::default(), Instant::now());
-        keys.read(b"\x1b[200~text", now);
-        keys.skip(2 * SEQUENCE_LIFE);
-        assert_eq!(keys.read(b"\x1d", now + 2 * SEQUENCE_LIFE), None);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Joining the user's terminal to the jail's own. The jail never holds the user's, so it cannot type
 //! into it or keep reading it afterwards.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -25,6 +26,10 @@ use crate::host::threads::locked;
 /// the alternate screen, bracketed paste, focus and mouse reports, and extended key reports.
 const RESET: &str =
     "\x1b[0m\x1b[?25h\x1b[?1047l\x1b[?2004l\x1b[?1004l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[<u\x1b[>4m";
+
+/// Input that the jail has not read waits up to this size, and the rest is dropped. To stop reading the
+/// user's terminal instead would let the jail block the menu's key.
+const UNREAD_LIMIT: usize = 16 << 20;
 
 /// The user's terminal, as it was found.
 pub struct UserTerminal {
@@ -102,6 +107,28 @@ pub(super) fn is_passing(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
+/// Waits for the keyboard, and meanwhile gives the jail what it will take of `unread`. False if `stop` closed first.
+fn wait_for_keys(keyboard: &File, mut master: &File, unread: &mut VecDeque<u8>, stop: BorrowedFd<'_>) -> bool {
+    while !unread.is_empty() {
+        match master.write(unread.as_slices().0) {
+            Ok(written) => drop(unread.drain(..written)),
+            Err(error) if is_passing(&error) => {
+                let wanted = [
+                    (keyboard.as_fd(), PollFlags::POLLIN),
+                    (stop, PollFlags::POLLIN),
+                    (master.as_fd(), PollFlags::POLLOUT),
+                ];
+                let mut fds = wanted.map(|(fd, flags)| PollFd::new(fd, flags));
+                if poll(&mut fds, PollTimeout::NONE).is_ok() && fds[..2].iter().any(|fd| fd.any() == Some(true)) {
+                    break;
+                }
+            }
+            Err(_) => return false,
+        }
+    }
+    wait(keyboard.as_fd(), PollFlags::POLLIN, Some(stop))
+}
+
 impl UserTerminal {
     /// Gives the screen to the menu, while the jail's output waits. True if the menu's key is meant for the jail.
     fn open_menu(&self, session: &Session, keys: &mut Keys, master: &File, stop: BorrowedFd<'_>) -> bool {
@@ -148,25 +175,24 @@ impl UserTerminal {
     fn copy_keys(&self, master: &File, stop: BorrowedFd<'_>, session: Option<&Session>) {
         let (mut keys, session) = (Keys::default(), session.filter(|_| self.is_interactive));
         let (Some(mut keyboard), mut buffer) = (self.keyboard.as_ref(), [0; 4096]) else { return };
-        while wait(keyboard.as_fd(), PollFlags::POLLIN, Some(stop)) {
+        let mut unread = VecDeque::new();
+        while wait_for_keys(keyboard, master, &mut unread, stop) {
             if !self.is_ours() {
                 std::thread::sleep(Duration::from_millis(50));
                 continue;
             }
-            let end_of_file = [self.modes.c_cc[nix::libc::VEOF]];
-            let sent = match keyboard.read(&mut buffer) {
-                Ok(0) => return drop(send(master, &end_of_file, Some(stop))),
+            match keyboard.read(&mut buffer) {
+                Ok(0) => {
+                    unread.push_back(self.modes.c_cc[nix::libc::VEOF]);
+                    return drop(send(master, unread.make_contiguous(), Some(stop)));
+                }
                 Ok(length) => match (keys.read(&buffer[..length], Instant::now()), session) {
-                    (Some(Key::Menu), Some(session)) if !self.open_menu(session, &mut keys, master, stop) => Ok(()),
-                    _ => {
-                        let began = Instant::now();
-                        send(master, &buffer[..length], Some(stop)).inspect(|()| keys.skip(began.elapsed()))
-                    }
+                    (Some(Key::Menu), Some(session)) if !self.open_menu(session, &mut keys, master, stop) => {}
+                    _ if unread.len() < UNREAD_LIMIT => unread.extend(&buffer[..length]),
+                    _ => {}
                 },
-                Err(error) => Err(error),
-            };
-            if sent.is_err_and(|error| !is_passing(&error)) {
-                return;
+                Err(error) if is_passing(&error) => {}
+                Err(_) => return,
             }
         }
     }

@@ -126,3 +126,25 @@ fn neither_the_jail_nor_a_paste_opens_or_answers_the_menu() {
     terminal.press("1");
     terminal.wait_for("done: a.test");
 }
+
+#[test]
+fn a_jail_that_does_not_read_its_terminal_neither_blocks_the_key_nor_loses_input() {
+    let world = World::new();
+    let text = world.write("~/pasted", "0123456789".repeat(30_000));
+    world.write("slow.sh", "stty raw -echo; echo ready; until [ -e go ]; do sleep 0.05; done; head -c 300000 > got");
+    let terminal = Terminal::open(&world);
+    terminal.enter("brig exec -- sh slow.sh; echo code-$?");
+    terminal.wait_for("ready");
+    terminal.tmux(&["load-buffer", &text]);
+    terminal.tmux(&["paste-buffer"]);
+    // A press that follows a paste closely counts as a part of it.
+    eventually("the menu opens", || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        terminal.press("C-]");
+        (0..50).any(|_| terminal.screen().contains(OPEN))
+    });
+    close(&terminal, "q");
+    world.write("go", "");
+    terminal.wait_for("code-0");
+    assert!(world.read("got") == world.read("~/pasted"));
+}
