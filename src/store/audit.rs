@@ -249,9 +249,16 @@ impl Audit {
         }
     }
 
-    /// Takes out of the summary what these flags would have allowed, now that the user has.
-    pub fn forget_denials(&self, flags: &str) {
-        locked(&self.state).denials.retain(|denial, _| denial.allow_with.as_deref() != Some(flags));
+    /// The user has allowed some of `flags`. What they were for leaves the summary, or stays with what is `left`.
+    pub fn shorten_remedy(&self, flags: &str, left: Option<String>) {
+        let denials = &mut locked(&self.state).denials;
+        for (mut denial, times) in std::mem::take(denials) {
+            if denial.allow_with.as_deref() == Some(flags) {
+                let Some(left) = &left else { continue };
+                denial.allow_with = Some(left.clone());
+            }
+            *denials.entry(denial).or_default() += times;
+        }
     }
 
     pub fn denials(&self) -> Vec<(Denial, usize)> {

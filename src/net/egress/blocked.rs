@@ -68,6 +68,10 @@ impl BlockedList {
         self.changed.notify_one();
     }
 
+    pub fn all(&self) -> Vec<Wanted> {
+        locked(&self.counts).keys().cloned().collect()
+    }
+
     /// Those that `rules` still refuse, the oldest first. Several that have one remedy count as one.
     pub fn under(&self, rules: &Rules) -> Vec<Blocked> {
         let mut list: Vec<Blocked> = Vec::new();

@@ -55,7 +55,7 @@ impl Egress {
         let addresses = self.admit(ticket).await?;
         if is_https || self.intercepts(target) {
             let scheme = if is_https { "https" } else { "http" };
-            return Ok(self.answer(request, target, addresses, scheme).await);
+            return Ok(self.answer(request, ticket, addresses, scheme).await);
         }
         let exchange = async {
             let (mut head, body) = request.into_parts();

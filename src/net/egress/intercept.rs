@@ -10,7 +10,7 @@ use hyper::{Request, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
-use super::Egress;
+use super::{Egress, Ticket};
 use crate::host::text::clip;
 use crate::net::http::{self, Body, PATIENCE, Response, explain};
 use crate::net::{Host, Target, requests};
@@ -38,21 +38,21 @@ pub trait Interceptor: Send + Sync {
 }
 
 impl Egress {
-    /// Plays the server `target` on a connection from the jail.
+    /// Plays the server that a connection from the jail is for.
     pub(super) async fn impersonate(
         &self,
         client: impl AsyncRead + AsyncWrite + Unpin + Send,
         is_tls: bool,
-        target: &Target,
+        ticket: &Ticket,
         addresses: Vec<SocketAddr>,
     ) {
         let answer = |request: Request<Incoming>, scheme| {
-            self.answer(request.map(http::boxed), target, addresses.clone(), scheme)
+            self.answer(request.map(http::boxed), ticket, addresses.clone(), scheme)
         };
         if !is_tls {
             return http::serve(client, |request| answer(request, "http")).await;
         }
-        let Some(acceptor) = self.broker.acceptor(&target.host) else { return };
+        let Some(acceptor) = self.broker.acceptor(&ticket.target.host) else { return };
         if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, acceptor.accept(client)).await {
             http::serve(stream, |request| answer(request, "https")).await;
         }
@@ -62,16 +62,18 @@ impl Egress {
     pub(super) async fn answer(
         &self,
         request: Request<Body>,
-        target: &Target,
+        ticket: &Ticket,
         addresses: Vec<SocketAddr>,
         scheme: &'static str,
     ) -> Response {
         if let Err(error) = self.audit.check() {
             return explain(StatusCode::FORBIDDEN, format_args!("{error}"));
         }
-        let ((mut head, body), rules) = (request.into_parts(), self.rules());
+        let ((mut head, body), rules, target) = (request.into_parts(), self.rules(), &ticket.target);
         if let Some(patterns) = rules.patterns_for(target).filter(|_| !self.broker.is_always_allowed(target)) {
-            match requests::judge(&patterns, &head) {
+            let judged = requests::judge(&patterns, &head);
+            ticket.note_request(judged.is_ok());
+            match judged {
                 Ok(normal) => head.uri = normal,
                 Err(reason) => return self.refuse_request(&head, target, reason),
             }

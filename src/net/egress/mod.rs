@@ -60,6 +60,8 @@ pub struct Ticket {
     target: Target,
     via: &'static str,
     outcome: Mutex<(Verdict, Option<String>)>,
+    /// Whether any of its requests passed the host's rules, once one has been judged.
+    any_passed: Mutex<Option<bool>>,
     pub sent: AtomicU64,
     pub received: AtomicU64,
 }
@@ -79,8 +81,20 @@ enum Closed {
 
 impl Ticket {
     pub fn new(audit: &Arc<Audit>, target: Target, via: &'static str) -> Ticket {
-        let (sent, received) = Default::default();
-        Ticket { audit: audit.clone(), target, via, outcome: Mutex::new((Verdict::Allowed, None)), sent, received }
+        let (any_passed, sent, received) = Default::default();
+        Ticket {
+            audit: audit.clone(),
+            target,
+            via,
+            outcome: Mutex::new((Verdict::Allowed, None)),
+            any_passed,
+            sent,
+            received,
+        }
+    }
+
+    fn note_request(&self, has_passed: bool) {
+        *locked(&self.any_passed).get_or_insert(false) |= has_passed;
     }
 
     /// A lookup is for no port.
@@ -110,6 +124,10 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        // Nothing left the jail, and each refused request has a line of its own.
+        if *locked(&self.any_passed) == Some(false) {
+            return;
+        }
         let (verdict, reason) = locked(&self.outcome).clone();
         let (sent, received) = (self.sent.load(Ordering::Relaxed), self.received.load(Ordering::Relaxed));
         let (target, via) = (self.shown_target(), self.via.into());
@@ -142,11 +160,12 @@ impl Egress {
 
     /// From the next lookup or connection on.
     pub fn widen(&self, allowances: &[Allowance]) {
-        let before = self.blocked.under(&self.rules());
+        let before = self.rules();
         allowances.iter().for_each(|allowance| Arc::make_mut(&mut locked(&self.rules)).add(allowance));
-        let after = self.blocked.under(&self.rules());
-        let lifted = before.iter().filter(|blocked| after.iter().all(|other| other.target != blocked.target));
-        lifted.for_each(|blocked| self.audit.forget_denials(&Allowance::flags(&blocked.remedy)));
+        for wanted in self.blocked.all() {
+            let remedy = |rules: &Rules| wanted.blocked_by(rules).map(|blocked| Allowance::flags(&blocked.remedy));
+            remedy(&before).iter().for_each(|flags| self.audit.shorten_remedy(flags, remedy(&self.rules())));
+        }
         self.blocked.changed.notify_one();
     }
 
@@ -242,7 +261,7 @@ impl Egress {
         let Ok(Ok(1)) = tokio::time::timeout(PATIENCE, client.peek(&mut first)).await else { return };
         let client = InspectReader::new(client, |bytes: &[u8]| add(&ticket.sent, bytes.len()));
         let client = InspectWriter::new(client, |bytes: &[u8]| add(&ticket.received, bytes.len()));
-        self.impersonate(client, is_tls(first[0]), &ticket.target, addresses).await;
+        self.impersonate(client, is_tls(first[0]), ticket, addresses).await;
     }
 
     /// Serves a connection that a program made with no thought of a proxy.

@@ -229,3 +229,13 @@ fn the_agent_is_told_of_its_jail_unless_it_is_scripted() {
     let later = &mock.requests()[before..];
     assert!(!later.is_empty() && later.iter().all(|request| !request.body.contains("jail made by brig")));
 }
+
+#[test]
+fn what_was_allowed_in_two_steps_is_not_asked_for_again_at_the_end() {
+    let world = World::new();
+    let mut jail = Running::start(&world, &[]);
+    jail.fails("curl -fsS allowed.test:81 other.test:82", "403");
+    world.run(&["allow", "allowed.test:81", "other.test:82"]).ok();
+    world.run(&["allow", "--host-port=81"]).ok();
+    jail.end().never_shows("allowed.test").says("To allow it: --host-port 82\n");
+}

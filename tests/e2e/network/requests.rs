@@ -80,3 +80,18 @@ fn rules_are_shown_and_a_bad_one_lists_the_choices() {
     let flag = profile(&world, 8080, "['FETCH /acme']");
     world.brig(&["exec", &flag, "true"]).ran().exits(125).says("p.yaml:1").says("GET, HEAD, POST");
 }
+
+#[test]
+fn a_connection_whose_requests_were_all_refused_is_not_logged_as_allowed() {
+    let (world, site) = (World::new(), Site::start(Site::greeting));
+    let log_after = |path: &str| {
+        let mut jail = Running::start(&world, &[&profile(&world, site.port, "['GET /acme']")]);
+        for (way, scheme) in WAYS.iter().flat_map(|way| [(way, "http"), (way, "https")]) {
+            jail.run(&format!("curl -sS {way} {scheme}://sub.allowed.test:{}{path}", site.port)).ok();
+        }
+        jail.end();
+        world.run(&["log", &jail.id]).ok()
+    };
+    log_after("/other").prints("/other: 403").never_shows("bytes out");
+    assert_eq!(log_after("/acme").stdout.matches("bytes out").count(), 8);
+}
