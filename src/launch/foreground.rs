@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use super::terminal::{Relay, inherit_streams};
 use super::{JailEvent, Launch, RunningJail, Session, Signals};
 use crate::host::machine::Machine;
-use crate::host::text::say;
+use crate::host::text::{inert_line, say};
 use crate::model::{BUDGET_SPENT, Stop};
 use crate::plan::Plan;
 use crate::store::socket::note_suspended;
@@ -27,6 +27,7 @@ pub fn run(plan: Plan) -> Result<u8> {
     let session = Session { machine: Machine::current()?, record: plan.record.clone() };
     let mut launch = Launch::start(&plan, stdio, None, |_| {})?;
     feed(input)?;
+    let mut has_started = true;
     let watched = launch.runtime.block_on(async {
         let mut relay = user_terminal
             .zip(launch.terminal.take())
@@ -34,8 +35,8 @@ pub fn run(plan: Plan) -> Result<u8> {
             .transpose()?;
         [Signal::SIGCONT, Signal::SIGTSTP].into_iter().try_for_each(|signal| launch.signals.also(signal))?;
         let limit = plan.config.time_limit();
-        let status =
-            tokio::time::timeout(limit, watch(&plan, &mut launch.running, &mut launch.signals, &mut relay)).await;
+        let watching = watch(&plan, &mut launch.running, &mut launch.signals, &mut relay, &mut has_started);
+        let status = tokio::time::timeout(limit, watching).await;
         anyhow::Ok((status.ok().transpose()?, relay))
     });
 
@@ -54,8 +55,12 @@ pub fn run(plan: Plan) -> Result<u8> {
         }
         has_blocked = services.has_blocked();
         failure = failure.take().or(services.save_recording().err());
-        if status.is_none() {
-            say("stopped at the time limit; raise `timeout`");
+        match status {
+            None => say("stopped at the time limit; raise `timeout`"),
+            Some(Status::Exited(_)) if has_started => {
+                status.and_then(|it| what_was_lacking(&plan, it.code())).into_iter().for_each(say)
+            }
+            Some(_) => {}
         }
         status.map_or(TIMED_OUT, Status::code)
     })?;
@@ -110,6 +115,7 @@ async fn watch(
     running: &mut RunningJail,
     signals: &mut Signals,
     relay: &mut Option<Relay>,
+    has_started: &mut bool,
 ) -> Result<Status> {
     // Without a terminal, only a stop that the user asked for may stop the launcher too.
     let mut was_told_to_stop = false;
@@ -118,6 +124,7 @@ async fn watch(
             event = running.next() => match event? {
                 JailEvent::Ended(status) => return Ok(status),
                 JailEvent::NotStarted(error) => {
+                    *has_started = false;
                     relay.iter_mut().for_each(Relay::hand_back);
                     say(why_not_started(plan, &error));
                 }
@@ -147,6 +154,21 @@ fn why_not_started(plan: &Plan, error: &std::io::Error) -> String {
         None => "; if the host has it, grant its folder with --allow-read".into(),
     };
     format!("cannot run `{program}` in the jail: {error}{advice}")
+}
+
+/// What a command that ended with `code` may have missed. 126 and 127 are a shell's codes for a program that it
+/// could not start, which may be any word of the command line.
+fn what_was_lacking(plan: &Plan, code: u8) -> Option<String> {
+    let line = Vec::from_iter(plan.policy.argv.iter().map(|argument| argument.to_string_lossy()));
+    let words = line.iter().flat_map(|argument| argument.split([' ', '\n', ';', '&', '|'])).filter(|it| !it.is_empty());
+    let programs: Vec<&str> = match code {
+        126 | 127 => line.first().map(|first| &**first).into_iter().chain(words.take(100)).collect(),
+        1..=124 => vec![line.first()?],
+        _ => return None,
+    };
+    programs
+        .iter()
+        .find_map(|name| Some(format!("`{}` may have failed because {}", inert_line(name), plan.advice_for(name)?)))
 }
 
 /// Stops the launcher as the command has stopped, so that the user's shell sees a stopped job.

@@ -127,6 +127,12 @@ impl Draft {
     fn add_placeholder(&mut self, path: &Path) {
         let real = resolve(path).real;
         let path = self.in_jail(&real);
+        if !real.exists() && self.policy.grant_for(&path).is_some_and(|grant| grant.access == Access::Borrowed) {
+            self.notes.push(format!(
+                "deny_write: the jail can still make {} in its own layer of that cache; name a folder that exists",
+                real.display()
+            ));
+        }
         let is_writable =
             self.policy.shows_host_at(&path) && self.policy.grant_for(&path).is_some_and(|it| it.access.is_writable());
         match self.layout.as_mut().filter(|layout| layout.scope.covers(&real)) {
@@ -190,7 +196,9 @@ impl Draft {
                 (Denies::Reading, _) => {
                     self.notes.push(format!("{} stays hidden, though it is granted: {rule} wins", grant.path.display()))
                 }
-                (Denies::Writing, Access::Write) => kept.push(Grant { access: Access::Read, ..grant }),
+                (Denies::Writing, Access::Write | Access::Borrowed) => {
+                    kept.push(Grant { access: Access::Read, ..grant })
+                }
                 (Denies::Writing, _) => kept.push(grant),
             }
         }
@@ -226,7 +234,10 @@ impl Draft {
         }
         let path = self.in_jail(real);
         let Some(grant) = self.policy.grant_for(&path).filter(|grant| grant.host_path().is_some()) else { return };
-        let is_needed = if denies == Denies::Reading { !self.is_in_copy(real) } else { grant.access.is_writable() };
+        let is_needed = match denies {
+            Denies::Reading => !self.is_in_copy(real),
+            Denies::Writing => grant.access.is_writable() || grant.access == Access::Borrowed,
+        };
         if is_needed && (self.backend.capabilities().remaps_paths || !self.record.dir.starts_with(&path)) {
             self.policy.guards.push(Guard { path, denies });
         } else if is_needed {

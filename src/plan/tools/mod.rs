@@ -14,6 +14,8 @@ mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
+mod wrappers;
+mod yarn;
 
 use std::path::{Path, PathBuf};
 
@@ -23,7 +25,7 @@ pub use self::kept::Kept;
 use self::places::Values;
 use self::programs::Bin;
 use self::settings::{Settings, SettingsFile};
-use self::table::{Folder, TOOLS, Use};
+use self::table::{Folder, NOT_PASSED, TOOLS, Use};
 use super::Draft;
 use crate::host::paths::real;
 use crate::host::text::shown;
@@ -51,6 +53,7 @@ impl Draft {
         self.kept = Kept::of(self);
         let mut settings = settings::read(self, &self.machine);
         self.pin_pnpm_store(&mut settings);
+        self.pin_yarn_cache(&mut settings);
         let mut bins = Vec::new();
         for tool in TOOLS {
             let is_used = tool.programs.iter().any(|program| self.machine.which(program).is_some());
@@ -70,6 +73,16 @@ impl Draft {
         }
         self.add_programs(bins);
         self.add_settings(settings);
+        self.note_variables_left_out();
+    }
+
+    fn note_variables_left_out(&mut self) {
+        let is_set = |name: &str| self.machine.var(name).is_some_and(|value| !value.is_empty());
+        let hint =
+            |name| format!("left out {name}, since it can load code that the jail lacks. To pass it in: --env {name}");
+        let hints =
+            Vec::from_iter(NOT_PASSED.into_iter().filter(|name| is_set(name) && !self.is_given(name)).map(hint));
+        self.hints.extend(hints);
     }
 
     fn find_folder(&self, folder: &Folder, values: &Values) -> Option<PathBuf> {

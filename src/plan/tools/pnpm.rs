@@ -7,26 +7,11 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 
 use super::places;
-use super::settings::{Settings, SettingsFile};
+use super::settings::Settings;
 use super::table::{PNPM_STORE, TOOLS};
 use crate::plan::Draft;
 
 const CONFIG: &[&str] = &["$XDG_CONFIG_HOME/pnpm"];
-
-/// Adds `line` to the file at `path` in the jail, unless that sets `key` already.
-fn set(settings: &mut Settings, path: PathBuf, key: &str, line: String) {
-    match settings.files.iter_mut().find(|file| file.in_jail == path) {
-        Some(file) if file.content.lines().any(|line| line.starts_with(key)) => {}
-        Some(file) => file.content += &line,
-        None => settings.files.push(SettingsFile {
-            on_host: path.clone(),
-            in_jail: path,
-            content: line,
-            is_edited: false,
-            is_rewritten: false,
-        }),
-    }
-}
 
 impl Draft {
     pub(super) fn pin_pnpm_store(&self, settings: &mut Settings) -> Option<()> {
@@ -41,8 +26,8 @@ impl Draft {
         };
         let store = store.to_str()?;
         // Since version 11 it reads the second.
-        set(settings, config.join("rc"), "store-dir", format!("store-dir={store}\n"));
-        set(settings, config.join("config.yaml"), "storeDir", format!("storeDir: {}\n", serde_json::json!(store)));
+        settings.set(config.join("rc"), "store-dir", format!("store-dir={store}\n"));
+        settings.set(config.join("config.yaml"), "storeDir", format!("storeDir: {}\n", serde_json::json!(store)));
         if self.has_users_home() {
             settings.values.push(("pnpm", "storeDir".into(), store.into()));
         }

@@ -9,13 +9,21 @@ use indexmap::IndexSet;
 
 use super::places::{entries, expand};
 use super::table::{CONDA, INSTALLATION, INSTALLATION_MARKS};
+use super::wrappers::Wrapper;
 use crate::host::paths::{real, resolve};
 use crate::host::text::{shell_word, shown};
+use crate::host::tree::HOST;
 use crate::plan::Draft;
 use crate::workspace::is_secret;
 
 /// Their programs need nothing outside the system's folders, and are too many to look at.
 const DISTRIBUTION: [&str; 3] = ["/usr/bin", "/usr/sbin", "/nix/store"];
+
+const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
+/// A longer script is a program of its own.
+const WRAPPER_LIMIT: u64 = 8 << 10;
+/// How many scripts may lead to one program.
+const MAX_STEPS: usize = 4;
 
 /// A folder in which a tool installs programs.
 pub struct Bin {
@@ -23,21 +31,47 @@ pub struct Bin {
     pub in_jail: PathBuf,
 }
 
-/// The program that the first line of a script names.
-fn interpreter(script: &Path) -> Option<PathBuf> {
+/// The words after `#!` in the first line of a script.
+fn first_line(script: &Path) -> Option<Vec<PathBuf>> {
     let mut start = [0; 256];
     let length = std::fs::File::open(script).and_then(|mut file| file.read(&mut start)).ok()?;
-    let line = String::from_utf8_lossy(start[..length].strip_prefix(b"#!")?);
-    line.split_whitespace().next().map(PathBuf::from).filter(|program| program.is_absolute())
+    let text = String::from_utf8_lossy(start[..length].strip_prefix(b"#!")?);
+    Some(text.lines().next()?.split_whitespace().map(PathBuf::from).collect())
+}
+
+fn is_of_distribution(real: &Path) -> bool {
+    DISTRIBUTION.iter().any(|system| real.starts_with(system))
+}
+
+fn packages_around(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|above| above.ends_with("node_modules")).last()
 }
 
 fn is_program(real: &Path) -> bool {
     real.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }
 
-/// `program`, and each interpreter that must start before it.
-fn with_interpreters(program: PathBuf) -> impl Iterator<Item = PathBuf> {
-    std::iter::successors(Some(program), |script| is_program(script).then(|| interpreter(script))?).take(4)
+/// `programs`, and all that they lead to: the interpreter of each script, and what `follow` picks from a wrapper.
+fn with_all_they_run(
+    programs: impl IntoIterator<Item = PathBuf>,
+    home: &Path,
+    follow: impl Fn(&Path, Wrapper) -> Vec<PathBuf>,
+) -> IndexSet<PathBuf> {
+    let next_steps = |script: &PathBuf| {
+        let line = is_program(script).then(|| first_line(script)).flatten().unwrap_or_default();
+        let is_shell = line.iter().any(|word| SHELLS.iter().any(|shell| word.ends_with(shell)));
+        let file = is_shell.then(|| real(script)).filter(|file| !is_of_distribution(file));
+        let text = file.and_then(|file| HOST.read(&file, WRAPPER_LIMIT).ok());
+        let wrapped = text.map(|text| follow(script, Wrapper::parse(&String::from_utf8_lossy(&text), script, home)));
+        line.into_iter().take(1).filter(|interpreter| interpreter.is_absolute()).chain(wrapped.into_iter().flatten())
+    };
+    let (mut found, mut done) = (IndexSet::from_iter(programs), 0);
+    for _ in 0..MAX_STEPS {
+        let next = Vec::from_iter(found.iter().skip(done).flat_map(next_steps));
+        done = found.len();
+        found.extend(next);
+    }
+    found
 }
 
 impl Draft {
@@ -88,10 +122,7 @@ impl Draft {
             return false;
         }
         let is_system = self.policy.grant_for(real).is_some_and(|grant| grant.access == Access::System);
-        if self.is_in_copy(real)
-            || DISTRIBUTION.iter().any(|system| real.starts_with(system))
-            || real.ends_with("shims")
-        {
+        if self.is_in_copy(real) || is_of_distribution(real) || real.ends_with("shims") {
             return true;
         }
         if self.add_installation(real) {
@@ -102,10 +133,18 @@ impl Draft {
             self.show_libraries_beside(real);
         }
         if self.trust().may_run(&real.join("program")) {
-            let needed = IndexSet::<PathBuf>::from_iter(entries(real).flat_map(with_interpreters));
+            let needed =
+                with_all_they_run(entries(real), &self.machine.home, |script, it| self.safe_to_grant(script, it));
             needed.iter().for_each(|program| self.add_program(program));
         }
         true
+    }
+
+    /// Of the files that a wrapper names, the code to which it hands over. Any other may be a key or a login.
+    fn safe_to_grant(&self, script: &Path, wrapper: Wrapper) -> Vec<PathBuf> {
+        let packages = wrapper.arguments.into_iter().filter(|path| packages_around(&real(path)).is_some());
+        let code = Vec::from_iter(wrapper.programs.into_iter().chain(packages));
+        if code.is_empty() || self.trust().may_run(script) { code } else { Vec::new() }
     }
 
     /// Whether many programs keep their files, and their secrets, below `prefix`.
@@ -138,7 +177,7 @@ impl Draft {
         true
     }
 
-    /// Grants what a link or a script's first line leads to: a whole installation or package, or else the one file.
+    /// Grants what a link or a script leads to: a whole installation or package, or else the one file.
     fn add_program(&mut self, program: &Path) {
         let resolved = resolve(program);
         if resolved
@@ -148,12 +187,13 @@ impl Draft {
         {
             return;
         }
-        if !is_program(&resolved.real) || self.trust().doubts(resolved.link_paths()) || self.hides(&resolved.real) {
+        let is_code = is_program(&resolved.real) || packages_around(&resolved.real).is_some();
+        if !is_code || self.trust().doubts(resolved.link_paths()) || self.hides(&resolved.real) {
             return;
         }
         for place in resolved.link_paths().chain([&resolved.real]) {
             let Some(folder) = place.parent().filter(|_| !self.policy.shows_host_at(place)) else { continue };
-            match place.ancestors().filter(|above| above.ends_with("node_modules")).last() {
+            match packages_around(place) {
                 Some(packages) => _ = self.show(packages),
                 None => _ = self.add_installation(folder),
             }
@@ -163,13 +203,17 @@ impl Draft {
         }
     }
 
-    /// What to do about a program that the jail could not find or start.
+    /// What to do about a program that the jail could not find or start, or whose wrapper could not.
     pub fn advice_for(&self, program: &str) -> Option<String> {
         let on_host = match program.contains('/') {
             true => self.machine.absolute(Path::new(program), &self.machine.cwd),
             false => self.machine.which(program)?,
         };
-        let steps = with_interpreters(on_host).map(|step| resolve(&step)).take_while(|step| step.exists);
+        let all = |_: &Path, it: Wrapper| [it.programs, it.arguments, it.helpers].concat();
+        let steps = with_all_they_run(Some(on_host).filter(|it| is_program(it)), &self.machine.home, all)
+            .into_iter()
+            .map(|step| resolve(&step));
+        let steps = steps.filter(|step| step.real.is_file() && !self.hides(&step.real));
         let mut needed = steps.flat_map(|step| Vec::from_iter(step.link_paths().chain([&step.real]).cloned()));
         let is_absent = |path: &PathBuf| {
             self.policy

@@ -103,6 +103,21 @@ impl Settings {
         }
     }
 
+    /// Adds `line` to the file at `path` in the jail, unless that sets `key` already.
+    pub(super) fn set(&mut self, path: PathBuf, key: &str, line: String) {
+        match self.files.iter_mut().find(|file| file.in_jail == path) {
+            Some(file) if file.content.lines().any(|line| line.starts_with(key)) => {}
+            Some(file) => file.content += &line,
+            None => self.files.push(SettingsFile {
+                on_host: path.clone(),
+                in_jail: path,
+                content: line,
+                is_edited: false,
+                is_rewritten: false,
+            }),
+        }
+    }
+
     /// Its own, after those of the tool that it also reads.
     pub(super) fn values_of(&self, tool: &Tool) -> Values {
         let values = self.values.iter().filter(|(name, ..)| tool.reads(name));

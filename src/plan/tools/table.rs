@@ -112,6 +112,13 @@ const fn cache(places: &'static [&'static str]) -> Folder {
 pub const XDG: [(&str, &str); 3] =
     [("XDG_CACHE_HOME", ".cache"), ("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share")];
 
+/// They change how programs start, and would stop all of them if they named a file that the jail lacks.
+#[rustfmt::skip]
+pub const NOT_PASSED: [&str; 11] = [
+    "NODE_OPTIONS", "NODE_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "PYTHONHOME", "CLASSPATH",
+    "JDK_JAVA_OPTIONS", "RUBYOPT", "RUBYLIB", "PERL5LIB",
+];
+
 const SHIMMED: &[(&str, Use)] = &[
     ("versions", Lent),
     ("shims", Lent),
@@ -200,7 +207,7 @@ pub const TOOLS: &[Tool] = &[
         folders: &[
             at(&["~"], &[(".yarnrc", Settings(Ini)), (".yarnrc.yml", Settings(Yaml))]),
             kept(&["~/.yarn"], &[("berry", Cache), ("releases", Shown), ("bin", Programs)]),
-            cache(&["$YARN_CACHE_FOLDER", "$cache-folder", "$XDG_CACHE_HOME/yarn"]),
+            cache(YARN_CACHE),
             cache(&["$YARN_GLOBAL_FOLDER", "$globalFolder", "$XDG_DATA_HOME/yarn/berry"]),
             kept(&["$XDG_CONFIG_HOME/yarn"], &[("global", Cache), ("global/.npmrc", Hidden), ("global/.yarnrc", Hidden)]),
         ],
@@ -401,6 +408,7 @@ pub const PNPM_STORE: &[&str] = &[
     "$PNPM_HOME/store",
     "$XDG_DATA_HOME/pnpm/store",
 ];
+pub const YARN_CACHE: &[&str] = &["$YARN_CACHE_FOLDER", "$cache-folder", "$XDG_CACHE_HOME/yarn"];
 const PNPM_SETTINGS: &[(&str, Use)] =
     &[("rc", Settings(Ini)), ("auth.ini", Settings(Ini)), ("config.yaml", Settings(Yaml))];
 const PIPX: &[(&str, Use)] =

@@ -208,3 +208,26 @@ fn a_grant_with_no_effect_says_so() {
     let world = World::new();
     world.inside(&["--allow-write", "/tmp"], "true").ok().says("has no effect, since the jail has a /tmp of its own");
 }
+
+#[test]
+fn deny_write_holds_in_a_lent_cache() {
+    let world = World::new();
+    world.write("~/.m2/repository/org/file", "lent");
+    let probe = "cat ~/.m2/repository/org/file; touch ~/.m2/repository/org/new";
+    world.inside(&[], probe).ok();
+    for denied in ["~/.m2", "~/.m2/repository", "~/.m2/repository/org"] {
+        world.inside(&["--deny-write", denied], probe).exits(1).prints("lent").says("Read-only");
+    }
+    world.inside(&["--deny-write", "~/.m2/repository/absent"], probe).ok().says("name a folder that exists");
+}
+
+#[test]
+fn a_variable_that_loads_code_is_named_when_it_is_left_out() {
+    for name in ["NODE_OPTIONS", "LD_LIBRARY_PATH"] {
+        let world = World::new();
+        let run = |flags: &[&str]| world.jail(flags, &format!("echo [${name}]")).env(name, "/absent").ran().ok();
+        assert_eq!(run(&["--env", name]).prints("[/absent]").stderr, "");
+        run(&[]).prints("[]").says(&format!("--env {name}\n"));
+        assert_eq!(run(&[]).stderr, "");
+    }
+}

@@ -119,6 +119,25 @@ fn yarn_classic() {
 }
 
 #[test]
+fn yarn_classic_finds_the_cache_that_no_setting_names() {
+    let shop = Shop::new();
+    shop.outside(&format!(
+        "{NPMRC}; {}; echo always-auth=true >> ~/.npmrc; mkdir @ROOT/share",
+        linked("yarn", "yarn/bin/yarn.js")
+    ))
+    .ok();
+    // Root's is there, and the machine's own must stay as it is.
+    let run =
+        |command| shop.run(shop.world.with_mounts(&shop.fill("mount --bind @ROOT/share /usr/local/share"), &command));
+    let mut add = shop.world.command("sh");
+    add.args(["-c", &shop.fill("yarn add one --registry http://@HTTP/npm/")]);
+    run(add).ok();
+    run(shop.world.jail(&[], "rm -r node_modules && yarn install --offline && node_modules/.bin/one"))
+        .ok()
+        .prints("one runs");
+}
+
+#[test]
 fn yarn() {
     Trip {
         start: &format!(

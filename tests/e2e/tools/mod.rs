@@ -1,9 +1,11 @@
 //! The user's tools work in the jail as they do outside, and their tokens stay outside.
 
+mod editable;
 mod home;
 mod managers;
 mod programs;
 mod settings;
+mod wrappers;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
