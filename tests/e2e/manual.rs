@@ -1,5 +1,8 @@
 //! The manual's commands and configs are ones that brig takes, and its links lead somewhere.
 
+#[cfg(target_os = "linux")]
+mod walk_throughs;
+
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -17,14 +20,23 @@ fn pages() -> Vec<(PathBuf, String)> {
         .collect()
 }
 
-/// The fenced blocks of a language, on every page.
+/// The fenced blocks of a language on one page.
+fn blocks_of(page: &str, language: &str) -> Vec<String> {
+    page.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
 fn blocks(language: &str) -> Vec<String> {
-    let of_page = |(_, text): (PathBuf, String)| {
-        Vec::from_iter(
-            text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()),
-        )
-    };
-    pages().into_iter().flat_map(of_page).collect()
+    pages().iter().flat_map(|(_, page)| blocks_of(page, language)).collect()
+}
+
+#[test]
+fn the_readme_lists_every_page() {
+    let readme = std::fs::read_to_string(repo("README.md")).unwrap();
+    let table = readme.split_once("## Manual").unwrap().1;
+    for page in std::fs::read_dir(repo("docs")).unwrap() {
+        let link = format!("(docs/{})", page.unwrap().file_name().display());
+        assert!(table.contains(&link), "README.md's table of pages lacks {link}");
+    }
 }
 
 #[test]
