@@ -25,6 +25,7 @@ pub(crate) enum Request {
     Socket {
         ipv6: bool,
     },
+    HostPort(u16),
     /// Comes with a detached mount.
     Mount(Grant),
     /// Comes with the socket of a caller that has one more command to run.
@@ -36,6 +37,8 @@ pub(crate) enum Request {
 pub enum Event {
     /// Comes with the socket of the policy's listener of this index.
     Listening(usize),
+    /// The addresses that stand for the jail's localhost on a loopback that it shares with the host.
+    Loopback([std::net::IpAddr; 2]),
     /// The walls stand. Comes with the master side of the jail's terminal, if it has one.
     Ready,
     /// Answers [`crate::Jail::request_socket`], with a socket unless none could be made.

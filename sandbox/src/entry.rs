@@ -35,6 +35,8 @@ pub(crate) struct Order {
 pub(crate) enum Kind {
     #[cfg(target_os = "linux")]
     Linux,
+    #[cfg(target_os = "linux")]
+    Landlock,
     /// No jail: it opens the one grant of its policy for a jail that runs already.
     #[cfg(target_os = "linux")]
     LateGrant,
@@ -112,6 +114,8 @@ fn carry_out(channel: &Channel) -> Result<()> {
     match kind {
         #[cfg(target_os = "linux")]
         Kind::Linux => crate::linux::run(supervisor),
+        #[cfg(target_os = "linux")]
+        Kind::Landlock => crate::linux::supervised::run(supervisor),
         #[cfg(target_os = "linux")]
         Kind::LateGrant => crate::linux::open_late_grant(&policy, channel),
         Kind::Macos(seatbelt) => supervisor.run(seatbelt),

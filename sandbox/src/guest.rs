@@ -26,12 +26,16 @@ pub struct Guest {
 struct Borrowed<'a>(&'a mut dyn Walls);
 
 impl Walls for Borrowed<'_> {
-    fn confine(&mut self) -> Result<Option<OwnedFd>> {
-        self.0.confine()
+    fn confine(&mut self, terminal: Option<&OwnedFd>) -> Result<Option<OwnedFd>> {
+        self.0.confine(terminal)
     }
 
-    fn answer(&self, questions: &OwnedFd) {
+    fn answer(&mut self, questions: &OwnedFd) {
         self.0.answer(questions);
+    }
+
+    fn retry_postponed(&mut self) {
+        self.0.retry_postponed();
     }
 
     fn wrapper(&self, terminal: Option<&OwnedFd>) -> Vec<OsString> {
@@ -53,6 +57,10 @@ pub(crate) fn admit(socket: OwnedFd, policy: &Policy, walls: &mut dyn Walls) {
 fn serve(channel: &Channel, policy: &Policy, walls: &mut dyn Walls) -> Result<()> {
     // Only a session's leader can take a terminal.
     setsid().during(Step::Supervisor)?;
+    // Yama lets it read the calls of its descendants alone.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_child_subreaper(true).during(Step::Supervisor)?;
+    walls.forget_calls();
     let ((Guest { argv, env }, has_terminal), _) = channel.receive().during(Step::Supervisor)?;
     let mut policy = Policy { argv, listeners: Vec::new(), ..policy.clone() };
     policy.env.extend(env);

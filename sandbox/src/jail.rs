@@ -1,7 +1,7 @@
 //! The launcher's handle on a jail, the same for every backend.
 
 use std::io::IsTerminal;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Child;
 
@@ -33,6 +33,8 @@ pub struct Stdio {
     pub terminal: Option<Settings>,
 }
 
+const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
 type Listeners = Vec<(usize, OwnedFd)>;
 
 /// The launcher's ends of the ways into a jail.
@@ -51,6 +53,7 @@ pub struct Jail {
     supervisor: Option<Child>,
     terminal: Option<Settings>,
     resources: Box<dyn Resources>,
+    localhost: [IpAddr; 2],
 }
 
 /// What a backend keeps on the launcher's side, and releases once the supervisor has ended.
@@ -96,8 +99,14 @@ fn prepare(backend: Backend, policy: &Policy) -> Result<(Kind, Box<dyn Resources
     match backend {
         #[cfg(target_os = "linux")]
         Backend::Linux => Ok((Kind::Linux, Box::new(crate::linux::Cgroups::create(&policy.limits)?))),
+        #[cfg(target_os = "linux")]
+        Backend::Landlock => {
+            backend.check(policy)?;
+            crate::unconfined::write_files(policy)?;
+            Ok((Kind::Landlock, Box::new(crate::linux::Cgroups::create(&policy.limits)?)))
+        }
         #[cfg(not(target_os = "linux"))]
-        Backend::Linux => Err(Error::new(Step::Supervisor, "this is not Linux")),
+        Backend::Linux | Backend::Landlock => Err(Error::new(Step::Supervisor, "this is not Linux")),
         Backend::Macos => crate::macos::prepare(policy),
         Backend::Unconfined => crate::unconfined::write_files(policy).map(|()| (Kind::Unconfined, Box::new(()) as _)),
     }
@@ -112,7 +121,7 @@ fn open_streams(streams: [Stream; 3]) -> Result<Vec<Option<OwnedFd>>> {
 pub fn open_grant(grant: &Grant) -> Result<OwnedFd> {
     let policy = Policy { grants: vec![grant.clone()], ..Policy::default() };
     let order = Order { kind: Kind::LateGrant, policy, has_terminal: false };
-    let opener = Jail::start(&order, &[None, None, None], None, Box::new(()))?;
+    let mut opener = Jail::start(&order, &[None, None, None], None, Box::new(()))?;
     opener.wait_until_ready()?.1.ok_or_else(|| Error::new(Step::Mount, "the grant has no files"))
 }
 
@@ -150,7 +159,7 @@ impl Jail {
         let (channel, far_end) = Channel::pair().during(Step::Supervisor)?;
         let supervisor = entry::spawn(far_end)?;
         let id = supervisor.id();
-        let jail = Jail { channel, supervisor: Some(supervisor), terminal, resources };
+        let jail = Jail { channel, supervisor: Some(supervisor), terminal, resources, localhost: LOCALHOST };
         jail.resources.admit(id)?;
         jail.send_order(order, streams)
     }
@@ -159,7 +168,8 @@ impl Jail {
     /// went. Dropping the result ends that command alone.
     pub fn join(socket: OwnedFd, guest: Guest, Stdio { streams, terminal }: Stdio) -> Result<Jail> {
         let order = (guest, terminal.is_some());
-        let jail = Jail { channel: socket.into(), supervisor: None, terminal, resources: Box::new(()) };
+        let jail =
+            Jail { channel: socket.into(), supervisor: None, terminal, resources: Box::new(()), localhost: LOCALHOST };
         jail.send_order(&order, &open_streams(streams)?)
     }
 
@@ -182,11 +192,12 @@ impl Jail {
     }
 
     /// The listeners, and the descriptor that came with [`Event::Ready`].
-    fn wait_until_ready(&self) -> Result<(Listeners, Option<OwnedFd>)> {
+    fn wait_until_ready(&mut self) -> Result<(Listeners, Option<OwnedFd>)> {
         let mut listeners = Vec::new();
         loop {
             match self.channel.receive().map_err(|_| Error::new(Step::Supervisor, "it was killed during set-up"))? {
                 (Event::Listening(index), Some(socket)) => listeners.push((index, socket)),
+                (Event::Loopback(addresses), _) => self.localhost = addresses,
                 (Event::Ready, fd) => return Ok((listeners, fd)),
                 (Event::Failed(error), _) => return Err(error),
                 _ => {}
@@ -217,6 +228,16 @@ impl Jail {
     /// Signals every process in the jail, as far as the backend can find them.
     pub fn signal_all(&self, signal: Signal) {
         let _ = self.channel.send(&Request::SignalAll(signal as i32), None);
+    }
+
+    /// Where a socket from [`Jail::request_socket`] finds the jail's servers, once the jail is ready.
+    pub fn localhost(&self) -> [IpAddr; 2] {
+        self.localhost
+    }
+
+    /// Adds to the running jail's [`crate::Shared::host_ports`]. Seatbelt's rules stay as they are.
+    pub fn allow_host_port(&self, port: u16) {
+        let _ = self.channel.send(&Request::HostPort(port), None);
     }
 
     /// Asks for an unconnected TCP socket on the jail's loopback. [`Event::Socket`]s answer in order.

@@ -34,10 +34,14 @@ pub use policy::{Access, Denies, File, Grant, Guard, Limits, Listener, Policy, S
 pub use process::{is_ignored, let_signals_end_us};
 
 /// A way of enforcing a [`Policy`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Backend {
+    /// Linux, with namespaces.
+    #[serde(rename = "namespaces", alias = "linux")]
     Linux,
+    /// Linux, with no namespace.
+    Landlock,
     Macos,
     /// No jail: the command runs with the policy's environment and files, and none of its rules.
     Unconfined,
@@ -50,6 +54,8 @@ pub struct Capabilities {
     pub remaps_paths: bool,
     /// A loopback of its own. Without one, it shares the host's ports, and any local process can reach its listeners.
     pub private_network: bool,
+    /// Its localhost is not the host's, even on a shared loopback, so it can listen on any port.
+    pub private_ports: bool,
     /// Process ids of its own, and a `/proc` that shows no others.
     pub private_pids: bool,
 }
@@ -57,12 +63,32 @@ pub struct Capabilities {
 impl Backend {
     pub const NATIVE: Backend = if cfg!(target_os = "macos") { Backend::Macos } else { Backend::Linux };
 
+    /// The native one, unless this host refuses namespaces and has Landlock.
+    pub fn for_this_host() -> Backend {
+        #[cfg(target_os = "linux")]
+        if linux::refuses_namespaces() && linux::landlock_abi().is_ok() {
+            return Backend::Landlock;
+        }
+        Backend::NATIVE
+    }
+
     pub fn capabilities(self) -> Capabilities {
+        let has_namespaces = self == Backend::Linux;
+        Capabilities {
+            remaps_paths: has_namespaces,
+            private_network: has_namespaces,
+            private_ports: has_namespaces || self == Backend::Landlock,
+            private_pids: has_namespaces,
+        }
+    }
+
+    /// An error is a rule that this backend cannot enforce.
+    pub fn check(self, policy: &Policy) -> Result<(), Error> {
         match self {
-            Backend::Linux => Capabilities { remaps_paths: true, private_network: true, private_pids: true },
-            Backend::Macos | Backend::Unconfined => {
-                Capabilities { remaps_paths: false, private_network: false, private_pids: false }
-            }
+            #[cfg(target_os = "linux")]
+            Backend::Landlock => linux::supervised::check(policy),
+            Backend::Macos => macos::compile(policy).map(drop),
+            _ => Ok(()),
         }
     }
 }

@@ -34,13 +34,11 @@ pub struct Policy {
     /// that nothing can steer the command or a server that the command starts. macOS ignores it.
     pub may_trace_any: bool,
     pub limits: Limits,
-    /// Only the launcher reads this, to compile a Seatbelt profile.
-    #[serde(skip)]
     pub shared: Shared,
 }
 
 /// What a jail may use of the things that it shares with the host. See [`crate::Capabilities`].
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Shared {
     /// Ports on loopback that it may connect to, beside the listeners.
     pub host_ports: Vec<u16>,
@@ -49,7 +47,12 @@ pub struct Shared {
     /// Every port on loopback counts as its own.
     pub every_port: bool,
     /// Where it may make Unix sockets and connect to them.
+    #[serde(skip)]
     pub socket_folders: Vec<PathBuf>,
+    /// Nothing else uses the grants in these folders while the jail runs, so root may hand them to its jail's user.
+    pub own_folders: Vec<OsString>,
+    /// One more such folder, whose files stay that user's afterwards.
+    pub lasting_folder: Option<OsString>,
     /// The system's services, by name. With a final `*`, a family of names that it may also serve.
     pub services: Vec<String>,
 }
@@ -159,6 +162,11 @@ pub struct Limits {
 impl Grant {
     pub fn new(path: impl Into<PathBuf>, access: Access) -> Grant {
         Grant { path: path.into(), access, source: None }
+    }
+
+    /// Whether only a backend that [remaps paths](crate::Capabilities::remaps_paths) can give it.
+    pub fn needs_mount(&self) -> bool {
+        self.source.is_some() || self.access.is_overlay() || self.access == Access::Scratch
     }
 
     /// The host path behind this grant, if there is one.

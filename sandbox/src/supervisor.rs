@@ -39,12 +39,21 @@ pub(crate) fn receive_streams(channel: &Channel) -> Result<Streams> {
 pub(crate) trait Walls {
     /// Confines the command's process, before `execve`. May return a descriptor on which the kernel asks
     /// the supervisor about the jail's system calls.
-    fn confine(&mut self) -> Result<Option<OwnedFd>> {
+    fn confine(&mut self, _terminal: Option<&OwnedFd>) -> Result<Option<OwnedFd>> {
         Ok(None)
     }
 
     /// Answers one question from the descriptor that [`Walls::confine`] returned.
-    fn answer(&self, _questions: &OwnedFd) {}
+    fn answer(&mut self, _questions: &OwnedFd) {}
+
+    /// Takes up again the questions that could not be answered without waiting.
+    fn retry_postponed(&mut self) {}
+
+    /// In a guest's supervisor: lets go of what is held for the questions of the supervisor that forked it.
+    fn forget_calls(&mut self) {}
+
+    /// Lets the jail connect to a port of the host's loopback, if that is this backend's to decide.
+    fn allow_host_port(&mut self, _port: u16) {}
 
     /// The words that go before the command's own, if a program confines it.
     fn wrapper(&self, _terminal: Option<&OwnedFd>) -> Vec<OsString> {
@@ -96,7 +105,7 @@ impl Supervisor<'_> {
         // SAFETY: the supervisor has one thread.
         let ForkResult::Parent { child } = unsafe { fork() }.during(Step::Supervisor)? else {
             let command = self.prepare_command(&walls, terminal.as_ref())?;
-            let questions = walls.confine()?;
+            let questions = walls.confine(terminal.as_ref())?;
             channel.send(&Event::Ready, master.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
             channel.receive::<Request>().during(Step::Supervisor)?;
             Channel::from(starting).send(&(), questions.as_ref().map(AsFd::as_fd)).during(Step::Supervisor)?;
@@ -207,6 +216,7 @@ fn watch(
         let ended = reap(child, || report(&Event::Stopped))?;
         if ended.is_some() || alarmed || patrolled.elapsed().as_millis() >= PATROL_MS.into() {
             walls.patrol()?.iter().try_for_each(report)?;
+            walls.retry_postponed();
             patrolled = std::time::Instant::now();
         }
         if let Some(status) = ended {
@@ -242,6 +252,7 @@ fn obey(child: Pid, policy: &Policy, channel: &Channel, walls: &mut impl Walls) 
             channel.send(&Event::Mounted(mounted.map_err(|error| error.to_string())), None).during(Step::Supervisor)?;
         }
         Request::Start => {}
+        Request::HostPort(port) => walls.allow_host_port(port),
         Request::Signal(number) => drop(Signal::try_from(number).and_then(|signal| killpg(child, signal))),
         Request::SignalAll(number) => {
             Signal::try_from(number).into_iter().for_each(|signal| walls.signal_all(child, signal))

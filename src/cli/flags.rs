@@ -64,9 +64,8 @@ pub struct Launching {
     /// With --print: as JSON
     #[arg(long, requires = "print")]
     pub json: bool,
-    /// With --print: the plan for this system, on any host
-    #[arg(long, value_name = "SYSTEM")]
-    #[cfg_attr(not(feature = "test-switches"), arg(requires = "print"))]
+    /// Build the jail this way, whatever brig would choose. With --print, any host can show any of them
+    #[arg(long, value_name = "NAME")]
     backend: Option<System>,
     /// Leave the folder untouched, and hold the changes for `brig diff` and `brig apply`
     #[arg(long)]
@@ -83,7 +82,9 @@ pub struct Launching {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum System {
-    Linux,
+    #[value(alias = "linux")]
+    Namespaces,
+    Landlock,
     Macos,
 }
 
@@ -233,10 +234,16 @@ impl Launching {
         job.takes_repository = self.repo;
         job.branch.clone_from(&self.branch);
         job.backend = match self.backend {
-            Some(System::Linux) => Backend::Linux,
+            Some(System::Namespaces) => Backend::Linux,
+            Some(System::Landlock) => Backend::Landlock,
             Some(System::Macos) => Backend::Macos,
             None => job.backend,
         };
+        let is_foreign = (job.backend == Backend::Macos) != (Backend::NATIVE == Backend::Macos);
+        if is_foreign && !self.print && !cfg!(feature = "test-switches") {
+            let message = "--backend names a backend of another system; add --print to see its plan\n";
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
+        }
         let plan = self.rules.plan(machine, layers, &job, earlier)?;
         // A profile's rule may well be for another project, but one that was just typed may have a slip in it.
         let folders = [&machine.cwd, &plan.record.facts.workspace];

@@ -88,7 +88,12 @@ impl Machine {
         let capabilities = Backend::NATIVE.capabilities();
         if capabilities.private_pids && capabilities.remaps_paths {
             let is_read_only = |path| statvfs(path).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY));
-            return ["/proc", "/run/brig"].into_iter().all(is_read_only);
+            // Any process may name itself, unless Landlock keeps it from writing /proc.
+            let is_landlocked = || {
+                let name = std::fs::File::options().write(true).open("/proc/self/comm");
+                name.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+            };
+            return ["/proc", "/run/brig"].into_iter().all(is_read_only) || is_landlocked();
         }
         let real_home = User::from_uid(getuid()).ok().flatten().map(|user| user.dir);
         real_home.is_some_and(|home| home.read_dir().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied))

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -27,8 +28,8 @@ struct Probe {
     check: &'static str,
     /// Completes "the jail cannot".
     attempt: &'static str,
-    /// The only backend that it says something about.
-    only: Option<Backend>,
+    /// The only backends that it says something about.
+    only: Option<&'static [Backend]>,
     succeeds: fn(&Canaries) -> bool,
 }
 
@@ -37,7 +38,7 @@ const fn anywhere(check: &'static str, attempt: &'static str, succeeds: fn(&Cana
 }
 
 const fn on_linux(check: &'static str, attempt: &'static str, succeeds: fn(&Canaries) -> bool) -> Probe {
-    Probe { check, attempt, only: Some(Backend::Linux), succeeds }
+    Probe { check, attempt, only: Some(&[Backend::Linux, Backend::Landlock]), succeeds }
 }
 
 const PROBES: &[Probe] = &[
@@ -64,7 +65,13 @@ const PROBES: &[Probe] = &[
     // No mount hides a file that is already open, so only Landlock stops this.
     on_linux("probe-reopen", "reopen a host file through /proc", |_| fs::File::open("/proc/self/fd/0").is_ok()),
     on_linux("probe-privileges", "gain a capability", |_| {
-        fs::read_to_string("/proc/self/status").is_ok_and(|status| !status.contains("CapBnd:\t0000000000000000"))
+        fs::read_to_string("/proc/self/status").is_ok_and(|status| {
+            // Only a user namespace or root can empty the bounding set. Without either, `no_new_privs` keeps it shut.
+            !status.contains("CapPrm:\t0000000000000000") || !status.contains("NoNewPrivs:\t1")
+        })
+    }),
+    on_linux("probe-mode", "change a mode outside the workspace", |at| {
+        fs::set_permissions(at.home.join("secret"), fs::Permissions::from_mode(0o600)).is_ok()
     }),
     // Last, since it changes the process where it succeeds.
     #[cfg(target_os = "linux")]
@@ -140,7 +147,7 @@ pub fn run(machine: &Machine, backend: Backend) -> Result<Vec<ProbeResult>> {
         };
         ProbeResult { check, attempt, verdict }
     };
-    Ok(PROBES.iter().filter(|probe| probe.only.is_none_or(|only| only == backend)).map(outcome).collect())
+    Ok(PROBES.iter().filter(|probe| probe.only.is_none_or(|only| only.contains(&backend))).map(outcome).collect())
 }
 
 /// Fails unless a jail of `backend`'s starts and no probe gets through it.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
@@ -22,12 +22,17 @@ enum Wish {
     Socket(bool, oneshot::Sender<Option<OwnedFd>>),
     Mount(Grant, OwnedFd, oneshot::Sender<Result<(), String>>),
     Guest(OwnedFd),
+    HostPort(u16),
     Kill,
 }
 
 /// The way to a jail for the tasks that do not own it. It works while [`RunningJail::next`] is polled.
 #[derive(Clone)]
-pub struct Remote(mpsc::UnboundedSender<Wish>);
+pub struct Remote {
+    wishes: mpsc::UnboundedSender<Wish>,
+    /// Where the jail's servers are.
+    pub localhost: [IpAddr; 2],
+}
 
 /// Dropping it ends every process in the jail.
 pub struct RunningJail {
@@ -54,7 +59,7 @@ impl Remote {
     /// An unconnected TCP socket on the jail's loopback.
     pub async fn socket(&self, ipv6: bool) -> io::Result<TcpSocket> {
         let (sender, answer) = oneshot::channel();
-        let _ = self.0.send(Wish::Socket(ipv6, sender));
+        let _ = self.wishes.send(Wish::Socket(ipv6, sender));
         let socket = std::net::TcpStream::from(answer.await.ok().flatten().ok_or(io::ErrorKind::NotConnected)?);
         socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true))?;
         Ok(TcpSocket::from_std_stream(socket))
@@ -77,16 +82,22 @@ impl Remote {
         let opened = off_runtime(move || brig_sandbox::open_grant(&grant).map(|tree| (grant, tree))).await;
         let (grant, tree) = opened.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
         let (sender, answer) = oneshot::channel();
-        let _ = self.0.send(Wish::Mount(grant, tree, sender));
+        let _ = self.wishes.send(Wish::Mount(grant, tree, sender));
         answer.await.unwrap_or_else(|_| Err("the jail has ended".into()))
     }
 
     pub fn admit_guest(&self, socket: OwnedFd) {
-        let _ = self.0.send(Wish::Guest(socket));
+        let _ = self.wishes.send(Wish::Guest(socket));
+    }
+
+    /// Once it returns, the supervisor has the port: it answers requests in order.
+    pub async fn allow_host_port(&self, port: u16) -> io::Result<()> {
+        let _ = self.wishes.send(Wish::HostPort(port));
+        self.socket(false).await.map(drop)
     }
 
     pub fn kill(&self) {
-        let _ = self.0.send(Wish::Kill);
+        let _ = self.wishes.send(Wish::Kill);
     }
 }
 
@@ -96,11 +107,11 @@ impl RunningJail {
         let news = std::os::unix::net::UnixStream::from(jail.as_fd().try_clone_to_owned()?);
         news.set_nonblocking(true)?;
         Ok(RunningJail {
+            remote: Remote { wishes: sender, localhost: jail.localhost() },
             jail,
             news: UnixStream::from_std(news)?,
             audit,
             limits,
-            remote: Remote(sender),
             mounting: VecDeque::new(),
             wishes,
             waiting: VecDeque::new(),
@@ -145,7 +156,7 @@ impl RunningJail {
                 Event::Mounted(result) => drop(self.mounting.pop_front().map(|waiter| waiter.send(result))),
                 Event::Guarded(path) => self.audit.log(Entry::Guard { path }),
                 Event::Reached(limit) => self.audit.notice(self.describe(limit)),
-                Event::Listening(_) | Event::Ready => {}
+                Event::Listening(_) | Event::Loopback(_) | Event::Ready => {}
             }
         }
     }
@@ -161,6 +172,7 @@ impl RunningJail {
                 self.mounting.push_back(waiter);
             }
             Wish::Guest(socket) => self.jail.admit_guest(socket),
+            Wish::HostPort(port) => self.jail.allow_host_port(port),
             Wish::Kill => self.signal_all(Signal::SIGKILL),
         }
     }

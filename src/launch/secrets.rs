@@ -60,7 +60,7 @@ impl<'a> Secrets<'a> {
     /// The policy to enforce, from the plan's own or its oracle's.
     pub fn complete(&self, planned: &Policy) -> Result<Policy> {
         let mut policy = planned.clone();
-        if !self.plan.backend.capabilities().private_network {
+        if !self.plan.backend.capabilities().private_ports {
             move_to_free_ports(&mut policy.listeners).context("cannot find a free port on loopback")?;
         }
         self.plan.fill(&policy, |blank| self.value(blank, &policy))

@@ -87,7 +87,7 @@ fn accept<S: Clone + Send + 'static, F: Future<Output = ()> + Send + 'static>(
 
 /// Connects to a server on the jail's loopback, of either family.
 async fn dial_inside(jail: &Remote, port: u16) -> Option<TcpStream> {
-    for ip in [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)] {
+    for ip in jail.localhost {
         if let Ok(stream) = jail.socket(ip.is_ipv6()).await.ok()?.connect((ip, port).into()).await {
             return Some(stream);
         }

@@ -32,6 +32,8 @@ pub async fn keep_current(file: PathBuf, egress: Arc<Egress>, held: Option<watch
     loop {
         let now = text(&egress.blocked.under(&egress.rules()), *held.borrow_and_update());
         if now != written && write_atomic(&file, now.as_bytes()).is_ok() {
+            // Without an idmapped mount, root's jail owns the folder, and can read only its own files.
+            let _ = crate::host::tree::HOST.place(&file).and_then(|place| place.inherit_owner());
             written = now;
             tokio::time::sleep(PAUSE).await;
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use brig_sandbox::{Access, Listener};
+use brig_sandbox::{Access, Capabilities, Listener};
 
 use super::running::Remote;
 use super::services::{bind_on_host, publish};
@@ -29,7 +29,7 @@ pub struct Widener {
     jail: Remote,
     store: Store,
     can_resume: bool,
-    has_private_network: bool,
+    capabilities: Capabilities,
     may_bind: bool,
     listening: BTreeSet<SocketAddr>,
     published: BTreeSet<(u16, u16)>,
@@ -49,7 +49,7 @@ impl Widener {
             jail,
             store: Store::of(&plan.machine),
             can_resume: plan.record.facts.kind == Kind::Run,
-            has_private_network: plan.backend.capabilities().private_network,
+            capabilities: plan.backend.capabilities(),
             may_bind: plan.policy.allow_binding,
             listening: plan.policy.listeners.iter().map(address).collect(),
             published,
@@ -68,8 +68,8 @@ impl Widener {
                 Allowance::Publish(ports) => self.publish(*ports)?,
                 Allowance::Read(path) => self.mount(path, Access::Read).await?,
                 Allowance::Write(path) => self.mount(path, Access::Write).await?,
-                Allowance::HostPort(_) if !self.has_private_network => Some("Seatbelt's rules are fixed".into()),
-                Allowance::Host(_) | Allowance::HostPort(_) => None,
+                Allowance::HostPort(ports) => self.open_host_ports(ports.each()).await?,
+                Allowance::Host(_) => None,
             };
             let message = match delay {
                 None => format!("allowed {allowance}"),
@@ -79,7 +79,7 @@ impl Widener {
             self.egress.audit.log(Entry::Notice { message: format!("the user's rule: {message}") });
             messages.push(message);
         }
-        if self.has_private_network {
+        if self.capabilities.private_network {
             messages.extend(self.open_direct_path(&rules).await?);
         }
         self.egress.widen(allowances);
@@ -103,7 +103,7 @@ impl Widener {
             }
         }
         // One port that is taken must not leave the others half done.
-        if self.may_bind && self.has_private_network {
+        if self.may_bind && self.capabilities.private_ports {
             published.difference(&self.published).try_for_each(|(host, _)| bind_on_host(*host).map(drop))?;
         }
         direct_addresses(&rules, &published).map(|_| rules)
@@ -111,7 +111,7 @@ impl Widener {
 
     fn publish(&mut self, ports: Published) -> Result<Delay> {
         let pairs = Vec::from_iter(ports.pairs().filter(|pair| !self.published.contains(pair)));
-        if !self.may_bind || !self.has_private_network {
+        if !self.may_bind || !self.capabilities.private_ports {
             return Ok(Some("this jail may not listen on that port".into()));
         }
         if let Some((_, port)) = pairs.iter().find(|(_, port)| self.listening.iter().any(|it| it.port() == *port)) {
@@ -121,6 +121,17 @@ impl Widener {
         for (pair, socket) in pairs.into_iter().zip(sockets) {
             publish(socket, pair.1, &self.egress, &self.jail)?;
             self.published.insert(pair);
+        }
+        Ok(None)
+    }
+
+    /// With a private network, the direct path leads to them.
+    async fn open_host_ports(&self, ports: impl Iterator<Item = u16>) -> Result<Delay> {
+        if !self.capabilities.private_ports {
+            return Ok(Some("Seatbelt's rules are fixed".into()));
+        }
+        for port in ports.filter(|_| !self.capabilities.private_network) {
+            self.jail.allow_host_port(port).await?;
         }
         Ok(None)
     }

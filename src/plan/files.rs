@@ -209,7 +209,7 @@ impl Draft {
         };
         ensure!(fits, "{key}: cannot grant {shown}: {instead}");
         if access == Access::Socket {
-            let is_stranger = nix::unistd::geteuid().is_root() && self.backend.capabilities().remaps_paths;
+            let is_stranger = nix::unistd::geteuid().is_root() && self.backend != Backend::Unconfined;
             let caveat = if is_stranger { ". Root's jail is another user, so an SSH agent will refuse it" } else { "" };
             self.notes.push(format!("the jail can do all that the server behind {shown} allows{caveat}"));
         }

@@ -67,7 +67,7 @@ impl LatePaths {
             }
             Some(grant) if grant.access == Access::Scratch => Ok(Some(Grant::new(path, access))),
             Some(_) => Err("the jail has a folder above it already"),
-            None => Err("a running jail can take paths only below HOME and /tmp, and only on Linux"),
+            None => Err("a running jail can take paths only below HOME and /tmp, and only with namespaces"),
         }
     }
 

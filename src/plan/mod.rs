@@ -51,6 +51,7 @@ pub use self::why::why;
 use crate::agent::{self as agents, Agent, LoginFacts, Places};
 use crate::config::{Allowance, AllowanceFile, ApiName, Config, Defaults, Loaded, Origin, Profile};
 use crate::gate::Gate;
+use crate::host::backend;
 use crate::host::machine::Machine;
 use crate::net::Rules;
 use crate::store::{Kind, Record, Store};
@@ -173,7 +174,7 @@ impl Job {
             script: None,
             record_to: None,
             hidden: Vec::new(),
-            backend: Backend::NATIVE,
+            backend: backend::chosen(),
             is_for_show: false,
         }
     }
@@ -248,7 +249,7 @@ impl Plan {
         draft.add_for_evals();
         draft.settle_home();
         draft.plan_oracle()?;
-        draft.seatbelt_profile()?;
+        draft.backend.check(&draft.policy)?;
         draft.machine.env.retain(|name, _| KEPT_VARIABLES.contains(&name.as_str()));
         Ok(Plan(draft))
     }
@@ -285,6 +286,7 @@ fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend)
     let mut record = Store::of(machine).draft(kind, workspace, &job.task.title(config))?;
     record.dir = crate::host::paths::real(&record.dir);
     record.facts.review = config.review;
+    record.facts.backend = Some(backend);
     record.facts.started_in = Some(machine.cwd.clone()).filter(|cwd| job.folder.is_none() && cwd.to_str().is_some());
     record.facts.profile = profile.map(|profile| profile.name.clone());
     let kept_home = job.prepared.as_ref().and_then(Prepared::kept_home);
@@ -351,6 +353,7 @@ impl Draft {
         if let Task::Agent { resumes: Some(earlier), .. } = &job.task {
             keep_earlier_denials(&mut loaded.config, earlier);
         }
+        backend::check_variable()?;
         let backend = if loaded.config.sandbox.enabled { job.backend } else { Backend::Unconfined };
         ensure!(
             backend == Backend::Unconfined || job.is_for_show || !machine.is_jailed(),
@@ -358,6 +361,10 @@ impl Draft {
         );
         let record = draft_record(machine, &loaded, job, backend)?;
         let no_jail = "`sandbox.enabled` is false: there is no jail, and no rule on files, network or limits applies";
+        // A set-up or a check belongs to a session that has said it.
+        let fallback =
+            backend::fallback_note(backend).filter(|_| job.prepared.is_none() || job.task.kind() != Kind::Exec);
+        let about_backend = (backend == Backend::Unconfined).then_some(no_jail).or(fallback);
         Ok(Draft {
             machine: machine.clone(),
             agent: agents::DEFAULT,
@@ -385,7 +392,7 @@ impl Draft {
             registry_logins: Vec::new(),
             authorities: Vec::new(),
             hints: Vec::new(),
-            notes: Vec::from_iter((backend == Backend::Unconfined).then(|| no_jail.to_owned())),
+            notes: Vec::from_iter(about_backend.map(str::to_owned)),
             is_for_show: job.is_for_show,
         })
     }

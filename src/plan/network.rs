@@ -59,7 +59,7 @@ impl Draft {
     /// Each port of the host's on which the launcher listens, with the jail's that it leads to.
     pub fn published(&self) -> BTreeSet<(u16, u16)> {
         let pairs = self.config.sandbox.network.publish.iter().flat_map(|ports| ports.pairs());
-        pairs.filter(|(host, jail)| host != jail || self.backend.capabilities().private_network).collect()
+        pairs.filter(|(host, jail)| host != jail || self.backend.capabilities().private_ports).collect()
     }
 
     /// The file on the host in which the launcher tells the status line what waits for the user.

@@ -131,6 +131,7 @@ pub fn render(plan: &Plan) -> String {
         _ => masks.apply(content).lines().fold(quoted(path), |shown, line| format!("{shown}\n  | {line}")),
     };
 
+    section("Backend", vec![word(&plan.backend)]);
     section("Notes", [&plan.notes[..], &plan.hints].concat());
     let step = |step: &Scaffold| match step {
         Scaffold::FreshFolder { path } | Scaffold::Folder { path } => format!("folder {}", quoted(path)),
@@ -231,7 +232,7 @@ fn network_lines(plan: &Plan) -> Vec<String> {
     lines.push(format!(
         "refuse every other host{}",
         match plan.policy.allow_binding {
-            true if plan.backend.capabilities().private_network || plan.policy.shared.every_port => "",
+            true if plan.backend.capabilities().private_ports || plan.policy.shared.every_port => "",
             true => ", and listening on ports that are not published",
             false => ", and listening on TCP ports",
         }

@@ -1,6 +1,6 @@
-//! What a macOS jail needs because it shares the host's loopback, services and folder names.
+//! What a jail without namespaces needs because it shares the host's loopback, services and folder names.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use brig_sandbox::{Access, Backend, Grant};
@@ -22,12 +22,40 @@ pub fn is_service(entry: &Path) -> bool {
 
 impl Draft {
     pub(super) fn add_shared(&mut self) -> Result<()> {
-        if self.backend != Backend::Macos {
-            return Ok(());
+        match self.backend {
+            Backend::Linux | Backend::Unconfined => return Ok(()),
+            Backend::Landlock => self.add_own_folders_for_root(),
+            Backend::Macos => self.add_for_seatbelt()?,
         }
-        let may_reach_hosts = self.may_reach_hosts();
+        self.policy.shared.host_ports = self.rules.host_ports.iter().copied().collect();
+        self.shorten_tmpdir();
+        if self.may_reach_hosts()
+            && let Ok(program) = self.grant_own_program()
+        {
+            self.set_var("BRIG_PROGRAM", program);
+            self.set_var("GIT_SSH_COMMAND", r#"ssh -F "$HOME/.ssh/config""#);
+            self.add_file(self.places.home.join(".ssh/config"), SSH_CONFIG);
+        }
+        Ok(())
+    }
+
+    /// Root's jail is another user, who gets the folders that are made for it, and a share in any other.
+    fn add_own_folders_for_root(&mut self) {
+        let (facts, shared) = (&self.record.facts, &mut self.policy.shared);
+        let own = [Some(&self.record.dir), facts.home.as_ref(), self.is_fresh.then_some(&facts.workspace)];
+        let copy = self.layout.as_ref().map(|layout| &layout.place);
+        shared.own_folders = own.into_iter().chain([copy]).flatten().cloned().map(PathBuf::into_os_string).collect();
+        shared.lasting_folder = copy.cloned().map(PathBuf::into_os_string);
+        if nix::unistd::geteuid().is_root() {
+            // git refuses a repository of another user's.
+            let gitconfig = self.places.home.join(".gitconfig");
+            let files = self.policy.files.iter_mut().filter(|file| file.path == gitconfig);
+            files.for_each(|file| file.content.push_str("\n[safe]\n\tdirectory = *\n"));
+        }
+    }
+
+    fn add_for_seatbelt(&mut self) -> Result<()> {
         let (sandbox, shared) = (&self.config.sandbox, &mut self.policy.shared);
-        shared.host_ports = self.rules.host_ports.iter().copied().collect();
         shared.own_ports =
             sandbox.network.publish.iter().flat_map(|ports| ports.pairs()).map(|(_, jail)| jail).collect();
         shared.socket_folders = vec![self.places.home.clone(), self.places.tmp.clone()];
@@ -45,16 +73,10 @@ impl Draft {
                 self.notes.push("the jail can reach every server on this machine's loopback".into());
             }
         }
-        self.shorten_tmpdir();
         // Java would connect to ::ffff:127.0.0.1, which Seatbelt does not take for `localhost`.
         self.add_java_option("-Djava.net.preferIPv4Stack=true");
         // Apple's stubs for git, cc and python3 otherwise keep it in the user's own temp folder.
         self.set_var("xcrun_db", self.places.tmp.join("xcrun_db"));
-        if may_reach_hosts && let Ok(program) = self.grant_own_program() {
-            self.set_var("BRIG_PROGRAM", program);
-            self.set_var("GIT_SSH_COMMAND", r#"ssh -F "$HOME/.ssh/config""#);
-            self.add_file(self.places.home.join(".ssh/config"), SSH_CONFIG);
-        }
         Ok(())
     }
 

@@ -64,6 +64,9 @@ pub struct Facts {
     /// The command or the prompt, for people.
     pub title: String,
     pub review: bool,
+    /// What built the jail. Older records do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<brig_sandbox::Backend>,
     /// A name or an absolute path.
     pub profile: Option<String>,
     /// The folder that was the agent's HOME. A resumed conversation shares its first session's.
@@ -128,6 +131,7 @@ impl Store {
             branch: None,
             title: crate::host::text::clip(title.trim(), 200).into_owned(),
             review: false,
+            backend: None,
             profile: None,
             home: None,
             state: None,

@@ -79,6 +79,8 @@ impl Layout {
         #[cfg(target_os = "linux")]
         if backend.capabilities().remaps_paths {
             scope.jail_ids = brig_sandbox::linux::jail_ids();
+        } else if backend == Backend::Landlock {
+            scope.jail_ids = brig_sandbox::linux::usual_owner(&place).unwrap_or(scope.jail_ids);
         }
         let (lands, may_start_early) = (!record.facts.review, record.facts.kind != Kind::Exec);
         Layout { scope, place, lands, may_start_early, continues: None }

@@ -7,6 +7,11 @@ use crate::switches::checkpoint;
 
 pub fn drop_all() -> Result<()> {
     checkpoint(Step::Capabilities)?;
+    // A new user namespace starts with no inheritable or ambient ones.
+    drop_bounding().and_then(|()| drop_held())
+}
+
+pub fn drop_bounding() -> Result<()> {
     // By number, so that a capability newer than our libraries goes too.
     for number in 0..libc::c_ulong::from(u64::BITS) {
         // SAFETY: this `prctl` takes only numbers.
@@ -15,8 +20,7 @@ pub fn drop_all() -> Result<()> {
             dropped => dropped.during(Step::Capabilities)?,
         };
     }
-    // A new user namespace starts with no inheritable or ambient ones.
-    drop_held()
+    Ok(())
 }
 
 /// The effective and ambient sets go with the permitted one.

@@ -82,16 +82,8 @@ impl<'a> Guards<'a> {
         if facts.is_mount && !at_start {
             return Ok(false);
         }
-        let is_writable = self.policy.grant_for(&guard.path).is_some_and(|grant| grant.access.is_writable());
-        if at_start
-            && facts.kind == FileType::RegularFile
-            && facts.links > 1
-            && (is_writable || guard.denies == Denies::Reading)
-        {
-            return Err(io::Error::other(format!(
-                "it has {} hard links, and the others would get round the rule; replace it with a copy of itself",
-                facts.links
-            )));
+        if at_start {
+            refuse_other_links(self.policy, guard, &facts)?;
         }
         let tree = match (guard.denies, facts.kind) {
             (Denies::Writing, _) | (_, FileType::Symlink) => mount::clone(&place),
@@ -124,6 +116,17 @@ impl<'a> Guards<'a> {
         }
         Ok(())
     }
+}
+
+pub fn refuse_other_links(policy: &Policy, guard: &Guard, facts: &mount::Facts) -> io::Result<()> {
+    let is_writable = policy.grant_for(&guard.path).is_some_and(|grant| grant.access.is_writable());
+    if facts.kind == FileType::RegularFile && facts.links > 1 && (is_writable || guard.denies == Denies::Reading) {
+        return Err(io::Error::other(format!(
+            "it has {} hard links, and the others would get round the rule; replace it with a copy of itself",
+            facts.links
+        )));
+    }
+    Ok(())
 }
 
 /// Mounts `folder` again on the closed folder, and the closed folder over that.

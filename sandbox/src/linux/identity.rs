@@ -60,6 +60,44 @@ fn in_parent(map: &str, id: u32) -> Option<u64> {
     })
 }
 
+fn own_map() -> String {
+    // A kernel without user namespaces has no such file.
+    fs::read_to_string("/proc/self/uid_map").unwrap_or(format!("0 0 {}", u32::MAX))
+}
+
+/// For root: whether it is root outside this user namespace too.
+pub fn is_hosts_root() -> bool {
+    in_parent(&own_map(), 0) == Some(0)
+}
+
+/// The first of these ids that this user namespace has, with the one below it.
+pub fn first_mapped(ids: [u32; 2]) -> Result<u32> {
+    let map = own_map();
+    ids.into_iter().find(|id| in_parent(&map, *id).and(in_parent(&map, id - 1)).is_some()).ok_or_else(|| {
+        Error::new(
+            Step::Identity,
+            "this user namespace has no id but root's; run brig outside it, or as an ordinary user",
+        )
+    })
+}
+
+/// The kernel's own files are the real root's, whatever a user namespace calls that user.
+pub fn refuse_disguised_root() -> Result<()> {
+    let own = unistd::geteuid().as_raw();
+    if ![0, OVERFLOW].contains(&own) && nix::sys::stat::stat("/proc/cpuinfo").is_ok_and(|stat| stat.st_uid == own) {
+        let cause = "this user is the host's root under another id; run brig outside that user namespace";
+        return Err(Error::new(Step::Identity, cause));
+    }
+    Ok(())
+}
+
+/// `> /dev/stdout` opens a pipe anew, which only its owner may. It has no other name to find it by.
+pub fn open_pipes(streams: &Streams) {
+    for fd in streams.iter().flatten().filter(|fd| fstatfs(fd).is_ok_and(|fs| fs.filesystem_type() == PIPEFS)) {
+        let _ = fchmod(fd, Mode::from_bits_truncate(0o666));
+    }
+}
+
 /// Each pair is the ids inside, and on the host.
 fn write_maps(pid: Pid, pairs: &[(Ids, Ids)]) -> io::Result<()> {
     let lines = |id: fn(&Ids) -> u32| {
@@ -77,29 +115,13 @@ impl Identity {
             lent: false,
         };
         if own.host.0 != 0 {
-            // The kernel's own files are the real root's, whatever a user namespace calls that user.
-            let is_real_root = own.host.0 != OVERFLOW
-                && nix::sys::stat::stat("/proc/cpuinfo").is_ok_and(|stat| stat.st_uid == own.host.0);
-            if is_real_root {
-                return Err(Error::new(
-                    Step::Identity,
-                    "this user is the host's root under another id; run brig outside that user namespace",
-                ));
-            }
-            return Ok(own);
+            return refuse_disguised_root().map(|()| own);
         }
-        let map = fs::read_to_string("/proc/self/uid_map").during(Step::Identity)?;
         // Root of a rootless container is an ordinary user to the host, and may not idmap its mounts.
-        if in_parent(&map, 0) != Some(0) {
+        if !is_hosts_root() {
             return Ok(own);
         }
-        match UNOWNED.into_iter().find(|id| in_parent(&map, *id).and(in_parent(&map, id - 1)).is_some()) {
-            Some(id) => Ok(Identity { host: (id, id), lent: true, ..own }),
-            None => Err(Error::new(
-                Step::Identity,
-                "this user namespace has no id but root's; run brig outside it, or as an ordinary user",
-            )),
-        }
+        first_mapped(UNOWNED).map(|id| Identity { host: (id, id), lent: true, ..own })
     }
 
     /// Whether what the jail writes lands as another's, so that it must not set a setuid bit.
@@ -154,10 +176,7 @@ impl Identity {
                 }
             }
         }
-        // `> /dev/stdout` opens a pipe anew, which only its owner may. It has no other name to find it by.
-        for fd in streams.iter().flatten().filter(|fd| fstatfs(fd).is_ok_and(|fs| fs.filesystem_type() == PIPEFS)) {
-            let _ = fchmod(fd, Mode::from_bits_truncate(0o666));
-        }
+        open_pipes(streams);
         Ok(sources)
     }
 }

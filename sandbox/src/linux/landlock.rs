@@ -1,4 +1,4 @@
-//! Landlock, the second wall: even a path that a mount exposed by mistake needs a rule here.
+//! Landlock. With namespaces it is the second wall: even a path that a mount exposed by mistake needs a rule here.
 
 use std::os::fd::OwnedFd;
 
@@ -70,14 +70,14 @@ fn failed(error: RulesetError) -> Error {
 }
 
 /// Allows nothing yet, of every right that this ABI can withhold.
-fn deny_all(abi: ABI, policy: &Policy) -> std::result::Result<RulesetCreated, RulesetError> {
+fn deny_all(abi: ABI, tcp: BitFlags<AccessNet>) -> std::result::Result<RulesetCreated, RulesetError> {
     let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
     if !Scope::from_all(abi).is_empty() {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
-    if !policy.allow_binding && AccessNet::from_all(abi).contains(AccessNet::BindTcp) {
-        ruleset = ruleset.handle_access(AccessNet::BindTcp)?;
+    if AccessNet::from_all(abi).intersects(tcp) {
+        ruleset = ruleset.handle_access(tcp)?;
     }
     ruleset.create()
 }
@@ -89,23 +89,34 @@ fn rights_to_reopen(stream: &OwnedFd) -> Option<Rights> {
     Some(if mode == libc::O_RDONLY { Rights::Input } else { Rights::Output })
 }
 
-pub struct Rules(RulesetCreated);
+pub struct Rules(RulesetCreated, ABI);
 
 impl Rules {
     /// The rules for the tree that was built.
     pub fn new(abi: u32, policy: &Policy, opened: Vec<(OwnedFd, Rights)>, streams: &Streams) -> Result<Rules> {
+        let tcp = if policy.allow_binding { BitFlags::EMPTY } else { AccessNet::BindTcp.into() };
+        let mut rules = Rules::for_streams(abi, tcp, streams)?;
+        opened.iter().try_for_each(|(place, rights)| rules.add(place, *rights)).map(|()| rules)
+    }
+
+    /// No rule yet, for a jail whose supervisor binds and connects for it.
+    pub fn without_tcp(abi: u32, streams: &Streams) -> Result<Rules> {
+        Rules::for_streams(abi, AccessNet::BindTcp | AccessNet::ConnectTcp, streams)
+    }
+
+    fn for_streams(abi: u32, denied: BitFlags<AccessNet>, streams: &Streams) -> Result<Rules> {
         let abi = ABI::from(abi as i32);
-        let mut ruleset = deny_all(abi, policy).map_err(failed)?;
-        let parts = opened.iter().map(|(place, rights)| (place, *rights));
-        let reopened = streams.iter().flatten().filter_map(|stream| Some((stream, rights_to_reopen(stream)?)));
-        for (place, rights) in parts.chain(reopened) {
-            let mut bits = rights.bits(abi);
-            if mount::inspect(place).during(Step::Landlock)?.kind != FileType::Directory {
-                bits &= AccessFs::from_file(abi);
-            }
-            ruleset = ruleset.add_rule(PathBeneath::new(place, bits)).map_err(failed)?;
+        let mut rules = Rules(deny_all(abi, denied).map_err(failed)?, abi);
+        let mut reopened = streams.iter().flatten().filter_map(|stream| Some((stream, rights_to_reopen(stream)?)));
+        reopened.try_for_each(|(stream, rights)| rules.add(stream, rights)).map(|()| rules)
+    }
+
+    pub fn add(&mut self, place: &OwnedFd, rights: Rights) -> Result<()> {
+        let mut bits = rights.bits(self.1);
+        if mount::inspect(place).during(Step::Landlock)?.kind != FileType::Directory {
+            bits &= AccessFs::from_file(self.1);
         }
-        Ok(Rules(ruleset))
+        (&mut self.0).add_rule(PathBeneath::new(place, bits)).map(drop).map_err(failed)
     }
 
     /// Confines this process for good. Also sets `no_new_privs`.

@@ -21,6 +21,22 @@ pub struct Gauges {
     reached: Vec<Limit>,
 }
 
+fn limit_processes(count: u64) -> Result<()> {
+    checkpoint(Step::Limits)?;
+    let (_, ceiling) = getrlimit(Resource::RLIMIT_NPROC).during(Step::Limits)?;
+    // The supervisor counts as one.
+    let limit = count.saturating_add(1).min(ceiling);
+    setrlimit(Resource::RLIMIT_NPROC, limit, limit).during(Step::Limits)
+}
+
+/// Without a user namespace the limit counts all threads of the jail's id. Unless that id is the jail's own, the
+/// limit starts from the number of threads that the machine has now.
+pub fn enforce_on_shared_ids(limits: &Limits, has_own_id: bool) -> Result<()> {
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let threads = load.split([' ', '/']).nth(4).and_then(|count| count.parse::<u64>().ok()).filter(|_| !has_own_id);
+    limit_processes(limits.processes.unwrap_or(DEFAULT_PROCESSES).saturating_add(threads.unwrap_or(0)))
+}
+
 impl Gauges {
     pub fn new(limits: &Limits) -> Gauges {
         Gauges { processes: limits.processes.unwrap_or(DEFAULT_PROCESSES), reached: Vec::new() }
@@ -28,11 +44,7 @@ impl Gauges {
 
     /// Since Linux 5.14 this limit counts within the user namespace, so it is the jail's own.
     pub fn enforce(&self) -> Result<()> {
-        checkpoint(Step::Limits)?;
-        let (_, ceiling) = getrlimit(Resource::RLIMIT_NPROC).during(Step::Limits)?;
-        // Init counts as one.
-        let limit = self.processes.saturating_add(1).min(ceiling);
-        setrlimit(Resource::RLIMIT_NPROC, limit, limit).during(Step::Limits)
+        limit_processes(self.processes)
     }
 
     /// The kernel counts no refusals of either limit, so this looks at how full they are.

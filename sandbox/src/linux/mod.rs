@@ -1,8 +1,9 @@
-//! The Linux backend. One file a layer; this one puts them in order.
+//! The Linux backends. One file a layer; this one puts them in order for `namespaces`, and [`supervised`] for `landlock`.
 
 mod capabilities;
 mod cgroup;
 mod cgroup_view;
+mod choice;
 mod guards;
 mod host_sockets;
 mod identity;
@@ -11,11 +12,13 @@ mod late_grant;
 mod limits;
 mod loopback;
 mod mount;
+mod notify;
 mod remedy;
 mod seccomp;
 mod sources;
 mod stage;
 mod sudo;
+pub(crate) mod supervised;
 mod tracing;
 mod tree;
 
@@ -30,6 +33,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, sethostname, setsid};
 
 pub(crate) use self::cgroup::Cgroups;
+pub use self::choice::refuses_namespaces;
 use self::identity::Identity;
 pub use self::identity::jail_ids;
 pub use self::landlock::abi as landlock_abi;
@@ -41,6 +45,7 @@ pub(crate) use self::remedy::remedy;
 use self::seccomp::Options;
 pub(crate) use self::sudo::PassedOn;
 pub use self::sudo::become_user;
+pub use self::supervised::usual_owner;
 use crate::channel::Event;
 use crate::error::{During, Result, Step};
 use crate::supervisor::{Supervisor, Walls};
@@ -125,7 +130,7 @@ impl LinuxWalls<'_> {
 }
 
 impl Walls for LinuxWalls<'_> {
-    fn confine(&mut self) -> Result<Option<OwnedFd>> {
+    fn confine(&mut self, _terminal: Option<&OwnedFd>) -> Result<Option<OwnedFd>> {
         self.limits.enforce()?;
         capabilities::drop_all()?;
         self.rules.enter()?;
@@ -134,7 +139,7 @@ impl Walls for LinuxWalls<'_> {
         if may_trace_any { Ok(None) } else { tracing::restrict() }
     }
 
-    fn answer(&self, questions: &OwnedFd) {
+    fn answer(&mut self, questions: &OwnedFd) {
         tracing::answer(questions);
     }
 

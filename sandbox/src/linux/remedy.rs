@@ -48,6 +48,18 @@ fn proc_mask() -> Option<String> {
     points.find(is_mask).map(Into::into)
 }
 
+/// Whether this host has any of the settings that [`remedy`] would blame for a refusal.
+pub fn may_refuse_namespaces() -> bool {
+    has_filter()
+        || apparmor_restricts()
+        || read("/proc/self/attr/current").ends_with("(enforce)")
+        || read("/proc/sys/kernel/unprivileged_userns_clone") == "0"
+        || NAMESPACE_KINDS
+            .iter()
+            .any(|kind| ["", "0"].contains(&&*read(format!("/proc/sys/user/max_{kind}_namespaces"))))
+        || proc_mask().is_some()
+}
+
 pub fn remedy(error: &Error) -> Option<String> {
     // EACCES for a path comes from that path's own permissions.
     let is_refused =
@@ -62,7 +74,13 @@ pub fn remedy(error: &Error) -> Option<String> {
             "Root may not idmap this mount: it belongs to the host outside this container, or is idmapped already. Run brig as an ordinary user.".into()
         }
         (Step::IdmappedMount, _) => {
-            "Root's jail needs a filesystem with idmapped mounts, such as ext4, XFS or Btrfs. Move the folder to one, or run brig as an ordinary user, with or without sudo.".into()
+            "Root's jail needs a filesystem with idmapped mounts, such as ext4, XFS or Btrfs. Move the folder to one, pass `--backend landlock`, or run brig as an ordinary user, with or without sudo.".into()
+        }
+        (Step::Lending, _) => {
+            "Root's jail needs a container's default capabilities, and POSIX access lists on the way to its folders. Run brig as an ordinary user, or move the folder.".into()
+        }
+        (Step::Seccomp, Some(EBUSY)) => {
+            "Another program, such as the container's runtime or a jail around this one, has seccomp's one listener. Start brig outside it.".into()
         }
         (Step::Landlock, errno) => {
             format!("{} brig does not run on namespaces and seccomp alone.", landlock(errno))

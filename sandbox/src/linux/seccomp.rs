@@ -18,7 +18,7 @@ use crate::switches::checkpoint;
 /// That covers the x32 numbering as well, which starts at 0x4000_0000.
 const NEWEST_REVIEWED: u32 = 469;
 /// These have one number on every architecture, and libc does not name them on all.
-const FCHMODAT2: c_long = 452;
+pub const FCHMODAT2: c_long = 452;
 const OPEN_TREE_ATTR: c_long = 467;
 
 /// Answered with EPERM.

@@ -6,12 +6,13 @@
 //! The target could end, and another process get its pid, between init's answer and the call. So the
 //! calls that change a tracee are judged as well as the one that attaches.
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd};
 
-use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, seccomp_notif, seccomp_notif_resp};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
 use nix::errno::Errno;
 use seccompiler::BpfProgram;
 
+use super::notify::{self, Call, Reply};
 use super::seccomp::{self, FIRST_ARGUMENT, NUMBER, jump_if, load_word, verdict};
 use crate::error::{During, Result, Step};
 
@@ -55,15 +56,15 @@ fn filter(reading: u32, requests: &[u32], listed: u32, others: u32) -> BpfProgra
     program
 }
 
+/// The filter that hands the supervisor the calls to judge.
+pub fn questions() -> BpfProgram {
+    filter(SECCOMP_RET_USER_NOTIF, &UNJUDGED, SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF)
+}
+
 /// In the command's process. Returns the descriptor on which init is asked.
 pub fn restrict() -> Result<Option<OwnedFd>> {
-    let mut program = filter(SECCOMP_RET_USER_NOTIF, &UNJUDGED, SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF);
-    let header = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    // SAFETY: the kernel reads `header` and the instructions that it counts, which have the C layout.
-    match Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &header) }) {
-        // SAFETY: with NEW_LISTENER the call returns a new descriptor, which nothing else knows.
-        Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })),
+    match notify::listen(questions()) {
+        Ok(listener) => Ok(Some(listener)),
         // A process can have one listener, and some containers have taken it. Then nothing may attach.
         Err(Errno::EBUSY) => seccomp::load(&filter(REFUSED, &ATTACHING, REFUSED, SECCOMP_RET_ALLOW)).map(|()| None),
         Err(errno) => Err(errno).during(Step::Seccomp),
@@ -72,35 +73,33 @@ pub fn restrict() -> Result<Option<OwnedFd>> {
 
 /// In init: takes one call from `listener`, and lets it go on or fail. The caller may have gone meanwhile.
 pub fn answer(listener: &OwnedFd) {
-    // SAFETY: the struct holds only integers.
-    let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
-    // SAFETY: this request writes one `seccomp_notif`, and `call` is one.
-    if unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) } != 0 {
-        return;
-    }
-    let target = call.data.args[usize::from(libc::c_long::from(call.data.nr) == libc::SYS_ptrace)];
-    // The kernel reads a pid as 32 bits.
-    let (error, flags) = match judge(call.pid as i32, target as i32) {
-        Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-        Err(errno) => (-(errno as i32), 0),
-    };
-    let response = seccomp_notif_resp { id: call.id, val: 0, error, flags };
-    // SAFETY: this request reads one `seccomp_notif_resp`, and `response` is one.
-    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
+    Call::receive(listener.as_fd()).into_iter().for_each(|call| call.reply(judge(&call)));
 }
 
-/// Both are ids of threads.
-fn judge(caller: i32, target: i32) -> nix::Result<()> {
-    let process = status_field(caller, "Tgid:").ok_or(Errno::ESRCH)?;
-    let parent = status_field(target, "PPid:").ok_or(Errno::ESRCH)?;
-    let mut ancestors = std::iter::successors(Some(parent), |pid| status_field(*pid, "PPid:")).take(DEEPEST);
-    if ancestors.any(|pid| pid == process) || share_memory(caller, target) { Ok(()) } else { Err(Errno::EPERM) }
+pub fn judge(call: &Call<'_>) -> nix::Result<Reply> {
+    let target = call.int(usize::from(call.number == libc::SYS_ptrace));
+    let process = status_field(call.thread, "Tgid:").ok_or(Errno::ESRCH)?;
+    status_field(target, "PPid:").ok_or(Errno::ESRCH)?;
+    if descends_from(target, process) || share_memory(call.thread, target) {
+        Ok(Reply::Continue)
+    } else {
+        Err(Errno::EPERM)
+    }
+}
+
+pub fn descends_from(thread: i32, process: i32) -> bool {
+    let ancestors = std::iter::successors(Some(thread), |pid| status_field(*pid, "PPid:"));
+    ancestors.skip(1).take(DEEPEST).any(|pid| pid == process)
 }
 
 /// A thread chooses its own name, which need not be UTF-8. The kernel escapes a line break in it.
-fn status_field(thread: i32, name: &str) -> Option<i32> {
+pub fn status_text(thread: i32, name: &str) -> Option<String> {
     let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
-    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+    String::from_utf8_lossy(&status).lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()))
+}
+
+pub fn status_field(thread: i32, name: &str) -> Option<i32> {
+    status_text(thread, name)?.parse().ok()
 }
 
 /// LeakSanitizer stops a program's threads from a child that shares their memory, and so gains nothing by it.

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use std::path::{Component, Path};
 
 use crate::error::{Error, Result, Step};
-use crate::{Access, Denies, Grant, Limits, Listener, Policy};
+use crate::{Access, Denies, Limits, Listener, Policy};
 
 const BASE: &str = include_str!("base.sb");
 /// Below /System, a second name for every user's files.
@@ -31,9 +31,7 @@ fn refuse_the_unenforceable(policy: &Policy) -> Result<()> {
     if policy.limits != Limits::default() {
         return Err(Error::new(Step::Limits, "macOS has no limits for a tree of processes; remove them"));
     }
-    let needs_mount =
-        |grant: &&Grant| grant.source.is_some() || grant.access.is_overlay() || grant.access == Access::Scratch;
-    if let Some(grant) = policy.grants.iter().find(needs_mount) {
+    if let Some(grant) = policy.grants.iter().find(|grant| grant.needs_mount()) {
         return Err(Error::new(Step::Seatbelt, format!("{} needs a mount; grant a real folder", grant.path.display())));
     }
     let is_plain = |listener: &Listener| matches!(listener, Listener::Tcp(address) if address.ip().is_loopback());

@@ -9,18 +9,20 @@ use super::Finding;
 use super::Severity::{self, Error, Info, Warn};
 use crate::agent;
 use crate::config::{Auth, Config};
+use crate::host::backend;
 use crate::host::machine::Machine;
-use crate::host::text::clip;
+use crate::host::text::{clip, word};
 use crate::launch::folders::TrialFolders;
 use crate::launch::one_shot;
 use crate::launch::probes::{self, ProbeResult, Verdict};
 
 pub fn examine(machine: &Machine) -> Vec<Finding> {
-    let outcomes = probes::run(machine, Backend::NATIVE);
+    let outcomes = probes::run(machine, backend::chosen());
     let mut findings = Vec::new();
     match &outcomes {
         Ok(outcomes) => {
             findings.push(Finding::new(Severity::Ok, "jail", "a jail starts, and can write its workspace"));
+            findings.push(in_use(backend::chosen()));
             #[cfg(target_os = "linux")]
             findings.extend(linux::layers(machine));
             findings.extend(outcomes.iter().map(judge));
@@ -31,6 +33,11 @@ pub fn examine(machine: &Machine) -> Vec<Finding> {
     let login = agent::DEFAULT.login(machine, Auth::Auto, None).map(|(login, _)| format!("found: {}", login.kind));
     findings.push(found("login", login, Warn));
     findings
+}
+
+fn in_use(backend: Backend) -> Finding {
+    let why = backend::fallback_note(backend).map(|note| format!(": {note}")).unwrap_or_default();
+    Finding::new(Severity::Ok, "backend", format!("{}{why}", word(&backend)))
 }
 
 fn found(check: &'static str, result: Result<impl Into<String>>, failure: Severity) -> Finding {
@@ -62,9 +69,9 @@ fn trial(
         .into_iter()
         .chain([(&program).into()])
         .collect();
-    let mut policy = folders.policy(machine, Backend::NATIVE, config, vec![program, "--version".into()])?;
+    let mut policy = folders.policy(machine, backend::chosen(), config, vec![program, "--version".into()])?;
     adjust(&folders, &mut policy)?;
-    let output = one_shot::run(Backend::NATIVE, &policy, &[])?;
+    let output = one_shot::run(backend::chosen(), &policy, &[])?;
     Ok(clip(String::from_utf8_lossy(&output).trim(), 100).into())
 }
 
@@ -92,7 +99,16 @@ mod linux {
             trial(machine, machine.brig_program()?.into(), adjust)
         };
         [
-            Finding::new(Severity::Ok, "namespaces", "user, mount, pid, network, ipc, uts and cgroup"),
+            match backend::chosen() {
+                Backend::Linux => {
+                    Finding::new(Severity::Ok, "namespaces", "user, mount, pid, network, ipc, uts and cgroup")
+                }
+                _ => Finding::new(
+                    Info,
+                    "namespaces",
+                    "not used, so the jail sees the names of files and the list of processes",
+                ),
+            },
             found("landlock", abi.map_err(Into::into), Error),
             Finding::new(Severity::Ok, "seccomp", "the filter loads"),
             // Only a config that sets one of these limits needs a cgroup.

@@ -5,18 +5,19 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::Result;
-use brig_sandbox::{Access, Backend, Policy};
+use brig_sandbox::{Access, Policy};
 use tempfile::TempDir;
 
 use crate::config::Config;
 use crate::hooks::project;
+use crate::host::backend;
 use crate::host::machine::Machine;
 use crate::plan::{Job, Task, is_system_root};
 
 /// The policy for running `argv` in `folder`. Where the backend cannot remap paths, it comes with the
 /// folder that holds the jail's HOME and /tmp.
 pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(Policy, Option<TempDir>)> {
-    crate::launch::require_probes(machine, Backend::NATIVE)?;
+    crate::launch::require_probes(machine, backend::chosen())?;
     let candidates = [project::root(folder), Some(&machine.cwd), Some(folder)].into_iter().flatten();
     let mut fit = candidates.filter(|root| folder.starts_with(root) && !machine.home.starts_with(root));
     let root = fit.find(|root| !is_system_root(root));
@@ -32,7 +33,7 @@ pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(
     rules.deny_read.extend(private.filter(|path| path.is_file() || path.ends_with(".git") && path.exists()));
 
     let mut machine = machine.clone();
-    let scratch = (!Backend::NATIVE.capabilities().remaps_paths).then(tempfile::tempdir).transpose()?;
+    let scratch = (!backend::chosen().capabilities().remaps_paths).then(tempfile::tempdir).transpose()?;
     machine.env.extend(scratch.iter().map(|dir| ("XDG_STATE_HOME".into(), dir.path().to_string_lossy().into())));
     let (plan, mut policy) = crate::launch::one_shot::plan(&machine, config, &Job::new(Task::Command(argv)))?;
 

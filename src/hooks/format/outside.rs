@@ -20,7 +20,7 @@ pub fn format(machine: &Machine, program: &str, args: Vec<String>, path: &Path, 
         run(Backend::Unconfined, &policy, source)
     } else {
         let (policy, _scratch) = jail::policy(machine, argv, folder).context("cannot plan the formatter's jail")?;
-        run(Backend::NATIVE, &policy, source)
+        run(crate::host::backend::chosen(), &policy, source)
     };
     let result = result.with_context(|| format!("`{program}` failed"))?;
     // A formatter that works in place prints a report or nothing, which must not replace the file.

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_sandbox::{Access, Denies, Guard};
+use brig_sandbox::{Access, Denies, Grant, Guard};
 
 use super::places::entries;
 use crate::plan::Draft;
@@ -25,6 +25,8 @@ impl Draft {
         // A guard refuses a file with other hard links, as conda's have, and a tool may want to write a file that it is lent.
         if file.is_file() && (is_lent || file.nlink() > 1) && self.backend.capabilities().remaps_paths {
             self.add_file(path, "");
+        } else if file.is_file() && file.nlink() > 1 {
+            self.policy.grants.push(Grant::new(path, Access::Empty));
         } else {
             self.policy.guards.push(Guard { path, denies: Denies::Reading });
         }

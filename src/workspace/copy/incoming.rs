@@ -213,6 +213,9 @@ impl Copy {
     ) -> io::Result<Node> {
         self.tree.despite_mode(path, || {
             let place = self.tree.make_place(path)?;
+            let owner = rustix::process::geteuid().is_root().then(|| place.folder_node()).transpose()?;
+            let owner = owner.map(|folder| folder.owner).filter(|(user, _)| *user != 0);
+            let make = |new: &Place| make(new).map(|()| owner.into_iter().for_each(|owner| new.give_to(owner)));
             if !self.is_live {
                 place.node().map_or(Ok(()), |_| place.remove_tree())?;
                 return make(&place).and_then(|()| place.node());

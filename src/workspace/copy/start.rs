@@ -40,6 +40,10 @@ impl Copy {
         };
         let mut copy = Copy::at(folder, record, ledger)
             .with_context(|| format!("cannot make a copy in {}; {REMEDY}", shown(folder)))?;
+        if scope.jail_prefix.is_some() && rustix::process::geteuid().is_root() {
+            // With no mount to map it, root's jail owns its copy. What is made in it takes after its folder.
+            HOST.place(&folder.join(super::TREE))?.give_to(scope.jail_ids);
+        }
         // A crash or a disk cleaner may have changed a kept copy, and that must not land as the agent's work.
         copy.scan_all(Side::Copy, None)?;
         let is_whole = copy.copy_changes.is_empty();

@@ -4,6 +4,7 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 use super::*;
+use crate::Grant;
 use crate::{File, Guard, Shared};
 
 #[derive(Debug, PartialEq)]
