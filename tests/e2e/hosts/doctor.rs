@@ -18,7 +18,7 @@ fn a_sound_host_passes_every_probe_and_keeps_no_trace() {
     for check in ["jail", "namespaces", "landlock", "seccomp", "agent", "login"] {
         assert!(found.contains(&format!("ok {check}")), "{check}: {found:?}");
     }
-    assert_eq!(found.iter().filter(|finding| finding.starts_with("ok probe-")).count(), 12, "{found:?}");
+    assert_eq!(found.iter().filter(|finding| finding.starts_with("ok probe-")).count(), 13, "{found:?}");
     assert_eq!(world.outside("cd ../.. && find . | sort").stdout, ".\n./home\n./home/work\n./tmp\n");
 }
 

@@ -5,7 +5,8 @@ use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompConditio
 
 use super::*;
 
-const LAUNCH_AND_DOCTOR: &str = "$BRIG exec -- touch ran || echo \"launch $?\"; $BRIG doctor";
+const LAUNCH_AND_DOCTOR: &str =
+    "export BRIG_BACKEND=namespaces; $BRIG exec -- touch ran || echo \"launch $?\"; $BRIG doctor";
 
 #[track_caller]
 fn refused(world: &World, ran: Ran, reason: &str) -> Ran {
@@ -95,7 +96,7 @@ fn a_jail_in_a_jail_is_refused_in_one_line() {
 fn root_that_cannot_lend_its_folders_is_refused_and_a_user_needs_no_loan() {
     let world = World::new();
     let on_ramfs = host(&world, "mount -t ramfs none $PWD; cd $PWD", "$BRIG exec --allow-write . -- touch ran").ran();
-    let as_in_docker = host(&world, "", "setpriv ${DROP} $BRIG exec -- true")
+    let as_in_docker = host(&world, "", "setpriv ${DROP} $BRIG exec --backend namespaces -- true")
         .env("DROP", if is_root() { "--bounding-set=-sys_admin" } else { "--nnp" })
         .ran();
     // Root's own id is the only one here, and for an ordinary user it is that user's.
