@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import agents
 import commands
 import evals
 import guards
@@ -12,7 +13,7 @@ import peers
 import tools
 from timing import HOME, REPO, WORK, results
 
-MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, peers.batch,
+MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, agents.agents, peers.batch,
             evals.fixture, evals.checked_batch,
             commands.quick, commands.terminal, commands.workspace, commands.copying, commands.file_work, commands.records,
             tools.builds, tools.branch, guards.guards]

@@ -16,7 +16,9 @@ done
 cargo build --release --locked
 tests/install-package-managers.sh >/dev/null
 BRIG_TEST_CLAUDE=$(examples/install-claude.sh)
-export BRIG_TEST_CLAUDE
+BRIG_TEST_CODEX=$(examples/install-agent.sh codex)
+BRIG_TEST_OPENCODE=$(examples/install-agent.sh opencode)
+export BRIG_TEST_CLAUDE BRIG_TEST_CODEX BRIG_TEST_OPENCODE
 [ -d "$peers/node_modules/@anthropic-ai/claude-agent-sdk" ] || npm install --prefix "$peers" --no-fund --no-audit \
   @anthropic-ai/sandbox-runtime@0.0.84 @openai/codex@0.177 @anthropic-ai/claude-agent-sdk@0.3.358
 [ -x "$peers/bin/nono" ] || CARGO_PROFILE_RELEASE_OPT_LEVEL=3 CARGO_PROFILE_RELEASE_LTO=off \

@@ -13,30 +13,46 @@ SHELL_CALLS = 10
 GIB = 1 << 30
 
 
+def messages(request: bytes) -> list[dict[str, Any]]:
+    done = request.count(b'"type":"tool_result"')
+    block: dict[str, Any] = {"type": "text", "text": ""}
+    delta = {"type": "text_delta", "text": "Done."}
+    if done < SHELL_CALLS:
+        block = {"type": "tool_use", "id": f"toolu_{done}", "name": "Bash", "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": '{"command":"true"}'}
+    usage = {"input_tokens": 100, "output_tokens": 10}
+    message = {"id": f"msg_{done}", "type": "message", "role": "assistant", "model": "claude-haiku-4-5", "content": [], "usage": usage}
+    return [
+        {"type": "message_start", "message": message},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if done < SHELL_CALLS else "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def responses(request: bytes) -> list[dict[str, Any]]:
+    done = request.count(b'"type":"function_call_output"')
+    item: dict[str, Any] = {"type": "message", "id": "msg", "role": "assistant", "content": [{"type": "output_text", "text": "Done.", "annotations": []}]}
+    if done < SHELL_CALLS:
+        name, key = ("exec_command", "cmd") if b"exec_command" in request else ("bash", "command")
+        item = {"type": "function_call", "id": f"fc_{done}", "call_id": f"call_{done}", "name": name, "arguments": json.dumps({key: "true"}), "status": "completed"}
+    response = {"id": f"resp_{done}", "created_at": 1, "model": "gpt-5.5", "usage": {"input_tokens": 100, "output_tokens": 10}}
+    steps = [{"type": f"response.output_item.{step}", "output_index": 0, "item": item} for step in ("added", "done")]
+    return [{"type": "response.created", "response": response}, *steps, {"type": "response.completed", "response": response}]
+
+
 class Model(BaseHTTPRequestHandler):
-    """Calls Bash with `true` until the conversation holds ten results, and then says that it is done."""
+    """Calls the shell with `true` until the conversation holds ten results, and then says that it is done."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     wbufsize = -1
 
     def do_POST(self) -> None:
-        done = self.rfile.read(int(self.headers["content-length"])).count(b'"type":"tool_result"')
-        block: dict[str, Any] = {"type": "text", "text": ""}
-        delta = {"type": "text_delta", "text": "Done."}
-        if done < SHELL_CALLS:
-            block = {"type": "tool_use", "id": f"toolu_{done}", "name": "Bash", "input": {}}
-            delta = {"type": "input_json_delta", "partial_json": '{"command":"true"}'}
-        usage = {"input_tokens": 100, "output_tokens": 10}
-        message = {"id": f"msg_{done}", "type": "message", "role": "assistant", "model": "claude-haiku-4-5", "content": [], "usage": usage}
-        events: list[dict[str, Any]] = [
-            {"type": "message_start", "message": message},
-            {"type": "content_block_start", "index": 0, "content_block": block},
-            {"type": "content_block_delta", "index": 0, "delta": delta},
-            {"type": "content_block_stop", "index": 0},
-            {"type": "message_delta", "delta": {"stop_reason": "tool_use" if done < SHELL_CALLS else "end_turn"}, "usage": usage},
-            {"type": "message_stop"},
-        ]
+        request = self.rfile.read(int(self.headers["content-length"]))
+        events = responses(request) if self.path.endswith("/responses") else messages(request)
         body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")

@@ -12,6 +12,7 @@ run() {
   chmod 1777 "$home"
   env -i PATH="$PATH" HOME="$home" TMPDIR="$home" BRIG_TEST_ISOLATED=1 BRIG_TEST_TOOLS_HOME="$HOME" \
     BRIG_TEST_MANAGERS="${BRIG_TEST_MANAGERS:-}" \
+    BRIG_TEST_CODEX="${BRIG_TEST_CODEX:-}" BRIG_TEST_OPENCODE="${BRIG_TEST_OPENCODE:-}" \
     BRIG_TEST_ROUNDS="${BRIG_TEST_ROUNDS:-}" BRIG_TEST_CLAUDE="${BRIG_TEST_CLAUDE:-}" BRIG_TEST_BINARY="${BRIG_TEST_BINARY:-}" "$@" || status=$?
   chmod -R u+rwx "$home" 2>/dev/null || true
   rm -rf "$home"

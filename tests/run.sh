@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every test, with the pinned Claude Code. Arguments go to the test binaries, so
+# Runs every test, with the pinned agents. Arguments go to the test binaries, so
 # `tests/run.sh network::` runs one module. tests/isolate.sh gives each binary its surroundings.
 #
 #   BRIG_TEST_USERS=root|user   run one pass where root would run both
@@ -13,7 +13,9 @@ if [ "$(uname)" = Linux ]; then
   export BRIG_TEST_MANAGERS
 fi
 BRIG_TEST_CLAUDE=$(examples/install-claude.sh)
-export BRIG_TEST_CLAUDE
+BRIG_TEST_CODEX=$(examples/install-agent.sh codex)
+BRIG_TEST_OPENCODE=$(examples/install-agent.sh opencode)
+export BRIG_TEST_CLAUDE BRIG_TEST_CODEX BRIG_TEST_OPENCODE
 
 build=(--features test-switches)
 if [ -n "${BRIG_TEST_RELEASE:-}" ]; then

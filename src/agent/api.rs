@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::claude::ClaudeCode;
 use super::{Agent, LoginFacts};
-use crate::config::{ApiName, Auth};
+use crate::config::{ApiName, Auth, Config};
 use crate::host::machine::Machine;
 use crate::model::{Upstream, openai};
 
@@ -12,7 +12,7 @@ use crate::model::{Upstream, openai};
 pub fn login(api: ApiName, machine: &Machine) -> Result<(LoginFacts, Upstream)> {
     if api == ApiName::Anthropic {
         let (key, _) = variable_names(api);
-        let found = ClaudeCode.login(machine, Auth::ApiKey, None);
+        let found = ClaudeCode.login(machine, &Config { auth: Auth::ApiKey, ..Config::default() }, None);
         let (facts, upstream) = found.with_context(|| format!("there is no key for Anthropic's API; set {key}"))?;
         let has_messages = upstream.dialects[0].route("POST", "/v1/messages").is_some();
         ensure!(
@@ -32,6 +32,23 @@ pub fn login(api: ApiName, machine: &Machine) -> Result<(LoginFacts, Upstream)> 
         ..LoginFacts::default()
     };
     Ok((facts, upstream))
+}
+
+/// As [`login`], if the host's variables name any, or else with a key that an agent has `stored`. That one is for
+/// the maker's own API, and goes to no other server.
+pub(super) fn any_login(
+    api: ApiName,
+    machine: &Machine,
+    stored: Option<&str>,
+) -> Option<Result<(LoginFacts, Upstream)>> {
+    let (key, base_url) = variable_names(api);
+    let mut machine = machine.clone();
+    // Claude Code's choice of a cloud says nothing of another agent.
+    machine.env.retain(|name, _| !name.starts_with("CLAUDE_CODE_USE_"));
+    if machine.var(key).or(machine.var(base_url)).is_none() {
+        machine.env.insert(key.to_owned(), stored?.to_owned());
+    }
+    Some(login(api, &machine))
 }
 
 /// Those of the key and of the base URL.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use brig_sandbox::Backend;
 use serde_json::{Map, Value};
 
-use crate::config::{ApiName, Config};
+use crate::config::{ApiName, Config, McpServer};
 use crate::host::machine::Machine;
 
 /// What may be told of the host's login to the model: all but the secret.
@@ -69,6 +69,8 @@ pub struct Situation<'a> {
     pub subfolder: &'a Path,
     /// brig makes the work folder for this session.
     pub is_fresh: bool,
+    /// The jail cannot change it.
+    pub is_read_only: bool,
     /// brig drives the agent through its protocol.
     pub is_scripted: bool,
     pub resumes: bool,
@@ -83,10 +85,14 @@ pub struct Situation<'a> {
     /// The jail has brig itself here, if the config asks for its hooks or the gate.
     pub brig: Option<PathBuf>,
     /// The gate, as an entry in a list of MCP servers.
-    pub gate: Option<Value>,
+    pub gate: Option<McpServer>,
     pub plugins: Vec<PathBuf>,
     /// What the agent is told of its jail.
     pub briefing: Option<String>,
+    /// The names of the jail's variables, but for those that the agent's folder sets.
+    pub variables: Vec<String>,
+    /// Whether the work folder has, or will have, something at this path in it.
+    pub has: &'a dyn Fn(&Path) -> bool,
     /// Reads a file of the user's, unless it is hidden or an agent's link leads to it.
     pub read: &'a dyn Fn(&Path) -> Result<String>,
 }
@@ -110,6 +116,8 @@ pub struct Setup {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// The host's folders that it must be able to read.
     pub grants: Vec<PathBuf>,
+    /// What it would load unasked, by its path in the folder where it starts or in any above.
+    pub hidden: Vec<&'static str>,
     pub notes: Vec<String>,
     /// As `notes`, but said only once for each folder.
     pub hints: Vec<String>,

@@ -7,9 +7,9 @@ use brig_sandbox::Backend;
 use clap::Args;
 
 use crate::config::hosts::{Ports, Published};
-use crate::config::{Allowance, AllowanceFile, Layers, Origin};
+use crate::config::{AgentName, Allowance, AllowanceFile, Layers, Origin};
 use crate::host::machine::Machine;
-use crate::host::text::{inert_json, print, shown};
+use crate::host::text::{inert_json, print, shown, word};
 use crate::net::Rule;
 use crate::plan::{Job, Plan, Task, is_service, render, render_json};
 use crate::store::{Kind, Record};
@@ -90,6 +90,9 @@ enum System {
 
 #[derive(Args, Default)]
 pub struct Model {
+    /// The agent to run, in place of the config's
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<AgentName>,
     /// Play a model script in place of the model: no key, no network
     #[arg(long, value_name = "FILE")]
     pub script: Option<PathBuf>,
@@ -192,6 +195,10 @@ impl Rules {
 }
 
 impl Model {
+    pub fn apply(&self, layers: &mut Layers) {
+        self.agent.iter().for_each(|agent| layers.set("--agent", "agent", word(agent)));
+    }
+
     pub fn job(&self, task: Task, folder: Option<PathBuf>) -> Job {
         Job { folder, script: self.script.clone(), record_to: self.record.clone(), ..Job::new(task) }
     }

@@ -47,7 +47,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run Claude Code in a jail, under a profile
+    /// Run a coding agent in a jail, under a profile
     Run(run::Run),
     /// Run any command in a jail, with the current folder as its workspace
     Exec(run::Exec),

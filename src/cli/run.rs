@@ -14,11 +14,11 @@ use crate::launch::has_conversation;
 use crate::plan::{Job, Task};
 use crate::store::{Kind, Record, Store};
 
-/// Run Claude Code in a jail, under a profile
+/// Run a coding agent in a jail, under a profile
 #[derive(Parser)]
 #[command(
     override_usage = "brig [run] <PROFILE> [DIR] [OPTIONS] [-- <AGENT ARGS>...]",
-    after_help = "Examples:\n  brig default .\n  brig crankfix ~/fix1 -p 'fix bug X'\n  brig default . -- --model opus"
+    after_help = "Examples:\n  brig default .\n  brig crankfix ~/fix1 -p 'fix bug X'\n  brig default . -- --model opus\n  brig default . --agent codex"
 )]
 pub struct Run {
     /// A name from `brig list`, or a path
@@ -51,7 +51,7 @@ struct Agent {
     /// Bring in your own set-up: all, or some of claude_md, skills, commands, agents, plugins, settings, mcp
     #[arg(long, value_name = "all|LIST", value_delimiter = ',')]
     from_user: Vec<String>,
-    /// More arguments for Claude Code
+    /// More arguments for the agent
     #[arg(last = true, value_name = "AGENT ARGS")]
     args: Vec<String>,
     #[command(flatten)]
@@ -100,6 +100,7 @@ impl Agent {
             "--fresh starts a new conversation; use it with a profile, as in `brig default . --fresh`"
         );
         let mut layers = Layers::of(machine, Some(profile), &[])?;
+        self.model.apply(&mut layers);
         if self.fresh {
             layers.set("--fresh", "keep_state", false);
         }
@@ -140,7 +141,10 @@ impl Resume {
         let earlier = match &self.id {
             Some(id) => store.by_id(id)?,
             None => {
-                let is_here = |record: &Record| machine.cwd.starts_with(&record.facts.workspace);
+                let is_here = |Record { facts, .. }: &Record| {
+                    machine.cwd.starts_with(&facts.workspace)
+                        && self.agent.model.agent.is_none_or(|named| named == facts.agent)
+                };
                 store.records().find(|record| is_here(record) && has_conversation(record)).with_context(|| {
                     format!(
                         "no session in {} has a conversation to resume; `brig ps --all` lists the sessions",
@@ -160,6 +164,11 @@ impl Resume {
         if earlier.holds_changes() && !self.agent.launching.print {
             crate::launch::with_held(&machine, &earlier, |held| held.lock())?;
         }
+        ensure!(
+            self.agent.model.agent.replace(facts.agent).is_none_or(|named| named == facts.agent),
+            "session {id} was {}'s, and no other agent can continue it; leave out --agent",
+            crate::agent::named(facts.agent).name()
+        );
         self.agent.launching.review |= facts.review;
         self.agent.launch(&machine, Profile::find(&machine, profile)?, Some(facts.workspace.clone()), Some(earlier))
     }

@@ -151,6 +151,7 @@ impl Session {
         let mut layers = Layers::of(machine, profile, files)?;
         variant.map(|file| layers.add_variant(machine, file)).transpose()?;
         self.keys.apply(&mut layers);
+        self.model.apply(&mut layers);
         if self.keep_tmp {
             layers.set("--keep-tmp", "keep_tmp", true);
         }

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::yaml::{self, Document, Problem};
-use super::{Check, Config, Profile, evals, rules};
+use super::{AgentName, Check, Config, Profile, evals, rules};
 use crate::host::machine::Machine;
 
 /// The lists that never lose an entry that a profile gave.
@@ -101,17 +102,18 @@ pub enum Defaults {
     Run,
 }
 
-fn defaults(kind: Defaults) -> Value {
+fn defaults(kind: Defaults, agent: AgentName) -> Value {
     let mut defaults = serde_json::to_value(Config::default()).unwrap_or_default();
     let for_kind = match kind {
-        Defaults::Session => json!({
-            "model": "claude-haiku-4-5", "effort": "high", "max_turns": 50, "timeout": 300,
-            "tools": ["Read", "Write", "Edit", "Bash", "Glob", "Grep", "AskUserQuestion", "Skill", "Agent"],
-            "sandbox": {"filesystem": {"deny_write": [".env"]}},
-        }),
+        Defaults::Session => {
+            json!({"max_turns": 50, "timeout": 300, "sandbox": {"filesystem": {"deny_write": [".env"]}}})
+        }
         Defaults::Run => json!({"sandbox": {"network": {"allow_local_binding": true}}}),
     };
     merge(&mut defaults, for_kind);
+    if matches!(kind, Defaults::Session) {
+        merge(&mut defaults, agent.session_defaults());
+    }
     defaults
 }
 
@@ -214,7 +216,8 @@ impl Layers {
                 _ => {}
             }
         }
-        let mut value = defaults(kind);
+        let agent = AgentName::deserialize(&self.merged["agent"]).unwrap_or_default();
+        let mut value = defaults(kind, agent);
         if self.merged["gate"].is_object() {
             // The agent is to act through the gate alone, unless the config names other tools.
             value["tools"] = json!([]);
@@ -229,12 +232,19 @@ impl Layers {
         }
         let checked = yaml::typed(&value).and_then(|config| rules::check(&config).map(|()| config));
         let mut config: Config = checked.map_err(|problem| self.blame(&problem))?;
+        config.hooks.status_line &= agent == AgentName::Claude || self.asks_for_status_line();
         config.checks = self.checks;
         if let Some(tools) = &mut config.tools {
             let all: indexmap::IndexSet<String> = tools.drain(..).chain(config.additional_tools.drain(..)).collect();
             tools.extend(all);
         }
         Ok(Loaded { config, files: self.files, profile: self.profile })
+    }
+
+    /// The built-in profiles are for every agent, and have a status line only where the agent can show one.
+    fn asks_for_status_line(&self) -> bool {
+        let mut own = self.documents.iter().filter(|document| !super::is_built_in(Path::new(&document.name)));
+        own.any(|document| !document.value["hooks"]["status_line"].is_null())
     }
 
     /// Names the flag, or else the last file, that gave the value.

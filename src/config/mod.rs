@@ -1,5 +1,6 @@
 //! One schema for profiles and session files, and the merging of their layers.
 
+mod agent;
 mod allowance;
 mod evals;
 pub mod hosts;
@@ -15,6 +16,7 @@ mod seconds;
 mod secrets;
 pub mod yaml;
 
+pub use agent::AgentName;
 pub use allowance::{Allowance, AllowanceFile, Origin};
 pub use evals::{Check, EntryKind, Search, Setup, pattern};
 pub use layers::{Defaults, Layers, Loaded};

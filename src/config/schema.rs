@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::sdk::Sdk;
-use super::{Check, Prices, Sandbox, Seconds, Setup};
+use super::{AgentName, Check, Prices, Sandbox, Seconds, Setup};
 
 /// A brig profile or session file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,9 @@ pub struct Config {
     pub description: Option<String>,
     /// The profile that this one builds on: a name or a path.
     pub extends: Option<String>,
+    /// The agent to run.
+    #[serde(skip_serializing_if = "AgentName::is_default")]
+    pub agent: AgentName,
     /// The first message to the agent.
     pub prompt: Option<String>,
     /// A file that is appended to the system prompt.
@@ -296,6 +299,18 @@ impl JsonSchema for Version {
 }
 
 impl Config {
+    /// Whether the agent is to have this built-in tool, if it is one of its usual ones.
+    pub fn has_tool(&self, name: &str) -> bool {
+        let names = |list: &[String]| list.iter().any(|tool| tool == name);
+        self.tools.as_deref().is_none_or(names) && !names(&self.disallowed_tools)
+    }
+
+    /// The key that decides whether the agent has this tool, or its like.
+    pub fn tools_key(&self, name: &str) -> &'static str {
+        let is_listed = self.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == name));
+        if is_listed && !self.disallowed_tools.is_empty() { "disallowed_tools" } else { "tools" }
+    }
+
     pub fn time_limit(&self) -> Duration {
         self.timeout.map_or(Duration::MAX, Seconds::duration)
     }

@@ -1,4 +1,4 @@
-//! The `sdk` section: what is handed on to Claude Code.
+//! The `sdk` section: what is handed on to the agent.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -26,7 +26,7 @@ pub struct Sdk {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected text, or the keys `preset: claude_code` and `append`")]
 pub enum SystemPrompt {
-    /// Replaces Claude Code's own.
+    /// Replaces the agent's own.
     Custom(String),
     Preset {
         preset: Preset,
@@ -48,7 +48,7 @@ pub enum Thinking {
     Enabled { budget_tokens: Option<u32> },
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct McpServer {
     #[serde(rename = "type", default)]
     pub transport: Transport,

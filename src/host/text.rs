@@ -49,6 +49,12 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
+/// Whether an agent's word is nothing but an id, and so may go into a path or an argument.
+pub fn is_id(text: &str) -> bool {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    (1..=64).contains(&text.len()) && is_plain && !text.starts_with('-')
+}
+
 /// `text` as one word of a POSIX shell command.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
     shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default()

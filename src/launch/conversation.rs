@@ -1,7 +1,6 @@
 //! What an agent's session leaves for the next: a conversation to resume, and the user's choices.
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
 
 use crate::agent;
 use crate::host::tree::HOST;
@@ -12,7 +11,7 @@ const SETTINGS_LIMIT: u64 = 1 << 20;
 
 /// Whether a profile's agent got as far as saving a conversation.
 pub fn has_conversation(record: &Record) -> bool {
-    let (facts, agent) = (&record.facts, agent::DEFAULT);
+    let (facts, agent) = (&record.facts, agent::named(record.facts.agent));
     match (&facts.state, &facts.home) {
         (Some(state), _) => record.conversation().is_some_and(|id| agent.has_conversation(state, Some(&id))),
         (None, Some(home)) => {
@@ -41,10 +40,8 @@ pub(super) fn check_home_is_free(store: &Store, own: &Record) -> Result<()> {
 /// Once the jail has ended.
 pub(super) fn keep_choices(plan: &Plan) -> Option<()> {
     let (state, name) = (plan.record.facts.state.as_ref()?, plan.agent.settings_file());
-    let in_jail = plan.places.home.join(plan.agent.config_folder()).join(name);
-    let given = plan.policy.files.iter().find(|file| file.path == in_jail);
-    let given: Value = given.and_then(|file| serde_json::from_str(&file.content).ok()).unwrap_or_default();
-    let left = HOST.read(&plan.agent_config_on_host()?.join(name), SETTINGS_LIMIT).ok()?;
-    let choices = plan.agent.choices(&given, &serde_json::from_slice(&left).ok()?);
+    let given = plan.policy.files.iter().find(|file| file.path == plan.places.home.join(name));
+    let left = HOST.read(&plan.record.facts.home.as_ref()?.join(name), SETTINGS_LIMIT).ok()?;
+    let choices = plan.agent.choices(given.map_or("", |file| &file.content), str::from_utf8(&left).ok()?)?;
     store::add_choices(state, Some(choices).filter(|choices| !choices.is_empty())?).ok()
 }

@@ -76,7 +76,7 @@ pub fn run(plan: Plan) -> Result<u8> {
     // The agent's own parting advice names a conversation that the host does not have.
     if may_ask && super::has_conversation(&plan.record) {
         let (agent, id) = (plan.agent.command(), &plan.record.facts.id);
-        say(format_args!("to continue in the jail, not with `{agent} --resume`: brig resume {id}"));
+        say(format_args!("to continue in the jail, not with `{agent}` itself: brig resume {id}"));
     }
     if plan.is_fresh {
         say(format_args!("the work is in {}", plan.record.facts.workspace.display()));

@@ -142,7 +142,7 @@ fn api_setup(plan: &Plan, planned: &ModelPlan, machine: &Machine, batch: Option<
         ModelSource::Live(login) => {
             let found = match planned.client {
                 Client::Program => api::login(login.api, machine)?,
-                _ => plan.agent.login(machine, plan.config.auth, planned.renewal.as_ref())?,
+                _ => plan.agent.login(machine, &plan.config, planned.renewal.as_ref())?,
             };
             Model::Live(Box::new(Upstream { answers_by_name: planned.answers_by_name, ..as_planned(found, login)? }))
         }
@@ -154,6 +154,11 @@ fn api_setup(plan: &Plan, planned: &ModelPlan, machine: &Machine, batch: Option<
         prices: plan.config.prices.clone(),
         placeholder: plan.agent.placeholder(planned.is_subscription())?,
         oracle_placeholder: plan.agent.placeholder(planned.is_subscription())?,
+        max_turns: plan
+            .config
+            .max_turns
+            .filter(|_| plan.is_headless && !plan.agent.counts_turns())
+            .map(|it| it.get().into()),
         budget_usd: plan.config.max_budget_usd,
         allows_web_search: planned.allows_web_search,
         client: planned.client,

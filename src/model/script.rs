@@ -16,6 +16,9 @@ use crate::config::{Answer, Version};
 /// Stands for the work folder, which differs from one run to the next.
 pub const WORKSPACE: &str = "{{workspace}}";
 
+/// Gives the tool and the input that run a command.
+type ShellCall<'a> = dyn Fn(&str) -> (&'static str, Value) + 'a;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Script {
@@ -42,6 +45,9 @@ pub struct Reply {
     pub thinking: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
+    /// A command for the running agent's own shell tool, in place of `tool` and `input`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shell: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,7 +149,7 @@ impl Script {
             if let Some(index) = replies.iter().position(|reply| !reply.is_valid()) {
                 return Err(document.blame(&Problem::at(
                     &format!("{list}.{index}"),
-                    "a reply needs `text`, or a `tool` with its `input`",
+                    "a reply needs `text`, or a `tool` with its `input`, or in place of those two a `shell`",
                 )));
             }
         }
@@ -160,6 +166,12 @@ impl Script {
             ))),
             None => Ok(script),
         }
+    }
+
+    /// This script with each `shell` as the call that an agent has for it.
+    pub fn with_shell(mut self, call: &ShellCall<'_>) -> Script {
+        self.replies_mut().for_each(|reply| reply.spell_out_shell(call));
+        self
     }
 
     /// This script with `from` replaced by `to` in all its text.
@@ -206,8 +218,19 @@ impl Reply {
         Some(self).filter(|_| self.tool.is_some()).into_iter().chain(self.also.iter().flat_map(Reply::calls)).collect()
     }
 
+    fn spell_out_shell(&mut self, call: &ShellCall<'_>) {
+        if let Some((tool, input)) = self.shell.take().map(|command| call(&command)) {
+            (self.tool, self.input) = (Some(tool.to_owned()), input.as_object().cloned());
+        }
+        self.also.iter_mut().for_each(|part| part.spell_out_shell(call));
+    }
+
     pub(super) fn is_valid(&self) -> bool {
-        (self.tool.is_some() || self.input.is_none() && (self.text.is_some() || self.thinking.is_some()))
-            && self.also.iter().all(Reply::is_valid)
+        let is_whole = match (&self.tool, &self.input) {
+            (Some(_), _) => self.shell.is_none(),
+            (None, Some(_)) => false,
+            (None, None) => self.shell.is_some() || self.text.is_some() || self.thinking.is_some(),
+        };
+        is_whole && self.also.iter().all(Reply::is_valid)
     }
 }

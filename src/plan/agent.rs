@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use brig_sandbox::{Access, Grant, Policy};
-use serde_json::{Value, json};
 
 use super::files::grant_resolved;
 use super::{Blank, Draft, Job, Scaffold, Service, Task};
-use crate::agent::{Agent, LoginFacts, Setup, Situation};
-use crate::config::read_resource;
+use crate::agent::{Agent, LoginFacts, ModelAccess, Setup, Situation};
+use crate::config::{McpServer, read_resource};
 use crate::gate::{self, Gate};
 use crate::host::paths::{Resolved, resolve};
 use crate::store::Kind;
@@ -31,15 +30,19 @@ pub(super) fn grant_program(agent: &dyn Agent, policy: &mut Policy, program: Res
     }
 }
 
+/// What the plan has made ready for the agent.
+pub(super) struct Provided {
+    program: PathBuf,
+    model: ModelAccess,
+    brig: Option<PathBuf>,
+    gate: Option<McpServer>,
+}
+
 impl Draft {
-    pub(super) fn add_agent(&mut self, job: &Job, login: Option<Result<LoginFacts>>) -> Result<()> {
-        let (prompt, args, resumes) = match &job.task {
-            Task::Agent { prompt, args, resumes } => (prompt.as_deref(), &args[..], resumes.as_deref()),
-            _ => (None, &[][..], None),
-        };
-        let is_scripted = job.task.kind() == Kind::Session;
+    /// Grants the agent's program, and opens the services that it needs.
+    pub(super) fn provide_for_agent(&mut self, job: &Job, login: Option<Result<LoginFacts>>) -> Result<Provided> {
         ensure!(
-            !is_scripted || self.config.prompt.is_some(),
+            job.task.kind() != Kind::Session || self.config.prompt.is_some(),
             "there is no `prompt`; add one to a session file, or give --prompt"
         );
         let program =
@@ -53,6 +56,17 @@ impl Draft {
         let brig = needs_brig.then(|| self.grant_own_program()).transpose()?;
         let gate = self.config.gate.clone().zip(brig.as_ref());
         let gate = gate.map(|(config, brig)| self.add_gate(&config, brig)).transpose()?;
+        Ok(Provided { program, model, brig, gate })
+    }
+
+    /// Adds the agent's command line and files, once brig has set its own variables.
+    pub(super) fn set_up_agent(&mut self, job: &Job, Provided { program, model, brig, gate }: Provided) -> Result<()> {
+        let (prompt, args, resumes) = match &job.task {
+            Task::Agent { prompt, args, resumes } => (prompt.as_deref(), &args[..], resumes.as_deref()),
+            _ => (None, &[][..], None),
+        };
+        let given = self.config.sandbox.pass_env.iter().chain(self.config.sdk.env.keys());
+        let variables = self.policy.env.keys().chain(given).cloned().collect();
         let (plugins, choices) = (self.add_plugins(), self.add_state(job));
         let conversation = resumes.map(|earlier| earlier.conversation().filter(|_| earlier.facts.state.is_some()));
         let setup = self.agent.setup(&Situation {
@@ -65,7 +79,8 @@ impl Draft {
             cwd: &self.policy.cwd,
             // A fixture is shared by runs that may differ in what the agent is handed.
             is_fresh: self.is_fresh && !self.config.has_fixture(),
-            is_scripted,
+            is_read_only: self.is_read_only(),
+            is_scripted: job.task.kind() == Kind::Session,
             subfolder: self.record.facts.subfolder.as_deref().unwrap_or(Path::new("")),
             resumes: conversation.is_some(),
             conversation: conversation.flatten(),
@@ -77,10 +92,21 @@ impl Draft {
             gate,
             plugins,
             briefing: self.briefing(),
+            variables,
+            has: &|path| self.project_has(path),
             read: &|file| self.read_for_agent(file),
         })?;
         self.policy.argv = [program.into()].into_iter().chain(setup.args.iter().map(Into::into)).collect();
         self.add_setup(setup, resumes.is_some())
+    }
+
+    /// Whether the work folder has, or will have, something at this path in it.
+    fn project_has(&self, path: &Path) -> bool {
+        let on_host = self.record.facts.workspace.join(path);
+        let mut given = self.config.project.iter().flat_map(|project| project.clean_files());
+        on_host.symlink_metadata().is_ok()
+            || self.prepared.as_ref().is_some_and(|prepared| prepared.has_below(&on_host))
+            || given.any(|(file, _)| file.starts_with(path))
     }
 
     /// What is read here is handed to the agent, so it must not be hidden.
@@ -93,6 +119,7 @@ impl Draft {
     fn add_setup(&mut self, setup: Setup, resumes: bool) -> Result<()> {
         setup.env.iter().for_each(|(name, value)| self.set_var(name, value));
         setup.files.into_iter().for_each(|(path, content)| drop(self.add_file(path, content)));
+        self.not_handed = setup.hidden;
         self.notes.extend(setup.notes);
         self.hints.extend(setup.hints);
         for path in setup.grants {
@@ -109,7 +136,7 @@ impl Draft {
     }
 
     /// Returns its entry in a list of MCP servers.
-    fn add_gate(&mut self, config: &crate::config::Gate, brig: &Path) -> Result<Value> {
+    fn add_gate(&mut self, config: &crate::config::Gate, brig: &Path) -> Result<McpServer> {
         let gate = Gate::load(config, brig, &self.policy.cwd)?;
         let is_absent = |path: &&Path| self.config.sandbox.enabled && !self.policy.shows_host_at(path);
         if let Some(absent) = gate.programs().find(is_absent) {
@@ -117,7 +144,12 @@ impl Draft {
         }
         self.gate = Some(gate.into());
         let token = if self.needs_token() { self.leave(Blank::Token) } else { String::new() };
-        let env = json!({gate::ADDRESS_VARIABLE: self.open_service(Service::Gate), gate::TOKEN_VARIABLE: token});
-        Ok(json!({"type": "stdio", "command": brig, "args": ["__gate"], "env": env}))
+        let env = [(gate::ADDRESS_VARIABLE, self.open_service(Service::Gate)), (gate::TOKEN_VARIABLE, token)];
+        Ok(McpServer {
+            command: Some(brig.display().to_string()),
+            args: Some(vec!["__gate".into()]),
+            env: Some(env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()),
+            ..McpServer::default()
+        })
     }
 }

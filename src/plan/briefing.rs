@@ -16,6 +16,11 @@ fn listed(items: impl Iterator<Item = String>) -> String {
 }
 
 impl Draft {
+    pub(super) fn is_read_only(&self) -> bool {
+        let (workspace, denied) = (&self.record.facts.workspace, &self.config.sandbox.filesystem.deny_write);
+        denied.iter().any(|path| workspace.starts_with(self.machine.absolute(path, workspace)))
+    }
+
     /// A scripted session is told nothing, since that would change what it measures.
     pub(super) fn briefing(&self) -> Option<String> {
         if !self.may_widen() {
@@ -28,11 +33,8 @@ impl Draft {
         let hosts = listed(hosts.map(ToString::to_string).chain(narrowed));
         let ports = listed(network.host_ports.iter().map(ToString::to_string));
         let paths = listed(files.allow_read.iter().chain(&files.allow_write).map(|path| shown(path)));
-        let workspace = &self.record.facts.workspace;
-        let is_read_only =
-            files.deny_write.iter().any(|it| workspace.starts_with(self.machine.absolute(it, workspace)));
         let changes = match &self.layout {
-            _ if is_read_only => "The work folder is read-only.",
+            _ if self.is_read_only() => "The work folder is read-only.",
             None => "Your changes to the work folder are real at once.",
             Some(_) if self.record.facts.branch.is_some() => "Only what you commit on this branch reaches the user.",
             Some(layout) if !layout.lands => "Your changes are held until the user applies them.",

@@ -92,6 +92,7 @@ impl Draft {
             self.deny(&file, Denies::Writing, "brig's own config")?;
         }
         self.hide_own_files(of_batch)?;
+        self.hide_what_is_not_handed()?;
         self.hide_projects();
         self.policy.guards.sort();
         self.policy.guards.dedup();
@@ -223,7 +224,7 @@ impl Draft {
     }
 
     /// Enforces a rule on `real` wherever a grant above it shows it.
-    fn guard(&mut self, real: &Path, denies: Denies) {
+    pub(super) fn guard(&mut self, real: &Path, denies: Denies) {
         if let Some(scope) = self.layout.as_mut().map(|layout| &mut layout.scope) {
             let is_near = scope.roots.iter().any(|root| root.starts_with(real) || real.starts_with(root));
             let rules = if denies == Denies::Reading { &mut scope.hidden } else { &mut scope.denied };

@@ -31,7 +31,7 @@ impl Draft {
         let is_jailed = self.backend != Backend::Unconfined;
         let is_inherited = |name: &str| match is_jailed {
             true => INHERITED.contains(&name) || name.starts_with("LC_"),
-            false => self.agent.variable(name).is_none(),
+            false => crate::agent::variable(name).is_none(),
         };
         for (name, value) in self.machine.env.clone().into_iter().filter(|(name, _)| is_inherited(name)) {
             if !is_jailed && looks_secret(&name, &value) {

@@ -12,6 +12,7 @@ mod home;
 mod late_paths;
 mod model;
 mod network;
+mod not_handed;
 mod oracle;
 mod owners;
 mod prepared;
@@ -117,6 +118,8 @@ pub struct Draft {
     pub machine: Machine,
     pub config: Config,
     pub agent: &'static dyn Agent,
+    /// See [`crate::agent::Setup::hidden`].
+    not_handed: Vec<&'static str>,
     /// The session files, by absolute path.
     pub config_files: Vec<PathBuf>,
     pub backend: Backend,
@@ -129,6 +132,8 @@ pub struct Draft {
     pub record: Record,
     /// What the host must be given before the jail starts, in order.
     pub scaffold: Vec<Scaffold>,
+    /// An agent runs, with nobody at its terminal.
+    pub is_headless: bool,
     /// brig makes the work folder for this session.
     pub is_fresh: bool,
     /// A fresh folder that has its files already.
@@ -217,7 +222,8 @@ impl Plan {
         let found = match job.api {
             _ if job.script.is_some() => None,
             Some(api) => Some(agents::api::login(api, machine)),
-            None => (job.task.kind() != Kind::Exec).then(|| agents::DEFAULT.login(machine, loaded.config.auth, None)),
+            None => (job.task.kind() != Kind::Exec)
+                .then(|| agents::named(loaded.config.agent).login(machine, &loaded.config, None)),
         };
         let login = found.map(|found| found.map(|(facts, _)| facts));
         Plan::from_facts(machine, login, loaded, job)
@@ -232,17 +238,19 @@ impl Plan {
         draft.add_granted_paths()?;
         draft.add_environment(profile.as_deref());
         draft.add_tools();
+        let mut provided = None;
         match &job.task {
             Task::Command(argv) => {
                 draft.policy.argv.clone_from(argv);
                 job.api.map(|api| draft.add_api(job, api, login)).transpose()?;
             }
-            _ => draft.add_agent(job, login)?,
+            _ => provided = Some(draft.provide_for_agent(job, login)?),
         }
         draft.policy.owner_checked = owners::checked_files();
         draft.policy.may_trace_any = job.task.kind() != Kind::Session && draft.gate.is_none();
         draft.add_network()?;
         draft.add_shared()?;
+        provided.map(|provided| draft.set_up_agent(job, provided)).transpose()?;
         draft.add_given_variables()?;
         draft.add_denials(&draft.hidden_for(job))?;
         draft.finish_workspace();
@@ -287,6 +295,7 @@ fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend)
     record.dir = crate::host::paths::real(&record.dir);
     record.facts.review = config.review;
     record.facts.backend = Some(backend);
+    record.facts.agent = config.agent;
     record.facts.started_in = Some(machine.cwd.clone()).filter(|cwd| job.folder.is_none() && cwd.to_str().is_some());
     record.facts.profile = profile.map(|profile| profile.name.clone());
     let kept_home = job.prepared.as_ref().and_then(Prepared::kept_home);
@@ -324,7 +333,7 @@ fn private_files(machine: &Machine, loaded: &Loaded, job: &Job) -> Vec<PathBuf> 
     files.extend(loaded.config.gate.iter().filter_map(|gate| gate.memory.clone()).filter(|file| file.is_absolute()));
     files.extend(script_files(machine, job));
     files.extend(AllowanceFile::saved(machine).link());
-    files.extend(agents::DEFAULT.login_files(machine));
+    files.extend(agents::ALL.iter().flat_map(|agent| agent.login_files(machine)));
     if job.task.kind() == Kind::Session {
         // The transcript itself, if stdout is a file.
         files.extend(std::fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_absolute()));
@@ -367,7 +376,8 @@ impl Draft {
         let about_backend = (backend == Backend::Unconfined).then_some(no_jail).or(fallback);
         Ok(Draft {
             machine: machine.clone(),
-            agent: agents::DEFAULT,
+            agent: agents::named(loaded.config.agent),
+            not_handed: Vec::new(),
             backend,
             policy: bare_policy(&loaded.config, &record.facts.workspace),
             blanks: Vec::new(),
@@ -378,6 +388,7 @@ impl Draft {
             config: loaded.config,
             config_files: loaded.files,
             scaffold: Vec::new(),
+            is_headless: matches!(job.task, Task::Session | Task::Agent { prompt: Some(_), .. }),
             is_fresh: job.folder.is_none(),
             prepared: job.prepared.clone(),
             layout: None,

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::{Blank, Draft, Job, Service};
 use crate::agent::{LoginFacts, ModelAccess, Renewal, api};
-use crate::config::ApiName;
 use crate::config::yaml::Document;
+use crate::config::{AgentName, ApiName};
 use crate::model::{Client, Script};
 
 #[derive(Debug)]
@@ -83,7 +83,9 @@ impl Draft {
     /// As any program has it.
     fn plan_model(&mut self, job: &Job, login: Option<Result<LoginFacts>>) -> Result<ModelPlan> {
         let source = match &job.script {
-            Some(script) => ModelSource::Scripted(Script::read(&self.trust().follow(script)?)?),
+            Some(script) => ModelSource::Scripted(
+                Script::read(&self.trust().follow(script)?)?.with_shell(&|it| self.agent.shell_call(it)),
+            ),
             None => {
                 let usual = LoginFacts {
                     kind: "login",
@@ -121,9 +123,9 @@ impl Draft {
         model.renewal = (login.as_ref().is_some_and(|login| login.file.is_some()) && trust.may_run(program))
             .then(|| Renewal { program: program.to_owned(), path: trust.path_folders().collect() });
         // Without a jail there is no proxy through which the broker could answer under the API's name.
-        model.answers_by_name =
-            login.as_ref().is_some_and(|login| login.is_official && login.api == ApiName::Anthropic)
-                && self.backend != Backend::Unconfined;
+        model.answers_by_name = self.config.agent == AgentName::Claude
+            && login.as_ref().is_some_and(|login| login.is_official)
+            && self.backend != Backend::Unconfined;
         let is_allowed = |tool: &String| !self.config.disallowed_tools.contains(tool);
         let has_tools = self.config.tools.as_ref().is_none_or(|tools| tools.iter().any(is_allowed));
         model.client = if has_tools { Client::AgentWithTools } else { Client::AgentWithoutTools };

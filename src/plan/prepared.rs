@@ -44,10 +44,13 @@ impl Prepared {
         if let Some(SetupHome::Kept(home)) = &self.home { Some(home.clone()) } else { None }
     }
 
-    /// Whether the lower folder has what `real` names in the upper one.
+    /// The place in the lower folder for what `real` names in the upper one.
+    pub(super) fn below(&self, real: &Path) -> Option<PathBuf> {
+        Some(self.lower.as_ref()?.join(real.strip_prefix(&self.folder).ok()?))
+    }
+
     pub(super) fn has_below(&self, real: &Path) -> bool {
-        let mut below = self.lower.iter().zip(real.strip_prefix(&self.folder));
-        below.any(|(lower, inner)| lower.join(inner).symlink_metadata().is_ok())
+        self.below(real).is_some_and(|path| path.symlink_metadata().is_ok())
     }
 }
 

@@ -139,6 +139,7 @@ pub fn render(plan: &Plan) -> String {
         Scaffold::Copy { from, path } => format!("copy {} to {}", quoted(from), quoted(path)),
         Scaffold::Link { path, target } => format!("link {} -> {}", quoted(path), quoted(target)),
         Scaffold::Touch { path } => format!("file {}", quoted(path)),
+        Scaffold::Clear { path, except } if except.is_empty() => format!("clear {}", quoted(path)),
         Scaffold::Clear { path, except } => format!("clear {}, but for {}", quoted(path), except.join(", ")),
         Scaffold::GitInit { path, commit } => {
             format!("git init {}{}", quoted(path), if *commit { ", and commit" } else { "" })

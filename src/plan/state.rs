@@ -12,16 +12,18 @@ use crate::store::Store;
 impl Draft {
     /// Returns the choices of earlier sessions, if state is kept.
     pub(super) fn add_state(&mut self, job: &Job) -> Option<Map<String, Value>> {
-        let of_folder = || real(&Store::of(&self.machine).agent_state(&self.record.facts.workspace));
+        let of_folder = || real(&Store::of(&self.machine).agent_state(&self.record.facts.workspace, self.config.agent));
         let state = match &job.task {
             Task::Agent { resumes: Some(earlier), .. } => earlier.facts.state.clone(),
             Task::Agent { .. } => (self.config.keep_state && !self.is_fresh).then(of_folder),
             _ => None,
         };
         let (folders, files) = self.agent.kept_state();
-        if let (Task::Agent { resumes: Some(_), .. }, Some(path)) = (&job.task, self.agent_config_on_host()) {
+        if let (Task::Agent { resumes: Some(_), .. }, Some(home)) = (&job.task, &self.record.facts.home) {
             // The agent may have left hooks, settings or servers there for its next self.
-            self.scaffold.push(Scaffold::Clear { path, except: [folders, files].concat() });
+            let others = self.agent.other_folders().iter().map(|folder| (*folder, Vec::new()));
+            let cleared = others.chain([(self.agent.config_folder(), [folders, files].concat())]);
+            self.scaffold.extend(cleared.map(|(folder, except)| Scaffold::Clear { path: home.join(folder), except }));
         }
         self.record.facts.state.clone_from(&state);
         let state = state?;

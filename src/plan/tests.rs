@@ -30,7 +30,7 @@ impl Host {
     fn plan(&self, backend: Backend, task: Task, config: Value) -> Result<Plan> {
         let loaded = Loaded { config: serde_json::from_value(config)?, files: Vec::new(), profile: None };
         let job = Job { folder: Some(self.machine.cwd.clone()), backend, ..Job::new(task) };
-        let login = agents::DEFAULT.login(&self.machine, crate::config::Auth::ApiKey, None).map(|(facts, _)| facts);
+        let login = agents::api::login(ApiName::Anthropic, &self.machine).map(|(facts, _)| facts);
         Plan::from_facts(&self.machine, Some(login), loaded, &job)
     }
 

@@ -227,9 +227,8 @@ impl Audit {
 
     /// Notes the agent's id for its conversation, which `brig resume` hands back to it.
     pub fn note_conversation(&self, id: &str) {
-        let is_id = (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         let mut state = locked(&self.state);
-        if is_id && state.conversation != id {
+        if crate::host::text::is_id(id) && state.conversation != id {
             state.conversation = id.to_owned();
             let _ = std::fs::write(self.path.with_file_name(CONVERSATION_FILE), id);
         }

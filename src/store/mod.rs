@@ -25,6 +25,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::config::AgentName;
 use crate::host::files::{create_private, remove_tree};
 use crate::host::machine::Machine;
 pub use prune::{CHANGES_FILE, COPY_IN_USE, UNDO_FILE, UNDO_FOLDER, is_older, prune};
@@ -67,6 +68,8 @@ pub struct Facts {
     /// What built the jail. Older records do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<brig_sandbox::Backend>,
+    #[serde(default, skip_serializing_if = "AgentName::is_default")]
+    pub agent: AgentName,
     /// A name or an absolute path.
     pub profile: Option<String>,
     /// The folder that was the agent's HOME. A resumed conversation shares its first session's.
@@ -132,6 +135,7 @@ impl Store {
             title: crate::host::text::clip(title.trim(), 200).into_owned(),
             review: false,
             backend: None,
+            agent: AgentName::default(),
             profile: None,
             home: None,
             state: None,

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::Store;
+use crate::config::AgentName;
 use crate::host::files::write_atomic;
+use crate::host::text::word;
 
 const CHOICES_FILE: &str = "choices.json";
 
@@ -14,8 +16,9 @@ impl Store {
         self.root.join("agents")
     }
 
-    pub fn agent_state(&self, workspace: &Path) -> PathBuf {
-        self.all_agent_state().join(crate::host::paths::key(workspace))
+    pub fn agent_state(&self, workspace: &Path, agent: AgentName) -> PathBuf {
+        let ending = if agent.is_default() { String::new() } else { format!("-{}", word(&agent)) };
+        self.all_agent_state().join(crate::host::paths::key(workspace) + &ending)
     }
 }
 

@@ -35,6 +35,7 @@ mod walk;
 mod watch;
 
 pub use self::branch::Branch;
+pub use self::changes::Changes;
 pub use self::copy::kept;
 pub use self::git::alternates;
 pub use self::git::filters::key_notes;

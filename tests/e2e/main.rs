@@ -11,6 +11,8 @@ mod portable;
 mod rooms;
 
 #[cfg(target_os = "linux")]
+mod agents;
+#[cfg(target_os = "linux")]
 mod batch;
 #[cfg(target_os = "linux")]
 mod broker;

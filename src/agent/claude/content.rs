@@ -37,43 +37,30 @@ pub(super) fn of_user(message: &Value) -> Vec<Event> {
 pub(super) fn of_overheard(seen: Overheard, parent: &str) -> Event {
     match seen {
         Overheard::Call(call) => Event::Called(tool_call(&call.id, &call.tool, &call.input, Some(parent))),
-        Overheard::Result(it) => Event::Returned(ToolResult {
-            call: it.call,
-            outcome: CallOutcome::of(it.is_error == Some(true)),
-            text: it.text,
-        }),
+        Overheard::Result(result) => Event::Returned(result.into()),
     }
 }
 
 fn tool_call(id: &str, name: &str, input: &Value, parent: Option<&str>) -> ToolCall {
-    let kind = match name {
-        "Read" => ToolKind::Read,
-        "Write" => ToolKind::Write,
-        "Edit" => ToolKind::Edit,
-        "Bash" => ToolKind::Shell,
-        "AskUserQuestion" => ToolKind::Question,
-        "ExitPlanMode" => ToolKind::Proposal,
-        _ => ToolKind::Other,
+    let field = |key: &str| text(&input[key]);
+    let call = match name {
+        "Read" => ToolCall::read(id, field("file_path")),
+        "Write" => ToolCall::write(id, field("file_path"), field("content")),
+        "Edit" => ToolCall::edit(id, field("file_path"), field("old_string"), field("new_string")),
+        "Bash" => ToolCall::shell(id, field("command")),
+        "AskUserQuestion" => ToolCall::question(id, input),
+        "ExitPlanMode" => ToolCall { kind: ToolKind::Proposal, ..ToolCall::other(id, name, input) },
+        _ => ToolCall { shown: shown_input(name, input), ..ToolCall::other(id, name, &Value::Null) },
     };
-    ToolCall {
-        id: id.into(),
-        parent: parent.map(str::to_owned),
-        name: name.into(),
-        kind,
-        path: input["file_path"].as_str().map(str::to_owned),
-        shown: shown_input(name, input),
-        is_lasting: matches!(name, "Agent" | "Task" | "Skill" | "Workflow" | "Monitor")
-            || input["run_in_background"] == true,
-    }
+    let is_lasting =
+        matches!(name, "Agent" | "Task" | "Skill" | "Workflow" | "Monitor") || input["run_in_background"] == true;
+    let path = input["file_path"].as_str().map(str::to_owned);
+    ToolCall { parent: parent.map(str::to_owned), path, is_lasting, ..call }
 }
 
 fn shown_input(tool: &str, input: &Value) -> Vec<(&'static str, Value)> {
     let field = |key: &str| Value::from(text(&input[key]));
     match tool {
-        "Read" => vec![("path", field("file_path"))],
-        "Write" => vec![("path", field("file_path")), ("content", field("content"))],
-        "Edit" => vec![("path", field("file_path")), ("old", field("old_string")), ("new", field("new_string"))],
-        "Bash" => vec![("command", field("command"))],
         "Glob" | "Grep" => vec![("pattern", field("pattern"))],
         "TaskCreate" => vec![("subject", field("subject")), ("description", field("description"))],
         "TaskGet" => vec![("task_id", field("taskId"))],

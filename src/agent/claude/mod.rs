@@ -21,11 +21,11 @@ mod user;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use self::command::project_folder_name;
 use super::{Agent, LoginFacts, Protocol, Renewal, Setup, Situation, Variable};
-use crate::config::{Auth, Config};
+use crate::config::Config;
 use crate::host::machine::Machine;
 use crate::model::Upstream;
 
@@ -52,15 +52,15 @@ impl Agent for ClaudeCode {
     }
 
     fn find(&self, machine: &Machine) -> Result<PathBuf> {
-        install::find(machine)
+        super::install::find(self, machine, "@anthropic-ai/claude-code")
     }
 
     fn package(&self, real: &Path) -> Option<PathBuf> {
         install::package(real)
     }
 
-    fn login(&self, machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)> {
-        login::find(machine, auth, renewal)
+    fn login(&self, machine: &Machine, config: &Config, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)> {
+        login::find(machine, config.auth, renewal)
     }
 
     fn login_files(&self, machine: &Machine) -> Vec<PathBuf> {
@@ -101,11 +101,12 @@ impl Agent for ClaudeCode {
     }
 
     fn settings_file(&self) -> &'static str {
-        sources::SETTINGS
+        ".claude/settings.json"
     }
 
-    fn choices(&self, given: &Value, left: &Value) -> Map<String, Value> {
-        state::choices(given, left)
+    fn choices(&self, given: &str, left: &str) -> Option<Map<String, Value>> {
+        let given = serde_json::from_str(given).unwrap_or_default();
+        Some(super::changed_words(&given, &serde_json::from_str(left).ok()?, &state::CHOICES))
     }
 
     fn has_conversation(&self, state: &Path, id: Option<&str>) -> bool {
@@ -118,7 +119,15 @@ impl Agent for ClaudeCode {
         "claude_code"
     }
 
-    fn protocol<'a>(&self, config: &'a Config) -> Box<dyn Protocol + 'a> {
+    fn counts_turns(&self) -> bool {
+        true
+    }
+
+    fn shell_call(&self, command: &str) -> (&'static str, Value) {
+        ("Bash", json!({"command": command}))
+    }
+
+    fn protocol<'a>(&self, config: &'a Config, _: &Path) -> Box<dyn Protocol + 'a> {
         Box::new(protocol::StreamJson::new(config))
     }
 

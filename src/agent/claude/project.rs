@@ -54,11 +54,6 @@ impl Builder<'_> {
         self.setup.links.push((self.at.cwd.join(target), self.on_host(name)));
     }
 
-    /// The way from the work folder to each folder down to the one in which the agent starts.
-    fn way_down(&self) -> Vec<PathBuf> {
-        Vec::from_iter(self.at.subfolder.ancestors().map(Path::to_owned)).into_iter().rev().collect()
-    }
-
     pub fn link_from_project(&mut self) {
         let (wanted, mut read) = (&self.at.config.from_project, Vec::new());
         if wanted.contains(&FromProject::ClaudeMd) {
@@ -89,7 +84,7 @@ impl Builder<'_> {
     }
 
     fn link_instructions(&mut self) -> Vec<String> {
-        let (workspace, way) = (self.at.workspace, self.way_down());
+        let (workspace, way) = (self.at.workspace, self.at.way_down());
         let existing = |names: &[&str]| {
             let paths = way.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
             Vec::from_iter(paths.filter(|path| workspace.join(path).symlink_metadata().is_ok()))
@@ -120,7 +115,7 @@ impl Builder<'_> {
     /// Links each entry of the project's `.claude/KIND`, and says whether there was any.
     fn link_each(&mut self, kind: &str) -> bool {
         let (workspace, before) = (self.at.workspace, self.setup.links.len());
-        for folder in self.way_down().into_iter().rev().map(|folder| folder.join(".claude").join(kind)) {
+        for folder in self.at.way_down().into_iter().rev().map(|folder| folder.join(".claude").join(kind)) {
             // Names behind a link are another folder's, which the jail may not be meant to see.
             let inside = Some(real(&workspace.join(&folder))).filter(|real| real.starts_with(workspace));
             for entry in inside.into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
@@ -135,7 +130,7 @@ impl Builder<'_> {
         let (at, mut rules) = (self.at, Vec::new());
         let mut files =
             vec![(users_folder(at.machine).join("settings.json"), at.places.home.join(super::CONFIG_FOLDER))];
-        for folder in self.way_down() {
+        for folder in self.at.way_down() {
             let of_project = |name| {
                 (at.workspace.join(&folder).join(".claude").join(name), at.cwd.join(&folder).components().collect())
             };

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::subagents::Subagents;
 use super::{content, rejected};
-use crate::agent::protocol::{Event, HookRun, Protocol, Question, Start, Task, ToolResult};
+use crate::agent::protocol::{Event, HookRun, Protocol, Question, Start, Task, ToolResult, parse};
 use crate::config::Config;
 use crate::host::json::{items, text};
 use crate::host::text::clip;
@@ -52,23 +52,23 @@ impl Protocol for StreamJson<'_> {
         vec![request("initialize", json!({"forwardSubagentText": true})), request(GET_SETTINGS, json!({}))]
     }
 
-    fn nudge(&mut self) -> Value {
-        self.user_message("<task-notification>Background work has ended.</task-notification>")
-    }
-
-    fn user_message(&mut self, text: &str) -> Value {
+    fn user_message(&mut self, text: &str) -> Option<Value> {
         self.has_result = false;
-        json!({"type": "user", "message": {"role": "user", "content": text}})
+        Some(json!({"type": "user", "message": {"role": "user", "content": text}}))
     }
 
-    fn answer(&mut self, request: Value, answers: Map<String, Value>) -> Value {
+    fn answer(&mut self, request: Value, answers: Map<String, Value>) -> Option<Value> {
         let mut input = request["request"]["input"].as_object().cloned().unwrap_or_default();
         input.insert("answers".into(), answers.into());
-        allow(&request["request_id"], &input.into())
+        Some(allow(&request["request_id"], &input.into()))
     }
 
-    fn decline(&mut self, request: Value) -> Value {
-        deny_questions(&request["request_id"])
+    fn decline(&mut self, request: Value) -> Option<Value> {
+        Some(deny_questions(&request["request_id"]))
+    }
+
+    fn has_parting_work(&self) -> bool {
+        true
     }
 
     /// Closing its input is the quicker way, but is not heeded while work goes on.
@@ -113,6 +113,7 @@ impl StreamJson<'_> {
                     session: given("session_id"),
                     version: given("claude_code_version"),
                     model: given("model"),
+                    log: None,
                     warnings: shortfalls(self.config, message),
                 });
                 return [started].into_iter().chain(rejected::plugins(message).map(Event::Failed)).collect();
@@ -205,18 +206,6 @@ fn on_request(message: Value) -> Event {
         ("can_use_tool", _) => Event::Respond(allow(id, &request["input"])),
         _ => Event::Respond(unsupported(id)),
     }
-}
-
-/// One line of the agent's output, if it is a JSON object.
-fn parse(line: &[u8]) -> Option<Value> {
-    // JavaScript cuts text between the halves of a surrogate pair, and writes the half as an escape.
-    let mend = || {
-        let escapes = regex_lite::Regex::new(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..").ok()?;
-        let whole = |found: &regex_lite::Captures<'_>| found.get(1).map_or("\u{fffd}", |kept| kept.as_str()).to_owned();
-        serde_json::from_str(&escapes.replace_all(&String::from_utf8_lossy(line), whole)).ok()
-    };
-    let may_be_mended = || line.starts_with(b"{") && memchr::memmem::find(line, b"\\ud").is_some();
-    serde_json::from_slice(line).ok().or_else(|| may_be_mended().then(mend).flatten()).filter(Value::is_object)
 }
 
 /// What the config asked for that the agent's first message does not show.

@@ -7,13 +7,11 @@ use brig_sandbox::Backend;
 use serde_json::json;
 
 use super::{CONFIG_FOLDER, command, login, managed};
+use crate::agent::handed::GATE;
 use crate::agent::{Setup, Situation};
-use crate::config::{SystemPrompt, Transport, read_resource, without_unset};
+use crate::config::{Transport, without_unset};
 use crate::host::text::shell_word;
 use crate::host::yaml_out;
-
-/// Linux's MAX_ARG_STRLEN, less the final NUL.
-const ARGUMENT_LIMIT: usize = (128 << 10) - 1;
 
 pub(super) struct Builder<'a> {
     pub at: &'a Situation<'a>,
@@ -47,9 +45,8 @@ impl Builder<'_> {
 
     /// Puts a file in the jail, and adds the flag that names it.
     fn flag_with_file(&mut self, flag: &str, name: &str, content: impl ToString) {
-        let path = self.at.places.run.join(name);
+        let path = self.at.hand(&mut self.setup, name, content);
         self.setup.args.push(format!("--{flag}={}", path.display()));
-        self.setup.files.insert(path, content.to_string());
     }
 
     fn add_variables(&mut self) {
@@ -137,31 +134,26 @@ impl Builder<'_> {
             return Ok(());
         }
         let mut servers = self.wanted_servers()?;
-        for (name, server) in &self.at.config.sdk.mcp_servers {
+        let has_clash = self.at.gate.is_some() && servers.contains_key(GATE);
+        for (name, server) in &self.at.mcp_servers()? {
             if server.transport == Transport::Sdk {
                 self.setup.notes.push(format!("the MCP server `{name}` is left out: `type: sdk` needs a program that embeds the agent; give it a `command`"));
             } else {
                 servers.insert(name.clone(), without_unset(server, 1));
             }
         }
-        let replaced = self.at.gate.clone().and_then(|gate| servers.insert("gate".into(), gate));
-        ensure!(replaced.is_none(), "`sdk.mcp_servers.gate` has the name of brig's own gate; rename it");
+        ensure!(!has_clash, "an MCP server has the name of brig's own gate; rename it");
         self.setup.args.push("--strict-mcp-config".into());
         self.flag_with_file("mcp-config", "mcp.json", json!({"mcpServers": servers}));
         Ok(())
     }
 
     fn add_prompts(&mut self) -> Result<()> {
-        let (config, mut appended) = (self.at.config, Vec::new());
-        match &config.sdk.system_prompt {
-            Some(SystemPrompt::Custom(prompt)) => self.flag_with_file("system-prompt-file", "system-prompt.md", prompt),
-            Some(SystemPrompt::Preset { append, .. }) => appended.extend(append.clone()),
-            None => {}
+        if let Some(prompt) = self.at.system_prompt() {
+            self.flag_with_file("system-prompt-file", "system-prompt.md", prompt);
         }
-        appended.extend(self.at.briefing.clone());
-        appended.extend(config.brief.as_deref().map(read_resource).transpose()?);
-        if !appended.is_empty() {
-            self.flag_with_file("append-system-prompt-file", "brief.md", appended.join("\n\n"));
+        if let Some(appended) = self.at.appended_prompt()? {
+            self.flag_with_file("append-system-prompt-file", "brief.md", appended);
         }
         Ok(())
     }
@@ -182,6 +174,7 @@ impl Builder<'_> {
     }
 
     fn add_task(&mut self) {
+        let message = self.at.first_message(&mut self.setup);
         let (at, args) = (self.at, &mut self.setup.args);
         args.extend(at.plugins.iter().map(|plugin| format!("--plugin-dir={}", plugin.display())));
         args.extend(
@@ -189,15 +182,6 @@ impl Builder<'_> {
         );
         args.extend(at.prompt.map(|_| "--print".to_owned()));
         args.extend_from_slice(at.args);
-        // A profile's own prompt opens an interactive conversation.
-        if let Some(message) = at.prompt.or(at.config.prompt.as_deref().filter(|_| !at.is_scripted && !at.resumes)) {
-            let file = at.places.run.join("prompt.md");
-            let is_long = message.len() > ARGUMENT_LIMIT;
-            args.extend([
-                "--".to_owned(),
-                if is_long { format!("Do what this says: @{}", file.display()) } else { message.to_owned() },
-            ]);
-            self.setup.files.extend(is_long.then(|| (file, message.to_owned())));
-        }
+        args.extend(message.into_iter().flat_map(|message| ["--".to_owned(), message]));
     }
 }

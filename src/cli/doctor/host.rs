@@ -7,8 +7,8 @@ use brig_sandbox::{Backend, Policy};
 
 use super::Finding;
 use super::Severity::{self, Error, Info, Warn};
-use crate::agent;
-use crate::config::{Auth, Config};
+use crate::agent::{self, Agent};
+use crate::config::Config;
 use crate::host::backend;
 use crate::host::machine::Machine;
 use crate::host::text::{clip, word};
@@ -29,9 +29,17 @@ pub fn examine(machine: &Machine) -> Vec<Finding> {
         }
         Err(error) => findings.push(Finding::new(Error, "jail", format!("{error:#}"))),
     }
-    findings.push(agent(machine, outcomes.is_ok()));
-    let login = agent::DEFAULT.login(machine, Auth::Auto, None).map(|(login, _)| format!("found: {}", login.kind));
-    findings.push(found("login", login, Warn));
+    // An agent that is not installed is of interest only if none is.
+    let installed = Vec::from_iter(agent::ALL.into_iter().filter(|agent| agent.find(machine).is_ok()));
+    for agent in if installed.is_empty() { &agent::ALL[..1] } else { &installed } {
+        findings.push(examine_agent(*agent, machine, outcomes.is_ok()));
+        let login = agent.login(machine, &Config::default(), None);
+        findings.push(found(
+            "login",
+            login.map(|(login, _)| format!("found: {}, for {}", login.kind, agent.name())),
+            Warn,
+        ));
+    }
     findings
 }
 
@@ -64,25 +72,23 @@ fn trial(
     adjust: impl FnOnce(&TrialFolders, &mut Policy) -> Result<()>,
 ) -> Result<String> {
     let (folders, mut config) = (TrialFolders::new()?, Config::default());
-    config.sandbox.filesystem.allow_read = agent::DEFAULT
-        .package(&crate::host::paths::real(program.as_ref()))
-        .into_iter()
-        .chain([(&program).into()])
-        .collect();
+    let real = crate::host::paths::real(program.as_ref());
+    let packages = agent::ALL.iter().filter_map(|agent| agent.package(&real));
+    config.sandbox.filesystem.allow_read = packages.chain([(&program).into()]).collect();
     let mut policy = folders.policy(machine, backend::chosen(), config, vec![program, "--version".into()])?;
     adjust(&folders, &mut policy)?;
     let output = one_shot::run(backend::chosen(), &policy, &[])?;
     Ok(clip(String::from_utf8_lossy(&output).trim(), 100).into())
 }
 
-fn agent(machine: &Machine, has_jail: bool) -> Finding {
-    match agent::DEFAULT.find(machine) {
+fn examine_agent(agent: &dyn Agent, machine: &Machine, has_jail: bool) -> Finding {
+    match agent.find(machine) {
         // `brig exec` and the hooks work without it.
         Err(error) => Finding::new(Warn, "agent", format!("{error:#}")),
         Ok(program) if !has_jail => Finding::new(Info, "agent", "found, and not run without a jail").at(&program),
         Ok(program) => {
             let version = trial(machine, program.clone().into(), |_, _| Ok(()));
-            let version = version.with_context(|| format!("{} does not start in a jail", agent::DEFAULT.name()));
+            let version = version.with_context(|| format!("{} does not start in a jail", agent.name()));
             found("agent", version.map(|version| format!("{version} starts in a jail")), Error).at(&program)
         }
     }

@@ -131,15 +131,10 @@ impl Session {
     }
 
     fn facts(&self) -> Markup {
-        let named = [
-            ("model", "Model"),
-            ("claude_code", "Claude Code"),
-            ("profile", "Profile"),
-            ("record", "Session"),
-            ("project", "Folder"),
-        ];
+        let named = [("model", "Model"), ("profile", "Profile"), ("record", "Session"), ("project", "Folder")];
+        let agents = crate::agent::ALL.map(|agent| (agent.version_key(), agent.name()));
         html! { dl.facts {
-            @for (key, label) in named {
+            @for (key, label) in agents.into_iter().chain(named) {
                 @if let Some(value) = self.header[key].as_str() { div { dt { (label) } dd { (clip(value, 300)) } } }
             }
             @if let Some(cost) = self.footer["oracle_cost_usd"].as_f64() { div { dt { "Oracle's cost" } dd { (usd(cost)) } } }

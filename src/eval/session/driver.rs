@@ -56,8 +56,8 @@ pub struct Driver<'a> {
     pub warnings: Vec<String>,
     /// The agent wrote a line that could not be read, or kept whole.
     pub has_dropped_lines: bool,
-    /// The model's replies to the main agent since the user's last message.
-    pub turns: u64,
+    /// Those that the agent has told of since the user's last message.
+    turns: u64,
     user: SyntheticUser<'a>,
     background: Background,
     progress: Progress,
@@ -81,7 +81,7 @@ impl<'a> Driver<'a> {
             agent,
             api,
             background: Background::new(&plan.config),
-            protocol: agent.protocol(&plan.config),
+            protocol: agent.protocol(&plan.config, &plan.policy.cwd),
             plan,
             services,
             verbose,
@@ -162,15 +162,14 @@ impl<'a> Driver<'a> {
         api.dismiss_agent();
 
         self.asking.clear();
-        if let Some(message) = self.protocol.farewell(ending == Ending::Completed) {
-            let _ = self.send(message);
-        }
+        let farewell = self.protocol.farewell(ending == Ending::Completed);
+        let _ = self.send(farewell);
         self.to_agent = None;
         let drain = async {
             while let Ok(Some(_)) = output.next().await {}
             std::future::pending::<()>().await;
         };
-        if exit.is_none() {
+        if exit.is_none() && self.protocol.has_parting_work() {
             tokio::select! {
                 _ = tokio::time::timeout(FAREWELL, ended(agent, running)) => {}
                 () = interrupted(signals) => {}
@@ -180,12 +179,18 @@ impl<'a> Driver<'a> {
         Ok(ending)
     }
 
+    /// The model's replies to the main agent since the user's last message.
+    pub fn turns(&self) -> u64 {
+        if self.agent.counts_turns() { self.turns } else { self.api.turns_taken() }
+    }
+
     /// The broker may know better why the agent stopped.
     fn true_ending(&mut self, ending: Ending) -> Ending {
         let stop = self.api.stop.borrow().clone();
         match (stop, self.api.left_over().filter(|_| ending == Ending::Completed)) {
             (Some(Stop::Script(why)), _) => Ending::Error(why),
             _ if self.api.is_over_budget() => Ending::Budget,
+            _ if self.api.is_out_of_turns() => Ending::MaxTurns,
             (_, Some((left, true))) => Ending::Error(left),
             (_, left) => {
                 left.into_iter().for_each(|(left, _)| self.warn(left));
@@ -211,7 +216,8 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn send(&self, message: Value) -> Result<()> {
+    fn send(&self, message: impl Into<Option<Value>>) -> Result<()> {
+        let Some(message) = message.into() else { return Ok(()) };
         let is_full =
             |sender: &mpsc::Sender<Value>| matches!(sender.try_send(message), Err(mpsc::error::TrySendError::Full(_)));
         anyhow::ensure!(
@@ -223,6 +229,7 @@ impl<'a> Driver<'a> {
 
     fn say_to_agent(&mut self, text: &str) -> Result<()> {
         (self.messages_sent, self.turns) = (self.messages_sent + 1, 0);
+        self.api.restart_turns();
         self.activity = "thinking".into();
         self.add(json!({"user": text}))?;
         let message = self.protocol.user_message(text);

@@ -34,7 +34,7 @@ pub fn of(
         "cost_usd": usd(oracle.cost_usd).unwrap_or_default(),
     });
     json!({
-        "turns": driver.turns,
+        "turns": driver.turns(),
         "tool_calls": driver.entries.tool_calls,
         "duration_s": (duration.as_secs_f64() * 10.0).round() / 10.0,
         "cost_usd": usd(agent.cost_usd + oracle.cost_usd),

@@ -36,7 +36,7 @@ pub enum Format {
 /// Explains the format to a model that grades a transcript.
 pub fn legend() -> Value {
     json!({
-        "header": "`project` is the folder that the agent worked in, and `transcript` is Claude Code's own full log. Both outlive the run.",
+        "header": "`project` is the folder that the agent worked in, and `transcript` is the agent's own full log. Both outlive the run.",
         "entries": "In order: `user` and `assistant` messages, `thinking`, `tool` calls, their `result` (matched by `id`), `hook` runs, a `compaction` where a summary replaced the agent's memory, and the synthetic user's `oracle` decisions. `subagent_of` is the id of the Agent call that made a call.",
         "tool fields": "`path` for Read, Write and Edit, with the `content` that was written or the `old` and `new` text; `command` for Bash; `pattern` for Glob and Grep; the main fields of the task tools; and the whole `input` for any other.",
         "not recorded": "The contents of files that were read, subagents' text, and the results of successful calls other than Bash, AskUserQuestion and ExitPlanMode. Long results and file texts lose their middle.",
@@ -88,10 +88,9 @@ impl Transcript {
     pub fn open(&mut self, start: &Start) -> io::Result<()> {
         let Some((mut header, waiting)) = self.header.take() else { return Ok(()) };
         // It goes into a path that a grader will read, so it must be nothing but an id.
-        let session = start.session.as_deref().filter(|id| {
-            (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-        });
-        self.agent_log = session.and_then(|id| self.agent.own_log(&self.agent_config, &self.workspace, id));
+        let session = start.session.as_deref().filter(|id| crate::host::text::is_id(id));
+        let named = start.log.as_ref().map(|log| self.agent_config.join(log));
+        self.agent_log = named.or_else(|| self.agent.own_log(&self.agent_config, &self.workspace, session?));
         header["session"] = session.into();
         header["transcript"] = self.agent_log.as_ref().map(|path| path.to_string_lossy()).into();
         header[self.agent.version_key()] = start.version.as_deref().into();

@@ -4,6 +4,7 @@ mod exchange;
 mod live;
 mod prices;
 mod scripts;
+mod turn_limit;
 mod turns;
 mod unasked;
 
@@ -64,6 +65,8 @@ pub struct ApiSetup {
     /// Another, so that the agent cannot speak as the oracle where both share a loopback.
     pub oracle_placeholder: String,
     pub budget_usd: Option<f64>,
+    /// For an agent that does not keep to this limit by itself.
+    pub max_turns: Option<u64>,
     pub allows_web_search: bool,
     pub client: Client,
     pub record_to: Option<PathBuf>,
@@ -129,6 +132,8 @@ struct State {
     has_background_commands: bool,
     judged_check: Option<(String, String)>,
     is_agent_dismissed: bool,
+    /// The replies to the main agent since the user's last message, and whether it has asked for one too many.
+    turns_taken: (u64, bool),
     /// Failures in a row to reach the upstream.
     unreachable: u32,
 }
@@ -362,6 +367,7 @@ impl Api {
                     .iter()
                     .filter(|_| speaker == Speaker::Agent)
                     .for_each(|id| self.audit.note_conversation(id));
+                self.check_turn(&speaker)?;
                 exchange.news = self.take_news(dialect, &speaker, &exchange.body)?;
                 self.wait_for_budget(&summary, &mut exchange).await?;
                 exchange.message = Some((speaker, summary));
@@ -371,11 +377,13 @@ impl Api {
         if let Some(turns) = turns {
             turns.land();
         }
+        let is_turn = exchange.message.as_ref().is_some_and(|(speaker, _)| *speaker == Speaker::Agent);
         let second = self.setup.second.as_ref().filter(|_| is_to_second).map(|(_, upstream)| upstream);
         let response = match second.or(self.setup.model.upstream()) {
             None => self.play(exchange).await?,
             Some(upstream) => self.pass_on(upstream, &self.clients[usize::from(is_to_second)], head, exchange).await?,
         };
+        locked(&self.state).turns_taken.0 += u64::from(is_turn && response.status().is_success());
         Ok(match turns {
             Some(turns) => turns::after_refresh(response, dialect, turns.clone()),
             None => response,

@@ -41,7 +41,10 @@ impl Dialect for Messages {
 
     fn summarize(&self, head: &Parts, body: &[u8]) -> serde_json::Result<Summary> {
         let header = |name: &str| Some(String::from_utf8_lossy(head.headers.get(name)?.as_bytes()).into_owned());
-        let (subagent, conversation) = (header("x-claude-code-agent-id"), header("x-claude-code-session-id"));
+        let (of_opencode, has_parent) =
+            (header("x-session-affinity"), head.headers.contains_key("x-parent-session-id"));
+        let subagent = header("x-claude-code-agent-id").or(of_opencode.clone().filter(|_| has_parent));
+        let conversation = header("x-claude-code-session-id").or(of_opencode);
         Ok(Summary { subagent, conversation, ..request::summarize(body)? })
     }
 

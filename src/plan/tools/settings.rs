@@ -93,7 +93,7 @@ impl Settings {
         let Some(reference) = regex!(REFERENCE).filter(|_| text.contains('$')) else { return };
         let names = reference.captures_iter(&text).filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str()));
         for name in IndexSet::<&str>::from_iter(names.filter(|name| names_credential(name) && !draft.is_given(name))) {
-            let Some(value) = machine.var(name).filter(|_| draft.agent.variable(name).is_none()) else { continue };
+            let Some(value) = machine.var(name).filter(|_| crate::agent::variable(name).is_none()) else { continue };
             let brokered =
                 self.logins.iter().find(|(_, secret)| secret == value).map(|(login, _)| login.placeholder.clone());
             if brokered.is_none() {

@@ -12,7 +12,8 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use crate::harness::World;
 use crate::harness::mock::{Reply, Request, reply};
 
-const NAMES: &str = "allowed.test sub.allowed.test other.test service.test web.test far.test api.anthropic.com api.openai.com platform.claude.com";
+const NAMES: &str = "allowed.test sub.allowed.test other.test service.test web.test far.test api.anthropic.com platform.claude.com \
+    api.openai.com chatgpt.com";
 
 /// A company's root certificate, and a server's side of TLS that it vouches for.
 static COMPANY: LazyLock<(String, Arc<ServerConfig>)> = LazyLock::new(|| {
