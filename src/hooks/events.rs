@@ -46,8 +46,8 @@ pub const POST_TOOL_USE: Event = Event {
 
 static EVENTS: [Event; 35] = [
     Event { claude: Some("init|maintenance"), ..claude("Setup") },
-    Event { codex: Some("startup|resume"), ..claude("SessionStart") },
-    claude("SessionEnd"),
+    Event { codex: Some("startup|resume|clear"), ..claude("SessionStart") },
+    both("SessionEnd"),
     claude("InstructionsLoaded"),
     both("UserPromptSubmit"),
     claude("UserPromptExpansion"),
@@ -64,7 +64,7 @@ static EVENTS: [Event; 35] = [
     both("SubagentStop"),
     both("Stop"),
     Event { work: Work::Warn, ..claude("StopFailure") },
-    claude("Interrupt"),
+    both("Interrupt"),
     claude("TaskCreated"),
     claude("TaskCompleted"),
     claude("TeammateIdle"),

@@ -18,7 +18,7 @@ fn logs(world: &World) -> Vec<PathBuf> {
 #[test]
 fn no_event_decides_anything() {
     let world = World::new();
-    for (agent, total) in [(Agent::Claude, 35), (Agent::Codex, 10)] {
+    for (agent, total) in [(Agent::Claude, 35), (Agent::Codex, 12)] {
         assert_eq!(agent.events().count(), total);
         for slug in agent.events().map(|event| event.slug()) {
             let reply = world.brig(&[agent.word(), "hook", &slug]).fed(PAYLOAD).ok().stdout;
@@ -26,6 +26,15 @@ fn no_event_decides_anything() {
         }
     }
     assert!(logs(&world).is_empty());
+}
+
+#[test]
+fn codex_gets_hooks_for_its_end_an_interrupt_and_a_cleared_start() {
+    let world = World::new();
+    installed(&world, "brig", &["codex", "config", "install", "--only=session-start,session-end,interrupt"]).ran().ok();
+    let hooks = serde_json::from_str::<serde_json::Value>(&world.read(".codex/hooks.json")).unwrap()["hooks"].take();
+    assert_eq!(hooks["SessionStart"][0]["matcher"], "startup|resume|clear");
+    assert!(hooks["SessionEnd"].is_array() && hooks["Interrupt"].is_array(), "{hooks}");
 }
 
 #[test]
