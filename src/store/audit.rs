@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::sync::watch;
 
 use crate::host::text::{count, inert_line, word};
 use crate::host::threads::locked;
@@ -129,6 +130,8 @@ pub struct Denial {
 pub struct Audit {
     path: PathBuf,
     state: Mutex<State>,
+    /// The log is full, or its last line could not be written.
+    is_failing: watch::Sender<bool>,
 }
 
 #[derive(Debug, Default)]
@@ -138,8 +141,6 @@ struct State {
     size: usize,
     /// It has reached its limit, and says so.
     is_closed: bool,
-    /// The last line could not be written.
-    has_gap: bool,
     repeats: IndexMap<String, usize>,
     denials: IndexMap<Denial, usize>,
     notices: Vec<String>,
@@ -148,12 +149,18 @@ struct State {
 
 impl Audit {
     pub fn new(record_dir: &Path) -> Audit {
-        Audit { path: record_dir.join(FILE), state: Mutex::default() }
+        Audit { path: record_dir.join(FILE), state: Mutex::default(), is_failing: watch::Sender::new(false) }
     }
 
     /// The entry is in the file when this returns.
     pub fn try_log(&self, entry: Entry) -> io::Result<()> {
         let mut state = locked(&self.state);
+        let written = self.write(&mut state, entry);
+        self.is_failing.send_if_modified(|was| std::mem::replace(was, written.is_err()) != written.is_err());
+        written
+    }
+
+    fn write(&self, state: &mut State, entry: Entry) -> io::Result<()> {
         let entry = match (state.size > SIZE_LIMIT, state.is_closed) {
             (false, _) => entry,
             (true, true) => return Err(io::Error::other("the audit log is full")),
@@ -174,13 +181,11 @@ impl Audit {
         })?;
         line.push(b'\n');
         state.size += line.len();
-        state.has_gap = true;
         let file = match state.file.take() {
             Some(file) => file,
             None => File::options().create(true).append(true).open(&self.path)?,
         };
         state.file.insert(file).write_all(&line)?;
-        state.has_gap = false;
         if state.is_closed { Err(io::Error::other("the audit log is full")) } else { Ok(()) }
     }
 
@@ -214,15 +219,24 @@ impl Audit {
 
     /// Fails while the log cannot be written. Nothing may leave the jail then.
     pub fn check(&self) -> io::Result<()> {
-        let state = locked(&self.state);
-        if !state.is_closed && !state.has_gap {
+        if !*self.is_failing.borrow() {
             return Ok(());
         }
-        drop(state);
         self.try_log(Entry::Notice { message: "lines are missing here, since the log could not be written".into() })
             .map_err(|error| {
                 io::Error::other(format!("nothing leaves the jail while its log cannot be written: {error}"))
             })
+    }
+
+    /// Runs `work`, unless the log begins to fail first. What is under way may no more leave the jail than what is new.
+    pub async fn while_written<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut is_failing = self.is_failing.subscribe();
+        let failure = async { while is_failing.changed().await.is_ok() && !*is_failing.borrow_and_update() {} };
+        tokio::select! {
+            biased;
+            () = failure => None,
+            done = work => Some(done),
+        }
     }
 
     /// Notes the agent's id for its conversation, which `brig resume` hands back to it.
@@ -321,6 +335,19 @@ mod tests {
         let log = std::fs::read_to_string(folder.path().join(FILE)).unwrap();
         assert_eq!(log.lines().count(), 11);
         assert!(log.contains("refused 500 times in all: dns a.test"));
+    }
+
+    #[tokio::test]
+    async fn work_under_way_ends_when_the_log_is_full() {
+        let folder = tempfile::tempdir().unwrap();
+        let audit = Audit::new(folder.path());
+        let work = || async {
+            audit.log(refused());
+            tokio::task::yield_now().await;
+        };
+        assert!(audit.while_written(work()).await.is_some());
+        locked(&audit.state).size = SIZE_LIMIT + 1;
+        assert!(audit.while_written(work()).await.is_none());
     }
 
     #[test]

@@ -116,6 +116,15 @@ impl Ticket {
         Closed::Refused(message)
     }
 
+    /// Runs `work` only for as long as the audit log can be written.
+    async fn while_logged<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let done = if self.audit.check().is_ok() { self.audit.while_written(work).await } else { None };
+        if done.is_none() {
+            self.fail("it was ended, since the audit log could not be written");
+        }
+        done
+    }
+
     fn fail(&self, error: impl std::fmt::Display) -> Closed {
         *locked(&self.outcome) = (Verdict::Failed, Some(error.to_string()));
         Closed::Unreachable(format!("cannot reach {}: {error}", self.target))
@@ -261,7 +270,7 @@ impl Egress {
         let Ok(Ok(1)) = tokio::time::timeout(PATIENCE, client.peek(&mut first)).await else { return };
         let client = InspectReader::new(client, |bytes: &[u8]| add(&ticket.sent, bytes.len()));
         let client = InspectWriter::new(client, |bytes: &[u8]| add(&ticket.received, bytes.len()));
-        self.impersonate(client, is_tls(first[0]), ticket, addresses).await;
+        ticket.while_logged(self.impersonate(client, is_tls(first[0]), ticket, addresses)).await;
     }
 
     /// Serves a connection that a program made with no thought of a proxy.

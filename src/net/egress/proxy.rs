@@ -51,7 +51,7 @@ impl Egress {
         match first[..peeked] {
             [socks::VERSION, ..] => drop(self.serve_socks(client).await),
             _ if b"CON".starts_with(&first[..peeked]) => drop(self.serve_connect(client).await),
-            _ => http::serve(client, |request| self.clone().forward(request)).await,
+            _ => _ = self.audit.while_written(http::serve(client, |request| self.clone().forward(request))).await,
         }
     }
 

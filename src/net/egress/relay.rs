@@ -68,14 +68,14 @@ pub async fn relay(
         }
         pump(from_jail, to_host, &ticket.sent).await
     };
-    let ended = {
+    let both = async {
         let (mut up, mut down) = (pin!(up), pin!(pump(from_host, to_jail, &ticket.received)));
         tokio::select! {
             sent = &mut up => while_moving(sent, down, &ticket.received).await,
             received = &mut down => while_moving(received, up, &ticket.sent).await,
         }
     };
-    if ended == Err(Cut::Source) {
+    if ticket.while_logged(both).await.is_none_or(|ended| ended == Err(Cut::Source)) {
         // Passed on as a reset: a plain close would make half a download look whole.
         let _ = (jail.set_zero_linger(), host.set_zero_linger());
     }

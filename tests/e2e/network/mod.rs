@@ -6,6 +6,7 @@ mod beside;
 mod clients;
 mod company;
 mod invariants;
+mod log;
 mod menu;
 mod paths;
 mod ports;
