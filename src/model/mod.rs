@@ -4,6 +4,7 @@
 mod api;
 mod authority;
 pub mod batch_link;
+pub mod clouds;
 pub mod content;
 pub mod dialect;
 mod ledger;
@@ -11,6 +12,7 @@ mod login;
 pub mod messages;
 pub mod openai;
 mod oracle;
+pub mod program;
 pub mod reader;
 mod replay;
 mod reply;

@@ -1,6 +1,8 @@
 //! Claude Code's flags and variables for a config. Each value is joined to its flag with `=`, so that
 //! none can be taken for a flag itself.
 
+use std::path::Path;
+
 use crate::config::{Config, Thinking};
 use crate::host::text::word;
 
@@ -24,6 +26,11 @@ pub const VARIABLES: [(&str, &str); 6] = [
     ("ENABLE_CLAUDEAI_MCP_SERVERS", "false"),
     ("DISABLE_INSTALLATION_CHECKS", "1"),
 ];
+
+/// The check is among the traffic that is turned off. The API itself refuses an organisation that has no fast mode.
+pub const NO_FAST_MODE_CHECK: &str = "CLAUDE_CODE_SKIP_FAST_MODE_ORG_CHECK";
+/// In the state file: the models that the server adds to `/model`, as it last told the host's Claude Code.
+pub const SERVERS_MODELS: &str = "additionalModelOptionsCache";
 
 /// Whether a variable names a gateway's models, or says what the gateway can take. None holds a secret.
 pub fn goes_with_gateway(name: &str) -> bool {
@@ -63,11 +70,11 @@ pub fn allows_web_search(config: &Config) -> bool {
         && !names(&config.disallowed_tools)
 }
 
-pub fn flags(config: &Config, is_headless: bool) -> Vec<String> {
+pub fn flags(config: &Config, model: Option<String>, is_headless: bool) -> Vec<String> {
     let mut flags = vec![format!("--permission-mode={}", word(&config.permission_mode))];
     let mut add = |flag: &str, value: Option<String>| flags.extend(value.map(|value| format!("--{flag}={value}")));
     let joined = |list: Vec<&str>| Some(list.join(",")).filter(|joined| !joined.is_empty());
-    add("model", config.model.clone());
+    add("model", model);
     add("effort", config.effort.as_ref().map(word));
     add("max-turns", config.max_turns.filter(|_| is_headless).map(|turns| turns.to_string()));
     add("tools", config.tools.as_ref().map(|tools| tools.join(",")));
@@ -85,7 +92,26 @@ pub fn flags(config: &Config, is_headless: bool) -> Vec<String> {
     flags
 }
 
-/// The folder below `projects/` in which Claude Code keeps the conversations of a work folder.
-pub fn project_folder_name(workspace: &std::path::Path) -> String {
-    workspace.to_string_lossy().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(200).collect()
+/// Claude Code ignores a longer CLAUDE_CODE_PROJECT_DIR_NAME, and goes by the folder in which it starts.
+const NAME_LIMIT: usize = 64;
+
+fn spelled_out(workspace: &Path) -> String {
+    workspace.to_string_lossy().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect()
+}
+
+/// The folder below `projects/` in which Claude Code is to keep the conversations of a work folder.
+pub fn project_folder_name(workspace: &Path) -> String {
+    let (whole, hash) = (spelled_out(workspace), crate::host::paths::key(workspace));
+    if whole.len() <= NAME_LIMIT {
+        whole
+    } else {
+        format!("{hash}-{}", &whole[whole.len() - (NAME_LIMIT - hash.len() - 1)..])
+    }
+}
+
+/// Whether this `projects/` has conversations of a work folder under Claude Code's own long name for it.
+/// It finds them only if it is given no other name.
+pub fn has_long_name(projects: &Path, workspace: &Path) -> bool {
+    let mut folders = projects.read_dir().into_iter().flatten().flatten();
+    spelled_out(workspace).len() > NAME_LIMIT && folders.any(|folder| folder.file_name().len() > NAME_LIMIT)
 }

@@ -1,6 +1,6 @@
 //! The administrator's policy for Claude Code. It applies in the jail too, and may clash with a config.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -17,8 +17,12 @@ pub struct Managed {
     pub notes: Vec<String>,
 }
 
+pub fn settings_file() -> PathBuf {
+    Path::new(FOLDER).join("managed-settings.json")
+}
+
 pub fn check(config: &Config) -> Result<Managed> {
-    let (mcp, file) = (Path::new(FOLDER).join("managed-mcp.json"), Path::new(FOLDER).join("managed-settings.json"));
+    let (mcp, file) = (Path::new(FOLDER).join("managed-mcp.json"), settings_file());
     let mut managed = Managed { fixes_mcp: mcp.exists(), notes: Vec::new() };
     if managed.fixes_mcp {
         let policy = format!("the administrator's {} chooses the MCP servers", mcp.display());

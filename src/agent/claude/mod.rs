@@ -1,6 +1,8 @@
 //! Claude Code.
 
+mod cloud;
 pub mod command;
+mod console;
 pub mod content;
 mod install;
 mod keychain;
@@ -42,6 +44,12 @@ fn users_state_file(machine: &Machine) -> PathBuf {
     machine.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json")
 }
 
+/// Null if there is none.
+fn users_state(machine: &Machine) -> Value {
+    let text = crate::config::yaml::read_text(&users_state_file(machine)).unwrap_or_default();
+    serde_json::from_str(&text).unwrap_or_default()
+}
+
 impl Agent for ClaudeCode {
     fn name(&self) -> &'static str {
         "Claude Code"
@@ -64,11 +72,7 @@ impl Agent for ClaudeCode {
     }
 
     fn login_files(&self, machine: &Machine) -> Vec<PathBuf> {
-        vec![
-            users_folder(machine).join(".credentials.json"),
-            keychain::StoredLogin::of(machine).file,
-            users_state_file(machine),
-        ]
+        login::files(machine)
     }
 
     fn placeholder(&self, is_subscription: bool) -> Result<String> {

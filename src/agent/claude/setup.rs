@@ -6,12 +6,15 @@ use anyhow::{Result, ensure};
 use brig_sandbox::Backend;
 use serde_json::json;
 
+use super::cloud::Chosen;
 use super::{CONFIG_FOLDER, command, login, managed};
 use crate::agent::handed::GATE;
 use crate::agent::{Setup, Situation};
 use crate::config::{Transport, without_unset};
+use crate::host::json::items;
 use crate::host::text::shell_word;
 use crate::host::yaml_out;
+use crate::store::Store;
 
 pub(super) struct Builder<'a> {
     pub at: &'a Situation<'a>,
@@ -20,10 +23,13 @@ pub(super) struct Builder<'a> {
 
 pub fn build(at: &Situation<'_>) -> Result<Setup> {
     let mut builder = Builder { at, setup: Setup::default() };
-    builder.add_login();
+    // A fault in the choice was reported when the login was looked for.
+    let cloud = at.model.login.as_ref().and_then(|_| Chosen::on(at.machine).ok()?);
+    builder.add_login(cloud.as_ref())?;
     builder.add_variables();
     builder.setup.args.extend(command::STREAM_FLAGS.iter().filter(|_| at.is_scripted).map(|flag| flag.to_string()));
-    builder.setup.args.extend(command::flags(at.config, at.is_headless()));
+    let on_cloud = cloud.and_then(|cloud| Some(cloud.names().of(at.config.model.as_ref()?)));
+    builder.setup.args.extend(command::flags(at.config, on_cloud.or(at.config.model.clone()), at.is_headless()));
     builder.add_sources()?;
     builder.add_settings();
     builder.add_mcp_servers()?;
@@ -56,7 +62,10 @@ impl Builder<'_> {
             self.setup.env.remove(command::NO_MEMORY);
         }
         self.set("CLAUDE_CONFIG_DIR", places.home.join(CONFIG_FOLDER).display());
-        self.set("CLAUDE_CODE_PROJECT_DIR_NAME", command::project_folder_name(self.at.workspace));
+        let kept = self.at.choices.is_some().then(|| Store::of(self.at.machine).agent_state(self.at.workspace));
+        if !command::has_long_name(&kept.unwrap_or_else(|| self.on_host("")).join("projects"), self.at.workspace) {
+            self.set("CLAUDE_CODE_PROJECT_DIR_NAME", command::project_folder_name(self.at.workspace));
+        }
         if config.tools.is_some() {
             // Otherwise the request also offers a stub for tools that load later.
             self.set("ENABLE_TOOL_SEARCH", false);
@@ -84,7 +93,8 @@ impl Builder<'_> {
         }
     }
 
-    fn add_login(&mut self) {
+    /// For Anthropic's API, a gateway to it, or a script.
+    fn add_placeholder(&mut self) {
         let model = &self.at.model;
         let login = model.login.clone().unwrap_or_default();
         model.address.iter().for_each(|address| self.set(login::BASE_URL, format!("http://{address}")));
@@ -98,13 +108,26 @@ impl Builder<'_> {
         } else {
             self.set(login.variable.unwrap_or(login::API_KEY), &model.placeholder);
         }
+    }
+
+    fn add_login(&mut self, cloud: Option<&Chosen>) -> Result<()> {
+        let Situation { model, machine, .. } = self.at;
+        match cloud.zip(model.address.as_ref()) {
+            Some((cloud, address)) => self.setup.env.extend(cloud.jail_variables(address, &model.placeholder)?),
+            None => self.add_placeholder(),
+        }
         // The answers to every dialog that would come before the prompt.
-        let state = json!({
+        let mut state = json!({
             "hasCompletedOnboarding": true,
             "projects": {self.at.cwd.to_string_lossy(): {"hasTrustDialogAccepted": true}},
             "customApiKeyResponses": {"approved": [model.placeholder_end]},
         });
+        if model.login.as_ref().is_some_and(|login| login.is_official) && !self.at.is_headless() {
+            self.set(command::NO_FAST_MODE_CHECK, 1);
+            state[command::SERVERS_MODELS] = json!(items(&super::users_state(machine)[command::SERVERS_MODELS]));
+        }
         self.setup.files.insert(self.in_config(".claude.json"), state.to_string());
+        Ok(())
     }
 
     fn add_settings(&mut self) {

@@ -17,7 +17,7 @@ use crate::host::threads::off_runtime;
 use crate::model::{Rotating, Secret};
 
 /// After a renewal has failed, as it does while the machine is offline, the next waits this long.
-const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
+pub const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
 const YEAR_2100_MS: u64 = 4_102_444_800_000;
 
 /// Held while the login is read or renewed. It tells when a renewal last failed.

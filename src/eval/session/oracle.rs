@@ -37,6 +37,7 @@ pub async fn consult<T>(
     let api = services.broker.api.as_ref().context("there is no model")?;
     // A script would not do better if asked again, and its next item is for the next question.
     let attempts = if api.setup.model.upstream().is_some() { ATTEMPTS } else { 1 };
+    api.setup.model.upstream().iter().for_each(|upstream| request.model = upstream.name_of(&request.model));
     let (prompt, mut complaint) = (request.prompt.clone(), String::new());
     for _ in 0..attempts {
         complaint = match ask_once(plan, services, api, &request).await? {

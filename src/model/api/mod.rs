@@ -26,7 +26,7 @@ pub use self::scripts::Upcoming;
 use super::batch_link::Link;
 use super::dialect::{Call, CallResult, Dialect, News, Route, Summary};
 use super::ledger::Spend;
-use super::login::Upstream;
+use super::login::{Clients, Upstream};
 use super::reader::Reader;
 use super::replay::{Player, Recorder, Speaker};
 use super::reply::{BYTES_PER_TOKEN, Usage};
@@ -110,8 +110,7 @@ pub struct Api {
     pub setup: ApiSetup,
     outside: Arc<Outside>,
     audit: Arc<Audit>,
-    /// For the first upstream and the second, each made when first needed.
-    clients: [tokio::sync::OnceCell<reqwest::Client>; 2],
+    clients: Clients,
     in_flight: Arc<Semaphore>,
     memory: Arc<Semaphore>,
     state: Mutex<State>,
@@ -381,7 +380,7 @@ impl Api {
         let second = self.setup.second.as_ref().filter(|_| is_to_second).map(|(_, upstream)| upstream);
         let response = match second.or(self.setup.model.upstream()) {
             None => self.play(exchange).await?,
-            Some(upstream) => self.pass_on(upstream, &self.clients[usize::from(is_to_second)], head, exchange).await?,
+            Some(upstream) => self.pass_on(upstream, head, exchange).await?,
         };
         locked(&self.state).turns_taken.0 += u64::from(is_turn && response.status().is_success());
         Ok(match turns {

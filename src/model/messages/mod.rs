@@ -1,5 +1,6 @@
 //! Anthropic's Messages API.
 
+pub mod cloud;
 mod news;
 mod prices;
 mod reply;
@@ -17,9 +18,14 @@ use super::oracle::{ANSWER_TOKENS, OracleRequest, Question};
 use super::reply::{Reading, Usage};
 use crate::net::http::{Response, respond};
 
-/// What Claude Code reads at its start from Anthropic's own host: the organisation's policy, and the account.
-const READABLE: [&str; 4] =
-    ["/api/claude_code/settings", "/api/claude_code/policy_limits", "/api/oauth/profile", "/v1/models"];
+/// What Claude Code reads from Anthropic's own host: the organisation's policy, the account and its usage.
+const READABLE: [&str; 5] = [
+    "/api/claude_code/settings",
+    "/api/claude_code/policy_limits",
+    "/api/oauth/profile",
+    "/api/oauth/usage",
+    "/v1/models",
+];
 /// What the API's clients send.
 const HEADERS: [&str; 7] =
     ["accept", "cache-control", "pragma", "if-none-match", "user-agent", "x-app", "x-client-request-id"];

@@ -91,6 +91,14 @@ fn other_headers_and_the_query_stay_behind_and_a_gateways_prefix_is_kept() {
 }
 
 #[test]
+fn claude_codes_own_headers_arrive() {
+    let (world, mock) = (World::new(), Mock::model([]));
+    scripted_agent(&world, &mock, "", "ask -H 'x-cc-hint: a' -H 'x-claude-code-agent-id: b'").ran().ok();
+    let headers = mock.requests().remove(0).headers;
+    assert_eq!([&headers["x-cc-hint"], &headers["x-claude-code-agent-id"]], ["a", "b"]);
+}
+
+#[test]
 fn anthropics_own_name_is_the_broker_even_where_every_host_is_allowed() {
     let (world, site) = (World::new(), Site::start(|request| request.answer("Done.")));
     let script = r#"ANTHROPIC_BASE_URL=https://api.anthropic.com

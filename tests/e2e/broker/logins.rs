@@ -10,20 +10,20 @@ use crate::harness::mock::{Mock, Reply, Request, api_error, bash, reply};
 use crate::harness::{Run, World, claude_binary};
 use crate::network::servers::{Site, trusting};
 
-const SECRET: &str = "sk-ant-made-up-SECRET-0123456789";
+pub const SECRET: &str = "sk-ant-made-up-SECRET-0123456789";
 const LOGIN_FILE: &str = "~/.claude/.credentials.json";
-const FAR_FUTURE: u64 = 4_000_000_000_000;
+pub const FAR_FUTURE: u64 = 4_000_000_000_000;
 /// Shows all that the jail knows of its login.
 const LOOK_AROUND: &str = "echo looked; env; cat /proc/*/environ $CLAUDE_CONFIG_DIR/.credentials.json | tr '\\0' ' '";
 
-fn store_login(world: &World, token: &str, expires_at: u64) {
+pub fn store_login(world: &World, token: &str, expires_at: u64) {
     let login = json!({"accessToken": token, "refreshToken": "made-up-SECRET-refresh", "expiresAt": expires_at,
         "scopes": ["user:inference", "user:profile"], "subscriptionType": "team"});
     world.write(LOGIN_FILE, json!({"claudeAiOauth": login}).to_string());
 }
 
 /// The model runs one command and is done. The organisation's policy takes a tool away.
-fn anthropic(request: &Request) -> Reply {
+pub fn anthropic(request: &Request) -> Reply {
     let json = |body: serde_json::Value| reply(200, &["content-type: application/json"], &body.to_string());
     match request.path.split('?').next().unwrap() {
         "/v1/messages" if request.body.contains("tool_use_id") => request.answer("Done."),
@@ -232,16 +232,50 @@ fn a_gateway_gets_both_key_and_token_and_its_echo_of_them_is_scrubbed() {
 }
 
 #[test]
-fn no_login_and_other_clouds_get_a_clear_refusal() {
+fn no_login_gets_a_clear_refusal() {
     let world = World::new();
     agent(&world, "").ran().exits(125).says("run `claude auth login` on the host");
-    let mock = Mock::model([]);
-    for name in
-        ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_MANTLE", "CLAUDE_CODE_USE_ANTHROPIC_AWS"]
-    {
-        scripted_agent(&world, &mock, "", "").env(name, "1").ran().exits(125).says(&format!("{name} is set"));
+    agent(&world, "").env("ANTHROPIC_PROFILE", "absent").ran().exits(125).says("configs/absent.json");
+    world.write("~/.config/anthropic/configs/default.json", r#"{"authentication": {"type": "oidc_federation"}}"#);
+    agent(&world, "").ran().exits(125).says("only a profile of the type `user_oauth`");
+}
+
+fn store_profile(world: &World, expires_at: u64) -> String {
+    let config = json!({"authentication": {"type": "user_oauth", "client_id": "client"}, "workspace_id": "wrkspc_1"});
+    world.write("~/.config/anthropic/configs/team.json", config.to_string());
+    let login = json!({"type": "oauth_token", "access_token": SECRET, "refresh_token": "SECRET-refresh", "expires_at": expires_at});
+    let file = world.write("~/.config/anthropic/credentials/team.json", login.to_string());
+    world.outside("chmod -R go= ~/.config/anthropic").ok();
+    file
+}
+
+#[test]
+fn a_named_profile_comes_before_a_stored_subscription_and_is_hidden() {
+    let world = World::new();
+    let probe = format!("echo started; cat {}", store_profile(&world, FAR_FUTURE / 1000));
+    world.inside(&["--allow-read=~/.config"], &probe).prints("started").never_shows("SECRET");
+    world.outside(&probe).prints("SECRET");
+    store_login(&world, "sk-ant-oat01-stored", FAR_FUTURE);
+    for (name, token) in [("team", SECRET), ("", "sk-ant-oat01-stored")] {
+        let site = Site::start(anthropic);
+        site.proxy_of(&world, agent(&world, "")).env("ANTHROPIC_PROFILE", name).ran().ok().prints("Done.");
+        let last = messages(site.requests()).pop().unwrap();
+        assert!(last.headers["authorization"].ends_with(token) && !last.body.contains("SECRET"));
+        assert!(last.headers["anthropic-beta"].contains("oauth-2025-04-20"));
+        assert_eq!(last.headers.contains_key("anthropic-workspace-id"), name == "team");
     }
-    world.write("~/.claude/settings.json", r#"{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}"#);
-    scripted_agent(&world, &mock, "", "").ran().exits(125).says("settings.json, and brig cannot broker Bedrock");
-    scripted_agent(&world, &mock, "", "").env("CLAUDE_CODE_USE_BEDROCK", "0").ran().ok();
+}
+
+#[test]
+fn the_hosts_claude_code_renews_the_active_profile() {
+    let site = Site::start(|request| match request.json()["model"] == "brig-renews-a-login" {
+        true => api_error(404, &[], "no such model"),
+        false => anthropic(request),
+    });
+    let world = World::new();
+    world.write("~/.config/anthropic/active_config", "team\n");
+    let file = store_profile(&world, 1000);
+    site.proxy_of(&world, agent(&world, "")).ran().ok().prints("Done.");
+    assert!(world.read(&file).contains("SECRET-next"));
+    assert!(messages(site.requests()).iter().all(|it| it.headers["authorization"].ends_with("renewed")));
 }

@@ -2,6 +2,8 @@
 
 mod api;
 mod budget;
+mod claude;
+mod clouds;
 mod credentials;
 mod logins;
 mod upstream;
