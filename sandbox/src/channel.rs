@@ -16,6 +16,12 @@ use serde::{Deserialize, Serialize};
 use crate::Grant;
 use crate::error::Error;
 
+/// The landlock backend's filter lets this through unasked, as it must while the command's process hands over its listener.
+#[cfg(target_os = "linux")]
+const SENDING: MsgFlags = MsgFlags::MSG_NOSIGNAL;
+#[cfg(not(target_os = "linux"))]
+const SENDING: MsgFlags = MsgFlags::empty();
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// The host is ready for the command.
@@ -94,8 +100,7 @@ impl Channel {
         let frame = [&(body.len() as u32).to_ne_bytes()[..], &body].concat();
         let fds: Vec<RawFd> = fd.iter().map(AsRawFd::as_raw_fd).collect();
         let rights: Vec<ControlMessage<'_>> = fd.iter().map(|_| ControlMessage::ScmRights(&fds)).collect();
-        let sent =
-            retry(|| sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&frame)], &rights, MsgFlags::empty(), None))?;
+        let sent = retry(|| sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&frame)], &rights, SENDING, None))?;
         (&self.0).write_all(&frame[sent..])
     }
 

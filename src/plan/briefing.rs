@@ -42,9 +42,10 @@ impl Draft {
                 "Your changes reach the user's folder, but those to hooks and tools' settings wait for the user."
             }
         };
+        let tmp = if self.backend.capabilities().remaps_paths { "/tmp" } else { "$TMPDIR (/tmp is closed)" };
         Some(format!(
             "You run in a jail made by brig. You have the work folder, the system's tools, and a HOME and \
-             /tmp of your own. The user's other files and secrets are absent, and there is no sudo. {changes}\n\
+             {tmp} of your own. The user's other files and secrets are absent, and there is no sudo. {changes}\n\
              At the start, allowed hosts: {hosts}. The user's localhost ports: {ports}. Other paths: {paths}.\n\
              Anything else is blocked on purpose, and shows as a 403, a failed lookup or a missing file. Do not work \
              round it. Ask the user to run one of these outside the jail, then try again: `brig allow HOST[:PORT]`, \

@@ -8,8 +8,10 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 
+use super::caller::Caller;
+
 /// The size of `struct sockaddr_storage`.
-pub const LARGEST: usize = 128;
+const LARGEST: usize = 128;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Address {
@@ -39,6 +41,10 @@ impl Address {
         }
     }
 
+    pub fn ip(self) -> nix::Result<SocketAddr> {
+        if let Address::Ip(address) = self { Ok(address) } else { Err(Errno::EAFNOSUPPORT) }
+    }
+
     /// An IPv4 address, in the form that a socket of this family takes.
     pub fn ipv4(ip: Ipv4Addr, port: u16, for_ipv6: bool) -> Address {
         Address::Ip(if for_ipv6 { (ip.to_ipv6_mapped(), port).into() } else { (ip, port).into() })
@@ -58,6 +64,12 @@ impl Address {
             Address::Unnamed => with(libc::AF_UNIX, &[]),
         }
     }
+}
+
+/// The bytes of an address in the caller's memory. The kernel reads `length` as 32 bits.
+pub fn read(caller: &Caller<'_>, start: u64, length: u64) -> nix::Result<Vec<u8>> {
+    let length = usize::try_from(length as i32).ok().filter(|length| *length <= LARGEST);
+    caller.bytes(start, length.ok_or(Errno::EINVAL)?)
 }
 
 pub fn bind(socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {

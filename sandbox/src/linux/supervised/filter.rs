@@ -106,7 +106,9 @@ pub fn topic(call: c_long) -> Topic {
         libc::SYS_ptrace | libc::SYS_process_vm_readv => Topic::Tracing,
         _ if call == libc::SYS_truncate || is_among(&ATTRIBUTES) => Topic::Attributes,
         _ if call == libc::SYS_openat || is_among(&ENTRIES) => Topic::Entries,
-        _ if is_among(&[SOCKETS, &[libc::SYS_socketpair, libc::SYS_sendto]]) => Topic::Sockets,
+        _ if is_among(&[SOCKETS, &[libc::SYS_socketpair, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg]]) => {
+            Topic::Sockets
+        }
         _ => Topic::Targets,
     }
 }
@@ -224,11 +226,18 @@ impl Program {
             [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(|kind| not(masked(1, 0xf, kind))),
             ASK,
         );
-        // Fast Open connects without `connect`. This is the kernel's answer where it is turned off.
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
-            self.when(call, [has_any(flags, libc::MSG_FASTOPEN)], fail(EOPNOTSUPP));
+            // Fast Open connects without `connect`. This is the kernel's answer where it is turned off.
+            let fast_open = ([has_any(flags, libc::MSG_FASTOPEN)], fail(EOPNOTSUPP));
+            // These may be UDP. Most programs write to a stream with `write`, or with this flag.
+            self.cases(call, [fast_open, ([masked(flags, libc::MSG_NOSIGNAL, 0)], ASK)]);
         }
         self.when(libc::SYS_sendto, [not(is(5, 0))], ASK);
+        self.when(
+            libc::SYS_setsockopt,
+            [is(1, libc::IPPROTO_TCP), is(2, libc::TCP_FASTOPEN_CONNECT)],
+            fail(EOPNOTSUPP),
+        );
         let options =
             IP_OPTIONS.iter().flat_map(|(level, names)| names.iter().map(|name| [is(1, *level), is(2, *name)]));
         self.cases(libc::SYS_setsockopt, options.map(|tests| (tests, fail(EPERM))));

@@ -204,7 +204,7 @@ impl<'a> Loan<'a> {
                 if is_lent { self.share(file) } else { Ok(()) }
             }),
             Terms::Owned | Terms::Given => walk(&item.top, item.path, 0, &|file, _, stat| {
-                if stat.st_uid == self.id { Ok(()) } else { change_owner(file, (self.id, self.id)) }
+                if stat.st_uid != self.id && is_owners(stat) { change_owner(file, (self.id, self.id)) } else { Ok(()) }
             }),
         }
     }

@@ -4,8 +4,11 @@
 //! A server that listens on every address would answer there too. So the supervisor first takes the same port on
 //! a spare address, which the kernel refuses if there is such a server, and holds it while it connects or sends.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 
@@ -50,11 +53,6 @@ impl Loopback {
         [self.main.into(), self.for_ipv6.into()]
     }
 
-    /// While the result lives, only a server of the jail's can answer on `port` at the jail's addresses.
-    pub fn reserve(&self, port: u16) -> nix::Result<TcpListener> {
-        TcpListener::bind((self.spare, port)).map_err(|_| Errno::ECONNREFUSED)
-    }
-
     /// Where the jail's server on `port` is, for a client that asks for `ip`.
     pub fn server(&self, ip: IpAddr, port: u16, is_stream: bool) -> Ipv4Addr {
         let at = (self.for_ipv6, port);
@@ -63,12 +61,48 @@ impl Loopback {
     }
 
     /// Sends one datagram to the jail's own socket at `to`. It comes from localhost if `from` is a free port there.
-    pub fn deliver(&self, from: u16, to: SocketAddr, data: &[u8]) -> nix::Result<usize> {
+    pub fn deliver(&self, from: u16, to: SocketAddr, data: &[u8]) -> nix::Result<()> {
         let reserved = UdpSocket::bind((self.spare, to.port())).map_err(|_| Errno::ECONNREFUSED)?;
         let sender = UdpSocket::bind((Ipv4Addr::LOCALHOST, from));
         let sent =
             sender.as_ref().unwrap_or(&reserved).send_to(data, (self.server(to.ip(), to.port(), false), to.port()));
-        sent.map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO)))
+        sent.map(drop).map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO)))
+    }
+}
+
+/// The ports at which only a server of the jail's can answer, each with the sockets that are connecting to it. The
+/// kernel keeps trying for those, and must not find a server that the host has started since.
+#[derive(Default)]
+pub struct Reservations(BTreeMap<u16, (TcpListener, Vec<OwnedFd>)>);
+
+/// Whether a TCP socket waits for the answer to its `connect`.
+pub fn is_connecting(socket: &OwnedFd) -> bool {
+    const SYN_SENT: u8 = 2;
+    let (mut state, mut length) = (SYN_SENT, 1);
+    // SAFETY: the kernel writes no more than `length` bytes of `struct tcp_info`, of which the first is the state.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut state).cast(), &mut length)
+    };
+    state == SYN_SENT
+}
+
+impl Reservations {
+    pub fn add(&mut self, loopback: &Loopback, port: u16, socket: &OwnedFd) -> nix::Result<()> {
+        let (_, sockets) = match self.0.entry(port) {
+            Entry::Occupied(held) => held.into_mut(),
+            Entry::Vacant(free) => {
+                free.insert((TcpListener::bind((loopback.spare, port)).map_err(|_| Errno::ECONNREFUSED)?, Vec::new()))
+            }
+        };
+        socket.try_clone().map(|socket| sockets.push(socket)).map_err(|_| Errno::EMFILE)
+    }
+
+    /// Frees the ports to which nothing is connecting any more.
+    pub fn release(&mut self) {
+        self.0.retain(|_, (_, sockets)| {
+            sockets.retain(is_connecting);
+            !sockets.is_empty()
+        });
     }
 }
 

@@ -8,6 +8,7 @@ mod acl;
 mod addresses;
 mod attributes;
 mod caller;
+mod datagrams;
 mod entries;
 mod filter;
 mod lending;
@@ -180,6 +181,7 @@ impl Walls for SupervisedWalls<'_> {
     }
 
     fn retry_postponed(&mut self) {
+        self.sockets.release_ports();
         for (listener, id, thread, number, args) in std::mem::take(&mut self.postponed) {
             self.serve(Call { listener: listener.as_fd(), id, thread, number, args });
         }

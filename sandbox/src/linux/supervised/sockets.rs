@@ -7,12 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{
     self, AddressFamily, Shutdown, SockFlag, SockType, SockaddrStorage, getsockopt, setsockopt, sockopt,
 };
@@ -20,7 +19,8 @@ use nix::sys::stat::fstat;
 
 use super::addresses::{self, Address};
 use super::caller::Caller;
-use super::loopback::{self, Destination, Loopback};
+use super::datagrams::Datagram;
+use super::loopback::{self, Destination, Loopback, Reservations};
 use super::members::{Members, descriptors};
 use super::reach::Reach;
 use super::slot::Slot;
@@ -29,7 +29,6 @@ use crate::Policy;
 use crate::linux::notify::Reply;
 
 const KIND: i32 = 0xf;
-const LARGEST_DATAGRAM: u64 = 65535;
 /// How many sockets may be noted before the first look for those that the jail has closed.
 const SLACK: usize = 128;
 
@@ -37,6 +36,8 @@ struct Socket {
     fd: OwnedFd,
     family: i32,
     is_udp: bool,
+    /// Where a connected UDP socket sends.
+    peer: Option<SocketAddr>,
 }
 
 /// Sockets are known by their inodes.
@@ -46,6 +47,7 @@ pub struct Sockets {
     names: BTreeMap<u64, Address>,
     next_sweep: usize,
     loopback: Loopback,
+    reservations: Reservations,
     unix: UnixNames,
     host_ports: BTreeSet<u16>,
     may_listen: bool,
@@ -68,7 +70,7 @@ impl Socket {
         let fd =
             unsafe { OwnedFd::from_raw_fd(Errno::result(libc::socket(family, kind | libc::SOCK_CLOEXEC, protocol))?) };
         let is_udp = family != AF_NETLINK && kind & KIND == SOCK_DGRAM;
-        let socket = Socket { fd, family, is_udp };
+        let socket = Socket { fd, family, is_udp, peer: None };
         if socket.is_ip() {
             // Only CAP_NET_RAW can undo this.
             setsockopt(&socket.fd, sockopt::BindToDevice, &"lo".into())?;
@@ -105,9 +107,7 @@ impl Socket {
         fcntl(&self.fd, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
         let mut result = addresses::connect(&self.fd, address);
         // On loopback the answer has mostly come already, and a second call fetches it.
-        if result == Err(Errno::EINPROGRESS)
-            && poll(&mut [PollFd::new(self.fd.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
-        {
+        if result == Err(Errno::EINPROGRESS) && !loopback::is_connecting(&self.fd) {
             result = addresses::connect(&self.fd, address);
         }
         fcntl(&self.fd, FcntlArg::F_SETFL(flags))?;
@@ -129,14 +129,9 @@ fn make_pair(caller: &Caller<'_>) -> nix::Result<Reply> {
     caller.write(call.args[3], numbers.map(i32::to_ne_bytes).as_flattened()).map(|()| Reply::Done(0))
 }
 
-/// The address at the argument `index`, whose length follows it.
-fn address_bytes(caller: &Caller<'_>, index: usize) -> nix::Result<Vec<u8>> {
-    let length = usize::try_from(caller.call.int(index + 1)).ok().filter(|length| *length <= addresses::LARGEST);
-    caller.bytes(caller.call.args[index], length.ok_or(Errno::EINVAL)?)
-}
-
-fn ip_address(bytes: &[u8]) -> nix::Result<SocketAddr> {
-    if let Address::Ip(address) = Address::parse(bytes)? { Ok(address) } else { Err(Errno::EAFNOSUPPORT) }
+/// The address that `bind` or `connect` is given.
+fn given_address(caller: &Caller<'_>) -> nix::Result<Vec<u8>> {
+    addresses::read(caller, caller.call.args[1], caller.call.args[2])
 }
 
 impl Sockets {
@@ -146,6 +141,7 @@ impl Sockets {
             names: BTreeMap::new(),
             next_sweep: SLACK,
             loopback: slot.loopback,
+            reservations: Reservations::default(),
             unix: UnixNames::new(slot.number)?,
             host_ports: policy.shared.host_ports.iter().copied().collect(),
             may_listen: policy.allow_binding,
@@ -153,7 +149,11 @@ impl Sockets {
     }
 
     pub fn forget_all(&mut self) {
-        self.held.clear();
+        (self.held, self.reservations) = Default::default();
+    }
+
+    pub fn release_ports(&mut self) {
+        self.reservations.release();
     }
 
     pub fn allow_host_port(&mut self, port: u16) {
@@ -164,6 +164,9 @@ impl Sockets {
         match caller.call.number {
             libc::SYS_socket => return self.make(caller, members),
             libc::SYS_socketpair => return make_pair(caller),
+            libc::SYS_sendto | libc::SYS_sendmsg | libc::SYS_sendmmsg if !self.held.values().any(|it| it.is_udp) => {
+                return Ok(Reply::Continue);
+            }
             _ => {}
         }
         let stat = fstat(caller.descriptor(caller.call.int(0))?)?;
@@ -173,7 +176,7 @@ impl Sockets {
         let inode = stat.st_ino;
         match caller.call.number {
             libc::SYS_getsockname => self.tell_name(inode, caller),
-            libc::SYS_sendto => self.send(inode, caller),
+            libc::SYS_sendto | libc::SYS_sendmsg | libc::SYS_sendmmsg => self.send(inode, caller),
             libc::SYS_listen => self.listen(inode, caller.call.int(1)),
             libc::SYS_connect => self.connect(inode, caller, reach),
             _ => match self.bind(inode, caller, reach) {
@@ -209,7 +212,7 @@ impl Sockets {
     }
 
     fn bind(&mut self, inode: u64, caller: &Caller<'_>, reach: &Reach) -> nix::Result<Reply> {
-        let (socket, bytes) = (self.held.get(&inode).ok_or(Errno::EINVAL)?, address_bytes(caller, 1)?);
+        let (socket, bytes) = (self.held.get(&inode).ok_or(Errno::EINVAL)?, given_address(caller)?);
         match socket.family {
             AF_NETLINK => addresses::bind(&socket.fd, &bytes)?,
             AF_UNIX => {
@@ -217,7 +220,7 @@ impl Sockets {
                 self.unix.bind(&socket.fd, &address, caller, reach)?;
                 self.names.extend((address != Address::Unnamed).then_some((inode, address)));
             }
-            _ => self.bind_ip(inode, Some(ip_address(&bytes)?))?,
+            _ => self.bind_ip(inode, Some(Address::parse(&bytes)?.ip()?))?,
         }
         Ok(Reply::Done(0))
     }
@@ -227,7 +230,7 @@ impl Sockets {
         let socket = self.held.get(&inode).ok_or(Errno::EINVAL)?;
         let any = if socket.family == AF_INET6 { ([0u16; 8], 0).into() } else { ([0u8; 4], 0).into() };
         let asked = match asked {
-            None if socket.port()? != 0 => return Ok(()),
+            None if self.names.contains_key(&inode) => return Ok(()),
             _ if !self.may_listen && !socket.is_udp => return Err(Errno::EACCES),
             Some(asked) if !loopback::is_local(asked.ip()) => return Err(Errno::EADDRNOTAVAIL),
             asked => asked.unwrap_or(any),
@@ -254,15 +257,15 @@ impl Sockets {
     }
 
     fn connect(&mut self, inode: u64, caller: &Caller<'_>, reach: &Reach) -> nix::Result<Reply> {
-        let (socket, bytes) = (self.held.get(&inode).ok_or(Errno::EISCONN)?, address_bytes(caller, 1)?);
+        let (socket, bytes) = (self.held.get(&inode).ok_or(Errno::EISCONN)?, given_address(caller)?);
         let result = match socket.family {
             AF_NETLINK => return addresses::connect(&socket.fd, &bytes).map(|()| Reply::Done(0)),
             AF_UNIX => {
                 let (address, _file) = self.unix.destination(&Address::parse(&bytes)?, caller, reach)?;
                 socket.connect(&address)
             }
-            _ if socket.is_udp => return self.connect_udp(inode, ip_address(&bytes)?),
-            _ => self.connect_tcp(socket, ip_address(&bytes)?),
+            _ if socket.is_udp => return self.connect_udp(inode, Address::parse(&bytes)?.ip()?),
+            _ => self.connect_tcp(inode, Address::parse(&bytes)?.ip()?),
         };
         if let Ok(Reply::Done(_)) | Err(Errno::EINPROGRESS) = result {
             self.held.remove(&inode);
@@ -270,39 +273,37 @@ impl Sockets {
         result
     }
 
-    fn connect_tcp(&self, socket: &Socket, asked: SocketAddr) -> nix::Result<Reply> {
-        // It would put off the connection until the first write, when the port is no longer reserved.
-        let _ = setsockopt(&socket.fd, sockopt::TcpFastOpenConnect, &false);
+    fn connect_tcp(&mut self, inode: u64, asked: SocketAddr) -> nix::Result<Reply> {
+        let (socket, port) = (&self.held[&inode], asked.port());
         match loopback::destination(asked, &self.host_ports)? {
             Destination::Host(address) => socket.connect(&Address::Ip(address).bytes()),
             Destination::Jail => {
-                let _reserved = self.loopback.reserve(asked.port())?;
-                socket.connect(&socket.address(self.loopback.server(asked.ip(), asked.port(), true), asked.port()))
+                self.reservations.add(&self.loopback, port, &socket.fd)?;
+                let result = socket.connect(&socket.address(self.loopback.server(asked.ip(), port, true), port));
+                self.reservations.release();
+                result
             }
         }
     }
 
-    /// It cannot send, so this only says whose datagrams it takes.
+    /// The socket itself cannot send, so to the kernel this only says whose datagrams it takes.
     fn connect_udp(&mut self, inode: u64, asked: SocketAddr) -> nix::Result<Reply> {
         loopback::destination(asked, &BTreeSet::new())?;
         self.bind_ip(inode, None)?;
-        let socket = &self.held[&inode];
+        let socket = self.held.get_mut(&inode).ok_or(Errno::EBADF)?;
+        socket.peer = Some(asked);
         socket.connect(&socket.address(Ipv4Addr::LOCALHOST, asked.port()))
     }
 
     fn send(&mut self, inode: u64, caller: &Caller<'_>) -> nix::Result<Reply> {
-        // No socket of the jail's would obey the address, whichever the descriptor holds by then.
-        if !self.held.get(&inode).is_some_and(|socket| socket.is_udp) {
-            return Ok(Reply::Continue);
-        }
-        let ([_, data, length, ..], to) = (caller.call.args, ip_address(&address_bytes(caller, 4)?)?);
+        // No socket of the jail's would obey an address, whichever the descriptor holds by then.
+        let Some(socket) = self.held.get(&inode).filter(|socket| socket.is_udp) else { return Ok(Reply::Continue) };
+        let datagram = Datagram::of(caller)?;
+        let to = datagram.to.or(socket.peer).ok_or(Errno::EDESTADDRREQ)?;
         loopback::destination(to, &BTreeSet::new())?;
-        if length > LARGEST_DATAGRAM {
-            return Err(Errno::EMSGSIZE);
-        }
         self.bind_ip(inode, None)?;
-        let sent = self.loopback.deliver(self.held[&inode].port()?, to, &caller.bytes(data, length as usize)?)?;
-        Ok(Reply::Done(sent as i64))
+        self.loopback.deliver(self.held[&inode].port()?, to, &datagram.data)?;
+        datagram.report_sent(caller)
     }
 
     fn tell_name(&self, inode: u64, caller: &Caller<'_>) -> nix::Result<Reply> {
