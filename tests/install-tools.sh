@@ -8,6 +8,7 @@ while read -r program package; do
 done <<'END'
 cc gcc
 chromium chromium
+crun crun
 curl curl
 gdb gdb
 git git
@@ -30,18 +31,34 @@ unshare util-linux
 zsh zsh
 END
 
-install_packages() {
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+[ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+
+update_lists() {
   if ! command -v apt-get >/dev/null; then
-    echo "The tests need these packages; install them and run this again: ${missing[*]}" >&2
+    echo "The tests need these Debian packages: $*" >&2
     exit 1
   fi
-  as_root=(env DEBIAN_FRONTEND=noninteractive)
-  [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
-  echo "Installing what the tests need: ${missing[*]}" >&2
+  echo "Fetching what the tests need: $*" >&2
   "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
-[ ${#missing[@]} = 0 ] || install_packages
+if [ ${#missing[@]} != 0 ]; then
+  update_lists "${missing[@]}"
+  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+fi
+
+# Docker's default seccomp filter. The package is only unpacked, since it depends on dozens of others.
+docker=$(dirname "$0")/../target/docker
+if [ ! -s "$docker/default.json" ]; then
+  update_lists golang-github-docker-docker-dev
+  mkdir -p "$docker"
+  (
+    cd "$docker"
+    apt-get download -qq golang-github-docker-docker-dev >&2
+    dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards '*/profiles/seccomp/default.json' >default.json
+    rm ./*.deb
+  )
+fi
 
 # Debian does not package py-spy.
 py_spy=$(dirname "$0")/../target/py-spy

@@ -18,6 +18,8 @@ mod batch;
 mod broker;
 mod dialects;
 #[cfg(target_os = "linux")]
+mod containers;
+#[cfg(target_os = "linux")]
 mod hooks;
 #[cfg(target_os = "linux")]
 mod hosts;

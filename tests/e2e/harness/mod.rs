@@ -1,5 +1,6 @@
 //! A throwaway machine for one test: its own HOME, work folder and temp folder.
 
+pub mod container;
 pub mod mock;
 pub mod openai;
 pub mod terminal;
