@@ -9,6 +9,7 @@ import agents
 import commands
 import evals
 import guards
+import landlock
 import peers
 import tools
 from timing import HOME, REPO, WORK, results
@@ -16,7 +17,7 @@ from timing import HOME, REPO, WORK, results
 MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, agents.agents, peers.batch,
             evals.fixture, evals.checked_batch,
             commands.quick, commands.terminal, commands.workspace, commands.copying, commands.file_work, commands.records,
-            tools.builds, tools.branch, guards.guards]
+            tools.builds, tools.branch, guards.guards, landlock.landlock]
 
 
 def main(names: list[str]) -> None:

@@ -25,8 +25,6 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
-      # `procMount: Unmasked` is allowed only in a user namespace.
-      hostUsers: false
       containers:
         - name: brig
           image: registry.example.com/brig:latest
@@ -40,11 +38,6 @@ spec:
               --base base.yaml scenarios --out results --total-budget-usd 50
           envFrom:
             - secretRef: {name: brig}
-          # The jail is made of namespaces and mounts, which a container's default profiles refuse.
-          securityContext:
-            procMount: Unmasked
-            seccompProfile: {type: Unconfined}
-            appArmorProfile: {type: Unconfined}
           resources:
             requests: {cpu: "2", memory: 4Gi}
           volumeMounts:
