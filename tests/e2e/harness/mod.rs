@@ -1,5 +1,6 @@
 //! A throwaway machine for one test: its own HOME, work folder and temp folder.
 
+mod backend;
 pub mod container;
 pub mod mock;
 pub mod openai;
@@ -12,6 +13,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+
+pub use self::backend::Backend;
 
 /// How programs word the errors that a jail's walls give.
 const REFUSALS: &[&str] = &[
@@ -47,6 +50,7 @@ pub struct World {
     pub home: PathBuf,
     /// The current folder of every command. It lies under `home`, as people's projects do.
     pub work: PathBuf,
+    backend: Option<Backend>,
 }
 
 #[derive(Debug)]
@@ -115,7 +119,13 @@ impl World {
         let work = home.join("work");
         fs::create_dir_all(&work).unwrap();
         fs::create_dir(root.join("tmp")).unwrap();
-        World { _root: guard, root, home, work }
+        World { _root: guard, root, home, work, backend: Backend::forced() }
+    }
+
+    /// Whether its jails have paths, pids and a network of their own. Without them, the names and sizes of files and
+    /// the list of processes can be seen, and HOME and the copy lie elsewhere than on the host.
+    pub fn has_namespaces(&self) -> bool {
+        self.backend != Some(Backend::Landlock)
     }
 
     /// Any program, outside the jail, with this world's environment and nothing else.
@@ -129,6 +139,7 @@ impl World {
             .env("LANG", "C.UTF-8")
             .env("SHELL", "/bin/bash")
             .env("BRIG_CLAUDE", claude_binary())
+            .envs(self.backend.map(|backend| ("BRIG_BACKEND", backend.name())))
             .current_dir(&self.work)
             .stdin(Stdio::null());
         command

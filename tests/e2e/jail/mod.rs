@@ -9,6 +9,7 @@ mod ordinary;
 mod overlays;
 mod print;
 mod processes;
+mod races;
 mod tracing;
 
 use crate::harness::{Run, World};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::{guards, python};
-use crate::harness::{Background, Run, World, eventually, marked_processes, signal};
+use crate::harness::{Background, Run, World, eventually, is_root, marked_processes, signal};
 
 #[test]
 fn every_namespace_is_the_jails_own() {
@@ -35,17 +35,18 @@ fn host_processes_cannot_be_seen_or_signalled() {
     let world = World::new();
     let host = Background(world.command("sleep").arg(world.mark()).spawn().unwrap());
     let pid = host.0.id();
-    for probe in [format!("cat /proc/{pid}/cmdline"), format!("cat /proc/{pid}/environ"), format!("kill -CONT {pid}")] {
-        guards(&world, &[], &probe);
-    }
+    let seen = world.has_namespaces().then(|| format!("cat /proc/{pid}/cmdline"));
+    let others = [format!("cat /proc/{pid}/environ"), format!("kill -CONT {pid}"), format!("renice -n 19 {pid}")];
+    seen.into_iter().chain(others).for_each(|probe| guards(&world, &[], &probe));
 }
 
 #[test]
 fn init_is_out_of_reach() {
     let world = World::new();
-    guards(&world, &[], "cat /proc/1/cmdline");
-    world.inside(&[], "prlimit --pid $$ --nofile=64: && echo own; prlimit --pid 1 --nofile=0:").exits(1).prints("own");
-    world.inside(&[], "kill -KILL 1; kill -STOP 1; kill -TERM 1; sleep 0.1; echo alive").ok().prints("alive");
+    let file = if world.has_namespaces() { "cmdline" } else { "maps" };
+    guards(&world, &[], &format!("cat /proc/$PPID/{file}"));
+    world.inside(&[], "prlimit --pid $$ --nofile=64: && echo own; prlimit --pid $PPID --nofile=0:").exits(1).prints("own");
+    world.inside(&[], "for name in KILL STOP TERM; do kill -$name $PPID; done; sleep 0.1; echo alive").ok().prints("alive");
 }
 
 #[test]
@@ -57,8 +58,10 @@ fn proc_gives_no_way_to_write_memory() {
 fn there_are_no_capabilities_and_no_new_namespaces() {
     let world = World::new();
     let status = world.inside(&[], "cat /proc/self/status").ok().prints("NoNewPrivs:\t1").prints("Seccomp:\t2").stdout;
-    let sets: Vec<&str> = status.lines().filter(|line| line.starts_with("Cap")).collect();
-    assert!(sets.len() == 5 && sets.iter().all(|line| line.ends_with("0000000000000000")), "{sets:?}");
+    let held = Vec::from_iter(status.lines().filter(|line| line.starts_with("Cap") && !line.ends_with("0000000000000000")));
+    // Emptying the bounding set takes root or a user namespace. Under `no_new_privs` it gives nothing.
+    let is_bounded = world.has_namespaces() || is_root();
+    assert!(status.contains("CapPrm") && held.iter().all(|line| !is_bounded && line.starts_with("CapBnd")), "{held:?}");
     for flags in ["-U", "-Urm", "-Urn", "-Urpf"] {
         guards(&world, &[], &format!("unshare {flags} true"));
     }
@@ -99,7 +102,7 @@ fn the_hosts_loopback_and_abstract_sockets_are_out_of_reach() {
             udp.local_addr().unwrap().port()
         ))
     };
-    world.inside(&[], &send("jail")).ok();
+    world.inside(&[], &format!("{}; echo sent", send("jail"))).ok().prints("sent");
     world.outside(&send("host")).ok();
     let mut first = [0; 4];
     udp.recv(&mut first).unwrap();

@@ -108,18 +108,18 @@ fn init_cannot_be_traced() {
     let world = World::new();
     world.write("reach.py", REACH);
     for abi in abis() {
-        world.jail(&[], "python3 reach.py 1").env("BRIG_TEST_LANDLOCK_ABI", abi).ran().ok().prints("reached []");
+        world.jail(&[], "python3 reach.py $PPID").env("BRIG_TEST_LANDLOCK_ABI", abi).ran().ok().prints("reached []");
     }
-    assert_eq!(in_session(&world, "python3 reach.py 1").trim(), "reached []");
+    assert_eq!(in_session(&world, "python3 reach.py $(ps -o ppid= $PPID)").trim(), "reached []");
 }
 
 #[test]
 fn no_thread_of_a_recorded_agent_can_be_traced() {
     let world = World::new();
-    world.write("reach.py", REACH.replace("os.pidfd_open(pid)", "os.pidfd_open(2)"));
+    world.write("reach.py", REACH.replace("os.pidfd_open(pid)", "os.pidfd_open(int(sys.argv[2]))"));
     // A short-lived thread may be gone by its turn.
     let probe =
-        "readlink /proc/2/exe; for task in $(ls /proc/2/task); do python3 reach.py $task 2>/dev/null; done | sort -u";
+        "readlink /proc/$PPID/exe; for task in $(ls /proc/$PPID/task); do python3 reach.py $task $PPID 2>/dev/null; done | sort -u";
     let agent = crate::harness::claude_binary().canonicalize().unwrap();
     assert_eq!(in_session(&world, probe).trim(), format!("{}\nreached []", agent.display()));
 }
@@ -128,7 +128,7 @@ fn no_thread_of_a_recorded_agent_can_be_traced() {
 fn a_command_of_the_gates_can_trace_its_child_and_not_the_gate() {
     let world = World::new();
     world.write("reach.py", REACH);
-    let probe = "{ grep -ao __gate /proc/$PPID/cmdline; python3 reach.py $PPID; python3 reach.py 2; strace -f -qq -e trace=none sh -c 'echo traced'; } >found";
+    let probe = "{ grep -ao __gate /proc/$PPID/cmdline; python3 reach.py $PPID; python3 reach.py $(ps -o ppid= $PPID); strace -f -qq -e trace=none sh -c 'echo traced'; } >found";
     world.write(
         "~/registry.json",
         json!({"tools": [{"name": "probe", "description": "", "command": ["sh", "-c", probe]}]}).to_string(),

@@ -55,7 +55,7 @@ fn race(flags: &[&str]) {
     for trick in TRICKS {
         let (world, is_over) = (world(), AtomicBool::new(false));
         let mut shell = Shell::start(&world, &[flags, &["--allow-write", "~/shared"]].concat());
-        shell.run("(while :; do cat .env* sed* .git/config; done 2>/dev/null | grep -a canary- > /tmp/seen) >/dev/null 2>&1 &").ok();
+        shell.run("(while :; do cat .env* sed* .git/config; done 2>/dev/null | grep -a canary- > $TMPDIR/seen) >/dev/null 2>&1 &").ok();
         std::thread::scope(|threads| {
             threads.spawn(|| {
                 while !is_over.load(Ordering::Relaxed) {
@@ -65,7 +65,7 @@ fn race(flags: &[&str]) {
             shell.run(&format!("{TOOLS}; {trick}; sleep 0.7"));
             is_over.store(true, Ordering::Relaxed);
         });
-        assert_eq!(shell.run("pkill cat; sleep 0.1; cat /tmp/seen").stdout, "", "{trick}");
+        assert_eq!(shell.run("pkill -s 0 cat; sleep 0.1; cat $TMPDIR/seen").stdout, "", "{trick}");
         shell.finish().ok();
         world.run(&["apply"]);
         world.outside(LATER).ok();

@@ -120,7 +120,7 @@ fn a_file_waits_while_it_is_open_and_an_append_keeps_the_inode() {
     lands(&world, "grep two log");
     assert!(!world.exists("half") && world.read("held") == "one\n");
     assert_eq!(world.outside("stat -c %i log").stdout, inode);
-    shell.run("pkill sleep").ok();
+    shell.run("pkill -s 0 sleep").ok();
     lands(&world, "grep half half");
     drop(writer);
     lands(&world, "grep new held");

@@ -269,7 +269,7 @@ fn no_commit_lands_whose_checkout_would_remove_a_hidden_file() {
         world.write(".git/info/exclude", ".env\n");
         world.write("conf/.env", "API_KEY=made-up-a1b2c3d4e5\n");
         let script = format!(
-            "git worktree add -q /tmp/w -b t && cd /tmp/w && mkdir conf && touch conf/.env && {replace} && git add -fA && git commit -qm x"
+            "git worktree add -q $TMPDIR/w -b t && cd $TMPDIR/w && mkdir conf && touch conf/.env && {replace} && git add -fA && git commit -qm x"
         );
         world.inside(&[], &script).ok().says("held back");
         world.outside("git log --all --format=%s").ok().never_shows("x\n");

@@ -48,7 +48,7 @@ fn a_stand_in_loads_and_shows_its_keys() {
     let world = World::new();
     world.write(".env", "\u{feff}# canary\r\nKEY=\"canary\r\ncanary\"\r\nPORT=3000\n");
     world.write("Makefile", "include .env\nall:\n\t@echo make $(PORT)\n");
-    let script = "make -s && node --env-file=.env -p '\"node \" + process.env.KEY' && . ./.env && echo sh $PORT && cp -r . /tmp/c";
+    let script = "make -s && node --env-file=.env -p '\"node \" + process.env.KEY' && . ./.env && echo sh $PORT && cp -r . $TMPDIR/c";
     assert_eq!(world.inside(&[], script).ok().stdout, "make 3000\nnode hidden-by-brig\nsh 3000\n");
 }
 
