@@ -160,7 +160,7 @@ fn is_harmless_in_git(facts: &Facts, changes: &Changes, (folder, inner): (&Path,
             let own = Name::of(folder).child(checkout);
             let top = pointer.and_then(|target| plainly(&own, target)).filter(|target| target.ends_with(".git"));
             let old_top = evidence.and_then(|it| it.tops.get(checkout.as_os_str()));
-            old_top.map_or(change.old.is_none(), |top| changes.scope.covers(top))
+            old_top.map_or(change.old.is_none() && head.is_some(), |top| changes.scope.covers(top))
                 && top
                     .as_deref()
                     .and_then(Path::parent)

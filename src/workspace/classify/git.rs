@@ -204,6 +204,8 @@ impl Judge<'_> {
                 leads_well
                     && !self.facts.occupied.contains(&self.folder.child(checkout))
                     && self.change.tops.contains_key(checkout)
+                    // Git writes it last, and it can land only together with HEAD.
+                    && self.facts.pointers.contains_key(&self.folder.child(checkout).child("commondir"))
             }
             _ => leads_well,
         }

@@ -103,6 +103,23 @@ fn a_worktree_made_in_the_jail_commits_and_stays() {
 }
 
 #[test]
+fn a_worktree_lands_whole_however_slowly_git_makes_it() {
+    let world = repository();
+    let mut jail = Shell::start(&world, &[]);
+    let steps = [
+        "git branch side; mkdir -p new .git/worktrees/new; echo $PWD/new/.git > .git/worktrees/new/gitdir",
+        "echo gitdir: $PWD/.git/worktrees/new > new/.git; echo ref: refs/heads/side > .git/worktrees/new/HEAD",
+        "echo ../.. > .git/worktrees/new/commondir; git -C new reset -q --hard",
+    ];
+    for (number, step) in steps.iter().enumerate() {
+        jail.run(&format!("{step}; touch step-{number}")).ok();
+        eventually("the step has been looked at", || world.exists(&format!("step-{number}")));
+    }
+    assert_eq!(jail.finish().ok().stderr, "");
+    assert_eq!(world.outside("git -C new status -sb").ok().stdout, "## side\n");
+}
+
+#[test]
 fn submodules_commit_and_stay_protected() {
     let world = repository();
     world.outside("git clone -q . ../lib && git submodule -q add ../lib libs/one && git commit -qm sub").ok();
