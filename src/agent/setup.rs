@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::config::{ApiName, Config, McpServer};
 use crate::host::machine::Machine;
+use crate::workspace::BranchFiles;
 
 /// What may be told of the host's login to the model: all but the secret.
 #[derive(Debug, Clone, Default)]
@@ -67,6 +68,8 @@ pub struct Situation<'a> {
     pub cwd: &'a Path,
     /// The way from there to the folder in which the agent starts.
     pub subfolder: &'a Path,
+    /// Under `--branch`, what the jail has there in place of the user's files.
+    pub branch: Option<&'a BranchFiles>,
     /// brig makes the work folder for this session.
     pub is_fresh: bool,
     /// The jail cannot change it.
@@ -93,7 +96,7 @@ pub struct Situation<'a> {
     pub variables: Vec<String>,
     /// Whether the work folder has, or will have, something at this path in it.
     pub has: &'a dyn Fn(&Path) -> bool,
-    /// Reads a file of the user's, unless it is hidden or an agent's link leads to it.
+    /// Reads a file of the user's, unless it is hidden or an agent's link leads to it. The branch's version comes first.
     pub read: &'a dyn Fn(&Path) -> Result<String>,
 }
 

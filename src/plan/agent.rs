@@ -69,6 +69,7 @@ impl Draft {
         let variables = self.policy.env.keys().chain(given).cloned().collect();
         let (plugins, choices) = (self.add_plugins(), self.add_state(job));
         let conversation = resumes.map(|earlier| earlier.conversation().filter(|_| earlier.facts.state.is_some()));
+        let branch = self.branch_files()?;
         let setup = self.agent.setup(&Situation {
             machine: &self.machine,
             config: &self.config,
@@ -77,6 +78,7 @@ impl Draft {
             home_on_host: self.record.facts.home.as_deref().context("the session has no HOME")?,
             workspace: &self.record.facts.workspace,
             cwd: &self.policy.cwd,
+            branch: branch.as_ref(),
             // A fixture is shared by runs that may differ in what the agent is handed.
             is_fresh: self.is_fresh && !self.config.has_fixture(),
             is_read_only: self.is_read_only(),
@@ -94,7 +96,7 @@ impl Draft {
             briefing: self.briefing(),
             variables,
             has: &|path| self.project_has(path),
-            read: &|file| self.read_for_agent(file),
+            read: &|file| self.read_from_branch(branch.as_ref(), file).unwrap_or_else(|| self.read_for_agent(file)),
         })?;
         self.policy.argv = [program.into()].into_iter().chain(setup.args.iter().map(Into::into)).collect();
         self.add_setup(setup, resumes.is_some())

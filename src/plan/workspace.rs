@@ -14,7 +14,7 @@ use crate::host::paths::resolve;
 use crate::host::text::shown;
 use crate::host::tree::HOST;
 use crate::store::{Record, Store};
-use crate::workspace::{self, Branch, Checkout, Layout};
+use crate::workspace::{self, Branch, BranchFiles, Checkout, Layout};
 
 /// The real path of the workspace: the folder that the user named, or the top of the repository around it.
 pub fn named_workspace(machine: &Machine, folder: &Path, job: &Job) -> Result<PathBuf> {
@@ -122,6 +122,17 @@ impl Draft {
         }
         layout.scope.branch = Some(branch);
         Ok(())
+    }
+
+    pub(super) fn branch_files(&self) -> Result<Option<BranchFiles>> {
+        let Some(scope) = self.layout.as_ref().map(|layout| &layout.scope) else { return Ok(None) };
+        scope.branch.as_ref().map(|branch| BranchFiles::of(branch, scope, self.trust().git())).transpose()
+    }
+
+    /// The branch's version of the workspace's `file`, if it has one and no rule hides it.
+    pub(super) fn read_from_branch(&self, branch: Option<&BranchFiles>, file: &Path) -> Option<Result<String>> {
+        let inner = file.strip_prefix(&self.record.facts.workspace).ok()?;
+        branch.filter(|_| !self.hides(file))?.read(inner)
     }
 
     /// The way from the workspace to the folder that the user named, or in which the resumed session started.

@@ -13,6 +13,7 @@ use super::git::config::Settings;
 use super::git::jail::{ATTRIBUTES, own_file};
 use super::git::layout::Checkout;
 use super::git::quarantine::Quarantine;
+use super::git::repository::Reading;
 use super::git::snapshot::{Edit, Edits, Item, Snapshot, Standing, Target, Value};
 use super::scope::Scope;
 use crate::host::machine::Machine;
@@ -111,10 +112,7 @@ impl Branch {
         if let Some(other) = store.running().find(|other| is_rival(other) && store.is_running(other)) {
             bail!("session {} is working on the branch {name}; wait until it ends, or name another", other.facts.id);
         }
-        // With no root, no index is read.
-        let refs_alone = Scope { git: scope.git.clone(), ..Scope::default() };
-        let quarantine = Quarantine::new(&refs_alone, &record.dir, &self.folder, Vec::new());
-        let host = quarantine.side(&HOST).read(&Snapshot::default()).context("cannot read the repository")?;
+        let host = self.read_refs(scope, &record.dir)?;
         if let Some(checkout) = host.snapshot.checkout_of(&self.item()) {
             let top = host.tops.get(checkout).map_or(scope.workspace(), |top| top);
             bail!("the branch {name} is checked out in {}; switch away from it there, or name another", shown(top));
@@ -122,8 +120,16 @@ impl Branch {
         self.first_commit(&host.snapshot)
     }
 
+    /// `scratch` is a folder for git to work in.
+    pub(super) fn read_refs(&self, scope: &Scope, scratch: &Path) -> Result<Reading> {
+        // With no root, no index is read.
+        let refs_alone = Scope { git: scope.git.clone(), ..Scope::default() };
+        let quarantine = Quarantine::new(&refs_alone, scratch, &self.folder, Vec::new());
+        quarantine.side(&HOST).read(&Snapshot::default()).context("cannot read the repository")
+    }
+
     /// The branch's tip, or else that of the one remote's branch of its name, or else the user's HEAD.
-    fn first_commit(&self, host: &Snapshot) -> Result<String> {
+    pub(super) fn first_commit(&self, host: &Snapshot) -> Result<String> {
         let name = &self.name;
         if let Some(value) = host.0.get(&self.item()) {
             return value

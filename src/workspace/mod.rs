@@ -11,6 +11,7 @@
 
 mod blobs;
 mod branch;
+mod branch_files;
 mod changes;
 mod classify;
 mod copy;
@@ -35,6 +36,7 @@ mod walk;
 mod watch;
 
 pub use self::branch::Branch;
+pub use self::branch_files::BranchFiles;
 pub use self::changes::Changes;
 pub use self::copy::kept;
 pub use self::git::alternates;

@@ -1,6 +1,7 @@
 //! What Claude Code takes from a folder of the user's. It reaches the agent as links in its own config
 //! folder, so the folder's hooks and settings stay unread.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -20,21 +21,26 @@ const INSTRUCTIONS: [&str; 3] = ["CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local
 const NOT_SEARCHED: [&str; 7] = ["node_modules", "target", "vendor", "venv", "dist", "build", "__pycache__"];
 const SEARCH_LIMIT: usize = 200_000;
 const NESTED_LIMIT: usize = 500;
-const NESTED_SIZE_LIMIT: u64 = 256 << 10;
+const NESTED_SIZE_LIMIT: usize = 256 << 10;
+
+fn is_searched(name: &std::ffi::OsStr) -> bool {
+    let name = name.to_string_lossy();
+    !name.starts_with('.') && !NOT_SEARCHED.contains(&&*name)
+}
+
+fn is_nested_instructions(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| INSTRUCTIONS.iter().any(|it| name == *it))
+        && path.iter().count() > 1
+        && path.iter().all(is_searched)
+}
 
 /// The files of instructions in the folders below `top`, by their paths from there.
 fn nested_instructions(top: &Path) -> Vec<PathBuf> {
-    let is_searched = |entry: &walkdir::DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !name.starts_with('.') && !NOT_SEARCHED.contains(&&*name)
-    };
-    let entries = walkdir::WalkDir::new(top).into_iter().filter_entry(is_searched).flatten().take(SEARCH_LIMIT);
-    let found = entries.filter(|entry| {
-        entry.depth() > 1 && entry.file_type().is_file() && INSTRUCTIONS.iter().any(|name| entry.file_name() == *name)
-    });
-    let found =
-        found.filter(|entry| entry.metadata().is_ok_and(|file| file.len() <= NESTED_SIZE_LIMIT)).take(NESTED_LIMIT);
-    found.filter_map(|entry| Some(entry.path().strip_prefix(top).ok()?.to_owned())).collect()
+    let walk = walkdir::WalkDir::new(top).min_depth(1).into_iter().filter_entry(|entry| is_searched(entry.file_name()));
+    let files = walk.flatten().take(SEARCH_LIMIT).filter(|entry| entry.file_type().is_file());
+    files
+        .filter_map(|file| Some(file.path().strip_prefix(top).ok().filter(|it| is_nested_instructions(it))?.to_owned()))
+        .collect()
 }
 
 /// A rule whose path starts with one slash means the folder that its settings are for. Two slashes mean the root.
@@ -52,6 +58,17 @@ fn anchored(rule: &str, folder: &Path) -> String {
 impl Builder<'_> {
     fn link(&mut self, target: impl AsRef<Path>, name: impl AsRef<Path>) {
         self.setup.links.push((self.at.cwd.join(target), self.on_host(name)));
+    }
+
+    /// Whether the jail has what the user has at `path`, from the top of the work folder.
+    fn has_users(&self, path: &Path) -> bool {
+        self.at.workspace.join(path).symlink_metadata().is_ok() && self.at.branch.is_none_or(|it| it.keeps_users(path))
+    }
+
+    /// The branch's files at or below `path`, by the way from there.
+    fn on_branch(&self, path: &Path) -> Vec<PathBuf> {
+        let files = self.at.branch.iter().flat_map(|branch| branch.below(path));
+        files.filter_map(|file| Some(file.strip_prefix(path).ok()?.to_owned())).collect()
     }
 
     pub fn link_from_project(&mut self) {
@@ -87,7 +104,7 @@ impl Builder<'_> {
         let (workspace, way) = (self.at.workspace, self.at.way_down());
         let existing = |names: &[&str]| {
             let paths = way.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
-            Vec::from_iter(paths.filter(|path| workspace.join(path).symlink_metadata().is_ok()))
+            Vec::from_iter(paths.filter(|path| self.has_users(path) || !self.on_branch(path).is_empty()))
         };
         let mut paths =
             Some(existing(&INSTRUCTIONS)).filter(|it| !it.is_empty()).unwrap_or_else(|| existing(&["AGENTS.md"]));
@@ -96,10 +113,13 @@ impl Builder<'_> {
         read.iter().for_each(|path| self.link(path, format!("rules/project-{}", path.replace('/', "-"))));
 
         // A rule with `paths` is loaded once the agent reads a file that they match, as a nested CLAUDE.md is.
-        let (top, nested) =
-            (workspace.join(self.at.subfolder), nested_instructions(&workspace.join(self.at.subfolder)));
+        let top = workspace.join(self.at.subfolder);
+        let users = nested_instructions(&top).into_iter().filter(|path| self.has_users(&self.at.subfolder.join(path)));
+        let of_branch = self.on_branch(self.at.subfolder).into_iter().filter(|path| is_nested_instructions(path));
+        let nested = BTreeSet::from_iter(users.chain(of_branch).take(NESTED_LIMIT));
         for (index, path) in nested.iter().enumerate() {
-            let Ok(instructions) = (self.at.read)(&top.join(path)) else { continue };
+            let instructions = (self.at.read)(&top.join(path)).ok().filter(|text| text.len() <= NESTED_SIZE_LIMIT);
+            let Some(instructions) = instructions else { continue };
             let folder = path.parent().unwrap_or(path).to_string_lossy();
             let pattern = json!([format!("/{}/**", folder.replace(['*', '?', '[', '{', ','], "?"))]);
             let rule = format!(
@@ -118,8 +138,11 @@ impl Builder<'_> {
         for folder in self.at.way_down().into_iter().rev().map(|folder| folder.join(".claude").join(kind)) {
             // Names behind a link are another folder's, which the jail may not be meant to see.
             let inside = Some(real(&workspace.join(&folder))).filter(|real| real.starts_with(workspace));
-            for entry in inside.into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
-                self.link(folder.join(entry.file_name()), Path::new(kind).join(entry.file_name()));
+            let users = inside.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|it| it.file_name());
+            let users = users.filter(|name| self.has_users(&folder.join(name)));
+            let of_branch = self.on_branch(&folder).into_iter().filter_map(|path| Some(path.iter().next()?.to_owned()));
+            for name in BTreeSet::from_iter(users.chain(of_branch)) {
+                self.link(folder.join(&name), Path::new(kind).join(name));
             }
         }
         self.setup.links.len() > before
@@ -137,12 +160,17 @@ impl Builder<'_> {
             files.extend(["settings.json", "settings.local.json"].map(of_project));
         }
         // The copy may hide settings.local.json, but only these rules of it reach the agent.
-        for (file, folder) in files.into_iter().filter(|(file, _)| file.is_file()) {
-            match read_text(&file).and_then(|text| parse(&file, &text)) {
+        // Under `--branch` both versions hold, so that an old branch does not lift a rule of today's.
+        let versions = files.iter().flat_map(|(file, folder)| {
+            let of_branch = at.branch.zip(file.strip_prefix(at.workspace).ok()).and_then(|(it, path)| it.read(path));
+            file.is_file().then(|| read_text(file)).into_iter().chain(of_branch).map(move |text| (file, folder, text))
+        });
+        for (file, folder, content) in versions {
+            match content.and_then(|content| parse(file, &content)) {
                 Ok(settings) => {
                     let denied =
                         items(&settings["permissions"]["deny"]).iter().map(text).filter(|rule| !rule.is_empty());
-                    rules.extend(denied.map(|rule| json!(anchored(rule, &folder))));
+                    rules.extend(denied.map(|rule| json!(anchored(rule, folder))));
                 }
                 Err(error) => self.setup.notes.push(format!("its `permissions.deny` does not hold, since {error:#}")),
             }

@@ -31,6 +31,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+pub use self::checkout::{Files, files_of};
 use self::incoming::Learnt;
 use self::ledger::{Ledger, View};
 pub use self::stage::Staging;

@@ -169,3 +169,36 @@ fn subagents_of_any_size_reach_the_agent() {
     terminal.wait_for("Done.");
     assert!(mock.requests().iter().any(|request| request.body.contains("helper-text")));
 }
+
+#[test]
+fn under_a_branch_the_instructions_skills_and_denials_are_the_branchs() {
+    let world = World::new();
+    let commit = "git add -A && git -c user.name=t -c user.email=t@example.com commit -qm x";
+    world.write(".gitignore", "CLAUDE.local.md");
+    world.write("api/CLAUDE.md", "old-rules");
+    world.write("api/code.py", "pass");
+    world.outside(&format!("git init -q && {commit} && git switch -qc topic")).ok();
+    world.write("CLAUDE.md", "top-rules");
+    world.write("api/CLAUDE.md", "new-rules");
+    world.write("api/deep/CLAUDE.md", "deep-rules");
+    world.write("api/deep/code.py", "pass");
+    world.write("private/notes", "canary-text");
+    described(&world, ".claude/skills/s/SKILL.md", "branch-skill");
+    world.write(".claude/settings.json", json!({"permissions": {"deny": ["Read(./private/**)"]}}).to_string());
+    world
+        .outside(&format!("{commit} && git branch open && git switch -q open && git rm -q .claude/settings.json"))
+        .ok();
+    world.outside(&format!("{commit} && git switch -q --detach topic~")).ok();
+    world.write("api/CLAUDE.local.md", "local-rules");
+
+    let calls = ["api/deep/code.py", "private/notes"]
+        .map(|path| json!({"tool": "Read", "input": {"file_path": world.path(path)}}));
+    let marks = "old-rules top-rules new-rules deep-rules local-rules branch-skill-text canary-text";
+    let seen =
+        |flags: &[&str]| found(&last_request(&world, &[&["default", ".", "-p", "go"], flags].concat(), &calls), marks);
+    assert_eq!(seen(&["--branch", "topic"]), "top-rules new-rules deep-rules local-rules branch-skill-text");
+    assert_eq!(
+        seen(&["--branch", "open", "--deny-read", "api/deep/CLAUDE.md"]),
+        "top-rules new-rules local-rules branch-skill-text canary-text"
+    );
+}
