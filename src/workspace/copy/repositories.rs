@@ -225,7 +225,9 @@ impl Copy {
     }
 
     fn stage_repository(&mut self, changes: &mut Changes, folder: &Name, staging: Staging) -> Result<Found> {
-        if self.is_untouched(folder) && !changes.repositories.contains_key(folder) {
+        // Commits on a detached HEAD count as edits only at the end, so earlier rounds have passed over them.
+        let may_have_detached = !self.is_live && self.scope().branch.as_ref().is_some_and(|it| it.folder == *folder);
+        if !may_have_detached && self.is_untouched(folder) && !changes.repositories.contains_key(folder) {
             return Ok(Found::Nothing);
         }
         let (base, identity) = (self.base(folder)?, self.objects_identity(folder));

@@ -3,7 +3,7 @@
 use super::agent::run;
 use super::branch::{TOPIC, checkout, log};
 use super::{Paused, Shell, repository};
-use crate::harness::World;
+use crate::harness::{World, eventually};
 
 const WORK: &str = "seq 20 > n && touch gone && git add -A && git commit -qm n \
     && echo agent >> n && rm gone && mkdir d && echo new > d/new && chmod +x a.txt && ln -s n link && touch build.log";
@@ -110,6 +110,20 @@ fn commits_on_a_detached_head_are_held_as_a_branch() {
         .never_shows("held");
     world.inside(&TOPIC, "git switch -q --detach && git commit -qm loose --allow-empty").ok().says("held");
     world.inside(&TOPIC, "git log --all --format=%s").ok().prints("loose");
+    world.run(&["apply"]).ok();
+    world.outside("git log --branches='topic-detached-*' --format=%s").ok().prints("loose");
+}
+
+#[test]
+fn so_are_those_that_were_made_long_before_the_end() {
+    let world = world();
+    let mut jail = Shell::start(&world, &TOPIC);
+    jail.run("git switch -q --detach && git commit -qm loose --allow-empty").ok();
+    jail.run("git update-ref refs/heads/topic $(git commit-tree -p topic -m later topic^{tree})").ok();
+    eventually("the branch lands", || world.outside("git log --format=%s topic").stdout.contains("later"));
+    // It looks at the repository once more, and finds no edit.
+    world.run(&["diff"]);
+    jail.finish().ok().says("held");
     world.run(&["apply"]).ok();
     world.outside("git log --branches='topic-detached-*' --format=%s").ok().prints("loose");
 }

@@ -122,6 +122,11 @@ fn repositories_in_which_something_could_run_are_held() {
             "git init -q s".into(),
             "s/.git",
         ),
+        (
+            "git config --global core.hooksPath .hooks && mkdir -p s/.hooks s/.git && touch s/.hooks/x",
+            "git init -q s".into(),
+            "s/.git/HEAD",
+        ),
         ("git clone -q --bare . backup.git", "rm -rf backup.git".into(), "backup.git"),
         ("", "rm -rf .git && git init -q".into(), ".git/refs"),
     ] {
