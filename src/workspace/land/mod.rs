@@ -1,5 +1,6 @@
 //! Landing: the one way by which the agent's changes reach the user's folder.
 
+mod attributes;
 mod files;
 pub mod journal;
 mod put;

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
+use super::attributes;
 use super::journal::{Journal, Row};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
@@ -34,6 +35,9 @@ pub fn put(source: &Place, place: &Place, expected: Option<&Node>, aside: &Place
     if node.owner != owner {
         source.give_to(owner);
     }
+    let replaces_file = expected.is_some_and(|old| old.kind == Kind::File);
+    let inherit = |new: &Place| if replaces_file { attributes::inherit(new, place) } else { Ok(()) };
+    inherit(source)?;
     let moved = match expected {
         None => source.move_to(place),
         // `source` keeps its name until the swap is done, so a kill loses neither version.
@@ -51,6 +55,7 @@ pub fn put(source: &Place, place: &Place, expected: Option<&Node>, aside: &Place
     expected.map_or(Ok(()), |expected| aside.make_copy(place, expected))?;
     let swapped = temporary.make_copy(source, &node).and_then(|()| {
         temporary.give_to(owner);
+        inherit(&temporary)?;
         swap_in(&temporary, place, expected)
     });
     let _ = (temporary.remove(), if swapped.is_ok() { source.remove() } else { aside.remove() });

@@ -1,6 +1,7 @@
 //! An agent in the user's own repository, and the host afterwards.
 
 mod agent;
+mod attributes;
 mod branch;
 mod branch_rest;
 mod differential;
