@@ -235,6 +235,10 @@ impl Copy {
         for file in jail.damaged.iter().filter(|_| !self.is_live).map(|file| shown(&folder.child(file))) {
             self.notes.insert(format!("the agent left {file} damaged, so that was passed over"));
         }
+        // `git clone` points HEAD at no valid name until it has fetched. Without a HEAD, what landed would be no repository.
+        let is_new = base.hash_kind().is_none() && jail.snapshot.hash_kind().is_some();
+        let has_head = jail.snapshot.0.contains_key(&Item::head(&Name::default()));
+        anyhow::ensure!(!(self.is_live && is_new) || has_head, "it is still being made");
         let mut edits = self.agents_work(folder, base.edits_to(&jail.snapshot));
         edits.extend(self.detached_work(folder, &base, &jail.snapshot)?);
         if edits.is_empty() {

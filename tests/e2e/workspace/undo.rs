@@ -84,3 +84,20 @@ fn a_repository_that_the_agent_made_goes_and_clean_frees_the_rest() {
     world.run(&["clean", "--undo"]).ok();
     assert!(world.records().is_empty());
 }
+
+#[test]
+fn a_clone_that_takes_a_while_lands_whole_and_goes_whole() {
+    let world = repository();
+    let before = snapshot(&world);
+    let mut jail = Shell::start(&world, &[]);
+    let slow_server = "touch /tmp/asked; until test -e /tmp/go; do sleep 0.05; done; git-upload-pack";
+    jail.run(&format!("(git clone -q -u '{slow_server}' . copy; touch /tmp/done) >/dev/null 2>&1 &")).ok();
+    jail.sees("test -e /tmp/asked && touch half-way");
+    eventually("a round has seen half a clone", || world.exists("half-way"));
+    jail.run("touch /tmp/go").ok();
+    jail.sees("test -e /tmp/done");
+    assert_eq!(jail.finish().ok().stderr, "");
+    assert_eq!(world.outside("git -C copy status -sb").ok().stdout, "## main...origin/main\n");
+    world.run(&["undo"]).ok();
+    assert_eq!(snapshot(&world), before);
+}
