@@ -46,6 +46,8 @@ pub use self::config::Profile;
 use self::host::machine::Machine;
 #[doc(inline)]
 pub use self::plan::{Job, Plan, Task, render};
+#[doc(hidden)]
+pub use self::workspace::readers;
 
 /// The profile of this name, built in or the user's own, or the one at this path.
 pub fn get(name: &str) -> Result<Profile> {

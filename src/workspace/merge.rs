@@ -24,26 +24,30 @@ pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     if theirs == base {
         return Some(ours.to_vec());
     }
-    if ![base, ours, theirs].into_iter().all(is_text) {
-        return None;
-    }
-    if base.ends_with(b"\n") && ours.ends_with(b"\n") && ours.starts_with(base) && theirs.starts_with(base) {
+    let is_longer_text = |edit: &[u8]| edit.starts_with(base) && is_text(edit);
+    if base.ends_with(b"\n") && ours.ends_with(b"\n") && is_longer_text(ours) && is_longer_text(theirs) {
         return Some(match (ours.starts_with(theirs), theirs.starts_with(ours)) {
             (true, _) => ours.to_vec(),
             (_, true) => theirs.to_vec(),
             _ => [ours, &theirs[base.len()..]].concat(),
         });
     }
-    let merged = similar::TextMergeConfig::default().merge_lines(base, ours, theirs);
-    let mut bytes = Vec::new();
-    (!merged.is_conflicted() && merged.to_writer(&mut bytes).is_ok()).then_some(bytes)
+    merge_lines(base, ours, theirs).filter(|(_, has_clash)| !has_clash).map(|(merged, _)| merged)
 }
 
 /// Both edits to a text, with git's markers where they clash.
 pub fn merge_with_markers(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let merged = || similar::TextMergeConfig::default().merge_lines(base, ours, theirs);
-    ([base, ours, theirs].into_iter().all(is_text) && merged().to_writer(&mut bytes).is_ok()).then_some(bytes)
+    merge_lines(base, ours, theirs).map(|(merged, _)| merged)
+}
+
+/// The merged text, and whether it has markers.
+fn merge_lines(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<(Vec<u8>, bool)> {
+    if ![base, ours, theirs].into_iter().all(is_text) {
+        return None;
+    }
+    let (merged, mut bytes) = (similar::TextMergeConfig::default().merge_lines(base, ours, theirs), Vec::new());
+    merged.to_writer(&mut bytes).ok()?;
+    Some((bytes, merged.is_conflicted()))
 }
 
 /// The mode after two edits: whichever side changed it.

@@ -52,6 +52,15 @@ pub use self::secrets::words;
 pub use self::session::Workspace;
 pub use self::show::patch;
 
+/// What reads the agent's git data and the user's secret files, for the targets in fuzz/.
+pub mod readers {
+    pub use super::git::quarantine::Quarantine;
+    pub use super::git::snapshot::{HashKind, Item, Snapshot, Target, Value};
+    pub use super::git::transaction::Transaction;
+    pub use super::scope::Scope;
+    pub use super::secrets::{Secret, Shown, Telling, holds_private_key, kind_of, restore, shown, words};
+}
+
 /// The same in every run of one build of brig.
 fn hash(value: impl std::hash::Hash) -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(), value)

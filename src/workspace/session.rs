@@ -189,6 +189,7 @@ pub(super) fn recover(store: &Store, record: &Record) -> Result<()> {
             .with_context(|| format!("cannot read its copy, whose files are in {}", place.display()))?;
         changes::remove_all(&record.dir)?;
         Crossing::new(copy, &record.dir, false).conclude(None)?;
+        super::land::drop_landed_appends(&record.dir)?;
     }
     release(store, record)
 }

@@ -24,6 +24,8 @@ mod hooks;
 #[cfg(target_os = "linux")]
 mod hosts;
 #[cfg(target_os = "linux")]
+mod invariants;
+#[cfg(target_os = "linux")]
 mod jail;
 #[cfg(target_os = "linux")]
 mod landlock;
@@ -31,6 +33,8 @@ mod landlock;
 mod network;
 #[cfg(target_os = "linux")]
 mod profiles;
+#[cfg(target_os = "linux")]
+mod properties;
 #[cfg(target_os = "linux")]
 mod session;
 #[cfg(target_os = "linux")]

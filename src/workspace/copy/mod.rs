@@ -66,8 +66,6 @@ pub struct Copy {
     dirty_repositories: BTreeSet<Name>,
     /// Those whose edits must be staged anew.
     unstaged_repositories: BTreeSet<Name>,
-    /// The fingerprint of each of the jail's repositories when refs were last found gone from it.
-    shrinking: HashMap<Name, u64>,
     /// Ignored folders that are too large to copy.
     left_out: BTreeSet<Name>,
     /// What the jail made that never crosses: sockets, FIFOs, and whatever lies too deep.
@@ -102,7 +100,6 @@ impl Copy {
             copy_changes: Differences::new(),
             dirty_repositories: BTreeSet::new(),
             unstaged_repositories: BTreeSet::new(),
-            shrinking: HashMap::new(),
             left_out: BTreeSet::new(),
             strays: BTreeSet::new(),
             shut: BTreeSet::new(),

@@ -279,11 +279,11 @@ impl Copy {
     }
 
     /// Whether it has lost data and has not held still since. Half way through `rm -r .git`, its branches look deleted.
-    fn is_shrinking(&mut self, folder: &Name, jail: &Reading, edits: &Edits) -> bool {
+    fn is_shrinking(&self, folder: &Name, jail: &Reading, edits: &Edits) -> bool {
         let is_unstaged =
             |item: &Item| matches!(item, Item::Entry { checkout, .. } if jail.indexes.contains_key(checkout));
         edits.iter().any(|(item, edit)| edit.new.is_none() && !is_unstaged(item))
-            && self.shrinking.insert(folder.clone(), jail.fingerprint) != Some(jail.fingerprint)
+            && layout::is_in_flux(&self.tree, folder)
     }
 
     /// A shallow clone's commits lack their parents, and are whole all the same.

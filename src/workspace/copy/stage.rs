@@ -1,6 +1,6 @@
 //! Staging: copying what the agent has changed into the record, where it holds still to be judged.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, ErrorKind, Read};
 
 use super::Copy;
@@ -14,6 +14,7 @@ use crate::host::threads;
 use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
 use crate::workspace::changes::{Change, Changes, database_files, database_of};
+use crate::workspace::git::layout;
 use crate::workspace::ignores::Ignores;
 use crate::workspace::land::Settled;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
@@ -32,7 +33,7 @@ pub struct Staging {
 #[derive(Default)]
 pub struct Staged {
     pub is_news: bool,
-    /// Ignored files, or a repository that is still changing, were passed over.
+    /// Ignored files, or a file or a repository that is still changing, were passed over.
     pub has_deferred: bool,
     /// Why some files could not be staged.
     pub failure: Option<io::Error>,
@@ -81,6 +82,10 @@ impl Copy {
             staged.has_deferred |= self.defer_ignored(&mut unstaged);
         }
 
+        if self.is_live && staging.lands {
+            staged.has_deferred |= self.defer_losses_of_git(changes, &mut unstaged);
+        }
+
         let outcomes = threads::map(&unstaged, FILES_WORTH_A_THREAD, |(path, now, is_ignored)| {
             (path, *now, self.stage_file(changes, (path, &self.ledger.get(path)), *now, *is_ignored, staging))
         });
@@ -98,6 +103,9 @@ impl Copy {
                     waiting_identities.extend(now.map(|now| now.identity()));
                     let is_race = self.is_live
                         && (error.kind() == ErrorKind::AlreadyExists || crate::host::tree::is_absent(&error));
+                    // The kernel sends `IN_CLOSE_WRITE` a moment before it stops counting the writer, so no event
+                    // may follow. The file gets one more look when the copy is still.
+                    staged.has_deferred |= is_race && !staging.takes_ignored;
                     staged.failure = staged.failure.take().or((!is_race).then(|| {
                         io::Error::new(error.kind(), format!("cannot keep the agent's {}: {error}", shown(path)))
                     }));
@@ -123,6 +131,21 @@ impl Copy {
         let wanted: HashSet<_> = taken.flat_map(|(path, now, _)| ends(path, *now)).collect();
         let all = unstaged.len();
         unstaged.retain(|(path, now, is_ignored)| !is_ignored || ends(path, *now).any(|it| wanted.contains(&it)));
+        unstaged.len() < all
+    }
+
+    /// Takes out what has gone from git folders that may be half way through `rm -r`, and says whether there was any.
+    /// What goes with edits that are staged, as `MERGE_HEAD` does with a commit, does not wait.
+    fn defer_losses_of_git(&self, changes: &Changes, unstaged: &mut Vec<(Name, Option<Node>, bool)>) -> bool {
+        let (all, mut verdicts) = (unstaged.len(), HashMap::new());
+        let mut waits = |folder: &Name| {
+            let is_unsettled = || !changes.repositories.contains_key(folder) && layout::is_in_flux(&self.tree, folder);
+            *verdicts.entry(folder.clone()).or_insert_with(is_unsettled)
+        };
+        unstaged.retain(|(path, now, _)| {
+            let mut git_folders = path.ancestors().filter_map(|above| self.git_folders().get(above.as_os_str()));
+            now.is_some() || !git_folders.any(&mut waits)
+        });
         unstaged.len() < all
     }
 

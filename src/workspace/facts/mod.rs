@@ -104,10 +104,10 @@ fn add_new_checkout(facts: &mut Facts, own: &Name, top: Option<&Name>) {
         facts.occupied.insert(own.clone());
     }
     let Some(top) = top else { return };
-    // An earlier round may have landed the folder `.git`, with nothing in it that makes it a repository.
+    // The folder `.git` may have landed ahead of what makes it a repository.
     let dot_git = top.join(".git");
     let is_checkout =
-        HOST.kind(&dot_git).is_some_and(|kind| kind != Kind::Folder || layout::is_repository(&HOST, &dot_git));
+        HOST.kind(&dot_git).is_some_and(|kind| kind != Kind::Folder) || layout::is_repository(&HOST, &dot_git);
     for hooks in Vec::from_iter(facts.hook_folders.iter().map(|name| top.child(name))) {
         facts.protect(&hooks);
         if hooks.symlink_metadata().is_ok() && !is_checkout {

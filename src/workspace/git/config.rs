@@ -115,11 +115,19 @@ impl Config {
             if names.len() > 1000 {
                 return None;
             }
+            // Git's keys and values end at a NUL. To git, `[core "pager\<NUL>"] bare = x` sets `core.pager`.
+            if header.subsection_name().is_some_and(|name| name.contains(&0)) {
+                return None;
+            }
             for name in names {
                 let mut values = section.values(&name);
                 if section.value_implicit(&name) == Some(None) {
                     values.retain(|value| !value.is_empty());
                     values.push("true".into());
+                }
+                for value in &mut values {
+                    let end = value.find_byte(0).unwrap_or(value.len());
+                    value.truncate(end);
                 }
                 let key = format!("{}.{name}", header.name().to_str_lossy().to_lowercase());
                 let subsection = header.subsection_name().map(ToOwned::to_owned);

@@ -29,8 +29,9 @@ pub fn parse(bytes: &[u8], hash: HashKind) -> Result<State> {
         alloc_limit_bytes: Some(MAX_BYTES as usize),
         ..Default::default()
     };
-    let parsed = State::from_bytes(bytes, std::time::UNIX_EPOCH.into(), hash.gix(), options);
-    Ok(parsed.ok().context("its index is damaged")?.0)
+    let decode = |bytes: &[u8]| State::from_bytes(bytes, std::time::UNIX_EPOCH.into(), hash.gix(), options).ok();
+    let parsed = super::index_bytes::checked(bytes, hash.gix().len_in_bytes()).and_then(|bytes| decode(&bytes));
+    Ok(parsed.context("its index is damaged")?.0)
 }
 
 /// What git would note of this file, were it owned by `owner`.

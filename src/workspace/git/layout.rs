@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use gix::bstr::ByteSlice;
 
 use super::config::Config;
 use crate::host::name::Name;
-use crate::host::node::Kind;
+use crate::host::node::{Kind, Node, now_ns};
 use crate::host::tree::{HOST, Tree};
 use crate::workspace::hash;
 
@@ -24,6 +25,7 @@ pub const OPERATIONS: [&str; 7] =
     ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG"];
 /// Git refuses a ref that is nested far less deeply, since its file's name would be too long.
 pub const MAX_REF_DEPTH: usize = 64;
+const STILL_AFTER: Duration = Duration::from_millis(900);
 
 /// Whether this path within a git folder is left out of the plain copying of files.
 pub fn is_managed(inner: &Path) -> bool {
@@ -100,6 +102,13 @@ pub fn fingerprint(tree: &Tree, folder: &Name, is_whole: bool) -> u64 {
     let counted = files.iter().filter(|(path, _)| is_whole || path.extension().is_none_or(|end| end != "lock"));
     let hashes = counted.map(|(path, node)| hash((path.as_os_str(), node.inode, node.size, node.changed_ns)));
     hashes.fold(0, u64::wrapping_add)
+}
+
+/// Whether something has just come or gone near the top of a git folder, as it does all through an `rm -r`.
+pub fn is_in_flux(tree: &Tree, folder: &Name) -> bool {
+    let inner = [folder.clone(), folder.child("refs")].into_iter().flat_map(|it| tree.list(&it).unwrap_or_default());
+    let mut folders = tree.find(folder).into_iter().chain(inner.map(|(_, node)| node)).filter(Node::is_folder);
+    folders.any(|node| node.age() < STILL_AFTER && node.changed_ns <= now_ns())
 }
 
 /// The path that a `.git`, `commondir` or `gitdir` file names.

@@ -9,6 +9,7 @@ pub mod config;
 pub mod filters;
 pub mod history;
 pub mod index;
+mod index_bytes;
 pub mod jail;
 pub mod layout;
 pub mod objects;

@@ -13,6 +13,8 @@ use crate::workspace::scope::Scope;
 
 /// Stops a tree that names itself many times over, and whose listing would never end.
 const OUTPUT_LIMIT: u64 = 256 << 20;
+#[cfg(target_os = "linux")]
+const MEMORY_LIMIT: u64 = 4 << 30;
 const SETTINGS: [&str; 4] =
     ["core.hooksPath=/dev/null", "core.fsmonitor=false", "protocol.allow=never", "core.commitGraph=false"];
 const VARIABLES: [(&str, &str); 7] = [
@@ -35,10 +37,21 @@ pub fn git<A: AsRef<OsStr>>(scope: &Scope, folder: &Path, args: impl IntoIterato
     Ok(command)
 }
 
+/// Git builds a commit's changes, or a sparse index in full, before it prints or writes any of it.
+#[cfg(target_os = "linux")]
+fn limit_memory(git: &std::process::Child) {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+    let limit = Some(getrlimit(Resource::Data).current.map_or(MEMORY_LIMIT, |own| own.min(MEMORY_LIMIT)));
+    // It fails only if git has ended already, or runs as the repository's owner on data that has been judged.
+    let _ = prlimit(Some(Pid::from_child(git)), Resource::Data, Rlimit { current: limit, maximum: limit });
+}
+
 /// What the command prints when it is fed `input`.
 pub fn output(mut command: Command, mut input: impl Read + Send) -> Result<Vec<u8>> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().context("cannot run git")?;
+    #[cfg(target_os = "linux")]
+    limit_memory(&child);
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((mut stdin, stdout), stderr) = pipes.context("cannot talk to git")?;
     let (printed, errors) = std::thread::scope(|threads| {
@@ -57,4 +70,20 @@ pub fn output(mut command: Command, mut input: impl Read + Send) -> Result<Vec<u
 /// One line for each item, as git's `--stdin` takes them.
 pub fn lines<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> io::Cursor<String> {
     io::Cursor::new(items.into_iter().map(|item| format!("{item}\n")).collect())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_cannot_take_all_memory() {
+        let takes = |gibibytes: u32| {
+            let mut python = Command::new("python3");
+            // MAP_NORESERVE leaves only the limit to refuse it.
+            python.args(["-c", "import mmap; mmap.mmap(-1, int(input()) << 30, mmap.MAP_PRIVATE | 0x4000)"]);
+            output(python, lines([gibibytes])).is_ok()
+        };
+        assert!(takes(1) && !takes(5));
+    }
 }

@@ -14,6 +14,7 @@ use crate::host::name::Name;
 use crate::host::tree::{HOST, Tree};
 use crate::workspace::scope::Scope;
 
+/// Of all the tables together.
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 
 /// As the files of the other format would hold them.
@@ -31,10 +32,12 @@ pub fn read(quarantine: &Quarantine<'_>, hash: HashKind, tree: &Tree, own: &Path
     ours.write(&staged.join("HEAD"), b"ref: refs/heads/.invalid\n")?;
     ours.make_folder(&staged.join("refs"))?;
     let list = tree.read(&own.join("reftable/tables.list"), 1 << 20)?;
-    let mut checked = Vec::new();
+    let (mut checked, mut room) = (Vec::new(), MAX_TABLE_BYTES);
     for name in list.lines().filter(|name| !name.contains(&b'/')) {
         let table = Name::of("reftable").child(Name::from_bytes(name));
-        ours.write(&staged.join(&table), &tree.read(&own.join(&table), MAX_TABLE_BYTES)?)?;
+        let content = tree.read(&own.join(&table), room)?;
+        room = room.saturating_sub(content.len() as u64);
+        ours.write(&staged.join(&table), &content)?;
         checked.extend([name, b"\n"].concat());
     }
     ours.write(&staged.join("reftable/tables.list"), &checked)?;

@@ -1,5 +1,6 @@
 //! Landing: the one way by which the agent's changes reach the user's folder.
 
+mod appended;
 mod attributes;
 mod files;
 pub mod journal;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 
+pub use self::appended::drop_landed_appends;
 use self::journal::{Journal, Row};
 pub use self::put::clear_temporary;
 use self::put::move_folder;

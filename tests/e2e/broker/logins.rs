@@ -100,8 +100,10 @@ fn a_stored_login_is_found_where_its_own_variable_puts_it() {
     let mut moved = site.proxy_of(&world, agent(&world, ""));
     moved.env("CLAUDE_SECURESTORAGE_CONFIG_DIR", world.path("~/logins")).ran().ok().prints("Done.");
     assert!(messages(site.requests()).pop().unwrap().headers["authorization"].ends_with(SECRET));
-    let mut reader = world.jail(&["--allow-read=~/logins"], "cat ~/logins/.credentials.json");
-    reader.env("CLAUDE_SECURESTORAGE_CONFIG_DIR", world.path("~/logins")).ran().never_shows("SECRET");
+    let probe = "grep SECRET ~/logins/.credentials.json";
+    let mut reader = world.jail(&["--allow-read=~/logins"], probe);
+    reader.env("CLAUDE_SECURESTORAGE_CONFIG_DIR", world.path("~/logins")).ran().is_refused(probe);
+    world.outside(probe).ok();
 }
 
 #[test]

@@ -187,6 +187,8 @@ fn a_path_added_later_brings_no_socket_and_follows_no_link_of_the_jails() {
     world.outside(connect).ok();
     world.run(&["allow", "--allow-read=~/linked"]).ok().says("start the command again");
     jail.fails("cat a", "No such file");
+    jail.fails("cat ~/linked/a", "No such file");
+    world.outside("cat ~/linked/a").ok().prints("canary");
 }
 
 #[test]

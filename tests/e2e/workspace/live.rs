@@ -98,9 +98,10 @@ fn under_review_the_users_edit_is_merged_into_the_agents() {
 #[test]
 fn a_save_at_the_instant_of_a_landing_is_never_lost() {
     let world = World::new();
-    world.write("n", "start\n".to_owned() + &"filler\n".repeat(20) + "end\n");
+    world.write("n", "at start\n".to_owned() + &"filler\n".repeat(20) + "end\n");
     let mut shell = Shell::start(&world, &[]);
-    shell.run("(for i in $(seq 60); do sed -i \"1s/.*/agent $i/\" n; sleep 0.05; done) >/dev/null 2>&1 &").ok();
+    // It writes in place. `sed -i` would itself drop a line that came while it ran, with or without brig.
+    shell.run("(for i in $(seq 10 69); do printf \"agent $i\" 1<>n; sleep 0.05; done) >/dev/null 2>&1 &").ok();
     world.outside("for i in $(seq 300); do echo \"mine $i\" >> n; sleep 0.01; done").ok();
     shell.finish().ok();
     let mine = Vec::from_iter(world.read("n").lines().filter(|line| line.starts_with("mine")).map(str::to_owned));
@@ -124,6 +125,29 @@ fn a_file_waits_while_it_is_open_and_an_append_keeps_the_inode() {
     lands(&world, "grep half half");
     drop(writer);
     lands(&world, "grep new held");
+}
+
+#[test]
+fn half_of_a_slow_removal_of_a_repository_does_not_land() {
+    let world = repository();
+    world.outside("git branch packed && git pack-refs --all && git branch loose").ok();
+    let before = snapshot(&world);
+    let parts = "hooks info/exclude packed-refs refs/heads/loose objects/?? description index refs objects HEAD";
+    let remove = format!("cd .git && for part in {parts}; do rm -r $part; sleep 0.1; done; cd .. && rm -r .git");
+    world.inside(&[], &remove).ok().says("removes git's history");
+    assert_eq!(snapshot(&world), before);
+}
+
+#[test]
+fn a_slow_init_does_not_arm_hooks_that_lie_ready() {
+    let world = repository();
+    world.outside("git config --global core.hooksPath .hooks && mkdir -p s/.hooks && touch s/.hooks/pre-commit").ok();
+    let (mut shell, hooks) = (Shell::start(&world, &[]), "git -C s rev-parse --show-toplevel --git-path hooks");
+    shell.run("mkdir s/.git").ok();
+    lands(&world, "test -d s/.git");
+    shell.run(&format!("git init -q s && {hooks}")).ok().prints("/s\n.hooks");
+    shell.finish().ok().says("held back");
+    world.outside(hooks).ok().never_shows("/s\n");
 }
 
 #[test]

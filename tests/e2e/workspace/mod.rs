@@ -7,6 +7,7 @@ mod branch_rest;
 mod differential;
 mod faults;
 mod first_release;
+mod forged;
 mod git;
 mod hostile;
 mod live;
@@ -19,6 +20,8 @@ mod separate;
 mod sessions;
 mod settings;
 mod setuid;
+mod soak;
+mod stored;
 mod subfolder;
 mod undo;
 
