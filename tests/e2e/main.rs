@@ -16,9 +16,9 @@ mod agents;
 mod batch;
 #[cfg(target_os = "linux")]
 mod broker;
-mod dialects;
 #[cfg(target_os = "linux")]
 mod containers;
+mod dialects;
 #[cfg(target_os = "linux")]
 mod hooks;
 #[cfg(target_os = "linux")]

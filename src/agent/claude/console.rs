@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::subscription::RENEWAL_PAUSE;
+use crate::agent::Agent;
 use crate::config::yaml::read_text;
 use crate::host::json::text;
 use crate::host::machine::Machine;
@@ -121,7 +122,7 @@ impl Profile {
             ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "CLAUDE_CODE_NO_MODEL_FALLBACK"].map(|name| (name, "1"));
         let fixed = quiet.into_iter().chain([("CLAUDE_CODE_MAX_RETRIES", "0"), (PROFILE, &self.name)]);
         machine.env.extend(fixed.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        Program::at(&machine, super::install::find(&machine)?, &RENEWING)?.output().await.map(drop)
+        Program::at(&machine, super::ClaudeCode.find(&machine)?, &RENEWING)?.output().await.map(drop)
     }
 
     async fn read_or_renew(self) -> Result<Secret> {

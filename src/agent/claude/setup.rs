@@ -62,7 +62,11 @@ impl Builder<'_> {
             self.setup.env.remove(command::NO_MEMORY);
         }
         self.set("CLAUDE_CONFIG_DIR", places.home.join(CONFIG_FOLDER).display());
-        let kept = self.at.choices.is_some().then(|| Store::of(self.at.machine).agent_state(self.at.workspace));
+        let kept = self
+            .at
+            .choices
+            .is_some()
+            .then(|| Store::of(self.at.machine).agent_state(self.at.workspace, self.at.config.agent));
         if !command::has_long_name(&kept.unwrap_or_else(|| self.on_host("")).join("projects"), self.at.workspace) {
             self.set("CLAUDE_CODE_PROJECT_DIR_NAME", command::project_folder_name(self.at.workspace));
         }

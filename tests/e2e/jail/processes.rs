@@ -45,8 +45,14 @@ fn init_is_out_of_reach() {
     let world = World::new();
     let file = if world.has_namespaces() { "cmdline" } else { "maps" };
     guards(&world, &[], &format!("cat /proc/$PPID/{file}"));
-    world.inside(&[], "prlimit --pid $$ --nofile=64: && echo own; prlimit --pid $PPID --nofile=0:").exits(1).prints("own");
-    world.inside(&[], "for name in KILL STOP TERM; do kill -$name $PPID; done; sleep 0.1; echo alive").ok().prints("alive");
+    world
+        .inside(&[], "prlimit --pid $$ --nofile=64: && echo own; prlimit --pid $PPID --nofile=0:")
+        .exits(1)
+        .prints("own");
+    world
+        .inside(&[], "for name in KILL STOP TERM; do kill -$name $PPID; done; sleep 0.1; echo alive")
+        .ok()
+        .prints("alive");
 }
 
 #[test]
@@ -58,7 +64,8 @@ fn proc_gives_no_way_to_write_memory() {
 fn there_are_no_capabilities_and_no_new_namespaces() {
     let world = World::new();
     let status = world.inside(&[], "cat /proc/self/status").ok().prints("NoNewPrivs:\t1").prints("Seccomp:\t2").stdout;
-    let held = Vec::from_iter(status.lines().filter(|line| line.starts_with("Cap") && !line.ends_with("0000000000000000")));
+    let held =
+        Vec::from_iter(status.lines().filter(|line| line.starts_with("Cap") && !line.ends_with("0000000000000000")));
     // Emptying the bounding set takes root or a user namespace. Under `no_new_privs` it gives nothing.
     let is_bounded = world.has_namespaces() || is_root();
     assert!(status.contains("CapPrm") && held.iter().all(|line| !is_bounded && line.starts_with("CapBnd")), "{held:?}");

@@ -118,8 +118,7 @@ fn no_thread_of_a_recorded_agent_can_be_traced() {
     let world = World::new();
     world.write("reach.py", REACH.replace("os.pidfd_open(pid)", "os.pidfd_open(int(sys.argv[2]))"));
     // A short-lived thread may be gone by its turn.
-    let probe =
-        "readlink /proc/$PPID/exe; for task in $(ls /proc/$PPID/task); do python3 reach.py $task $PPID 2>/dev/null; done | sort -u";
+    let probe = "readlink /proc/$PPID/exe; for task in $(ls /proc/$PPID/task); do python3 reach.py $task $PPID 2>/dev/null; done | sort -u";
     let agent = crate::harness::claude_binary().canonicalize().unwrap();
     assert_eq!(in_session(&world, probe).trim(), format!("{}\nreached []", agent.display()));
 }
