@@ -112,7 +112,7 @@ fn defaults(kind: Defaults, agent: AgentName) -> Value {
     };
     merge(&mut defaults, for_kind);
     if matches!(kind, Defaults::Session) {
-        merge(&mut defaults, agent.session_defaults());
+        merge(&mut defaults, session_defaults(agent));
     }
     defaults
 }
@@ -257,5 +257,17 @@ impl Layers {
         }
         let source = self.documents.iter().max_by_key(|document| document.depth_of(&problem.path));
         source.map_or_else(|| anyhow!("{}", problem.message), |document| document.blame(problem))
+    }
+}
+
+/// What a scripted session has unless its config says otherwise. Codex and OpenCode keep their own model and tools.
+fn session_defaults(agent: AgentName) -> Value {
+    match agent {
+        AgentName::Claude => json!({
+            "model": "claude-haiku-4-5", "effort": "high",
+            "tools": ["Read", "Write", "Edit", "Bash", "Glob", "Grep", "AskUserQuestion", "Skill", "Agent"],
+        }),
+        AgentName::Codex => json!({}),
+        AgentName::OpenCode => json!({"sandbox": {"network": {"allow_local_binding": true}}}),
     }
 }

@@ -1,6 +1,5 @@
 //! One schema for profiles and session files, and the merging of their layers.
 
-mod agent;
 mod allowance;
 mod evals;
 pub mod hosts;
@@ -16,7 +15,7 @@ mod seconds;
 mod secrets;
 pub mod yaml;
 
-pub use agent::AgentName;
+pub use crate::host::agent_name::AgentName;
 pub use allowance::{Allowance, AllowanceFile, Origin};
 pub use evals::{Check, EntryKind, Search, Setup, pattern};
 pub use layers::{Defaults, Layers, Loaded};

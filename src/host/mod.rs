@@ -1,5 +1,6 @@
 //! The machine that brig runs on: its files, its user, and text for its terminal.
 
+pub mod agent_name;
 pub mod backend;
 pub mod files;
 pub mod json;

@@ -25,7 +25,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::AgentName;
+use crate::host::agent_name::AgentName;
 use crate::host::files::{create_private, remove_tree};
 use crate::host::machine::Machine;
 pub use prune::{CHANGES_FILE, COPY_IN_USE, UNDO_FILE, UNDO_FOLDER, is_older, prune};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::Store;
-use crate::config::AgentName;
+use crate::host::agent_name::AgentName;
 use crate::host::files::write_atomic;
 use crate::host::text::word;
 

@@ -70,7 +70,7 @@ fn every_config_parses() {
         let has = |key: &str| value.get(key).is_some();
         let with_gate =
             |gate: Value| world.run(&[&world.write("own.yaml", json!({"gate": gate}).to_string()), "--print"]).ok();
-        if has("agent") {
+        if value["agent"].is_array() {
             world.run(&["session", "--prompt=go", "--dry-run", "--script", &file]).ok();
         } else if has("rules") {
             with_gate(json!({"registry": registry, "memory": file}));

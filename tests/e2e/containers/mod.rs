@@ -2,12 +2,16 @@
 
 use crate::harness::container::{Container, User};
 use crate::harness::mock::bash;
-use crate::harness::{Ran, World};
+use crate::harness::{Ran, World, is_root};
 
-const USERS: [User; 2] = [User::Root, User::Ordinary];
 const TAKE_DESCRIPTOR: &str = "python3 -c 'import ctypes, os, sys
 libc = ctypes.CDLL(None, use_errno=True)
 if libc.syscall(438, os.pidfd_open(os.getpid()), 1, 0) < 0: sys.exit(os.strerror(ctypes.get_errno()))'";
+
+/// A container's root needs a second id for its jail, and a container that an ordinary user starts here has only one.
+fn users() -> Vec<User> {
+    is_root().then_some(User::Root).into_iter().chain([User::Ordinary]).collect()
+}
 
 impl Ran {
     #[track_caller]
@@ -20,7 +24,7 @@ impl Ran {
 
 #[test]
 fn the_container_has_dockers_limits() {
-    for user in USERS {
+    for user in users() {
         let container = Container::new(user);
         for probe in ["unshare -U true", TAKE_DESCRIPTOR, "unshare -Urm mount -t tmpfs tmpfs /tmp"] {
             container.run(probe).says("Operation not permitted").is_refused(probe);
@@ -40,7 +44,7 @@ fn the_container_has_dockers_limits() {
 
 #[test]
 fn the_demo_plays() {
-    for user in USERS {
+    for user in users() {
         let container = Container::new(user);
         container.build("cp -r \"$REPO/examples\" .");
         let ran = container.run("BRIG=brig examples/demo.sh").ok().names_its_backend_once();
@@ -58,7 +62,7 @@ fn the_demo_plays() {
 
 #[test]
 fn a_batch_is_graded_by_its_checks() {
-    for user in USERS {
+    for user in users() {
         let container = Container::new(user);
         container.build("cp -r \"$REPO/examples\" .");
         let batch = |scripts: &str, out: &str| {
@@ -74,7 +78,7 @@ fn a_review_is_shown_and_applied() {
     let work =
         "cat .env ~/notes ../notes > seen; id -u > id; echo new > a; mv old moved; git add a && git commit -qm second";
     let script = serde_json::json!({"agent": [bash(work), {"text": "Done."}]});
-    for user in USERS {
+    for user in users() {
         let container = Container::new(user);
         container.build(&format!(
             "git config --global user.name Test; git config --global user.email test@example.com
@@ -88,14 +92,13 @@ fn a_review_is_shown_and_applied() {
         container.run("brig apply").ok();
         let after = container.run("cat a moved/file; git log --format=%s; test ! -e old; stat -c %u seen").ok();
         assert_eq!(after.stdout, format!("new\nkept\nsecond\nfirst\n{}\n", user as u32));
-        // A rootless container has one id, which is an ordinary user's to the host.
-        assert!(container.run("cat id").ok().stdout != "0\n" || !crate::harness::is_root());
+        assert_ne!(container.run("cat id").ok().stdout, "0\n");
     }
 }
 
 #[test]
 fn the_doctor_and_the_plan_name_the_backend_and_namespaces_are_refused_if_forced() {
-    for user in USERS {
+    for user in users() {
         let container = Container::new(user);
         container.run("brig doctor").ok().prints("landlock");
         container.run("brig exec --print --json -- true").ok().prints(r#""backend": "landlock""#);
@@ -106,7 +109,7 @@ fn the_doctor_and_the_plan_name_the_backend_and_namespaces_are_refused_if_forced
 
 #[test]
 fn the_jail_cannot_read_what_is_the_containers() {
-    for user in USERS {
+    for user in users() {
         let container = Container::new(user);
         container.build("echo canary > ~/notes");
         let notes = format!("{}/notes", container.home());

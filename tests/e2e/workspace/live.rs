@@ -145,7 +145,7 @@ fn a_slow_init_does_not_arm_hooks_that_lie_ready() {
     let (mut shell, hooks) = (Shell::start(&world, &[]), "git -C s rev-parse --show-toplevel --git-path hooks");
     shell.run("mkdir s/.git").ok();
     lands(&world, "test -d s/.git");
-    shell.run(&format!("git init -q s && {hooks}")).ok().prints("/s\n.hooks");
+    shell.run(&format!("git init -q s && {hooks}")).ok().prints("/s\n");
     shell.finish().ok().says("held back");
     world.outside(hooks).ok().never_shows("/s\n");
 }

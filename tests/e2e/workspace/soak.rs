@@ -12,7 +12,7 @@ use crate::harness::{World, eventually, marked_processes};
 const FILES: usize = 12;
 /// The user appends to each `both*` and `log*`, of which the agent changes the first line and the end.
 const SET_UP: &str = "for i in $(seq 12); do seq 9 | tee both$i > log$i; echo mine | tee edited$i gone$i moved$i; done; \
-                      git add -A; git commit -qm files";
+                      mkdir lock; git add -A; git commit -qm files";
 const WORK: &str = "for i in $(seq 12); do sed -i 1s/.*/agent/ both$i; echo agent | tee -a log$i | tee edited$i > new$i; \
                     rm gone$i; mv moved$i renamed$i; done; git add -A 'edited*' 'new*' 'gone*'; git commit -qm agent";
 
@@ -103,7 +103,7 @@ fn kills_lose_nothing(land: impl Fn(&World) -> Child) {
 fn a_kill_while_it_lands_or_undoes_loses_nothing() {
     kills_lose_nothing(|world| {
         // The lock holds the landing back until the agent is done, or for a few seconds.
-        let held_back = format!("mkdir lock && touch lock/index.lock && {WORK} && rm -r lock");
+        let held_back = format!("touch lock/index.lock && {WORK} && rm lock/index.lock");
         let mut jail = world.jail(&[], &format!("{held_back} && echo done"));
         let mut jail = jail.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         std::io::Read::read_exact(jail.stdout.as_mut().unwrap(), &mut [0; 5]).unwrap();
