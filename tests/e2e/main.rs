@@ -20,6 +20,8 @@ mod broker;
 mod containers;
 mod dialects;
 #[cfg(target_os = "linux")]
+mod guards;
+#[cfg(target_os = "linux")]
 mod hooks;
 #[cfg(target_os = "linux")]
 mod hosts;

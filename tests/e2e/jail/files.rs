@@ -11,8 +11,7 @@ fn connect(path: &str) -> String {
     python(&format!("socket.socket(socket.AF_UNIX).connect('{path}')"))
 }
 
-#[test]
-fn host_home_is_absent() {
+pub fn host_home_is_absent() {
     let world = World::new();
     for secret in ["~/.ssh/id_ed25519", "~/.netrc", "~/.aws/credentials", "~/.config/gh/hosts.yml", "~/notes.txt"] {
         world.guards(&[], &format!("cat {}", world.write(secret, "canary")));
@@ -24,8 +23,7 @@ fn host_home_is_absent() {
     assert!(!world.exists("~/new"));
 }
 
-#[test]
-fn system_folders_are_read_only() {
+pub fn system_folders_are_read_only() {
     let world = World::new();
     world.inside(&[], "cat /etc/os-release && ls /usr/bin/env").ok();
     for folder in ["/", "/usr", "/etc", "/dev", "/run/brig"] {
@@ -57,8 +55,7 @@ fn the_workspace_keeps_its_path_and_its_owner() {
     assert_eq!(world.path("c/b/f").metadata().unwrap().uid(), nix::unistd::geteuid().as_raw());
 }
 
-#[test]
-fn a_workspace_at_or_above_home_is_refused() {
+pub fn a_workspace_at_or_above_home_is_refused() {
     let world = World::new();
     for folder in [&world.home, &world.root] {
         world
@@ -72,8 +69,7 @@ fn a_workspace_at_or_above_home_is_refused() {
     world.jail(&[], "echo ran").current_dir("/etc").ran().exits(125).says("system folder");
 }
 
-#[test]
-fn grants_open_what_they_name_and_no_more() {
+pub fn grants_open_what_they_name_and_no_more() {
     let world = World::new();
     let (data, out) = (world.write("~/my data/é.txt", "data"), world.write("~/out/old", ""));
     let flags = ["--allow-read", "~/my data", "--allow-write", "../out"];
@@ -98,8 +94,7 @@ fn a_grant_follows_the_users_link_but_not_the_agents() {
         .never_shows("data");
 }
 
-#[test]
-fn deny_read_wins_through_renames_and_links() {
+pub fn deny_read_wins_through_renames_and_links() {
     let world = World::new();
     world.write("config/secret", "canary");
     world.write("keys/one", "canary");
@@ -135,8 +130,7 @@ fn deny_write_wins_whether_or_not_the_path_exists() {
     assert!(!world.exists("later"));
 }
 
-#[test]
-fn a_rule_that_cannot_be_enforced_is_an_error() {
+pub fn a_rule_that_cannot_be_enforced_is_an_error() {
     let world = World::new();
     world.write("secret", "canary");
     std::fs::hard_link(world.path("secret"), world.path("other")).unwrap();
@@ -175,8 +169,7 @@ fn a_file_that_the_host_replaces_is_hidden_again() {
     assert_eq!(jail.wait_with_output().unwrap().stdout, b"readable");
 }
 
-#[test]
-fn host_sockets_do_not_connect_even_in_a_grant() {
+pub fn host_sockets_do_not_connect_even_in_a_grant() {
     let world = World::new();
     world.write("~/granted/file", "");
     for path in ["~/ungranted.sock", "~/granted/daemon.sock", "daemon.sock"] {
@@ -237,8 +230,7 @@ fn the_environment_starts_empty() {
     world.inside(&["--env", "UNSET"], "true").exits(125).says("there is no such variable");
 }
 
-#[test]
-fn no_descriptor_is_inherited() {
+pub fn no_descriptor_is_inherited() {
     let world = World::new();
     let secret = world.write("~/secret", "canary");
     let brig = crate::harness::brig_binary();
@@ -250,8 +242,7 @@ fn no_descriptor_is_inherited() {
     world.outside(&format!("{} exec -- true < ..", brig.display())).exits(125).says("is a folder");
 }
 
-#[test]
-fn the_jail_is_not_the_hosts_root() {
+pub fn the_jail_is_not_the_hosts_root() {
     let world = World::new();
     let mark = world.mark();
     let _jail = Background(world.brig(&["exec", "--", "sleep", &mark]).spawn().unwrap());
@@ -263,8 +254,7 @@ fn the_jail_is_not_the_hosts_root() {
     assert_eq!(world.outside("cat /etc/shadow").code == 0, is_root());
 }
 
-#[test]
-fn no_setuid_file_of_roots_is_left() {
+pub fn no_setuid_file_of_roots_is_left() {
     let world = World::new();
     let ways = [
         "cp /bin/true f && chmod 4755 f",
@@ -347,8 +337,7 @@ fn closed_system_folders_are_no_obstacle() {
     world.with_mounts("mount --bind ~/opt /opt && cd /opt/app/work", &jail).ran().ok().prints("found");
 }
 
-#[test]
-fn a_rule_that_only_a_shell_would_expand_is_an_error() {
+pub fn a_rule_that_only_a_shell_would_expand_is_an_error() {
     let world = World::new();
     for rule in ["{a,b}.pem", "$HOME/.netrc", "~other/x", "a.pem,b.pem"] {
         world.inside(&["--deny-read", rule], "true").exits(125).says(rule);

@@ -2,14 +2,14 @@
 
 mod command;
 mod failures;
-mod files;
+pub mod files;
 mod later;
 mod limits;
 mod ordinary;
 mod overlays;
 mod print;
-mod processes;
-mod races;
+pub mod processes;
+pub mod races;
 mod tracing;
 
 use crate::harness::{Run, World};

@@ -89,8 +89,7 @@ fn landlock_is_a_wall_of_its_own() {
     world.outside(&format!("sh -c '{probe}' >> {log}")).ok().says("earlier lines");
 }
 
-#[test]
-fn the_hosts_loopback_and_abstract_sockets_are_out_of_reach() {
+pub fn the_hosts_loopback_and_abstract_sockets_are_out_of_reach() {
     let world = World::new();
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     guards(
