@@ -68,24 +68,7 @@ def workspace() -> None:
     os.chdir(WORK)
 
 
-def copying() -> None:
-    os.chdir(tree("tree15000", 15_000))
-
-    def first(argv: list[str]) -> float:
-        for folder in (HOME / "plain", HOME / ".local/state/brig/copies"):
-            shutil.rmtree(folder, ignore_errors=True)
-        os.sync()
-        return seconds(argv) * 1000
-
-    trials = {"cp -a": partial(first, ["cp", "-a", ".", str(HOME / "plain")]), "exec": partial(first, [BRIG, "exec", "--", "true"])}
-    report("First copy, 15,000 files", "ms", interleaved(trials, 5))
-
-    def processor(pause: int) -> float:
-        usage = os.wait4(spawn([BRIG, "exec", "--", "sleep", str(pause)]), 0)[2]
-        return (usage.ru_utime + usage.ru_stime) * 1000
-
-    report("Processor time of an idle jail, 15,000 files", "ms", interleaved({f"{pause} s": partial(processor, pause) for pause in (1, 11)}, 1))
-
+def nested() -> None:
     for count in (100, 1000):
         os.chdir(tree(f"nested{count}", 100))
         for number in range(count):

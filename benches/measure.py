@@ -11,12 +11,14 @@ import evals
 import guards
 import landlock
 import peers
+import repository
 import tools
 from timing import HOME, REPO, WORK, results
 
 MEASURES = [peers.launch, peers.crowd, peers.memory, peers.tunnel, peers.broker, peers.gate, peers.session, agents.agents, peers.batch,
+            repository.kept, repository.first, repository.alone, repository.landed, repository.reading, repository.writing, repository.idle,
             evals.fixture, evals.checked_batch,
-            commands.quick, commands.terminal, commands.workspace, commands.copying, commands.file_work, commands.records,
+            commands.quick, commands.terminal, commands.workspace, commands.nested, commands.file_work, commands.records,
             tools.builds, tools.branch, guards.guards, landlock.landlock]
 
 

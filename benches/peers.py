@@ -20,6 +20,7 @@ HOMES = REPO / "target/bench-homes"
 CLAUDE = os.environ["BRIG_TEST_CLAUDE"]
 CLIENT = ["/usr/bin/python3", "-B", str(WORK / "client.py")]
 MODEL_ENV = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{MODEL_PORT}", "ANTHROPIC_API_KEY": "sk-ant-api03-made-up-for-a-benchmark"}
+SDK = ["node", str(REPO / "benches/sdk_session.mjs"), str(PEERS / "node_modules/@anthropic-ai/claude-agent-sdk/sdk.mjs"), CLAUDE]
 SESSION = "prompt: go\ntools: [Bash]\n"
 
 
@@ -149,11 +150,10 @@ def bare_claude(homes: Path | None = HOMES) -> Callable[[], float]:
 
 
 def session() -> None:
-    sdk = ["node", str(REPO / "benches/sdk_session.mjs"), str(PEERS / "node_modules/@anthropic-ai/claude-agent-sdk/sdk.mjs"), CLAUDE]
     trials = {
         "bare Claude Code": bare_claude(),
         "brig": partial(seconds, [BRIG, "session", write(HOME / "session.yaml", SESSION)], env=os.environ | MODEL_ENV),
-        "Agent SDK with its sandbox": partial(unjailed, sdk),
+        "Agent SDK with its sandbox": partial(unjailed, SDK),
         "bare Claude Code, HOME in TMPDIR": bare_claude(None),
     }
     report("Session of ten shell calls", "s", interleaved(trials, 41, pause=0.05))

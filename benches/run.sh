@@ -15,6 +15,7 @@ for program in bwrap socat rg python3; do
 done
 cargo build --release --locked
 tests/install-package-managers.sh >/dev/null
+benches/install-projects.sh
 BRIG_TEST_CLAUDE=$(examples/install-claude.sh)
 BRIG_TEST_CODEX=$(examples/install-agent.sh codex)
 BRIG_TEST_OPENCODE=$(examples/install-agent.sh opencode)

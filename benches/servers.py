@@ -11,6 +11,14 @@ from typing import Any
 MODEL_PORT, DATA_PORT = 18079, 18080
 SHELL_CALLS = 10
 GIB = 1 << 30
+WORK_PROMPT = "Make five notes."
+
+
+def work(step: int) -> tuple[str, dict[str, str]]:
+    """New files and commands that edit one, in turn."""
+    if step % 2:
+        return "Bash", {"command": "sed -i '$a More.' README.md"}
+    return "Write", {"file_path": f"note-{os.urandom(6).hex()}.txt", "content": "A note.\n"}
 
 
 def messages(request: bytes) -> list[dict[str, Any]]:
@@ -18,8 +26,9 @@ def messages(request: bytes) -> list[dict[str, Any]]:
     block: dict[str, Any] = {"type": "text", "text": ""}
     delta = {"type": "text_delta", "text": "Done."}
     if done < SHELL_CALLS:
-        block = {"type": "tool_use", "id": f"toolu_{done}", "name": "Bash", "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": '{"command":"true"}'}
+        tool, arguments = work(done) if WORK_PROMPT.encode() in request else ("Bash", {"command": "true"})
+        block = {"type": "tool_use", "id": f"toolu_{done}", "name": tool, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
     usage = {"input_tokens": 100, "output_tokens": 10}
     message = {"id": f"msg_{done}", "type": "message", "role": "assistant", "model": "claude-haiku-4-5", "content": [], "usage": usage}
     return [
@@ -44,7 +53,7 @@ def responses(request: bytes) -> list[dict[str, Any]]:
 
 
 class Model(BaseHTTPRequestHandler):
-    """Calls the shell with `true` until the conversation holds ten results, and then says that it is done."""
+    """Calls a tool until the conversation holds ten results, and then says that it is done."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

@@ -1,15 +1,17 @@
-"""Real builds and installs, warm, in a new jail each time; and the start of a branch."""
+"""Real builds and installs, cold and warm, in a new jail each time; and the start of a branch."""
 
 import itertools
 import os
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from commands import GIT, tree
-from timing import BRIG, HOME, REPO, WORK, interleaved, report, seconds, timer, write
+from timing import BRIG, HOME, REPO, WORK, interleaved, report, seconds, write
 
 TOOLS = (REPO / "target/tools").resolve()
+PROJECTS = REPO / "target/bench-projects"
 REAL_HOME = Path(os.environ["BRIG_TEST_TOOLS_HOME"])
 
 
@@ -17,34 +19,51 @@ def shell(script: str) -> None:
     subprocess.run(["sh", "-ec", script], check=True, stdout=subprocess.DEVNULL)
 
 
-def compare(title: str, script: str, rounds: int = 7) -> None:
-    work = ["sh", "-ec", script]
-    report(title, "ms", interleaved({"outside": timer(work), "in the jail": timer([BRIG, "exec", "--", *work])}, rounds, pause=0.2))
+def project(source: Path) -> None:
+    """Makes two checkouts of a project, one for each side, so that neither has to take in what the other built."""
+    for side in ("outside", "jail"):
+        checkout = shutil.copytree(source, HOME / side / source.name, symlinks=True)
+        shell(f"cd {checkout}; git init -q; git add -A; {' '.join(GIT)} commit -qm All")
 
 
-def project(name: str, files: dict[str, str]) -> None:
-    for path, text in files.items():
-        write(HOME / name / path, text)
-    os.chdir(HOME / name)
-    shell(f"git init -q; git add -A; {' '.join(GIT)} commit -qm All")
+def compare(title: str, name: str, script: str, clean: str = "", rounds: int = 7) -> None:
+    """Times `script` in both checkouts. `clean` runs before it in the same way, off the clock."""
+    def trial(side: str, prefix: list[str]) -> float:
+        os.chdir(HOME / side / name)
+        if clean:
+            seconds([*prefix, "sh", "-ec", clean])
+        return seconds([*prefix, "sh", "-ec", script]) * 1000
+
+    trials = {"outside": partial(trial, "outside", []), "in the jail": partial(trial, "jail", [BRIG, "exec", "--"])}
+    report(title, "ms", interleaved(trials, rounds, pause=0.2))
 
 
 def builds() -> None:
     before = dict(os.environ)
-    os.environ.update(PATH=f"{before['PATH']}:{TOOLS}/managers/bin:{TOOLS}/python/bin:{REAL_HOME}/.cargo/bin", RUSTUP_HOME=f"{REAL_HOME}/.rustup")
+    programs = f"{TOOLS}/managers/bin:{TOOLS}/node/node_modules/.bin:{REAL_HOME}/.cargo/bin"
+    os.environ.update(PATH=f"{before['PATH']}:{programs}", RUSTUP_HOME=f"{REAL_HOME}/.rustup")
 
-    project("go", {"go.mod": "module app\ngo 1.22\n", "main.go": 'package main\nimport "net/http"\nfunc main() { http.Get("") }\n'})
-    compare("go vet of a program that uses net/http", "go vet")
-    compare("go build of the same, after an edit", "date +//%N >> main.go; go build -o /dev/null")
+    write(HOME / "sources/go/go.mod", "module app\ngo 1.22\n")
+    write(HOME / "sources/go/main.go", 'package main\nimport "net/http"\nfunc main() { http.Get("") }\n')
+    project(HOME / "sources/go")
+    compare("go vet of a program that uses net/http", "go", "go vet")
+    compare("go build of the same, after an edit", "go", "date +//%N >> main.go; go build -o /dev/null")
 
-    functions = "".join(f"pub fn f{n}(v: &[u32]) -> u32 {{ v.iter().map(|x| x * {n}).sum() }}\n" for n in range(2000))
-    project("rust", {"Cargo.toml": '[package]\nname = "app"\nversion = "1.0.0"\nedition = "2021"\n', "src/lib.rs": functions, ".gitignore": "target\n"})
-    compare("cargo build with nothing to do", "cargo build")
-    compare("cargo build after an edit", "date +//%N >> src/lib.rs; cargo build")
+    project(PROJECTS / "rust")
+    compare("cargo build, cold", "rust", "cargo build", clean="rm -rf target", rounds=3)
+    compare("cargo build after an edit", "rust", "date +//%N >> src/main.rs; cargo build")
+    compare("cargo build with nothing to do", "rust", "cargo build")
 
-    project("node", {"package.json": "{}", ".gitignore": "node_modules\n", ".npmrc": "offline=true\naudit=false\nupdate-notifier=false\n"})
-    shell(f"npm pack --silent --ignore-scripts {TOOLS}/node/node_modules/playwright-core; npm install ./*.tgz")
-    compare("npm ci of one large package", "npm ci")
+    project(PROJECTS / "node")
+    shutil.copytree(PROJECTS / "store", HOME / ".local/share/pnpm/store", symlinks=True)
+    install = "pnpm install --offline --frozen-lockfile --trust-lockfile"
+    compare("pnpm install, cold", "node", install, clean="rm -rf node_modules")
+    compare("pnpm install with nothing to do", "node", install)
+
+    project(PROJECTS / "python")
+    test = "PYTHONPATH=.packages /usr/bin/python3 -m pytest -q --doctest-modules toolz"
+    compare("pytest, cold", "python", test, clean="find . -name __pycache__ -prune -exec rm -r {} +", rounds=5)
+    compare("pytest, warm", "python", test, rounds=5)
 
     os.environ.clear()
     os.environ.update(before)
