@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use crate::host::name::Name;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Side {
     Host,
     Copy,
@@ -16,6 +16,8 @@ pub enum Side {
 pub struct Dirty {
     pub host: BTreeSet<Name>,
     pub copy: BTreeSet<Name>,
+    /// Watched folders whose own times or mode were set. That says nothing of what is in them.
+    pub touched: BTreeSet<(Side, Name)>,
     /// Events were lost, or never asked for.
     pub is_everything: bool,
 }
@@ -30,7 +32,18 @@ impl Dirty {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.is_everything && self.host.is_empty() && self.copy.is_empty()
+        !self.is_everything && self.host.is_empty() && self.copy.is_empty() && self.touched.is_empty()
+    }
+
+    pub fn add(&mut self, side: Side, path: Name) {
+        if side == Side::Host { &mut self.host } else { &mut self.copy }.insert(path);
+    }
+
+    pub fn extend(&mut self, more: Dirty) {
+        self.is_everything |= more.is_everything;
+        self.host.extend(more.host);
+        self.copy.extend(more.copy);
+        self.touched.extend(more.touched);
     }
 }
 
@@ -85,17 +98,25 @@ mod inotify {
 
         /// Adds what has happened since the last call.
         pub fn collect(&self, dirty: &mut Dirty) {
-            let mut folders = locked(&self.folders);
+            let (mut folders, mut told_by_parent) = (locked(&self.folders), Vec::new());
             // Bounded, since a busy jail may never let the queue run dry.
             for event in std::iter::from_fn(|| self.inotify.read_events().ok()).flatten().take(100_000) {
                 dirty.is_everything |= event.mask.contains(Flags::IN_Q_OVERFLOW);
                 if event.mask.contains(Flags::IN_IGNORED) {
                     folders.remove(&event.wd);
                 } else if let Some((side, folder)) = folders.get(&event.wd) {
-                    let paths = if *side == Side::Host { &mut dirty.host } else { &mut dirty.copy };
-                    paths.insert(folder.child(event.name.unwrap_or_default()));
+                    let is_touch = event.mask.contains(Flags::IN_ISDIR)
+                        && event.mask.intersects(Flags::IN_ATTRIB | Flags::IN_MODIFY);
+                    match event.name {
+                        None if is_touch => drop(dirty.touched.insert((*side, folder.clone()))),
+                        Some(name) if is_touch => told_by_parent.push((*side, folder.child(name))),
+                        name => dirty.add(*side, folder.child(name.unwrap_or_default())),
+                    }
                 }
             }
+            // One that did not tell of it too has no watch, as when it could not be read until now.
+            told_by_parent.retain(|folder| !dirty.touched.contains(folder));
+            told_by_parent.into_iter().for_each(|(side, folder)| dirty.add(side, folder));
         }
     }
 }

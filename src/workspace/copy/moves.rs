@@ -71,7 +71,7 @@ impl Copy {
         }
         self.has_new_hidden = true;
         let both = [from.clone(), to.clone()];
-        let _ = self.scan(Dirty { host: both.clone().into(), copy: both.into(), is_everything: false }, watcher);
+        let _ = self.scan(Dirty { host: both.clone().into(), copy: both.into(), ..Dirty::default() }, watcher);
         true
     }
 }

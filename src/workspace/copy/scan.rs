@@ -24,7 +24,12 @@ impl Copy {
     }
 
     /// Looks at what is `dirty`, and watches each folder that it meets.
-    pub fn scan(&mut self, dirty: Dirty, watcher: Option<&Watcher>) -> io::Result<()> {
+    pub fn scan(&mut self, mut dirty: Dirty, watcher: Option<&Watcher>) -> io::Result<()> {
+        for (side, folder) in std::mem::take(&mut dirty.touched) {
+            if !self.has_same_access(side, &folder) {
+                dirty.add(side, folder);
+            }
+        }
         for (side, paths) in [(Side::Copy, dirty.copy), (Side::Host, dirty.host)] {
             if dirty.is_everything {
                 self.scan_all(side, watcher)?;
@@ -41,6 +46,15 @@ impl Copy {
         Ok(())
     }
 
+    /// Every landing and refresh sets a folder's time, and that must not cost a walk of all that is in it.
+    fn has_same_access(&self, side: Side, folder: &Name) -> bool {
+        let entry = self.ledger.get(folder);
+        let (changes, agreed) =
+            if side == Side::Host { (&self.host_changes, entry.host) } else { (&self.copy_changes, entry.copy) };
+        let access = |node: Node| (node.kind, node.mode, node.owner);
+        changes.get(folder).copied().unwrap_or(agreed).map(access) == self.tree_of(side).find(folder).map(access)
+    }
+
     pub fn scan_all(&mut self, side: Side, watcher: Option<&Watcher>) -> io::Result<()> {
         let roots = Vec::from_iter(self.scope().outer_roots().cloned());
         roots.iter().try_for_each(|root| self.scan_top(side, root, watcher))
@@ -49,7 +63,7 @@ impl Copy {
     /// Looks at the host's paths that are `dirty`, or at all of them if it was not watched.
     pub fn scan_host(&mut self, dirty: Option<Dirty>) -> io::Result<()> {
         match dirty.filter(|dirty| !dirty.is_everything) {
-            Some(dirty) => self.scan(Dirty::on_host(dirty.host), None),
+            Some(dirty) => self.scan(Dirty { copy: BTreeSet::new(), ..dirty }, None),
             None => self.scan_all(Side::Host, None),
         }
     }

@@ -191,9 +191,7 @@ impl Worker {
         for (locks, paths) in self.locks.iter_mut().zip([&news.host, &news.copy]) {
             locks.extend(paths.iter().filter(|path| path.ends_with("index.lock")).cloned());
         }
-        self.dirty.is_everything |= news.is_everything;
-        self.dirty.host.extend(news.host);
-        self.dirty.copy.extend(news.copy);
+        self.dirty.extend(news);
     }
 
     /// Looks at what has changed. Returns false if nothing can cross for now.

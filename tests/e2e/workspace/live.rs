@@ -252,3 +252,27 @@ fn without_watches_both_sides_still_stay_current() {
     }
     command.args(["timeout", "30", "unshare", "-Uc", "--keep-caps", "sh", "-c", &limit]).ran().ok();
 }
+
+#[test]
+fn a_change_at_the_top_costs_no_walk_and_a_folders_mode_still_crosses() {
+    use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+    let world = repository();
+    world.outside("mkdir -p far/deep near").ok();
+    let mut shell = Shell::start(&world, &[]);
+    let mut cross = |name: &str| {
+        shell.run(&format!("touch agents-{name}")).ok();
+        lands(&world, &format!("test -e agents-{name}"));
+        world.write(name, "");
+        shell.sees(&format!("test -e {name}"));
+    };
+    cross("first");
+    let opened = Inotify::init(InitFlags::IN_NONBLOCK).unwrap();
+    opened.add_watch(&world.path("far/deep"), AddWatchFlags::IN_OPEN).unwrap();
+    ["second", "third"].into_iter().for_each(cross);
+    assert!(opened.read_events().is_err());
+    world.outside("ls far/deep && chmod 750 far").ok();
+    assert!(opened.read_events().is_ok());
+    shell.sees("stat -c %a far | grep -x 750");
+    shell.run("chmod 711 near").ok();
+    lands(&world, "stat -c %a near | grep -x 711");
+}
