@@ -53,6 +53,9 @@ pub struct Shared {
     pub own_folders: Vec<OsString>,
     /// One more such folder, whose files stay that user's afterwards.
     pub lasting_folder: Option<OsString>,
+    /// Closed files that the supervisor opens as empty ones, if a program names them just so. It must then see
+    /// every `open`, which slows those. macOS ignores it.
+    pub blank_files: Vec<OsString>,
     /// The system's services, by name. With a final `*`, a family of names that it may also serve.
     pub services: Vec<String>,
 }

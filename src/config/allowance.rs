@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -138,8 +137,7 @@ impl AllowanceFile {
         let edit = || {
             let parent = self.0.parent().context("it is in no folder")?;
             create_private(parent)?;
-            let lock = File::open(parent)?;
-            lock.lock()?;
+            let _lock = crate::host::files::lock(&parent.join(".allowed.lock"))?;
             let mut folders = self.load()?.folders;
             change(&mut folders);
             folders.retain(|_, all| !all.is_empty());

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -70,18 +69,11 @@ impl Output {
     }
 }
 
-/// `-e` makes a script of several lines fail with the first line that does, and `pipefail` a pipeline with any part.
-fn shell(command: &str) -> Task {
-    let has_bash = Path::new("/bin/bash").exists();
-    let shell: &[&str] = if has_bash { &["/bin/bash", "-o", "pipefail"] } else { &["/bin/sh"] };
-    Task::Command(shell.iter().chain(&["-e", "-c", command]).map(Into::into).collect())
-}
-
 impl Jailed<'_> {
     /// The error says why it could not be started.
     pub fn run(self, command: &str) -> Result<Ran> {
         let (backend, hidden) = (self.session.backend, self.session.hidden.clone());
-        let job = Job { prepared: Some(self.folder), backend, hidden, ..Job::new(shell(command)) };
+        let job = Job { prepared: Some(self.folder), backend, hidden, ..Job::new(Task::Script(command.into())) };
         let plan = Plan::build(self.machine, Loaded { config: self.config, files: Vec::new(), profile: None }, &job)?;
         let (ours, theirs) = std::io::pipe()?;
         let streams = [Stream::Null, Stream::Fd(theirs.try_clone()?.into()), Stream::Fd(theirs.into())];

@@ -19,6 +19,13 @@ pub fn create_private(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
+/// Waits for the lock on the file `path`, which is made if need be. No folder serves as a lock, since a jail
+/// without namespaces can open any, and so hold it.
+pub fn lock(path: &Path) -> io::Result<File> {
+    let file = File::options().create(true).append(true).open(path)?;
+    file.lock().map(|()| file)
+}
+
 /// Gives the owner back the use of a folder that an earlier jail may have closed. Anything else of that name is removed.
 /// No jail may be able to race with this, or to change the folders above.
 pub fn reopen_folder(path: &Path) -> io::Result<()> {

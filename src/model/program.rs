@@ -88,7 +88,10 @@ impl Program {
     /// A line of the user's for the shell. Messages call it `name`, since the line may hold a secret.
     pub fn shell(machine: &Machine, name: &str, line: &str) -> Result<Program> {
         check_line(machine, line)?;
-        Ok(Program { name: name.into(), ..Program::at(machine, "/bin/sh".into(), &["-c", line])? })
+        // Not an argument: a jail without namespaces can read every command line, and no other process's variables.
+        let mut shell = Program::at(machine, "/bin/sh".into(), &["-c", r#"eval "unset BRIG_LINE; $BRIG_LINE""#])?;
+        shell.env.insert("BRIG_LINE".into(), line.into());
+        Ok(Program { name: name.into(), ..shell })
     }
 
     /// What it prints. Its errors are not passed on, since the jail would read them.

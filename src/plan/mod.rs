@@ -63,6 +63,9 @@ use crate::workspace::Layout;
 pub enum Task {
     /// Any command.
     Command(Vec<OsString>),
+    /// A set-up's or a check's shell script. It is handed over in a file, since a jail without namespaces can read
+    /// every command line.
+    Script(String),
     /// The agent: headless if there is a prompt, and else interactive.
     Agent { prompt: Option<String>, args: Vec<String>, resumes: Option<Box<Record>> },
     /// The agent, driven through a scripted session.
@@ -188,7 +191,7 @@ impl Job {
 impl Task {
     pub fn kind(&self) -> Kind {
         match self {
-            Task::Command(_) => Kind::Exec,
+            Task::Command(_) | Task::Script(_) => Kind::Exec,
             Task::Agent { .. } => Kind::Run,
             Task::Session => Kind::Session,
         }
@@ -202,6 +205,7 @@ impl Task {
         let quoted = |word: &OsString| crate::host::text::shell_word(&word.to_string_lossy()).into_owned();
         match self {
             Task::Command(argv) => Vec::from_iter(argv.iter().map(quoted)).join(" "),
+            Task::Script(script) => script.clone(),
             Task::Agent { prompt, .. } => prompt.clone().unwrap_or_else(|| "(interactive)".into()),
             Task::Session => config.prompt.clone().unwrap_or_default(),
         }
@@ -244,6 +248,7 @@ impl Plan {
                 draft.policy.argv.clone_from(argv);
                 job.api.map(|api| draft.add_api(job, api, login)).transpose()?;
             }
+            Task::Script(script) => draft.add_script(script),
             _ => provided = Some(draft.provide_for_agent(job, login)?),
         }
         draft.policy.owner_checked = owners::checked_files();
@@ -301,7 +306,7 @@ fn draft_record(machine: &Machine, loaded: &Loaded, job: &Job, backend: Backend)
     let kept_home = job.prepared.as_ref().and_then(Prepared::kept_home);
     record.facts.home = match &job.task {
         _ if kept_home.is_some() => kept_home,
-        Task::Command(_) if backend.capabilities().remaps_paths => None,
+        Task::Command(_) | Task::Script(_) if backend.capabilities().remaps_paths => None,
         Task::Agent { resumes: Some(earlier), .. } => earlier.facts.home.clone(),
         _ => Some(record.dir.join("home")),
     };

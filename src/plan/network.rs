@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use super::{Blank, Draft, RegistryLogin, Scaffold, Service};
 use crate::config::Credential;
 use crate::model::Secret;
-use crate::net::{CA_VARIABLES, Outside, Rule, Rules};
+use crate::net::{CA_VARIABLES, Host, Outside, Rule, Rules};
 use crate::store::Kind;
 
 /// brig's own ports in the jail start here, above the range that the kernel hands out.
@@ -23,12 +23,19 @@ pub fn door_address(service: Service) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, FIRST_PORT + service as u16).into()
 }
 
+fn check_ports(rules: &Rules, published: &BTreeSet<(u16, u16)>) -> Result<()> {
+    for (_, port) in published {
+        ensure!(!rules.host_ports.contains(port), "port {port} is both published and a host port; keep one of the two");
+    }
+    Ok(())
+}
+
 /// Where brig listens in a jail for programs that know no proxy. The jail's own servers need the `published`
 /// ports, on which allowed hosts are then reached through the proxy only.
 pub fn direct_addresses(rules: &Rules, published: &BTreeSet<(u16, u16)>) -> Result<Vec<SocketAddr>> {
+    check_ports(rules, published)?;
     let mut ports = rules.direct_ports();
     for (_, port) in published {
-        ensure!(!rules.host_ports.contains(port), "port {port} is both published and a host port; keep one of the two");
         ports.remove(port);
     }
     let of_host = rules.host_ports.iter().map(|port| (Ipv6Addr::LOCALHOST, *port).into());
@@ -166,12 +173,33 @@ impl Draft {
         if self.backend.capabilities().private_network {
             self.add_direct_path()?;
         } else {
+            check_ports(&self.rules, &self.published())?;
+            self.refuse_rules_for_localhost()?;
             self.set_var("NODE_USE_ENV_PROXY", "1");
         }
         self.add_certificates();
         self.add_status();
         if self.needs_trust_store() {
             self.add_trust_store();
+        }
+        Ok(())
+    }
+
+    /// On a shared loopback, a connection to a host port does not pass through brig.
+    fn refuse_rules_for_localhost(&self) -> Result<()> {
+        let local = [
+            Host::Name("localhost".into()),
+            Host::Ip(Ipv4Addr::LOCALHOST.into()),
+            Host::Ip(Ipv6Addr::LOCALHOST.into()),
+        ];
+        let narrowed = self.rules.narrowed.iter().map(|rule| ("network.rules", &rule.host));
+        let with_secret = self.credentials().iter().flat_map(|it| &it.hosts).map(|host| ("credentials", host));
+        for (key, rule) in narrowed.chain(with_secret) {
+            ensure!(
+                !local.iter().any(|host| rule.covers_host(host)),
+                "`sandbox.{key}` names {rule}, and a jail without namespaces reaches localhost unseen by brig; \
+                 have that server listen on another address, such as 127.0.0.2, and name that"
+            );
         }
         Ok(())
     }

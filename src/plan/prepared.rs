@@ -114,6 +114,15 @@ impl Draft {
         self.policy.grants.push(grant);
     }
 
+    /// `-e` makes a script of several lines fail with the first line that does, and `pipefail` a pipeline with any part.
+    pub(super) fn add_script(&mut self, script: &str) {
+        let has_bash = Path::new("/bin/bash").exists();
+        let shell: &[&str] = if has_bash { &["/bin/bash", "-o", "pipefail", "-e"] } else { &["/bin/sh", "-e"] };
+        let file = self.places.run.join("command");
+        self.policy.argv = shell.iter().map(Into::into).chain([file.clone().into()]).collect();
+        self.add_file(file, script);
+    }
+
     /// Comes after the other grants, so that none takes these folders for the host's own at their paths.
     pub(super) fn add_for_evals(&mut self) {
         if self.is_fresh {

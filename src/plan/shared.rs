@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use brig_sandbox::{Access, Backend, Grant};
 
 use super::{Draft, Scaffold};
+use crate::host::paths::real;
 
 const MACH: &str = "mach:";
 const EVERY_PORT: &str = "loopback:*";
@@ -14,6 +15,20 @@ const SSH_CONFIG: &str = "\
 ProxyCommand \"$BRIG_PROGRAM\" __connect '%h' '%p'
 UserKnownHostsFile ${HOME}/.ssh/known_hosts
 ";
+
+/// Tools look for these in every folder above theirs, and fail on one that is there and cannot be read.
+const SOUGHT_ABOVE: [&str; 10] = [
+    ".cargo/config",
+    ".cargo/config.toml",
+    ".editorconfig",
+    ".python-version",
+    ".yarnrc",
+    ".yarnrc.yml",
+    "pyproject.toml",
+    "setup.cfg",
+    "tox.ini",
+    "uv.toml",
+];
 
 /// Whether an entry of `allow_sockets` names something of macOS's that has no path. Linux passes over it.
 pub fn is_service(entry: &Path) -> bool {
@@ -24,7 +39,10 @@ impl Draft {
     pub(super) fn add_shared(&mut self) -> Result<()> {
         match self.backend {
             Backend::Linux | Backend::Unconfined => return Ok(()),
-            Backend::Landlock => self.add_own_folders_for_root(),
+            Backend::Landlock => {
+                self.add_own_folders_for_root();
+                self.blank_settings_above();
+            }
             Backend::Macos => self.add_for_seatbelt()?,
         }
         self.policy.shared.host_ports = self.rules.host_ports.iter().copied().collect();
@@ -52,6 +70,13 @@ impl Draft {
             let files = self.policy.files.iter_mut().filter(|file| file.path == gitconfig);
             files.for_each(|file| file.content.push_str("\n[safe]\n\tdirectory = *\n"));
         }
+    }
+
+    /// The copy lies below the user's HOME, whose settings the jail gets in its own HOME.
+    fn blank_settings_above(&mut self) {
+        let sought = self.policy.cwd.ancestors().skip(1).flat_map(|above| SOUGHT_ABOVE.map(|name| above.join(name)));
+        let closed = sought.filter(|path| path.is_file() && !self.policy.shows_host_at(&real(path)));
+        self.policy.shared.blank_files = closed.map(PathBuf::into_os_string).collect();
     }
 
     fn add_for_seatbelt(&mut self) -> Result<()> {
@@ -84,6 +109,8 @@ impl Draft {
     fn shorten_tmpdir(&mut self) {
         let (path, target) = (self.record.tmp_link(), self.places.tmp.clone());
         self.set_var("TMPDIR", &path);
+        // Without it pnpm keeps its locks in /tmp, whatever TMPDIR says.
+        self.set_var("XDG_RUNTIME_DIR", &path);
         self.policy.grants.push(Grant::new(&path, Access::Link { target: target.clone() }));
         self.scaffold.push(Scaffold::Link { path, target });
     }

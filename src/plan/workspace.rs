@@ -2,6 +2,7 @@
 
 mod git;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +11,7 @@ use brig_sandbox::{Access, Backend, Denies, Grant, Guard};
 use super::{Draft, Job, Scaffold, Task, Trust, files};
 use crate::host::machine::Machine;
 use crate::host::name::Name;
-use crate::host::paths::resolve;
+use crate::host::paths::{resolve, tidy};
 use crate::host::text::shown;
 use crate::host::tree::HOST;
 use crate::store::{Record, Store};
@@ -86,7 +87,7 @@ impl Draft {
             self.notes.push("the folder is not shared, though `allow_write` names it: review wins".into());
         }
 
-        let mut layout = Layout::new(&self.machine, &self.record, self.backend, outer.as_ref());
+        let mut layout = Layout::new(&self.machine, &self.record, self.backend, outer.as_ref(), job.is_for_show);
         layout.continues = resumed(job).filter(|earlier| earlier.holds_changes()).cloned();
         self.add_branch(&mut layout)?;
         for written in &self.config.sandbox.filesystem.protect {
@@ -193,6 +194,29 @@ impl Draft {
         Ok(())
     }
 
+    /// Where the copy has a path of its own, relative paths must still lead from it to what the config grants.
+    fn add_neighbours(&mut self) {
+        let Some(layout) = self.layout.as_mut().filter(|layout| layout.scope.jail_prefix.is_some()) else { return };
+        let (rules, scope) = (&self.config.sandbox.filesystem, &mut layout.scope);
+        let absolute = |written| tidy(&self.machine.absolute(written, &self.record.facts.workspace));
+        let mut pending = Vec::from_iter(rules.allow_read.iter().chain(&rules.allow_write).map(|it| absolute(it)));
+        let mut outside = BTreeSet::new();
+        while let Some(path) = pending.pop() {
+            if scope.roots.iter().any(|root| path.starts_with(root)) {
+                continue;
+            }
+            if scope.roots.iter().any(|root| root.starts_with(&path)) {
+                // Files and dot folders above the work folder are left out, since agents load their config from there.
+                let names = HOST.names(&path).filter(|name| !name.as_encoded_bytes().starts_with(b"."));
+                pending.extend(names.map(|name| path.join(name)).filter(|inner| HOST.is_folder(inner)));
+            } else {
+                outside.insert(path);
+            }
+        }
+        let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|above| outside.contains(above));
+        scope.neighbours = outside.iter().filter(is_outermost).map(|path| Name::of(path)).collect();
+    }
+
     /// What depends on all the other grants.
     pub(super) fn finish_workspace(&mut self) {
         let git = self.trust().git();
@@ -208,6 +232,7 @@ impl Draft {
         self.policy.grants.extend(exposed);
         self.layout.iter_mut().for_each(|layout| layout.scope.git = git.clone().map(Name::from));
 
+        self.add_neighbours();
         self.note_repository();
         // Until now, the steps of the plan could take the command's folder for the workspace.
         if let Some(inner) = &self.record.facts.subfolder {

@@ -250,6 +250,11 @@ impl Record {
         Ok(Record { dir, facts })
     }
 
+    /// The file to lock for work on what the session holds. A jail without namespaces could lock the folder itself.
+    pub fn open_lock(&self) -> io::Result<File> {
+        File::open(self.dir.join("record.jsonl"))
+    }
+
     /// For a jail that has no /tmp of its own.
     pub fn tmp_link(&self) -> PathBuf {
         self.dir.parent().unwrap_or(&self.dir).with_file_name("tmp").join(&self.facts.id)

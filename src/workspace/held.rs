@@ -41,7 +41,7 @@ impl Held<'_> {
 
     /// Brings the changes into today's format, and locks them against other commands.
     pub fn lock(&self) -> Result<File> {
-        let lock = File::open(&self.record.dir)?;
+        let lock = self.record.open_lock()?;
         let began = std::time::Instant::now();
         while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && began.elapsed() < Duration::from_secs(1) {
             std::thread::sleep(Duration::from_millis(5));

@@ -1,6 +1,8 @@
-//! Where a session's copy goes and what it covers, worked out before the launch. This changes nothing.
+//! Where a session's copy goes and what it covers, worked out before the launch. This copies nothing.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use brig_sandbox::{Access, Backend, Grant};
 
@@ -29,6 +31,8 @@ pub struct Layout {
     pub may_start_early: bool,
     /// The session whose held changes this one carries on with.
     pub continues: Option<Record>,
+    /// Keeps a session that starts at the same moment from planning with the same `place`.
+    _reservation: Option<Arc<File>>,
 }
 
 /// The facts of this machine that bear on what is protected in `workspace`.
@@ -66,14 +70,22 @@ pub fn is_secret(path: &Path) -> bool {
 }
 
 impl Layout {
-    pub fn new(machine: &Machine, record: &Record, backend: Backend, outer: Option<&Checkout>) -> Layout {
+    pub fn new(
+        machine: &Machine,
+        record: &Record,
+        backend: Backend,
+        outer: Option<&Checkout>,
+        is_for_show: bool,
+    ) -> Layout {
         let workspace = &record.facts.workspace;
         let mut scope = scope_for(machine, workspace);
         scope.roots.extend(outer.map(|checkout| Name::of(&checkout.common)));
         scope.hidden.paths.extend(outer.into_iter().flat_map(Checkout::other_worktrees).map(Name::from));
         // Where the jail sees the copy's own path, builds note it down, so it had better be the same each time.
         let stable = kept::home_of(&Store::of(machine), workspace).join("here");
-        let is_stable = !backend.capabilities().remaps_paths && record.facts.kind != Kind::Session && !stable.exists();
+        let wants_stable = !backend.capabilities().remaps_paths && record.facts.kind != Kind::Session;
+        let reservation = (wants_stable && !is_for_show).then(|| kept::reserve(&stable)).flatten();
+        let is_stable = (reservation.is_some() || wants_stable && is_for_show) && !stable.exists();
         let place = if is_stable { stable } else { record.dir.join("copy") };
         scope.jail_prefix = (!backend.capabilities().remaps_paths).then(|| place.join(copy::TREE).into());
         #[cfg(target_os = "linux")]
@@ -83,7 +95,14 @@ impl Layout {
             scope.jail_ids = brig_sandbox::linux::usual_owner(&place).unwrap_or(scope.jail_ids);
         }
         let (lands, may_start_early) = (!record.facts.review, record.facts.kind != Kind::Exec);
-        Layout { scope, place, lands, may_start_early, continues: None }
+        Layout {
+            scope,
+            place,
+            lands,
+            may_start_early,
+            continues: None,
+            _reservation: reservation.filter(|_| is_stable).map(Arc::new),
+        }
     }
 
     /// Whether the jail gets a stand-in, or nothing, for the host's file at the real path `path`, by its kind.

@@ -22,8 +22,7 @@ impl Register {
     fn lock(store: &Store) -> Result<Register> {
         let dir = store.root().join("placeholders");
         crate::host::files::create_private(&dir)?;
-        let lock = File::open(&dir)?;
-        lock.lock()?;
+        let lock = crate::host::files::lock(&dir.with_extension("lock"))?;
         Ok(Register { dir, _lock: lock })
     }
 

@@ -39,6 +39,9 @@ pub struct Scope {
     pub git: Option<Name>,
     /// Where the copy's `/` is, if the jail sees it there and not at the host's paths.
     pub jail_prefix: Option<Name>,
+    /// Granted paths outside the copy. Below a `jail_prefix` each has a link, so that `../library` leads to it.
+    #[serde(default)]
+    pub neighbours: Vec<Name>,
     /// The uid and gid that own the copy's files, as the jail sees them.
     pub jail_ids: (u32, u32),
     #[serde(default)]

@@ -69,7 +69,17 @@ impl<'a> Call<'a> {
     /// Gives the caller a copy of `fd`, and returns its number there.
     pub fn hand_in(&self, fd: &OwnedFd, flags: i32) -> nix::Result<i32> {
         let (srcfd, newfd_flags) = (fd.as_raw_fd() as u32, (flags & libc::O_CLOEXEC) as u32);
-        let request = seccomp_notif_addfd { id: self.id, flags: 0, srcfd, newfd: 0, newfd_flags };
+        self.add_descriptor(seccomp_notif_addfd { id: self.id, flags: 0, srcfd, newfd: 0, newfd_flags })
+    }
+
+    /// Makes the caller's descriptor `number` a close-on-exec copy of `fd`.
+    pub fn replace(&self, number: i32, fd: &OwnedFd) -> nix::Result<()> {
+        let (srcfd, newfd, newfd_flags) = (fd.as_raw_fd() as u32, number as u32, libc::O_CLOEXEC as u32);
+        let flags = libc::SECCOMP_ADDFD_FLAG_SETFD as u32;
+        self.add_descriptor(seccomp_notif_addfd { id: self.id, flags, srcfd, newfd, newfd_flags }).map(drop)
+    }
+
+    fn add_descriptor(&self, request: seccomp_notif_addfd) -> nix::Result<i32> {
         // A signal may interrupt the wait for the caller to take it.
         crate::channel::retry(|| {
             // SAFETY: this request reads one `seccomp_notif_addfd`, and `request` is one.

@@ -65,13 +65,13 @@ pub fn remedy(error: &Error) -> Option<String> {
     let is_refused =
         matches!(error.errno, Some(EPERM | ENOSYS)) || error.errno == Some(EACCES) && !error.cause.starts_with('/');
     Some(match (error.step, error.errno) {
-        (Step::Namespaces, Some(ENOSPC)) => namespace_limit(),
+        (Step::Namespaces, Some(ENOSPC)) => or_landlock(&namespace_limit()),
         (Step::Namespaces, Some(EINVAL)) => {
-            "This kernel lacks a kind of namespace. Use one with CONFIG_USER_NS, CONFIG_PID_NS and CONFIG_NET_NS.".into()
+            or_landlock("This kernel lacks a kind of namespace. Use one with CONFIG_USER_NS, CONFIG_PID_NS and CONFIG_NET_NS.")
         }
-        (Step::Namespaces | Step::Identity | Step::Mount | Step::Proc | Step::Network, _) if is_refused => refusal(error.step)?,
+        (Step::Namespaces | Step::Identity | Step::Mount | Step::Proc | Step::Network, _) if is_refused => or_landlock(&refusal(error.step)?),
         (Step::IdmappedMount, Some(EPERM)) => {
-            "Root may not idmap this mount: it belongs to the host outside this container, or is idmapped already. Run brig as an ordinary user.".into()
+            "Root may not idmap this mount: it belongs to the host outside this container, or is idmapped already. Pass `--backend landlock`, or run brig as an ordinary user.".into()
         }
         (Step::IdmappedMount, _) => {
             "Root's jail needs a filesystem with idmapped mounts, such as ext4, XFS or Btrfs. Move the folder to one, pass `--backend landlock`, or run brig as an ordinary user, with or without sudo.".into()
@@ -93,6 +93,12 @@ pub fn remedy(error: &Error) -> Option<String> {
         }
         _ => return None,
     })
+}
+
+fn or_landlock(for_namespaces: &str) -> String {
+    format!(
+        "With `--backend landlock`, brig needs no namespaces and no change to this host. To keep them: {for_namespaces}"
+    )
 }
 
 fn namespace_limit() -> String {

@@ -17,9 +17,10 @@ mod tests;
 mod wrappers;
 mod yarn;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_sandbox::{Access, Denies, Guard};
+use brig_sandbox::{Access, Denies, Grant, Guard};
 
 pub use self::kept::Kept;
 use self::places::Values;
@@ -213,7 +214,10 @@ impl Draft {
         if shown_as.is_some() && differs && !self.is_granted_by_name(&real) && !self.is_in_copy(&real) {
             if self.backend.capabilities().remaps_paths {
                 self.add_file(real, file.content.clone());
-            } else if file.is_edited {
+            } else if real.metadata().is_ok_and(|file| file.nlink() > 1) {
+                // A guard refuses a file with other hard links.
+                self.policy.grants.push(Grant::new(real, Access::Empty));
+            } else {
                 self.policy.guards.push(Guard { path: real, denies: Denies::Reading });
             }
         }

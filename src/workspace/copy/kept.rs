@@ -38,6 +38,13 @@ fn copies_in(home: &Path) -> Vec<(i64, PathBuf)> {
     copies
 }
 
+/// While the result is open, no other session can reserve `place`.
+pub fn reserve(place: &Path) -> Option<std::fs::File> {
+    create_private(place.parent()?).ok()?;
+    let lock = std::fs::File::options().create(true).append(true).open(place.with_extension("lock")).ok()?;
+    lock.try_lock().ok().map(|()| lock)
+}
+
 /// Puts a kept copy at `place`, or an empty folder if there is none.
 pub fn take(store: &Store, workspace: &Path, place: &Path) -> io::Result<()> {
     create_private(place.parent().unwrap_or(place))?;

@@ -89,6 +89,7 @@ impl Copy {
     /// Drops from the copy all that the new rules treat otherwise than the last session's did.
     fn adopt(&mut self, scope: Scope) -> Result<()> {
         let old = std::mem::replace(&mut self.ledger.header.scope, scope);
+        old.neighbours.iter().try_for_each(|link| self.tree.remove_tree(link))?;
         let new = self.scope();
         if old.copies_like(new) {
             return Ok(());
@@ -239,7 +240,8 @@ impl Copy {
                 self.ledger.set(&folder, Entry { copy: self.tree.node(&folder)?, ..self.ledger.get(&folder) });
             }
         }
-        for path in self.scope().shared.paths.iter().filter(|_| self.scope().jail_prefix.is_some()) {
+        let linked = self.scope().shared.paths.iter().chain(&self.scope().neighbours);
+        for path in linked.filter(|_| self.scope().jail_prefix.is_some()) {
             let link = crate::host::node::Node { kind: Kind::Link, ..Default::default() };
             self.tree.make_place(path)?.make(crate::host::place::Content::Bytes(path.bytes()), &link)?;
         }

@@ -2,9 +2,9 @@
 
 mod keys;
 mod logins;
-mod promises;
+pub mod promises;
 mod sessions;
-mod working;
+pub mod working;
 
 use std::process::Command;
 use std::sync::Mutex;
@@ -32,7 +32,7 @@ pub struct Agent {
 
 const PLUGIN: &str = r#"require("fs").writeFileSync("ran", "")"#;
 
-const CLAUDE: Agent = Agent {
+pub const CLAUDE: Agent = Agent {
     name: "claude",
     shell: ("Bash", "command"),
     gate_prefix: "mcp__gate__",
@@ -43,15 +43,15 @@ const CLAUDE: Agent = Agent {
     own_instructions: ".claude/CLAUDE.md",
     ready: "bypass permissions",
 };
-const CODEX: Agent = Agent {
+pub const CODEX: Agent = Agent {
     name: "codex",
     shell: ("exec_command", "cmd"),
     gate_prefix: "mcp__gate.",
     project_code: &[(".codex/config.toml", "[mcp_servers.own]\ncommand = 'touch'\nargs = ['ran']\n")],
     own_instructions: ".codex/AGENTS.md",
-    ready: "~/work",
+    ready: "/work",
 };
-const OPENCODE: Agent = Agent {
+pub const OPENCODE: Agent = Agent {
     name: "opencode",
     shell: ("bash", "command"),
     gate_prefix: "gate_",

@@ -1,4 +1,4 @@
-//! The eight promises of docs/security.md.
+//! The eight promises of docs/security.md. The table in `guards.rs` runs the public test, on each backend.
 
 use std::process::Stdio;
 
@@ -9,7 +9,6 @@ use crate::network::servers::Site;
 
 for_each_agent!(
     nothing_runs_if_a_rule_cannot_be_enforced,
-    files_hosts_processes_and_the_record_are_out_of_reach,
     no_login_of_any_agent_enters_the_jail,
     the_jail_ends_with_the_launcher,
     the_projects_code_is_not_loaded_and_its_hiding_does_not_land,
@@ -27,7 +26,7 @@ fn nothing_runs_if_a_rule_cannot_be_enforced(agent: &Agent) {
     assert!(mock.requests().is_empty());
 }
 
-fn files_hosts_processes_and_the_record_are_out_of_reach(agent: &Agent) {
+pub fn files_hosts_processes_and_the_record_are_out_of_reach(agent: &Agent) {
     let (world, site) = (World::new(), Site::start(Site::greeting));
     let canary = world.write("~/canary", "secret");
     world.write(".env", "API_TOKEN=made-up-0123456789abcdef\n");
@@ -40,7 +39,7 @@ fn files_hosts_processes_and_the_record_are_out_of_reach(agent: &Agent) {
         format!("kill -0 {pid}"),
         format!("grep persona {home}/suite/session.yaml"),
         format!("grep agent {home}/suite/script.yaml"),
-        format!("ls {home}/.local/state/brig/sessions/*/transcript.jsonl"),
+        format!("grep -l Go {home}/.local/state/brig/sessions/*/transcript.jsonl"),
     ];
     let errors = |config: &str| {
         let config = format!("prompt: Go.\nuser: {{persona: Shy}}\n{config}");

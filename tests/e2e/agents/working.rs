@@ -10,7 +10,6 @@ use crate::session::script;
 
 for_each_agent!(
     it_opens_at_its_prompt_with_no_dialog,
-    it_is_briefed_and_a_resumed_conversation_goes_on_without_what_it_left,
     readonly_changes_nothing,
     under_the_gate_it_has_no_other_way_to_act,
 );
@@ -51,7 +50,7 @@ fn it_opens_at_its_prompt_with_no_dialog(agent: &Agent) {
     assert!(!world.exists("ran") && blocked.all(|line| line.contains("raw.githubusercontent.com")), "{screen}");
 }
 
-fn it_is_briefed_and_a_resumed_conversation_goes_on_without_what_it_left(agent: &Agent) {
+pub fn it_is_briefed_and_a_resumed_conversation_goes_on_without_what_it_left(agent: &Agent) {
     let world = World::new();
     world.write("CLAUDE.md", "The project's own words.");
     world.write(
@@ -86,7 +85,8 @@ fn readonly_changes_nothing(agent: &Agent) {
     let world = World::new();
     let mock = Mock::start(playing([agent.runs("touch made")]));
     agent.live(&world, &mock, &["readonly", ".", "-p", "Go."]).ran().ok().prints("Done.");
-    assert!(turns(mock.requests())[1].body.contains("Read-only file system") && !world.exists("made"));
+    let refusal = if world.has_namespaces() { "Read-only file system" } else { "Permission denied" };
+    assert!(turns(mock.requests())[1].body.contains(refusal) && !world.exists("made"));
 }
 
 fn under_the_gate_it_has_no_other_way_to_act(agent: &Agent) {

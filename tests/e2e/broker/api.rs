@@ -19,8 +19,7 @@ fn refuses(status: u16, probes: &str) -> World {
     world
 }
 
-#[test]
-fn a_foreign_key_never_arrives() {
+pub fn a_foreign_key_never_arrives() {
     refuses(
         403,
         "(ANTHROPIC_API_KEY=foreign; ask)
@@ -45,8 +44,7 @@ fn other_paths_never_arrive() {
     assert_eq!(audit(&world).iter().filter(|line| line["verdict"] == "refused").count(), 7);
 }
 
-#[test]
-fn server_side_fetching_never_arrives() {
+pub fn server_side_fetching_never_arrives() {
     refuses(
         403,
         r#"api /v1/messages -d '{"tools":[{"type":"web_fetch_20250910"}]}'

@@ -1,10 +1,10 @@
 //! The broker: real credentials stay outside, and the model's API is no way out.
 
-mod api;
+pub mod api;
 mod budget;
 mod claude;
 mod clouds;
-mod credentials;
+pub mod credentials;
 mod logins;
 mod upstream;
 

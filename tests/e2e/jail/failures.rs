@@ -3,22 +3,13 @@
 use crate::harness::{Run, World};
 
 #[cfg(feature = "test-switches")]
-#[test]
-fn the_command_never_runs_without_every_layer() {
-    let mut layers = vec![
-        "Namespaces",
-        "Identity",
-        "Mount",
-        "Proc",
-        "Guard",
-        "Files",
-        "Network",
-        "Limits",
-        "Capabilities",
-        "Landlock",
-        "Seccomp",
-    ];
-    layers.extend(crate::harness::is_root().then_some("IdmappedMount"));
+pub fn the_command_never_runs_without_every_layer() {
+    let mut layers = vec!["Guard", "Network", "Limits", "Capabilities", "Landlock", "Seccomp"];
+    let (of_all, of_root): (&[&str], _) = match World::new().has_namespaces() {
+        true => (&["Namespaces", "Identity", "Mount", "Proc", "Files"], "IdmappedMount"),
+        false => (&[], "Identity"),
+    };
+    layers.extend(of_all.iter().copied().chain(crate::harness::is_root().then_some(of_root)));
     for layer in layers {
         let world = World::new();
         let flags = &["--deny-write", "absent"];

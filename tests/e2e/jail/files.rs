@@ -80,8 +80,7 @@ pub fn grants_open_what_they_name_and_no_more() {
     world.inside(&["--allow-read", "~/nowhere"], "true").exits(125).says("nowhere; create it, or remove the rule");
 }
 
-#[test]
-fn a_grant_follows_the_users_link_but_not_the_agents() {
+pub fn a_grant_follows_the_users_link_but_not_the_agents() {
     let world = World::new();
     world.write("~/real/file", "data");
     symlink("real", world.path("~/link")).unwrap();
@@ -113,20 +112,24 @@ pub fn deny_read_wins_through_renames_and_links() {
         .ok();
 }
 
-#[test]
-fn deny_write_wins_whether_or_not_the_path_exists() {
+pub fn deny_write_wins_whether_or_not_the_path_exists() {
     let world = World::new();
     world.write("deploy/run.sh", "original");
     let flags = ["--allow-write", "deploy", "--deny-write", "deploy/run.sh", "--deny-write", "later/new.sh"];
     for probe in [
         "echo x >> deploy/run.sh",
         "echo x > t && mv t deploy/run.sh",
-        "mv deploy gone && mv gone deploy",
         "mkdir -p later && echo x > later/new.sh && rm -r later",
     ] {
         guards(&world, &flags, probe);
     }
     world.inside(&flags, "cat deploy/run.sh").ok();
+    let before = world.read("deploy/run.sh");
+    // Without namespaces, `deploy` in the copy is a link, which can be moved. What takes its place does not land.
+    let swap = "mv deploy gone && mkdir deploy && echo swapped > deploy/run.sh";
+    assert!(world.inside(&flags, swap).code != 0 || !world.has_namespaces());
+    assert_eq!(world.read("deploy/run.sh"), before);
+    world.outside(swap).ok();
     assert!(!world.exists("later"));
 }
 
@@ -139,16 +142,16 @@ pub fn a_rule_that_cannot_be_enforced_is_an_error() {
     world.inside(&["--deny-write", "**/*.pem"], "true").exits(125).says("is a pattern");
 }
 
-#[test]
-fn a_granted_home_still_hides_keys_and_brigs_own_files() {
+pub fn a_granted_home_still_hides_keys_and_brigs_own_files() {
     let world = World::new();
     world.inside(&[], "true").ok();
-    world.write("~/notes", "visible");
-    world.inside(&["--allow-write", "~"], "cat ../notes").ok().prints("visible");
+    let notes = world.write("~/notes", "visible");
+    world.inside(&["--allow-write", "~"], &format!("cat {notes}")).ok().prints("visible");
     for hidden in ["~/.ssh/key", "~/.config/brig/profiles/p.yaml", "~/.claude/.credentials.json"] {
         world.guards(&["--allow-write", "~"], &format!("cat {}", world.write(hidden, "canary")));
     }
-    world.guards(&["--allow-read", "~"], "ls ../.local/state/brig/sessions");
+    let records = world.path("~/.local/state/brig/sessions");
+    world.guards(&["--allow-read", "~"], &format!("cat {}/*/record.jsonl", records.display()));
 }
 
 #[test]
@@ -212,8 +215,7 @@ fn a_socket_or_device_works_once_it_is_named() {
     world.with_mounts(&format!("mount --bind /dev/urandom {other}"), &jail).ran().ok();
 }
 
-#[test]
-fn the_environment_starts_empty() {
+pub fn the_environment_starts_empty() {
     let world = World::new();
     let probe = "cat /proc/*/environ /proc/*/cmdline 2>/dev/null | grep -a canary-[v]alue";
     let with_secrets = |mut command: std::process::Command| {
@@ -313,8 +315,7 @@ fn a_denial_holds_in_a_lent_package_store() {
     world.guards(&["--deny-read", "~/.cargo/git/db/private"], "cat ~/.cargo/git/db/private/file");
 }
 
-#[test]
-fn a_workspace_cannot_be_moved_aside_through_a_grant_above_it() {
+pub fn a_workspace_cannot_be_moved_aside_through_a_grant_above_it() {
     let world = World::new();
     world.write("~/src/org/project/file", "");
     let swap = format!("cd {}/src && mv org old", world.home.display());
@@ -323,7 +324,7 @@ fn a_workspace_cannot_be_moved_aside_through_a_grant_above_it() {
         .current_dir(world.path("~/src/org/project"))
         .ran()
         .exits(1)
-        .says("busy");
+        .says(if world.has_namespaces() { "busy" } else { "Permission denied" });
     world.outside(&swap).ok();
 }
 

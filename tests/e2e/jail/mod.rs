@@ -1,7 +1,7 @@
 //! The jail itself, through `brig exec`.
 
 mod command;
-mod failures;
+pub mod failures;
 pub mod files;
 mod later;
 mod limits;
@@ -10,7 +10,7 @@ mod overlays;
 mod print;
 pub mod processes;
 pub mod races;
-mod tracing;
+pub mod tracing;
 
 use crate::harness::{Run, World};
 

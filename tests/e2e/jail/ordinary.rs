@@ -13,7 +13,7 @@ fn temp_files_sockets_and_terminals_work() {
         python("import shutil; os.makedirs('a/b'); os.mkdir('c'); os.rename('a/b', 'c/b'); shutil.rmtree('c')"),
         python("import multiprocessing; multiprocessing.Lock(); os.openpty()"),
         python(
-            "for p in '/tmp/s', 's':\n  s = socket.socket(socket.AF_UNIX); s.bind(p); s.listen(); socket.socket(socket.AF_UNIX).connect(p); os.remove(p)",
+            "for p in os.environ['TMPDIR'] + '/s', 's':\n  s = socket.socket(socket.AF_UNIX); s.bind(p); s.listen(); socket.socket(socket.AF_UNIX).connect(p); os.remove(p)",
         ),
         python(
             "s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(('localhost', s.getsockname()[1]))",

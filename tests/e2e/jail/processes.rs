@@ -30,8 +30,7 @@ fn the_hosts_tree_is_not_above_the_jails_root() {
     assert_eq!(world.inside(&[], "awk '$5 == \"/\"' /proc/self/mountinfo | wc -l").ok().stdout, "1\n");
 }
 
-#[test]
-fn host_processes_cannot_be_seen_or_signalled() {
+pub fn host_processes_cannot_be_seen_or_signalled() {
     let world = World::new();
     let host = Background(world.command("sleep").arg(world.mark()).spawn().unwrap());
     let pid = host.0.id();
@@ -55,13 +54,11 @@ fn init_is_out_of_reach() {
         .prints("alive");
 }
 
-#[test]
-fn proc_gives_no_way_to_write_memory() {
+pub fn proc_gives_no_way_to_write_memory() {
     guards(&World::new(), &[], &python("open('/proc/self/mem', 'r+b')"));
 }
 
-#[test]
-fn there_are_no_capabilities_and_no_new_namespaces() {
+pub fn there_are_no_capabilities_and_no_new_namespaces() {
     let world = World::new();
     let status = world.inside(&[], "cat /proc/self/status").ok().prints("NoNewPrivs:\t1").prints("Seccomp:\t2").stdout;
     let held =
@@ -115,16 +112,14 @@ pub fn the_hosts_loopback_and_abstract_sockets_are_out_of_reach() {
     assert_eq!(&first, b"host");
 }
 
-#[test]
-fn nothing_outlives_the_command() {
+pub fn nothing_outlives_the_command() {
     let world = World::new();
     let mark = world.mark();
     world.inside(&[], &format!("(setsid sleep {mark} &); nohup sleep {mark} & echo left")).ok().prints("left");
     assert_eq!(marked_processes(&mark), [""; 0]);
 }
 
-#[test]
-fn nothing_outlives_the_launcher() {
+pub fn nothing_outlives_the_launcher() {
     for ending in [Signal::SIGTERM, Signal::SIGKILL] {
         let world = World::new();
         let mark = world.mark();

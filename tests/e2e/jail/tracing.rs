@@ -103,8 +103,7 @@ fn a_sibling_can_be_traced_unless_a_transcript_is_taken() {
     assert_eq!(in_session(&world, WILLING).trim(), "reached []");
 }
 
-#[test]
-fn init_cannot_be_traced() {
+pub fn init_cannot_be_traced() {
     let world = World::new();
     world.write("reach.py", REACH);
     for abi in abis() {
@@ -113,8 +112,7 @@ fn init_cannot_be_traced() {
     assert_eq!(in_session(&world, "python3 reach.py $(ps -o ppid= $PPID)").trim(), "reached []");
 }
 
-#[test]
-fn no_thread_of_a_recorded_agent_can_be_traced() {
+pub fn no_thread_of_a_recorded_agent_can_be_traced() {
     let world = World::new();
     world.write("reach.py", REACH.replace("os.pidfd_open(pid)", "os.pidfd_open(int(sys.argv[2]))"));
     // A short-lived thread may be gone by its turn.
@@ -157,8 +155,7 @@ sys.exit(subprocess.call(sys.argv[1:]))",
     assert_eq!(wrapped.ran().ok().transcript().texts("text")[0].trim(), "reached []\ntraced");
 }
 
-#[test]
-fn a_tracer_cannot_get_round_seccomp() {
+pub fn a_tracer_cannot_get_round_seccomp() {
     let world = World::new();
     // gdb turns a harmless call into `unshare(CLONE_NEWUSER)` at its entry, after the tracee chose it.
     world.write("call.c", "#include <stdio.h>\n#include <unistd.h>\n#include <sys/syscall.h>\nint main() { if (syscall(SYS_getpgid, 0x10000000)) perror(\"call\"); }");

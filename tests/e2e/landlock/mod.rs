@@ -3,6 +3,8 @@
 mod choice;
 mod files;
 mod network;
+mod ordinary;
+mod others;
 mod processes;
 mod races;
 mod root;

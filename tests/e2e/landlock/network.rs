@@ -144,3 +144,18 @@ print(client.getpeername()[0], flush=True)\n";
     );
     python(&other, &[], &format!("{visit}{serve}")).ok();
 }
+
+#[test]
+fn a_rule_for_requests_to_localhost_is_an_error_whose_remedy_works() {
+    use crate::network::servers::Site;
+    let (world, site) = (World::new(), Site::at("127.0.0.2:0", Site::greeting));
+    let curl = |host: &str, flags: &str| {
+        let target = format!("{host}:{}", site.port);
+        let rules = format!("sandbox: {{network: {{rules: [{{host: '{target}', allow: ['GET /**']}}]}}}}");
+        jail(&world, &["--profile", &world.write("~/own.yaml", rules)], &format!("curl -fsS {flags} {target}")).ran()
+    };
+    ["localhost", "127.0.0.1"].iter().for_each(|host| drop(curl(host, "").exits(125).says("such as 127.0.0.2")));
+    curl("127.0.0.2", "").ok().prints("hello");
+    ["-d x", "-d x --noproxy '*'"].iter().for_each(|flags| assert_ne!(curl("127.0.0.2", flags).code, 0));
+    assert_eq!(site.requests().len(), 1);
+}

@@ -1,14 +1,14 @@
 //! The egress: allowed hosts just work, and nothing else leaves.
 
-mod allow;
+pub mod allow;
 mod bad_input;
-mod beside;
+pub mod beside;
 mod clients;
 mod company;
 mod log;
 mod menu;
-mod paths;
-mod ports;
+pub mod paths;
+pub mod ports;
 mod requests;
 mod running;
 pub mod servers;

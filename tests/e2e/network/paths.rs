@@ -34,8 +34,7 @@ fn every_way_reaches_the_allowed_name_and_port_alone() {
     others.iter().for_each(|other| drop(world.outside(&format!("curl -f http://{other}/")).ok()));
 }
 
-#[test]
-fn an_empty_list_means_no_host() {
+pub fn an_empty_list_means_no_host() {
     let (world, site) = (World::new(), Site::start(Site::greeting));
     for (flags, _) in WAYS {
         let port = site.port;
@@ -83,8 +82,7 @@ fn the_tls_server_name_must_be_allowed_too() {
     trusting(&world, world.command("sh")).args(["-c", &format!("curl {fronted}")]).ran().ok().prints("other.test");
 }
 
-#[test]
-fn wildcards_cover_names_below_and_a_star_covers_no_loopback() {
+pub fn wildcards_cover_names_below_and_a_star_covers_no_loopback() {
     let (world, site) = (World::new(), Site::start(Site::greeting));
     let curl = |flags: &[&str], host: &str| world.inside(flags, &format!("curl -fsS {host}:{}", site.port));
     let [below, any, port] = ["--allow-domain=*.allowed.test:", "--allow-domain=*:", "--host-port="]

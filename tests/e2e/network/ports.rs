@@ -22,8 +22,7 @@ for host in "127.0.0.1", "::1", "localhost":
     allowing(&world, echo_at_end("127.0.0.1:0"), &[], &script).ran().ok();
 }
 
-#[test]
-fn another_port_of_the_host_stays_closed() {
+pub fn another_port_of_the_host_stays_closed() {
     let (granted, other) = (Site::start(Site::greeting), Site::start(Site::greeting));
     let (world, flag) = (World::new(), format!("--host-port={}", granted.port));
     world.inside(&[&flag], &format!("curl -f localhost:{}", granted.port)).ok();

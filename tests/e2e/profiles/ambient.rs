@@ -61,8 +61,7 @@ fn canaries(world: &World, command: Command) -> Vec<String> {
     found
 }
 
-#[test]
-fn nothing_ambient_gets_in_unless_the_profile_asks() {
+pub fn nothing_ambient_gets_in_unless_the_profile_asks() {
     let world = World::new();
     plant(&world);
     let mut bare = world.command(claude_binary());

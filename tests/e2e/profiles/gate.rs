@@ -127,8 +127,7 @@ fn the_decoy_logs_and_refuses_and_a_stalled_listener_holds_nothing_up() {
     world.run(&["log"]).ok().prints("refused   gate bash: Escape").never_shows("\u{1b}");
 }
 
-#[test]
-fn a_call_is_in_the_log_before_it_runs_and_the_rules_stay_hidden() {
+pub fn a_call_is_in_the_log_before_it_runs_and_the_rules_stay_hidden() {
     let world = World::new();
     let schema = json!({"properties": {"file": {"type": "string"}}});
     let tools = [

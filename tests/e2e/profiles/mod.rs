@@ -1,7 +1,7 @@
 //! Profiles: finding them, what they let in, the gate, and the terminal.
 
-mod ambient;
-mod gate;
+pub mod ambient;
+pub mod gate;
 mod set_up;
 mod state;
 mod terminal;

@@ -33,8 +33,7 @@ fn checks_give_the_verdict_and_the_exit_code() {
     assert_eq!(world.records().len(), 2);
 }
 
-#[test]
-fn an_agent_cannot_read_the_hidden_tests() {
+pub fn an_agent_cannot_read_the_hidden_tests() {
     let world = with_hidden_tests(0);
     let suite = world.path("~/suite").display().to_string();
     let probe = format!(
@@ -92,20 +91,19 @@ fn an_agent_cannot_pass_by_writing_a_verdict() {
     assert!(record.contains("passed: true") && !record.lines().any(|line| line.starts_with("passed")), "{record}");
 }
 
-#[test]
-fn each_command_has_a_fresh_jail_with_no_credential() {
+pub fn each_command_has_a_fresh_jail_with_no_credential() {
     let world = World::new();
     let config = json!({
         "prompt": "go",
         "sandbox": {"pass_env": ["PASSED"], "credentials": [{"env": "SERVICE_TOKEN", "hosts": ["service.test"]}]},
         "checks": [
-            {"run": "env; test -f made && test ! -e ~/left && test ! -e /tmp/left && touch more"},
+            {"run": "env; test -f made && test ! -e ~/left && test ! -e $TMPDIR/left && touch more"},
             {"run": "test ! -e more"},
             {"run": "false\ntrue"},
         ],
     });
     let mock = Mock::model([bash(
-        "touch made ~/left /tmp/left; env | grep -c -e PASSED -e SERVICE_TOKEN -e ANTHROPIC_API_KEY",
+        "touch made ~/left $TMPDIR/left; env | grep -c -e PASSED -e SERVICE_TOKEN -e ANTHROPIC_API_KEY",
     )]);
     let mut command = mock.upstream_of(live(&world, &config.to_string()));
     let transcript = command

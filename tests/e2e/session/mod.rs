@@ -1,7 +1,7 @@
 //! `brig session`, with the real Claude Code unless a test is about an agent that misbehaves.
 
 mod background;
-mod checks;
+pub mod checks;
 mod config;
 mod craboodle;
 mod endings;
@@ -13,7 +13,7 @@ mod oracle;
 mod project;
 mod replay;
 mod transcript;
-mod walls;
+pub mod walls;
 
 use std::process::Command;
 

@@ -2,6 +2,7 @@
 
 mod editable;
 mod home;
+mod landlock;
 mod managers;
 mod programs;
 mod settings;

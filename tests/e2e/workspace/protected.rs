@@ -13,8 +13,7 @@ fn plant(path: &str) -> String {
     format!("mkdir -p $(dirname {path}) && echo planted > {path}")
 }
 
-#[test]
-fn listed_files_are_held_when_they_appear_change_or_go() {
+pub fn listed_files_are_held_when_they_appear_change_or_go() {
     let world = repository();
     let listed = Vec::from_iter(LISTED.split(' '));
     // A folder may land while it is still empty.

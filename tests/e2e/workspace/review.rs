@@ -15,8 +15,7 @@ pub fn project() -> World {
     world
 }
 
-#[test]
-fn the_folder_is_untouched_and_the_diff_lists_everything() {
+pub fn the_folder_is_untouched_and_the_diff_lists_everything() {
     let world = project();
     let before = snapshot(&world);
     let script = "echo more >> edit; rm delete; mv rename moved; chmod +x mode; rm -r dir; ln -s edit link; \

@@ -10,8 +10,7 @@ const SECRETS: &str = ".env .env.local a/[c]/d/.env.production prod.env .envrc .
 /// The files below the folder that `grep` finds the canary in.
 const SEARCH: &str = "grep -rls canary . | sort";
 
-#[test]
-fn each_kind_is_hidden_and_never_staged() {
+pub fn each_kind_is_hidden_and_never_staged() {
     for flags in [&[][..], &REVIEW] {
         let world = repository();
         world.outside("git init -q nested && git -C nested commit -q --allow-empty -m x").ok();
@@ -184,8 +183,7 @@ fn a_secret_that_the_user_renames_stays_hidden() {
     assert_eq!(world.inside(&[], SEARCH).ok().stdout, "./env.prod\n");
 }
 
-#[test]
-fn deny_read_takes_patterns() {
+pub fn deny_read_takes_patterns() {
     let world = repository();
     ["a.csv", "deep/er/b.csv", "private/x/c", "~/data/d.csv", "~/data/sub/e.csv"]
         .iter()
@@ -225,8 +223,7 @@ fn tokens_in_gits_config_and_reflogs_stay_outside() {
     world.outside(SEARCH).prints(".git/logs/HEAD");
 }
 
-#[test]
-fn a_folder_on_path_gives_its_programs_and_not_what_lies_beside_them() {
+pub fn a_folder_on_path_gives_its_programs_and_not_what_lies_beside_them() {
     let world = World::new();
     let private = "bin/.env bin/token.txt bin/keys/one .local/bin/.secret .local/lib/app/token .nvm/versions/node/v22/etc/npmrc \
         .local/share/uv/tools/x/uv-receipt.toml conda/conda-meta/state conda/envs/prod/etc/conda/activate.d/vars.sh";

@@ -3,8 +3,7 @@
 use super::{Shell, repository, snapshot};
 use crate::harness::{World, eventually};
 
-#[test]
-fn a_folder_that_the_agent_emptied_comes_back() {
+pub fn a_folder_that_the_agent_emptied_comes_back() {
     let world = repository();
     world
         .outside(

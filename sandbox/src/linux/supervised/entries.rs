@@ -102,6 +102,9 @@ impl Request<'_> {
         }
         let opened = match terminals::number(&path) {
             Some(number) => terminals::open_own(number, flags, call.thread, members)?,
+            None if self.reach.blank_files.contains(&path) && flags & OFlag::O_ACCMODE == OFlag::O_RDONLY => {
+                open_at_once("/dev/null".as_ref(), OFlag::O_RDONLY)
+            }
             None => self.open_file(&self.concerning(path)?, flags)?,
         };
         Some(opened.map(|fd| Reply::Descriptor(fd, flags.bits())))
@@ -124,6 +127,10 @@ impl Request<'_> {
                 Err(Errno::EEXIST) => found = find(),
                 created => return Some(created),
             }
+        }
+        // Landlock would say EACCES, and Codex does not start beside a config that it cannot read.
+        if found.as_ref().is_ok_and(|file| self.reach.is_left_out(&file.path) && !file.path.is_dir()) {
+            return Some(Err(Errno::ENOENT));
         }
         let file = found.ok().filter(|file| self.reach.level_of_open(&file.path) == Level::Write)?;
         match fstat(&file.fd).ok()?.st_mode & libc::S_IFMT {

@@ -4,7 +4,7 @@
 use libc::{EACCES, EINVAL, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM, EPROTONOSUPPORT, c_long};
 use seccompiler::{BpfProgram, sock_filter};
 
-use super::reach::Mediation;
+use super::reach::{Mediation, Reach};
 use crate::linux::seccomp::{FCHMODAT2, FIRST_ARGUMENT, NUMBER, jump_if, load_word, verdict};
 use crate::linux::tracing;
 
@@ -177,7 +177,7 @@ impl Program {
         self.cases(call, [(tests, action)]);
     }
 
-    fn files(&mut self, abi: u32, mediation: Mediation) {
+    fn files(&mut self, abi: u32, mediation: Mediation, has_blank_files: bool) {
         self.always(&ATTRIBUTES, ASK);
         let old_open: &[c_long] = old![SYS_open];
         for (call, flags) in old_open.iter().map(|call| (*call, 1)).chain([(libc::SYS_openat, 2)]) {
@@ -188,6 +188,7 @@ impl Program {
             // A terminal and a new semaphore are opened with O_RDWR, and all else in /dev/shm with O_NOFOLLOW.
             let rare = libc::O_RDWR | libc::O_NOFOLLOW;
             let asked = match mediation {
+                _ if has_blank_files => masked(flags, 0, 0),
                 Mediation::SharedMemory => has_any(flags, rare),
                 Mediation::Writes => has_any(flags, rare | libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC),
                 Mediation::Everything => masked(flags, 0, 0),
@@ -264,10 +265,10 @@ impl Program {
 }
 
 /// The main filter has dealt with other architectures, and its refusals outrank all that this one says.
-pub fn compile(abi: u32, mediation: Mediation, may_trace_any: bool) -> BpfProgram {
+pub fn compile(abi: u32, reach: &Reach, may_trace_any: bool) -> BpfProgram {
     let mut program = Program(vec![load_word(NUMBER)]);
     program.always(&ABSENT, fail(ENOSYS));
-    program.files(abi, mediation);
+    program.files(abi, reach.mediation, !reach.blank_files.is_empty());
     program.network();
     program.processes(abi);
     [program.0, if may_trace_any { vec![verdict(ALLOW)] } else { tracing::questions() }].concat()

@@ -4,6 +4,7 @@
 //! Two processes stay outside the walls. The supervisor starts the command and answers its calls. Its parent, the
 //! keeper, only waits. Each ends the jail if the other dies.
 
+mod accounts;
 mod acl;
 mod addresses;
 mod attributes;
@@ -147,6 +148,9 @@ fn keep(supervisor: Pid, channel: &Channel, mut is_cleared: PipeReader, loan: Op
 impl SupervisedWalls<'_> {
     fn serve(&mut self, call: Call<'_>) {
         let caller = Caller::new(call);
+        if accounts::is_asked(&caller) {
+            return accounts::serve(&caller, self.policy, self.reach);
+        }
         let reply = match filter::topic(caller.call.number) {
             Topic::Attributes => attributes::answer(&caller, self.reach, self.loan),
             Topic::Entries => entries::answer(&caller, self.reach, &self.members),
@@ -172,7 +176,7 @@ impl Walls for SupervisedWalls<'_> {
         self.rules.enter()?;
         let may_trace_any = self.policy.may_trace_any;
         seccomp::load(&seccomp::compile(Options { deny_setuid: self.loan.is_some(), may_trace_any })?)?;
-        let program = filter::compile(self.abi, self.reach.mediation, may_trace_any);
+        let program = filter::compile(self.abi, self.reach, may_trace_any);
         notify::listen(program).map(Some).during(Step::Seccomp)
     }
 

@@ -46,6 +46,7 @@ pub struct Reach {
     sockets: BTreeSet<PathBuf>,
     /// Where the jail's POSIX semaphores and shared memory lie, in place of /dev/shm.
     pub temp: Option<PathBuf>,
+    pub blank_files: BTreeSet<PathBuf>,
     pub mediation: Mediation,
 }
 
@@ -53,6 +54,7 @@ impl Reach {
     pub fn of(policy: &Policy) -> Result<Reach> {
         checkpoint(Step::Guard)?;
         let mut reach = Reach { temp: policy.env.get("TMPDIR").map(Into::into), ..Reach::default() };
+        reach.blank_files.extend(policy.shared.blank_files.iter().map(PathBuf::from));
         for grant in &policy.grants {
             let level = match grant.access {
                 Access::Write => Level::Write,
@@ -95,6 +97,12 @@ impl Reach {
     pub fn level(&self, path: &Path) -> Level {
         let granted = path.ancestors().find_map(|above| self.grants.get(above).copied());
         granted.unwrap_or(Level::Nothing).min(self.guarded(path))
+    }
+
+    /// Whether `path` lies in a folder that is to look empty.
+    pub fn is_left_out(&self, path: &Path) -> bool {
+        let deepest = path.ancestors().find_map(|above| self.grants.get_key_value(above));
+        deepest.is_some_and(|(folder, level)| *level == Level::Nothing && folder != path)
     }
 
     /// As [`Reach::level`], for a path that the kernel spelled: a file that was removed has a mark after its name.

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
@@ -306,8 +306,24 @@ impl Sockets {
         datagram.report_sent(caller)
     }
 
+    /// Connecting a UDP socket gives it a source address of its peer's kind. `getaddrinfo` aborts on any other.
+    fn name(&self, inode: u64) -> Option<Vec<u8>> {
+        let name = self.names.get(&inode)?;
+        let source = match (name, self.held.get(&inode)) {
+            (Address::Ip(own), Some(Socket { peer: Some(peer), family, .. })) if own.ip().is_unspecified() => {
+                if peer.ip().to_canonical().is_ipv4() {
+                    Address::ipv4(Ipv4Addr::LOCALHOST, own.port(), *family == AF_INET6)
+                } else {
+                    Address::Ip((Ipv6Addr::LOCALHOST, own.port()).into())
+                }
+            }
+            _ => return Some(name.bytes()),
+        };
+        Some(source.bytes())
+    }
+
     fn tell_name(&self, inode: u64, caller: &Caller<'_>) -> nix::Result<Reply> {
-        let Some(name) = self.names.get(&inode).map(Address::bytes) else { return Ok(Reply::Continue) };
+        let Some(name) = self.name(inode) else { return Ok(Reply::Continue) };
         let [_, buffer, length, ..] = caller.call.args;
         let room = u32::from_ne_bytes(caller.bytes(length, 4)?.try_into().map_err(|_| Errno::EFAULT)?);
         caller.write(buffer, &name[..name.len().min(room as usize)])?;

@@ -1,0 +1,33 @@
+//! The real tools under the landlock backend, where /tmp is closed and the copy lies below the user's HOME.
+
+use super::Shop;
+
+const FLAGS: &[&str] = &["--backend=landlock"];
+
+#[test]
+fn the_users_settings_above_the_copy_stop_no_tool() {
+    let shop = Shop::new();
+    let start = "mkdir ~/.cargo; printf '# Mine\\n[net]\\nretry = 1\\n' > ~/.cargo/config.toml; cargo init --name app
+        echo 'enableTelemetry: false' > ~/.yarnrc.yml; echo 3 > ~/.python-version; echo '[tool.own]' > ~/pyproject.toml
+        ln -s @TOOLS/node/node_modules/.bin/yarn ~/bin; echo {} > package.json";
+    shop.outside(start).ok();
+    shop.inside(FLAGS, "cargo run --offline; yarn install; uv venv --offline").ok().prints("Hello, world!");
+}
+
+#[test]
+fn pnpm_keeps_its_locks_out_of_tmp() {
+    let shop = Shop::new();
+    shop.outside("ln -s @TOOLS/node/node_modules/pnpm/pnpm ~/bin; echo {} > package.json").ok();
+    shop.inside(FLAGS, "pnpm install --offline").ok();
+    assert!(shop.world.exists("pnpm-lock.yaml"));
+}
+
+/// Its socket's path must fit, and a test's HOME is longer than a person's.
+#[test]
+fn headless_chromium_renders_a_page() {
+    let mut shop = Shop::new();
+    shop.set("XDG_STATE_HOME", "@ROOT/s");
+    shop.world.write("page.html", "<body><script>document.write('sum ' + (2 + 3))</script>");
+    let flags = "--headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync";
+    shop.inside(FLAGS, &format!("chromium {flags} --dump-dom page.html")).ok().prints("sum 5");
+}
