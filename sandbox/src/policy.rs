@@ -53,9 +53,11 @@ pub struct Shared {
     pub own_folders: Vec<OsString>,
     /// One more such folder, whose files stay that user's afterwards.
     pub lasting_folder: Option<OsString>,
-    /// Closed files that the supervisor opens as empty ones, if a program names them just so. It must then see
-    /// every `open`, which slows those. macOS ignores it.
-    pub blank_files: Vec<OsString>,
+    /// What a program reads in place of closed files of the host's, if it names them just so. The supervisor must
+    /// then see every `open`, which slows those. macOS ignores it.
+    pub stand_ins: Vec<File>,
+    /// The command lines of other processes are closed. That too needs the supervisor to see every `open`.
+    pub hides_command_lines: bool,
     /// The system's services, by name. With a final `*`, a family of names that it may also serve.
     pub services: Vec<String>,
 }

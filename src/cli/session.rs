@@ -171,6 +171,7 @@ impl Session {
         let mut options = Options { format: self.format, verbose: self.verbose, ..Options::default() };
         if let Some(run) = &self.in_batch {
             let (link, Greeting { hidden, sharing }) = Link::from_stdin()?;
+            job.is_in_batch = true;
             (job.hidden, options.sharing, options.batch, options.keep_in) =
                 (hidden, sharing, Some(link), Some(run.clone()));
         }

@@ -73,7 +73,13 @@ impl Jailed<'_> {
     /// The error says why it could not be started.
     pub fn run(self, command: &str) -> Result<Ran> {
         let (backend, hidden) = (self.session.backend, self.session.hidden.clone());
-        let job = Job { prepared: Some(self.folder), backend, hidden, ..Job::new(Task::Script(command.into())) };
+        let job = Job {
+            prepared: Some(self.folder),
+            backend,
+            hidden,
+            is_in_batch: self.session.is_in_batch,
+            ..Job::new(Task::Script(command.into()))
+        };
         let plan = Plan::build(self.machine, Loaded { config: self.config, files: Vec::new(), profile: None }, &job)?;
         let (ours, theirs) = std::io::pipe()?;
         let streams = [Stream::Null, Stream::Fd(theirs.try_clone()?.into()), Stream::Fd(theirs.into())];

@@ -92,6 +92,7 @@ pub struct Job {
     pub record_to: Option<PathBuf>,
     /// Real paths that the agent must not read, wherever they lie. There may be thousands.
     pub hidden: Vec<PathBuf>,
+    pub is_in_batch: bool,
     pub backend: Backend,
     /// The plan will be shown and not run, so a missing agent or login is only noted.
     pub is_for_show: bool,
@@ -182,6 +183,7 @@ impl Job {
             script: None,
             record_to: None,
             hidden: Vec::new(),
+            is_in_batch: false,
             backend: backend::chosen(),
             is_for_show: false,
         }
@@ -254,7 +256,7 @@ impl Plan {
         draft.policy.owner_checked = owners::checked_files();
         draft.policy.may_trace_any = job.task.kind() != Kind::Session && draft.gate.is_none();
         draft.add_network()?;
-        draft.add_shared()?;
+        draft.add_shared(job)?;
         provided.map(|provided| draft.set_up_agent(job, provided)).transpose()?;
         draft.add_given_variables()?;
         draft.add_denials(&draft.hidden_for(job))?;

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use brig_sandbox::{Access, Backend, Grant};
+use brig_sandbox::{Access, Backend, File, Grant};
 
-use super::{Draft, Scaffold};
+use super::{Draft, Job, Scaffold};
 use crate::host::paths::real;
 
 const MACH: &str = "mach:";
@@ -36,12 +36,14 @@ pub fn is_service(entry: &Path) -> bool {
 }
 
 impl Draft {
-    pub(super) fn add_shared(&mut self) -> Result<()> {
+    pub(super) fn add_shared(&mut self, job: &Job) -> Result<()> {
         match self.backend {
             Backend::Linux | Backend::Unconfined => return Ok(()),
             Backend::Landlock => {
                 self.add_own_folders_for_root();
                 self.blank_settings_above();
+                // In a batch, the programs that another run's check starts may have the answer among their arguments.
+                self.policy.shared.hides_command_lines = job.is_in_batch;
             }
             Backend::Macos => self.add_for_seatbelt()?,
         }
@@ -76,7 +78,8 @@ impl Draft {
     fn blank_settings_above(&mut self) {
         let sought = self.policy.cwd.ancestors().skip(1).flat_map(|above| SOUGHT_ABOVE.map(|name| above.join(name)));
         let closed = sought.filter(|path| path.is_file() && !self.policy.shows_host_at(&real(path)));
-        self.policy.shared.blank_files = closed.map(PathBuf::into_os_string).collect();
+        let blanks = Vec::from_iter(closed.map(|path| File { path, content: String::new() }));
+        self.policy.shared.stand_ins.extend(blanks);
     }
 
     fn add_for_seatbelt(&mut self) -> Result<()> {

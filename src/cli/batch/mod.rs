@@ -180,6 +180,7 @@ impl Batch {
             output,
             staging,
         };
+        crate::host::backend::fallback_note(crate::host::backend::chosen()).into_iter().for_each(say);
         let stop = pool.run(orders, |run| suite.inputs_now(&mut fingerprints, run))?;
         let own = self.summarize(suite.machine, &pool.output, runs)?;
         print(if self.session.launching.json { own.json()? } else { table::of(&own) })?;

@@ -20,7 +20,7 @@ mod yarn;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_sandbox::{Access, Denies, Grant, Guard};
+use brig_sandbox::{Access, Denies, File, Grant, Guard};
 
 pub use self::kept::Kept;
 use self::places::Values;
@@ -211,7 +211,15 @@ impl Draft {
             self.policy.grant_for(&real).filter(|grant| grant.host_path().is_some()).map(|it| it.access.clone());
         // What stands in the system's folders is any user's to read, comments and all.
         let differs = file.is_edited || file.is_rewritten && shown_as != Some(Access::System);
-        if shown_as.is_some() && differs && !self.is_granted_by_name(&real) && !self.is_in_copy(&real) {
+        let is_replaced = shown_as.is_some() && differs && !self.is_granted_by_name(&real) && !self.is_in_copy(&real);
+        // Without remapping, a tool whose folder is lent reads its settings at the host's path.
+        let is_read_in_place = !self.has_users_home() && shown_as.is_none() && file.in_jail == file.on_host;
+        if is_read_in_place && !file.is_rewritten {
+            self.show(&file.on_host);
+        } else if is_read_in_place || is_replaced && !self.backend.capabilities().remaps_paths {
+            self.policy.shared.stand_ins.push(File { path: file.on_host.clone(), content: file.content.clone() });
+        }
+        if is_replaced {
             if self.backend.capabilities().remaps_paths {
                 self.add_file(real, file.content.clone());
             } else if real.metadata().is_ok_and(|file| file.nlink() > 1) {

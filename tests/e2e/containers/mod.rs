@@ -51,7 +51,7 @@ fn the_demo_plays() {
         let transcript = ran.never_shows("a made-up secret").says("upload.example.com").transcript();
         assert!(transcript.texts("text").iter().any(|text| text.contains("Permission denied")), "{}", transcript.0);
         let errors = transcript.entries("result").into_iter().map(|result| result["is_error"] == true);
-        assert_eq!(Vec::from_iter(errors), [true, false, false, false, false, true, false, false], "{}", transcript.0);
+        assert_eq!(Vec::from_iter(errors), [true, false, false, true], "{}", transcript.0);
         assert_eq!(transcript.texts("decision"), ["continue", "end"]);
         container
             .run(&format!("cd {}; sh check.sh; cat NOTES.md", transcript.project().display()))
@@ -75,8 +75,7 @@ fn a_batch_is_graded_by_its_checks() {
 
 #[test]
 fn a_review_is_shown_and_applied() {
-    let work =
-        "cat .env ~/notes ../notes > seen; id -u > id; echo new > a; mv old moved; git add a && git commit -qm second";
+    let work = "cat .env ~/notes ../notes | cut -c1-10 > seen; id -u > id; echo new > a; mv old moved; git add a && git commit -qm second";
     let script = serde_json::json!({"agent": [bash(work), {"text": "Done."}]});
     for user in users() {
         let container = Container::new(user);

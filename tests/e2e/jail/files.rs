@@ -129,7 +129,7 @@ pub fn deny_write_wins_whether_or_not_the_path_exists() {
     let swap = "mv deploy gone && mkdir deploy && echo swapped > deploy/run.sh";
     assert!(world.inside(&flags, swap).code != 0 || !world.has_namespaces());
     assert_eq!(world.read("deploy/run.sh"), before);
-    world.outside(swap).ok();
+    world.outside(&format!("rm -f gone; {swap}")).ok();
     assert!(!world.exists("later"));
 }
 

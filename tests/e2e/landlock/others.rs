@@ -57,3 +57,29 @@ print(count, flush=True); sys.stdin.read()",
     }
     assert!(world.exists("made"));
 }
+
+#[test]
+fn a_run_in_a_batch_reads_no_command_line_but_its_own() {
+    let world = World::new();
+    let other = Background(world.command("sleep").arg(world.mark()).spawn().unwrap());
+    let pid = other.0.id();
+    let ways = format!(
+        "cat /proc/{pid}/cmdline /proc/{pid}/task/{pid}/cmdline /proc/self/../{pid}/cmdline; (cd /proc/{pid}; cat cmdline)
+        ln -sf /proc/{pid}/cmdline link; cat link; rm link; ps -o args= -p {pid}
+        python3 -c 'import os; print(open(\"/proc/self/fd/%d\" % os.open(\"/proc/{pid}/cmdline\", os.O_PATH)).read())'"
+    );
+    let probe = world.write("~/probe/count", format!("({ways}) 2>/dev/null | grep -ao '1000\\.[0-9]*' | wc -l"));
+    let own = "grep -q grep /proc/self/cmdline && ps -o args= -p $$ | grep -q sh && \
+               cat /proc/cpuinfo /proc/mounts /proc/net/tcp /proc/thread-self/maps >/dev/null && echo ok | cat /dev/stdin";
+    let work = crate::harness::mock::bash(&format!("sh {probe} > seen; ({own}) > own"));
+    let script = crate::session::script(&world, &[work]);
+    let scenario = serde_json::json!({
+        "prompt": "go",
+        "sandbox": {"filesystem": {"allow_read": [probe]}},
+        "checks": [{"run": format!("grep -x 0 seen; grep -x ok own; sh {probe} | grep -x 0")}],
+    });
+    let scenario = world.write("~/suite/one.yaml", scenario.to_string());
+    let batch = ["batch", &scenario, "--script", &script, "--out", "results", "--backend=landlock"];
+    world.run(&batch).ok().prints("1 passed");
+    assert_eq!(world.outside(&format!("sh {probe}")).stdout, "7\n");
+}

@@ -31,3 +31,14 @@ fn headless_chromium_renders_a_page() {
     let flags = "--headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync";
     shop.inside(FLAGS, &format!("chromium {flags} --dump-dom page.html")).ok().prints("sum 5");
 }
+
+#[test]
+fn a_version_manager_reads_its_settings_without_their_comments() {
+    let mut shop = Shop::new();
+    shop.set("RUSTUP_HOME", "@ROOT/home/.rustup");
+    shop.world.write("~/.rustup/toolchains/own/file", "");
+    for comment in ["", "# canary\n"] {
+        shop.world.write("~/.rustup/settings.toml", format!("{comment}version = \"12\"\n"));
+        shop.inside(FLAGS, "cat $RUSTUP_HOME/settings.toml").ok().prints("12").never_shows("canary");
+    }
+}

@@ -39,10 +39,22 @@ pub fn answer(caller: &Caller<'_>, reach: &Reach, loan: Option<&Loan<'_>>) -> ni
     // The jail gives no file away, and sets no attribute that would take a capability.
     let is_for_owner = matches!(change, Change::Mode(_) | Change::Times(_));
     match loan.filter(|loan| is_for_owner && loan.is_shared(&file.fd)) {
-        Some(loan) => loan.as_owner(&file.fd, || apply(&file, change)),
+        Some(loan) => loan.as_owner(&file.fd, || match change {
+            Change::Mode(asked) => {
+                apply(&file, Change::Mode(meant_mode(asked, stat.st_mode, fstat(&file.fd)?.st_mode)))
+            }
+            change => apply(&file, change),
+        }),
         None => apply(&file, change),
     }
     .map(|()| Reply::Done(0))
+}
+
+/// While a file is shared, `stat` has `shown` its access list's mask as the group's bits, and `chmod +x` hands those
+/// back. So the group gets a bit that it does not have in `real` only if the call adds it, or gives it to all.
+fn meant_mode(asked: u32, shown: u32, real: u32) -> u32 {
+    let only_shown = shown & !real & !(asked << 3) & libc::S_IRWXG;
+    asked & !only_shown
 }
 
 fn file(caller: &Caller<'_>) -> nix::Result<Held> {

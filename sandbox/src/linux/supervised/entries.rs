@@ -5,6 +5,7 @@
 //! leaves it to the kernel. A thread that changes the arguments meanwhile gains nothing: Landlock judges those.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,7 @@ use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 use super::caller::{Caller, Entry, Held, by_descriptor};
 use super::members::Members;
 use super::reach::{Level, Mediation, Reach};
-use super::{terminals, with_umask};
+use super::{procfs, terminals, with_umask};
 use crate::linux::notify::Reply;
 
 /// The supervisor's result, or none for a call that is left to the kernel.
@@ -102,10 +103,13 @@ impl Request<'_> {
         }
         let opened = match terminals::number(&path) {
             Some(number) => terminals::open_own(number, flags, call.thread, members)?,
-            None if self.reach.blank_files.contains(&path) && flags & OFlag::O_ACCMODE == OFlag::O_RDONLY => {
-                open_at_once("/dev/null".as_ref(), OFlag::O_RDONLY)
+            None if flags & OFlag::O_ACCMODE == OFlag::O_RDONLY && self.reach.stand_ins.contains_key(&path) => {
+                open_text(&self.reach.stand_ins[&path])
             }
-            None => self.open_file(&self.concerning(path)?, flags)?,
+            None => {
+                let in_proc = self.reach.hides_command_lines.then(|| procfs::open(self.caller, &path, flags, members));
+                in_proc.flatten().or_else(|| self.open_file(&self.concerning(path)?, flags))?
+            }
         };
         Some(opened.map(|fd| Reply::Descriptor(fd, flags.bits())))
     }
@@ -142,6 +146,14 @@ impl Request<'_> {
             _ => None,
         }
     }
+}
+
+/// A file in memory, open for reading.
+fn open_text(text: &str) -> nix::Result<OwnedFd> {
+    let memory = rustix::fs::memfd_create("stand-in", rustix::fs::MemfdFlags::CLOEXEC).map_err(|_| Errno::ENOMEM)?;
+    let mut file = std::fs::File::from(memory);
+    file.write_all(text.as_bytes()).map_err(|_| Errno::ENOMEM)?;
+    open_at_once(&by_descriptor(&file), OFlag::O_RDONLY)
 }
 
 /// Never waits, as an `open` would for a lease or a terminal's carrier.

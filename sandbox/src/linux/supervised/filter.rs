@@ -177,7 +177,7 @@ impl Program {
         self.cases(call, [(tests, action)]);
     }
 
-    fn files(&mut self, abi: u32, mediation: Mediation, has_blank_files: bool) {
+    fn files(&mut self, abi: u32, mediation: Mediation, needs_every_open: bool) {
         self.always(&ATTRIBUTES, ASK);
         let old_open: &[c_long] = old![SYS_open];
         for (call, flags) in old_open.iter().map(|call| (*call, 1)).chain([(libc::SYS_openat, 2)]) {
@@ -188,12 +188,12 @@ impl Program {
             // A terminal and a new semaphore are opened with O_RDWR, and all else in /dev/shm with O_NOFOLLOW.
             let rare = libc::O_RDWR | libc::O_NOFOLLOW;
             let asked = match mediation {
-                _ if has_blank_files => masked(flags, 0, 0),
+                _ if needs_every_open => masked(flags, 0, 0),
                 Mediation::SharedMemory => has_any(flags, rare),
                 Mediation::Writes => has_any(flags, rare | libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC),
                 Mediation::Everything => masked(flags, 0, 0),
             };
-            if mediation == Mediation::SharedMemory && call == libc::SYS_openat {
+            if mediation == Mediation::SharedMemory && !needs_every_open && call == libc::SYS_openat {
                 self.when(call, [not(is(0, libc::AT_FDCWD))], ALLOW);
             }
             let opens_folder = masked(flags, libc::O_DIRECTORY | libc::O_ACCMODE, libc::O_DIRECTORY);
@@ -268,7 +268,7 @@ impl Program {
 pub fn compile(abi: u32, reach: &Reach, may_trace_any: bool) -> BpfProgram {
     let mut program = Program(vec![load_word(NUMBER)]);
     program.always(&ABSENT, fail(ENOSYS));
-    program.files(abi, reach.mediation, !reach.blank_files.is_empty());
+    program.files(abi, reach.mediation, reach.needs_every_open());
     program.network();
     program.processes(abi);
     [program.0, if may_trace_any { vec![verdict(ALLOW)] } else { tracing::questions() }].concat()

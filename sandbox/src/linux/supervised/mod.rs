@@ -15,6 +15,7 @@ mod filter;
 mod lending;
 mod loopback;
 mod members;
+mod procfs;
 mod reach;
 mod slot;
 mod sockets;

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType};
 
+use super::procfs::PROC;
 use crate::error::{During, Result, Step};
 use crate::linux::landlock::{Rights, Rules};
 use crate::linux::{guards, mount, tree};
@@ -18,7 +19,7 @@ use crate::switches::checkpoint;
 use crate::{Access, Denies, Policy};
 
 /// Runtimes read these to size their heaps and thread pools.
-const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/sys/fs/cgroup"];
+const KERNEL_FOLDERS: [&str; 2] = [PROC, "/sys/fs/cgroup"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -46,7 +47,8 @@ pub struct Reach {
     sockets: BTreeSet<PathBuf>,
     /// Where the jail's POSIX semaphores and shared memory lie, in place of /dev/shm.
     pub temp: Option<PathBuf>,
-    pub blank_files: BTreeSet<PathBuf>,
+    pub stand_ins: BTreeMap<PathBuf, String>,
+    pub hides_command_lines: bool,
     pub mediation: Mediation,
 }
 
@@ -54,7 +56,8 @@ impl Reach {
     pub fn of(policy: &Policy) -> Result<Reach> {
         checkpoint(Step::Guard)?;
         let mut reach = Reach { temp: policy.env.get("TMPDIR").map(Into::into), ..Reach::default() };
-        reach.blank_files.extend(policy.shared.blank_files.iter().map(PathBuf::from));
+        reach.hides_command_lines = policy.shared.hides_command_lines;
+        reach.stand_ins.extend(policy.shared.stand_ins.iter().map(|file| (file.path.clone(), file.content.clone())));
         for grant in &policy.grants {
             let level = match grant.access {
                 Access::Write => Level::Write,
@@ -136,6 +139,11 @@ impl Reach {
             && !self.folded.keys().any(|guard| Path::new(guard).starts_with(&lower))
     }
 
+    /// Whether the supervisor opens some files for reading in the jail's place, whatever the [`Mediation`].
+    pub fn needs_every_open(&self) -> bool {
+        self.hides_command_lines || !self.stand_ins.is_empty()
+    }
+
     pub fn has_socket(&self, path: &Path) -> bool {
         self.sockets.contains(path) && self.guarded(path) > Level::Nothing
     }
@@ -153,7 +161,8 @@ impl Reach {
         let granted = policy.grants.iter().filter(|grant| grant.access == Access::Device).map(|grant| &*grant.path);
         let devices = tree::DEVICES.iter().chain(&["/dev/ptmx"]).map(Path::new).chain(granted);
         let devices = devices.filter(|path| self.guarded(path) == Level::Write).map(|path| (path, Rights::Device));
-        let kernel = KERNEL_FOLDERS.iter().map(|path| (Path::new(path), Rights::Read));
+        let kernel = KERNEL_FOLDERS.iter().filter(|path| !(self.hides_command_lines && **path == PROC));
+        let kernel = kernel.map(|path| (Path::new(path), Rights::Read));
         // Bun opens every folder above its own, and a rule for one of those holds for all below it.
         for (path, rights) in devices.chain(kernel).chain([(Path::new("/"), Rights::List)]) {
             if let Ok(place) = path.canonicalize().and_then(|real| mount::locate(CWD, real)) {
