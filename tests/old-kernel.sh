@@ -40,8 +40,8 @@ mkdir -m 755 "$run/disk"
 cp "$e2e" "$run/disk/e2e"
 cp target/debug/brig "$cache"/sudo_*.deb "$run/disk"
 # Compilers, a browser and large trees are too slow under emulation.
-guards=(jail:: --skip jail::toolchains --skip chromium every_way_reaches_the_allowed an_empty_list_means
-  the_folder_is_untouched applied_files_are_the_owners listed_files_are_held)
+guards=(guards::{closed_on_failure,files,network,processes,your_folder} jail:: --skip chromium
+  the_environment_starts_empty no_thread_of_a_recorded_agent every_way_reaches_the_allowed applied_files_are_the_owners)
 suite() { printf 'tests/isolate.sh /scratch/e2e --test-threads=1%s' "$(printf ' %q' "$@")"; }
 case ${1:-} in
   --run) job=$2 ;;

@@ -25,7 +25,8 @@ cd /home/tester/work
 
 expect "the doctor finds ABI 2" "ABI 2" as_user brig doctor
 sysctl -q kernel.unprivileged_userns_clone=0
-expect "the switch is named" "unprivileged_userns_clone=1" as_user brig exec -- true
+expect "brig does without namespaces" "the landlock backend" as_user brig exec -- true
+expect "the switch is named" "unprivileged_userns_clone=1" as_user brig exec --backend namespaces -- true
 expect "sudo gets past it, as the user" "tester" as_user sudo brig exec -- sh -c 'id -un >made; cat made'
 expect "sudo passes the probes" "passed" as_user sh -c 'sudo brig doctor && echo passed'
 expect "sudo works on a terminal" "tester" as_user script -qec 'sudo brig exec -- id -un' /dev/null

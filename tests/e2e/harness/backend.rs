@@ -22,7 +22,7 @@ impl Backend {
 
     /// Outside the table in `guards.rs` there is none, and brig chooses.
     pub(super) fn forced() -> Option<Backend> {
-        FORCED.get().or(std::env::var_os("TEMP_LANDLOCK").map(|_| Backend::Landlock))
+        FORCED.get()
     }
 
     pub(super) fn name(self) -> &'static str {

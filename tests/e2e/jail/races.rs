@@ -31,6 +31,8 @@ pub fn a_changing_path_or_descriptor_reaches_no_other_file() {
     ];
     for (place, flags) in places {
         for call in ["chmod", "fchmod", "utimes", "truncate", "open"] {
+            // The last race, outside the jail, may have left it read-only.
+            let _ = std::fs::remove_file(world.path(place));
             let canary = world.write_program(place, "canary");
             let look = || std::fs::metadata(&canary).map(|it| (it.mode(), it.mtime(), it.size())).unwrap();
             let before = look();
