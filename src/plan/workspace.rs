@@ -214,7 +214,7 @@ impl Draft {
             }
         }
         let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|above| outside.contains(above));
-        scope.neighbours = outside.iter().filter(is_outermost).map(|path| Name::of(path)).collect();
+        scope.neighbours = outside.iter().filter(is_outermost).map(Name::of).collect();
     }
 
     /// What depends on all the other grants.
