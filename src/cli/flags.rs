@@ -205,6 +205,22 @@ impl Model {
 }
 
 impl Launching {
+    /// The one that `--backend` names, or else `usual`.
+    pub fn backend(&self, usual: Backend) -> Backend {
+        let backend = match self.backend {
+            Some(System::Namespaces) => Backend::Linux,
+            Some(System::Landlock) => Backend::Landlock,
+            Some(System::Macos) => Backend::Macos,
+            None => usual,
+        };
+        let is_foreign = (backend == Backend::Macos) != (Backend::NATIVE == Backend::Macos);
+        if is_foreign && !self.print && !cfg!(feature = "test-switches") {
+            let message = "--backend names a backend of another system; add --print to see its plan\n";
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
+        }
+        backend
+    }
+
     pub fn apply(&self, machine: &Machine, layers: &mut Layers) -> Result<()> {
         if self.review {
             layers.set("--review", "review", true);
@@ -240,17 +256,7 @@ impl Launching {
         job.is_for_show = self.print;
         job.takes_repository = self.repo;
         job.branch.clone_from(&self.branch);
-        job.backend = match self.backend {
-            Some(System::Namespaces) => Backend::Linux,
-            Some(System::Landlock) => Backend::Landlock,
-            Some(System::Macos) => Backend::Macos,
-            None => job.backend,
-        };
-        let is_foreign = (job.backend == Backend::Macos) != (Backend::NATIVE == Backend::Macos);
-        if is_foreign && !self.print && !cfg!(feature = "test-switches") {
-            let message = "--backend names a backend of another system; add --print to see its plan\n";
-            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
-        }
+        job.backend = self.backend(job.backend);
         let plan = self.rules.plan(machine, layers, &job, earlier)?;
         // A profile's rule may well be for another project, but one that was just typed may have a slip in it.
         let folders = [&machine.cwd, &plan.record.facts.workspace];

@@ -168,6 +168,7 @@ impl Session {
     fn start(&self) -> Result<u8> {
         let machine = if self.dry_run { Machine::current()? } else { self.launching.machine()? };
         let mut job = self.model.job(Task::Session, self.workdir.clone());
+        job.backend = self.launching.backend(job.backend);
         let mut options = Options { format: self.format, verbose: self.verbose, ..Options::default() };
         if let Some(run) = &self.in_batch {
             let (link, Greeting { hidden, sharing }) = Link::from_stdin()?;

@@ -33,7 +33,9 @@ pub fn remove_old_projects(machine: &Machine) -> usize {
     let is_ours = |path: &PathBuf| {
         let kind = if path.is_dir() { "project-" } else { "fixture-" };
         let id = path.file_name().and_then(|name| name.to_str()?.strip_prefix(kind));
-        id.is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())) && !path.is_symlink()
+        id.is_some_and(|id| {
+            id.trim_end_matches(crate::plan::PROJECT_HOME_ENDING).bytes().all(|byte| byte.is_ascii_hexdigit())
+        }) && !path.is_symlink()
     };
     let is_stale =
         |part: walkdir::DirEntry| part.metadata().ok()?.modified().ok()?.elapsed().ok().map(|age| age > PROJECT_LIFE);

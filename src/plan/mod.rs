@@ -42,7 +42,7 @@ pub use self::model::{ModelPlan, ModelSource};
 pub use self::network::{direct_addresses, routes};
 pub use self::oracle::OracleJail;
 pub use self::prepared::{FIXTURE_DATES, FIXTURE_PATH, Prepared, SetupHome};
-pub use self::project::{Scaffold, fresh_project, projects_folder};
+pub use self::project::{PROJECT_HOME_ENDING, PROJECT_ID_DIGITS, Scaffold, fresh_project, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;
 pub use self::tools::Kept;
@@ -172,6 +172,15 @@ pub struct Draft {
 }
 
 impl Job {
+    fn backend_for(&self, config: &Config) -> Backend {
+        if config.sandbox.enabled { self.backend } else { Backend::Unconfined }
+    }
+
+    /// Whether its jail can have a folder at another path than the host has it.
+    pub fn remaps_paths(&self, config: &Config) -> bool {
+        self.backend_for(config).capabilities().remaps_paths
+    }
+
     pub fn new(task: Task) -> Job {
         Job {
             task,
@@ -370,7 +379,7 @@ impl Draft {
             keep_earlier_denials(&mut loaded.config, earlier);
         }
         backend::check_variable()?;
-        let backend = if loaded.config.sandbox.enabled { job.backend } else { Backend::Unconfined };
+        let backend = job.backend_for(&loaded.config);
         ensure!(
             backend == Backend::Unconfined || job.is_for_show || !machine.is_jailed(),
             "this is a brig jail already, and jails do not nest; run the command as it is, or start brig outside"

@@ -145,10 +145,6 @@ impl Draft {
     }
 
     fn lend_home(&mut self, home: &Path) {
-        if !self.backend.capabilities().remaps_paths {
-            // What the set-up wrote names its own folders, such as a virtual environment's interpreter.
-            return self.policy.grants.extend(home.parent().map(|fixture| Grant::new(fixture, Access::Read)));
-        }
         for entry in home.read_dir().into_iter().flatten().flatten() {
             let path = self.places.home.join(entry.file_name());
             let is_taken =

@@ -11,6 +11,10 @@ use crate::host::machine::Machine;
 use crate::host::paths::resolve;
 use crate::store::Kind;
 
+pub const PROJECT_ID_DIGITS: usize = 10;
+/// After a project folder's name, that of the HOME that goes with it.
+pub const PROJECT_HOME_ENDING: &str = "-home";
+
 /// One step of readying the host.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
@@ -76,7 +80,7 @@ pub fn projects_folder(machine: &Machine) -> PathBuf {
 
 /// A name there that is not taken.
 pub fn fresh_project(machine: &Machine) -> Result<PathBuf> {
-    Ok(projects_folder(machine).join(format!("project-{}", crate::host::random::hex(10)?)))
+    Ok(projects_folder(machine).join(format!("project-{}", crate::host::random::hex(PROJECT_ID_DIGITS)?)))
 }
 
 pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<PathBuf> {

@@ -59,8 +59,8 @@ impl Examiner<'_> {
             return Ok(Finding { holds: false, reason: TOO_DEEP.into() });
         }
         let is_whole = self.config.project.as_ref().is_some_and(|project| project.copy);
-        let folder = Folder::new(self.machine, self.fixture, is_whole)?;
-        let (ran, is_layered) = (self.run_in(&folder, check, command), folder.lower.is_some());
+        let mut folder = Folder::new(self.machine, self.fixture, is_whole)?;
+        let (ran, is_layered) = (self.run_in(&mut folder, check, command), folder.lower.is_some());
         folder.remove();
         let ran = ran?;
         *shown = last_characters(&ran.output, SHOWN).to_owned();
@@ -90,13 +90,16 @@ impl Examiner<'_> {
         }
     }
 
-    fn run_in(&self, folder: &Folder, check: &Check, command: &str) -> Result<Ran> {
+    fn run_in(&self, folder: &mut Folder, check: &Check, command: &str) -> Result<Ran> {
         match &self.rebuild {
             Rebuild::Folder(changes) => changes.apply_to(folder).context("cannot copy the result")?,
             Rebuild::Archive(file) => archive::apply(file, folder, self.fixture.map_or(0, |it| it.ready_ns))
                 .with_context(|| format!("cannot unpack {}", file.display()))?,
             Rebuild::TooDeep => bail!(TOO_DEEP),
             Rebuild::Impossible(why) => bail!("{why}"),
+        }
+        if !self.job.remaps_paths(self.config) {
+            folder.relocate(crate::agent::named(self.config.agent).config_folder())?;
         }
         let lay = |files: &Path| {
             let trust = Trust::of(self.machine);

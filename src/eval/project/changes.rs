@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use super::relocate::relocated;
 use super::walk::{at, list, open_up};
 use super::{Folder, overlay};
 use crate::host::node::{Kind, Node};
@@ -105,7 +106,17 @@ impl<'a> Changes<'a> {
         if old.is_folder() || new.is_folder() {
             return Ok(old.looks_like(&new));
         }
-        Ok(old.mode == new.mode && same_content((&base.place(path)?, &old), (&self.result.place(path)?, &new)))
+        if (old.kind, old.mode, old.size) != (new.kind, new.mode, new.size) {
+            return Ok(false);
+        }
+        let (before, after) = (base.place(path)?, self.result.place(path)?);
+        if same_content((&before, &old), (&after, &new)) {
+            return Ok(true);
+        }
+        // What brig wrote into the run's copy is no change of the agent's.
+        let project: PathBuf = self.result.real_path(Path::new("")).components().collect();
+        let given = relocated(&before, &old, &project)?;
+        Ok(given.is_some_and(|given| after.content(new.kind, new.size + 1).is_ok_and(|content| content == given)))
     }
 
     /// The changes that a reader cares for: of files, and outside git's own folders.

@@ -28,7 +28,7 @@ use crate::host::tree::Tree;
 use crate::launch::{init_repository, make_project};
 use crate::plan::{FIXTURE_PATH, Job, Plan, Prepared, SetupHome, fresh_project, projects_folder};
 
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 /// After this, it is prepared anew: a set-up may fetch the latest of something, and cleaners thin out /tmp.
 const LIFE: Duration = Duration::from_secs(24 * 3600);
 /// What a run may have of its own from the start, in files and in bytes. Copying that takes a few milliseconds.
@@ -154,7 +154,10 @@ impl Fixture {
     ) -> Result<Note> {
         let planned = Plan::build(machine, loaded.clone(), job);
         let plan = planned.inspect_err(|_| drop(remove_tree(&self.top)))?;
-        let Err(error) = self.prepare(machine, &plan, job, source) else { return Ok(Note::Ready(self.clone())) };
+        let folder = Folder::new(machine, None, true)?;
+        let prepared = self.prepare(machine, &plan, job, source, &folder);
+        folder.remove();
+        let Err(error) = prepared else { return Ok(Note::Ready(self.clone())) };
         let _ = (remove_tree(&self.files()), remove_tree(&self.home()));
         if error.is::<Unprepared>() {
             return Err(error);
@@ -162,12 +165,18 @@ impl Fixture {
         Ok(Note::Failed { batch: sharing.batch.clone(), error: format!("{error:#}"), log: self.log() })
     }
 
-    fn prepare(&mut self, machine: &Machine, plan: &Plan, job: &Job, source: Option<&Source>) -> Result<()> {
-        let (folder, project) = (self.files(), plan.config.project.clone().unwrap_or_default());
-        std::fs::create_dir(&folder)?;
-        let tree = Tree::at(&folder)?;
+    /// It is made in `stage`, so that the paths that its set-up writes down have the form of every run's.
+    fn prepare(
+        &mut self,
+        machine: &Machine,
+        plan: &Plan,
+        job: &Job,
+        source: Option<&Source>,
+        stage: &Folder,
+    ) -> Result<()> {
+        let (tree, project) = (&stage.tree, plan.config.project.clone().unwrap_or_default());
         if let Some(source) = source {
-            source.copy_to(&tree, plan)?;
+            source.copy_to(tree, plan)?;
             anyhow::ensure!(source.state()? == self.state, "the fixture has changed meanwhile; run the command again");
         }
         for (path, content) in project.clean_files() {
@@ -178,13 +187,16 @@ impl Fixture {
             written.with_context(|| format!("`project.files`: cannot write {}", path.display()))?;
         }
         if project.git_init && tree.kind(".git".as_ref()).is_none() {
-            init_repository(plan, &folder, project.git_commit.then_some(&["."]))?;
+            init_repository(plan, &stage.path, project.git_commit.then_some(&["."]))?;
         }
-        let home = Some(SetupHome::Kept(self.home()));
-        let prepared = Prepared { folder, lower: None, seen_at: FIXTURE_PATH.into(), home, read_only: Vec::new() };
+        let prepared =
+            Prepared { home: Some(SetupHome::Kept(stage.own_home())), ..stage.prepared(FIXTURE_PATH.as_ref()) };
         setup::run(machine, job, &plan.config, &prepared, &self.log())?;
+        crate::host::files::reopen_folder(&stage.path)?;
+        std::fs::rename(&stage.path, self.files())?;
+        crate::host::tree::if_present(std::fs::rename(stage.own_home(), self.home()))?;
         self.ready_ns = crate::host::node::now_ns();
-        self.copied = small_folders(&tree)?.filter(|_| plan.backend.capabilities().remaps_paths);
+        self.copied = small_folders(&Tree::at(&self.files())?)?.filter(|_| plan.backend.capabilities().remaps_paths);
         if self.copied.is_some() && !self.can_be_layered(machine, job) {
             self.copied = None;
         }

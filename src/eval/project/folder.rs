@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::relocate::relocate;
 use super::walk::{at, copy_one, copy_tree, walk};
 use super::{Fixture, overlay};
 use crate::host::files::remove_tree;
@@ -13,7 +14,7 @@ use crate::host::node::{Kind, Node, now_ns};
 use crate::host::place::Place;
 use crate::host::tree::Tree;
 use crate::launch::make_project;
-use crate::plan::{Prepared, SetupHome, Trust, fresh_project};
+use crate::plan::{PROJECT_HOME_ENDING, Prepared, SetupHome, Trust, fresh_project};
 
 /// The most links to folders that are followed, one inside the other.
 const LINK_DEPTH: usize = 8;
@@ -24,7 +25,7 @@ pub struct Folder {
     pub tree: Tree,
     /// The fixture's files, if this is an overlay on them.
     pub lower: Option<Tree>,
-    home: Option<PathBuf>,
+    home: Option<SetupHome>,
 }
 
 impl Folder {
@@ -37,10 +38,8 @@ impl Folder {
     }
 
     fn fill(top: PathBuf, fixture: Option<&Fixture>, is_whole: bool) -> io::Result<Folder> {
-        let (home, base) = (
-            fixture.map(Fixture::home).filter(|home| home.is_dir()),
-            fixture.map(|it| Tree::at(&it.files())).transpose()?,
-        );
+        let home = fixture.map(Fixture::home).filter(|home| home.is_dir()).map(SetupHome::Lent);
+        let base = fixture.map(|it| Tree::at(&it.files())).transpose()?;
         let copied = fixture.and_then(|fixture| fixture.copied.as_ref()).filter(|_| !is_whole);
         let Some((copied, base)) = copied.zip(base.as_ref()) else {
             let tree = Tree::at(&top)?;
@@ -63,18 +62,45 @@ impl Folder {
             folder: self.path.clone(),
             lower: self.lower.as_ref().map(|lower| lower.real_path(Path::new("")).components().collect()),
             seen_at: seen_at.to_owned(),
-            home: self.home.clone().map(SetupHome::Lent),
+            home: self.home.clone(),
             read_only: Vec::new(),
         }
     }
 
-    pub fn remove(self) {
-        let _ = remove_tree(&self.top);
+    /// Where its jail's HOME lies, if that is kept.
+    pub(super) fn own_home(&self) -> PathBuf {
+        let mut path = self.top.clone().into_os_string();
+        path.push(PROJECT_HOME_ENDING);
+        path.into()
     }
 
-    /// Removes what only a mounted overlay needs.
-    pub fn tidy(&self) {
+    /// For a jail that sees it at its real path, and cannot borrow a folder: copies the folders of the set-up's HOME,
+    /// apart from the agent's own, and makes all that names another project folder name this one.
+    pub fn relocate(&mut self, agents_folder: &str) -> Result<()> {
+        let (top, own) = (self.top.clone(), self.own_home());
+        let mut work = || {
+            if let Some(SetupHome::Lent(lent)) = self.home.take() {
+                self.home = Some(SetupHome::Kept(own.clone()));
+                let (from, to) = (Tree::at(&lent)?, Tree::create(&own)?);
+                copy_tree(&from, &to, Path::new(""), |path, node| {
+                    path.iter().count() > 1 || (node.is_folder() && path != Path::new(agents_folder))
+                })?;
+                relocate(&to, &top)?;
+            }
+            relocate(&self.tree, &top)
+        };
+        work().with_context(|| format!("cannot fill {}; make room there, or set TMPDIR", top.display()))
+    }
+
+    pub fn remove(self) {
+        let _ = (remove_tree(&self.top), remove_tree(&self.own_home()));
+    }
+
+    /// Removes what only a running jail needs, apart from the agent's own folder, which has its log.
+    pub fn tidy(&self, agents_folder: &str) {
         let _ = self.lower.as_ref().map(|_| remove_tree(&self.top.join("work")));
+        let in_home = self.own_home().read_dir().into_iter().flatten().flatten();
+        in_home.filter(|entry| entry.file_name() != agents_folder).for_each(|entry| _ = remove_tree(&entry.path()));
     }
 
     /// Makes `path` a folder, in place of anything else there or above. What a folder there holds stays.

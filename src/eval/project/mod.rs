@@ -11,6 +11,7 @@ mod fixture;
 mod folder;
 pub mod hidden;
 mod overlay;
+mod relocate;
 mod setup;
 mod source;
 mod view;

@@ -117,6 +117,9 @@ impl Session {
         }
         let is_whole = loaded.config.project.as_ref().is_some_and(|project| project.copy);
         self.folder = self.fixture.as_ref().map(|it| Folder::new(&self.machine, Some(it), is_whole)).transpose()?;
+        if let Some(folder) = self.folder.as_mut().filter(|_| !self.job.remaps_paths(&loaded.config)) {
+            folder.relocate(crate::agent::named(loaded.config.agent).config_folder())?;
+        }
         self.job.prepared = self.folder.as_ref().map(|folder| folder.prepared(FIXTURE_PATH.as_ref()));
         Ok(())
     }

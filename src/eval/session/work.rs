@@ -110,9 +110,9 @@ impl Work {
     /// Leaves at [`Work::shown_at`] a folder that reads as the agent left it.
     pub fn end(&self, plan: &Plan, changed: &[PathBuf]) -> Result<()> {
         match self {
-            Work::OnFixture { folder, base } if folder.lower.is_some() => {
-                folder.tidy();
-                Ok(fill_in(&folder.tree, base, true, &HashSet::new())?)
+            Work::OnFixture { folder, base } => {
+                folder.tidy(plan.agent.config_folder());
+                Ok(folder.lower.iter().try_for_each(|_| fill_in(&folder.tree, base, true, &HashSet::new()))?)
             }
             Work::Direct { before: Some(_), .. } => Ok(remove_tree(&before_folder(plan))?),
             Work::Copied { view: Some(view) } => {

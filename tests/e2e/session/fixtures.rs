@@ -124,3 +124,23 @@ fn a_copied_skill_or_plugin_has_none_of_its_evals() {
         completed(scripted(&world, "prompt: go\nproject: {skills: [skill], plugins: [plugin]}", &[bash(look)]));
     assert_eq!(transcript.texts("text"), ["WANTED\nWANTED"]);
 }
+
+#[test]
+fn paths_that_the_set_up_and_the_agent_write_down_stay_true_on_either_backend() {
+    let install = "python3 -m venv --without-pip .venv; mkdir src; echo v = 1 > src/m.py; \
+                   echo $PWD/src > $(echo .venv/lib/*/site-packages)/e.pth; \
+                   mkdir ~/.tool; echo kept > ~/.tool/store; ln -s ~/.tool/store stored";
+    let read = ".venv/bin/python -Bc 'import m; print(m.v)'";
+    let checks = [format!("test $({read}) = 22"), "grep -x kept stored".into(), "test $(cat agents) = $PWD".into()];
+    let config = json!({"prompt": "go", "setup": {"run": install}, "checks": checks.map(|run| json!({"run": run}))});
+    let work = bash(&format!("echo v = 22 > src/m.py; {read}; pwd > agents; cat stored; echo spoilt > ~/.tool/store"));
+    for backend in ["landlock", "namespaces"] {
+        let world = World::new();
+        let mut session = scripted(&world, &config.to_string(), std::slice::from_ref(&work));
+        session.args(["--backend", backend]);
+        let transcript = completed(session);
+        assert_eq!(transcript.texts("text"), ["22\nkept"], "{backend}");
+        assert_eq!(transcript.0["files_changed"], json!(["agents", "src/m.py"]), "{backend}");
+        assert_eq!(transcript.0["passed"], true, "{backend}");
+    }
+}
