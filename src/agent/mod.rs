@@ -99,6 +99,11 @@ pub trait Agent: Sync {
     /// The folders and the files in its config folder that may be kept from one session to the next.
     fn kept_state(&self) -> (&'static [&'static str], &'static [&'static str]);
 
+    /// Its own flags for going on with the folder's latest conversation.
+    fn continue_flags(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// The file below HOME in which it notes the user's choices, such as the model.
     fn settings_file(&self) -> &'static str;
 

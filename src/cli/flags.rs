@@ -75,7 +75,7 @@ pub struct Launching {
     repo: bool,
     /// Work on this branch, in a checkout of the jail's own. Only the branch lands, and your checkout is untouched
     #[arg(long, value_name = "NAME")]
-    branch: Option<String>,
+    pub branch: Option<String>,
     #[command(flatten)]
     pub rules: Rules,
 }

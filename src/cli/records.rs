@@ -99,8 +99,9 @@ fn ps(store: &Store, all: bool, as_json: bool) -> String {
             .profile
             .as_ref()
             .map_or_else(|| word(&facts.kind), |profile| profile.rsplit('/').next().unwrap_or(profile).to_owned());
+        let branch = facts.branch.as_ref().map(|branch| format!(" on {branch}")).unwrap_or_default();
         let row = format!(
-            "{}  {started}  {state:14}  {what:9}  {}  {}",
+            "{}  {started}  {state:14}  {what:9}  {}{branch}  {}",
             facts.id,
             facts.workspace.display(),
             clip(facts.title.lines().next().unwrap_or_default(), 50)

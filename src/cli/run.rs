@@ -1,14 +1,15 @@
 //! `brig run`, `exec` and `resume`: the commands that end with their jailed program's exit code.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser};
 
 use super::flags::{Launching, Model};
-use crate::config::{ApiName, Layers, Profile};
+use crate::config::{ApiName, Defaults, Layers, Profile};
 use crate::host::machine::Machine;
+use crate::host::paths::real;
 use crate::host::text::shown;
 use crate::launch::has_conversation;
 use crate::plan::{Job, Task};
@@ -88,6 +89,43 @@ fn launch(machine: &Machine, layers: Layers, launching: &Launching, job: Job) ->
 }
 
 impl Agent {
+    /// Takes the agent's own flag for its latest conversation for a `brig resume`, where one fits. The agent knows
+    /// nothing of branches or of held changes.
+    fn take_continue_flag(&mut self, machine: &Machine, profile: &Profile, folder: &Path) -> Result<Option<Record>> {
+        if self.fresh || self.args.is_empty() {
+            return Ok(None);
+        }
+        let mut layers = Layers::of(machine, Some(profile.clone()), &[])?;
+        self.model.apply(&mut layers);
+        let name = layers.finish(Defaults::Run)?.config.agent;
+        let flags = crate::agent::named(name).continue_flags();
+        let Some(index) = self.args.iter().position(|arg| flags.contains(&arg.as_str())) else { return Ok(None) };
+        let (store, folder) = (Store::of(machine), real(&machine.absolute(folder, &machine.cwd)));
+        let is_here = |Record { facts, .. }: &Record| {
+            facts.workspace.join(facts.subfolder.as_deref().unwrap_or(Path::new(""))) == folder
+                && (facts.agent, &facts.branch) == (name, &self.launching.branch)
+                && facts.state.is_some()
+        };
+        let latest = store.records().find(|record| is_here(record) && has_conversation(record));
+        // Under another profile, what the earlier session was allowed must not come along.
+        match latest.filter(|it| it.facts.profile.as_ref() == Some(&profile.name) && !store.is_running(it)) {
+            Some(earlier) => {
+                self.args.remove(index);
+                self.launching.review |= earlier.facts.review && earlier.holds_changes();
+                Ok(Some(earlier))
+            }
+            None if self.launching.branch.is_none() => Ok(None),
+            None => bail!("this profile has no ended conversation on that branch; leave out {}", self.args[index]),
+        }
+    }
+
+    fn resume(self, machine: &Machine, profile: Profile, earlier: Record) -> Result<u8> {
+        if earlier.holds_changes() && !self.launching.print {
+            crate::launch::with_held(machine, &earlier, |held| held.lock())?;
+        }
+        self.launch(machine, profile, Some(earlier.facts.workspace.clone()), Some(earlier))
+    }
+
     fn launch(
         self,
         machine: &Machine,
@@ -115,22 +153,26 @@ impl Agent {
 }
 
 impl Run {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
         let machine = self.agent.launching.machine()?;
         ensure!(
             !super::is_command(&self.profile),
             "`{}` is a command, so it cannot be a profile's name; rename the profile",
             self.profile
         );
-        let is_folder = std::path::Path::new(&self.profile).is_dir()
-            && !crate::config::profile_names(&machine).contains(&self.profile);
+        let is_folder =
+            Path::new(&self.profile).is_dir() && !crate::config::profile_names(&machine).contains(&self.profile);
         ensure!(!is_folder, "`{0}` is a folder, and the profile comes first: brig default {0}", self.profile);
         let profile =
             Profile::find(&machine, &self.profile).map_err(|error| match super::nearest_command(&self.profile) {
                 Some(command) => anyhow::anyhow!("{error:#}. Or did you mean the command `brig {command}`?"),
                 None => error,
             })?;
-        self.agent.launch(&machine, profile, self.folder, None)
+        let earlier = self.folder.as_ref().map(|folder| self.agent.take_continue_flag(&machine, &profile, folder));
+        match earlier.transpose()?.flatten() {
+            Some(earlier) => self.agent.resume(&machine, profile, earlier),
+            None => self.agent.launch(&machine, profile, self.folder, None),
+        }
     }
 }
 
@@ -161,16 +203,13 @@ impl Resume {
             .with_context(|| format!("session {id} was not started with a profile, so it cannot be resumed"))?;
         ensure!(!store.is_running(&earlier), "session {id} is still running");
         ensure!(has_conversation(&earlier), "session {id} has no conversation; `brig ps` lists the others");
-        if earlier.holds_changes() && !self.agent.launching.print {
-            crate::launch::with_held(&machine, &earlier, |held| held.lock())?;
-        }
         ensure!(
             self.agent.model.agent.replace(facts.agent).is_none_or(|named| named == facts.agent),
             "session {id} was {}'s, and no other agent can continue it; leave out --agent",
             crate::agent::named(facts.agent).name()
         );
         self.agent.launching.review |= facts.review;
-        self.agent.launch(&machine, Profile::find(&machine, profile)?, Some(facts.workspace.clone()), Some(earlier))
+        self.agent.resume(&machine, Profile::find(&machine, profile)?, earlier)
     }
 }
 

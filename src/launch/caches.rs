@@ -9,12 +9,14 @@ use anyhow::Result;
 use brig_sandbox::{Access, Policy};
 
 use crate::host::files::{create_private, remove_tree, reopen_folder};
+use crate::host::name::Name;
 use crate::host::paths::key;
 use crate::host::text::say;
 use crate::host::tree::{HOST, if_present};
 use crate::plan::{Draft, Kept, Plan};
 use crate::store::Kind;
 use crate::store::caches::Slot;
+use crate::workspace::database_files;
 
 /// It must be held until the jail has ended.
 pub struct Attached {
@@ -69,19 +71,47 @@ fn drop_leftovers(plan: &Plan, kept: &Kept, on_host: &[(&PathBuf, PathBuf)]) -> 
     for folder in &kept.installs {
         remove_from(folder, on_host, |name| folder.join(name).symlink_metadata().is_ok())?;
     }
+    for (index, hosts) in &kept.indexes {
+        let Some((folder, name)) = index.parent().zip(index.file_name()) else { continue };
+        kept_at(folder, on_host)?.into_iter().for_each(|own| drop_outdated(own.join(name).into(), Name::of(hosts)));
+    }
     kept.bins.iter().try_for_each(|bin| remove_from(bin, on_host, |name| plan.machine.which(name).is_some()))
 }
 
-/// Removes the names that `fit` from what is kept of the jail's `folder`.
-fn remove_from(folder: &Path, on_host: &[(&PathBuf, PathBuf)], fit: impl Fn(&str) -> bool) -> io::Result<()> {
-    let around = on_host.iter().filter_map(|(top, kept)| Some((folder.strip_prefix(top).ok()?, kept)));
-    let Some((below, kept)) = around.min_by_key(|(below, _)| below.as_os_str().len()) else { return Ok(()) };
+/// Removes each file at or below `own` of which the host has a newer version. A database goes with its journals.
+fn drop_outdated(own: Name, hosts: Name) {
+    let newest = |path: &Name| database_files(path).iter().filter_map(|it| Some(HOST.find(it)?.modified_ns)).max();
+    let mut pairs = vec![(own, hosts)];
+    while let Some((own, hosts)) = pairs.pop() {
+        match HOST.kind(&own).filter(|_| hosts.exists()) {
+            Some(crate::host::node::Kind::Folder) => {
+                let names = HOST.list(&own).unwrap_or_default();
+                pairs.extend(names.iter().map(|(name, _)| (own.child(name), hosts.child(name))));
+            }
+            Some(_) if newest(&hosts) > newest(&own) => {
+                database_files(&own).iter().for_each(|file| drop(HOST.place(file).and_then(|place| place.remove())))
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Where the host keeps what a jail has written at `in_jail`. The folders on the way are opened.
+fn kept_at(in_jail: &Path, on_host: &[(&PathBuf, PathBuf)]) -> io::Result<Option<PathBuf>> {
+    let around = on_host.iter().filter_map(|(top, kept)| Some((in_jail.strip_prefix(top).ok()?, kept)));
+    let Some((below, kept)) = around.min_by_key(|(below, _)| below.as_os_str().len()) else { return Ok(None) };
     let mut path = kept.clone();
     reopen_folder(&path)?;
     for name in below {
         path.push(name);
         reopen_folder(&path)?;
     }
+    Ok(Some(path))
+}
+
+/// Removes the names that `fit` from what is kept of the jail's `folder`.
+fn remove_from(folder: &Path, on_host: &[(&PathBuf, PathBuf)], fit: impl Fn(&str) -> bool) -> io::Result<()> {
+    let Some(path) = kept_at(folder, on_host)? else { return Ok(()) };
     for (name, _) in if_present(HOST.list(&path))?.unwrap_or_default() {
         if name.to_str().is_some_and(&fit) {
             remove_tree(&path.join(name))?;

@@ -37,7 +37,10 @@ pub fn tidy_abandoned(machine: &Machine) {
 pub(super) fn offer(machine: &Machine, record: &Record) -> Result<()> {
     use nix::sys::termios::{FlushArg, tcflush};
     let stdin = std::io::stdin();
-    if !std::io::stderr().is_terminal() || nix::unistd::tcgetpgrp(&stdin) != Ok(nix::unistd::getpgrp()) {
+    // What is left uncommitted on a branch cannot land before the user has switched to it.
+    let is_for_later = record.facts.branch.is_some() && !record.facts.review;
+    if is_for_later || !std::io::stderr().is_terminal() || nix::unistd::tcgetpgrp(&stdin) != Ok(nix::unistd::getpgrp())
+    {
         return Ok(());
     }
     brig_sandbox::let_signals_end_us();

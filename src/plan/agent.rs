@@ -12,6 +12,7 @@ use crate::config::{McpServer, read_resource};
 use crate::gate::{self, Gate};
 use crate::host::paths::{Resolved, resolve};
 use crate::store::Kind;
+use crate::workspace::BranchFiles;
 
 /// Grants a program for reading, and keeps it unchanged where it lies in a folder that is lent.
 fn grant_fixed(policy: &mut Policy, resolved: Resolved) {
@@ -95,7 +96,7 @@ impl Draft {
             plugins,
             briefing: self.briefing(),
             variables,
-            has: &|path| self.project_has(path),
+            has: &|path| self.project_has(path, branch.as_ref()),
             read: &|file| self.read_from_branch(branch.as_ref(), file).unwrap_or_else(|| self.read_for_agent(file)),
         })?;
         self.policy.argv = [program.into()].into_iter().chain(setup.args.iter().map(Into::into)).collect();
@@ -103,10 +104,11 @@ impl Draft {
     }
 
     /// Whether the work folder has, or will have, something at this path in it.
-    fn project_has(&self, path: &Path) -> bool {
+    fn project_has(&self, path: &Path, branch: Option<&BranchFiles>) -> bool {
         let on_host = self.record.facts.workspace.join(path);
         let mut given = self.config.project.iter().flat_map(|project| project.clean_files());
-        on_host.symlink_metadata().is_ok()
+        (on_host.symlink_metadata().is_ok() && branch.is_none_or(|branch| branch.keeps_users(path)))
+            || branch.is_some_and(|branch| !branch.below(path).is_empty())
             || self.prepared.as_ref().is_some_and(|prepared| prepared.has_below(&on_host))
             || given.any(|(file, _)| file.starts_with(path))
     }

@@ -37,7 +37,7 @@ mod watch;
 
 pub use self::branch::Branch;
 pub use self::branch_files::BranchFiles;
-pub use self::changes::Changes;
+pub use self::changes::{Changes, database_files};
 pub use self::copy::kept;
 pub use self::git::alternates;
 pub use self::git::filters::key_notes;

@@ -104,6 +104,10 @@ impl Agent for ClaudeCode {
         (&state::KEPT_FOLDERS, &state::KEPT_FILES)
     }
 
+    fn continue_flags(&self) -> &'static [&'static str] {
+        &["--continue", "-c"]
+    }
+
     fn settings_file(&self) -> &'static str {
         ".claude/settings.json"
     }

@@ -73,6 +73,10 @@ impl Agent for OpenCode {
         (&[CONVERSATIONS], &[])
     }
 
+    fn continue_flags(&self) -> &'static [&'static str] {
+        &["--continue", "-c"]
+    }
+
     fn settings_file(&self) -> &'static str {
         ".local/state/opencode/model.json"
     }

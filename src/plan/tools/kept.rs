@@ -23,6 +23,8 @@ pub struct Kept {
     pub bins: Vec<PathBuf>,
     /// The lent folders of installed things, in which the host's always win.
     pub installs: Vec<PathBuf>,
+    /// The indexes in lent caches, each with the host's own.
+    pub indexes: Vec<(PathBuf, PathBuf)>,
     /// Patterns for the settings in its own folders, which are the user's at each start.
     pub settings: Vec<(PathBuf, &'static str)>,
 }

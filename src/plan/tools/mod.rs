@@ -145,6 +145,10 @@ impl Draft {
             (Use::Shown, _) => _ = self.show(path),
             (Use::Lent | Use::Installs, _) if !self.has_users_home() => _ = self.show(path),
             (Use::Lent | Use::Cache, Some(in_jail)) => self.lend(path, in_jail, how == Use::Cache),
+            (Use::Index, Some(in_jail)) => {
+                let place = if self.has_users_home() { real(path) } else { in_jail };
+                self.kept.iter_mut().for_each(|kept| kept.indexes.push((place.clone(), real(path))));
+            }
             (Use::Installs, Some(in_jail)) => {
                 self.lend(path, in_jail, true);
                 if let Some(kept) = &mut self.kept {

@@ -3,7 +3,7 @@
 
 use super::formats::Format::{self, Ini, Json, Netrc, Script, Toml, Versions, Xml, Yaml};
 use super::places::named;
-use Use::{Cache, Hidden, Installs, Lent, Log, Programs, Settings, Shown};
+use Use::{Cache, Hidden, Index, Installs, Lent, Log, Programs, Settings, Shown};
 
 pub struct Tool {
     pub name: &'static str,
@@ -44,6 +44,8 @@ pub enum Use {
     Lent,
     /// Writable, and the changes are kept for the project.
     Cache,
+    /// Lies in a cache, and has files that the tool rewrites. Where the host's is newer than an earlier jail's, it wins.
+    Index,
     /// Each name in it is one installed thing. The jail's new ones are kept, and its changes to the host's are not.
     /// Where nothing can be lent, it is still shown.
     Installs,
@@ -164,7 +166,7 @@ pub const TOOLS: &[Tool] = &[
             kept(&["$CARGO_HOME", "~/.cargo"], &[
                 ("config.toml", Settings(Toml)), ("config", Settings(Toml)),
                 ("credentials.toml", Settings(Toml)), ("credentials", Settings(Toml)),
-                ("registry", Cache), ("git", Cache), ("bin", Programs),
+                ("registry", Cache), ("registry/index", Index), ("git", Cache), ("bin", Programs),
             ]),
             cache(&["$CARGO_TARGET_DIR", "$CARGO_BUILD_TARGET_DIR", "$build.target-dir"]),
         ],
@@ -193,8 +195,8 @@ pub const TOOLS: &[Tool] = &[
             at(&["$XDG_CONFIG_HOME/pnpm"], PNPM_SETTINGS),
             at(&["~/Library/Preferences/pnpm"], PNPM_SETTINGS),
             at(&["$PNPM_HOME", "$XDG_DATA_HOME/pnpm"], &[("", Cache), ("", Programs), ("bin", Programs)]),
-            cache(PNPM_STORE),
-            cache(&["$XDG_CACHE_HOME/pnpm"]),
+            at(PNPM_STORE, &[("", Cache), ("v*/index.db", Index)]),
+            at(&["$XDG_CACHE_HOME/pnpm"], &[("", Cache), ("lockfile-*", Index), ("metadata*", Index), ("v*", Index)]),
         ],
         ..TOOL
     },
@@ -247,7 +249,7 @@ pub const TOOLS: &[Tool] = &[
         folders: &[
             at(&["$UV_CONFIG_FILE", "$XDG_CONFIG_HOME/uv/uv.toml"], &[("", Settings(Toml))]),
             at(&["$XDG_CONFIG_HOME/uv"], &[(".python-version", Shown)]),
-            cache(&["$UV_CACHE_DIR", "$cache-dir", "$XDG_CACHE_HOME/uv"]),
+            at(&["$UV_CACHE_DIR", "$cache-dir", "$XDG_CACHE_HOME/uv"], &[("", Cache), ("simple-*", Index)]),
             at(&["$UV_PYTHON_INSTALL_DIR", "$XDG_DATA_HOME/uv/python"], &[("", Installs)]),
             kept(&["$UV_TOOL_DIR", "$XDG_DATA_HOME/uv/tools"], &[("", Installs), ("*/uv-receipt.toml", Settings(Toml))]),
             at(&["$UV_TOOL_BIN_DIR"], &[("", Programs)]),

@@ -16,9 +16,9 @@ use crate::workspace::hash;
 
 /// What a snapshot is read from.
 const DATA: [&str; 7] = ["HEAD", "index", "config", "config.worktree", "packed-refs", "refs", "reftable"];
-/// Stores that cross in their own way, and scratch files that do not cross.
+/// Stores that cross in their own way, and scratch files that do not cross. The last is an agent's name for the project.
 const OTHERS: &str =
-    "objects lfs logs locked rr-cache packed-refs.new FETCH_HEAD ORIG_HEAD REBASE_HEAD AUTO_MERGE MERGE_RR";
+    "objects lfs logs locked rr-cache packed-refs.new FETCH_HEAD ORIG_HEAD REBASE_HEAD AUTO_MERGE MERGE_RR opencode";
 const OTHERS_START: [&str; 5] = ["sharedindex.", "index.", "next-index-", "gc.", "fsmonitor--"];
 /// One of these is there while a merge, a rebase or the like is under way.
 pub const OPERATIONS: [&str; 7] =

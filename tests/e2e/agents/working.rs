@@ -10,6 +10,7 @@ use crate::session::script;
 
 for_each_agent!(
     it_opens_at_its_prompt_with_no_dialog,
+    it_has_its_branchs_instructions_and_leaves_nothing_held,
     readonly_changes_nothing,
     under_the_gate_it_has_no_other_way_to_act,
 );
@@ -104,4 +105,15 @@ fn under_the_gate_it_has_no_other_way_to_act(agent: &Agent) {
     assert_eq!(transcript.0["files_changed"], json!(["notes"]));
     assert!(transcript.texts("tool").ends_with(&["mcp__gate__write_file"; 2]), "{}", transcript.0);
     world.run(&["log"]).ok().prints("Note it").prints("git's own files");
+}
+
+fn it_has_its_branchs_instructions_and_leaves_nothing_held(agent: &Agent) {
+    let world = crate::workspace::repository();
+    let branch =
+        "git switch -qc topic; echo Branch-words > AGENTS.md; git add -A; git commit -qm words; git switch -q -";
+    world.outside(branch).ok();
+    let mock = Mock::start(playing([]));
+    agent.live(&world, &mock, &["default", ".", "--branch", "topic", "-p", "go"]).ran().ok().never_shows("held");
+    assert!(turns(mock.requests())[0].body.contains("Branch-words"));
+    agent.live(&world, &mock, &["default", ".", "-p", "go"]).ran().ok().never_shows("held");
 }

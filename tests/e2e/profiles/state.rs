@@ -123,3 +123,23 @@ fn history_the_resume_list_and_the_model_come_back_on_a_terminal() {
     say("/resume", "Resume session");
     terminal.wait_for("the first message");
 }
+
+#[test]
+fn the_agents_continue_flag_keeps_to_its_branch_and_has_what_is_held() {
+    let world = crate::workspace::repository();
+    let run = |flags: &[&str], prompt: &str, rest: &[&str], command: &str| {
+        last_request(&world, &[&["default", "."], flags, &["-p", prompt, "--"], rest].concat(), &[bash(command)])
+    };
+    run(&["--review"], "on-no-branch", &[], "echo held-$((1 + 1)) > work");
+    ["one", "two"].iter().for_each(|name| drop(run(&["--branch", name], &format!("on-{name}"), &[], "true")));
+    let continued = run(&["--branch", "one"], "go", &["--continue"], "true");
+    assert!(continued.contains("on-one") && !continued.contains("on-two"));
+    let continued = run(&[], "go", &["-c"], "cat work");
+    assert!(continued.contains("on-no-branch") && !continued.contains("on-one"));
+    let mock = Mock::model(Vec::new());
+    let mut other = mock.upstream_of(world.brig(&["default", ".", "--branch", "three", "-p", "go", "--", "-c"]));
+    other.ran().exits(125).says("no ended conversation on that branch");
+    assert!(!world.exists("work"));
+    world.run(&["diff"]).ok().prints("held-2");
+    world.run(&["ps"]).ok().prints(" on two ");
+}

@@ -231,3 +231,15 @@ fn a_variable_that_loads_code_is_named_when_it_is_left_out() {
         assert_eq!(run(&[]).stderr, "");
     }
 }
+
+#[test]
+fn an_index_that_the_host_has_changed_since_wins_over_an_earlier_jails() {
+    let world = World::new();
+    let (log, index) = ("~/.cache/pnpm/lockfile-verified.jsonl", "~/.local/share/pnpm/store/v11/index.db");
+    [log, index].iter().for_each(|file| drop(world.write(file, "first\n")));
+    let look = format!("cat {log} {index}*");
+    world.inside(&[], &format!("echo jail | tee -a {log} {index}-wal; touch {index}")).ok();
+    assert_eq!(world.inside(&[], &look).ok().stdout, "first\njail\nfirst\njail\n");
+    world.outside(&format!("echo host | tee -a {log} {index}")).ok();
+    assert_eq!(world.inside(&[], &look).ok().stdout, "first\nhost\nfirst\nhost\n");
+}
