@@ -30,12 +30,25 @@ static void *change(void *unused) {
     return unused;
 }
 
+/* `own` becomes a relative path that differs from the absolute `target` in its first byte alone. A path that is read
+   while it changes is then one of the two, and never a part of one, such as /tmp. */
+static void name_own(char *own, const char *target) {
+    strcpy(own, target);
+    own[0] = 'o';
+    for (char *slash = strchr(own, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = 0;
+        mkdir(own, 0755);
+        *slash = '/';
+    }
+    unlink(own);
+}
+
 static void serve(const char *target) {
     family = is("unix") ? AF_UNIX : AF_INET;
     values[0].any.sa_family = values[1].any.sa_family = family;
     if (is("unix")) {
         length = sizeof shared.local;
-        sprintf(values[0].local.sun_path, "own-%d", getpid());
+        name_own(values[0].local.sun_path, target);
         strcpy(values[1].local.sun_path, target);
     } else {
         length = sizeof shared.ip;
@@ -76,9 +89,9 @@ int main(int count, char **words) {
     if (is("tcp") || is("unix") || is("sendto") || is("sendmsg")) {
         serve(words[2]);
     } else {
-        strcpy(values[0].path, "own");
+        name_own(values[0].path, words[2]);
         strcpy(values[1].path, words[2]);
-        descriptors[0] = open("own", O_CREAT | O_RDONLY, 0644);
+        descriptors[0] = open(values[0].path, O_CREAT | O_RDONLY, 0644);
         descriptors[1] = open(words[2], O_RDONLY);
     }
     pthread_create(&thread, 0, change, 0);
