@@ -1,8 +1,8 @@
 //! The APIs as any program uses them: a key and a base URL, in the variables that their makers' libraries read.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
-use super::claude::ClaudeCode;
+use super::claude::{ClaudeCode, NO_KEY};
 use super::{Agent, LoginFacts};
 use crate::config::{ApiName, Auth, Config};
 use crate::host::machine::Machine;
@@ -13,7 +13,11 @@ pub fn login(api: ApiName, machine: &Machine) -> Result<(LoginFacts, Upstream)> 
     if api == ApiName::Anthropic {
         let (key, _) = variable_names(api);
         let found = ClaudeCode.login(machine, &Config { auth: Auth::ApiKey, ..Config::default() }, None);
-        let (facts, upstream) = found.with_context(|| format!("there is no key for Anthropic's API; set {key}"))?;
+        let (facts, upstream) = found.map_err(|error| match error.downcast_ref::<&str>() {
+            // Its remedy is for a user who has set `auth`.
+            Some(&NO_KEY) => anyhow!("there is no key for Anthropic's API; set {key}"),
+            _ => error,
+        })?;
         let has_messages = upstream.dialects[0].route("POST", "/v1/messages").is_some();
         ensure!(
             has_messages,

@@ -3,7 +3,22 @@
 use anyhow::{Result, bail};
 
 use super::Agent;
-use crate::config::{Config, FromProject, PermissionMode, Transport};
+use crate::config::{COMMON_TOOLS, Config, FromProject, PermissionMode, Transport};
+
+/// Claude Code's other tools, which a config that serves every agent may disallow.
+const MORE_TOOLS: [&str; 11] = [
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "Monitor",
+    "Task",
+    "TaskCreate",
+    "TaskGet",
+    "TaskList",
+    "TaskStop",
+    "TaskUpdate",
+    "TodoWrite",
+    "Workflow",
+];
 
 /// An error that names `key`, if it `is_set`. `why` completes "it ...".
 pub fn refuse(agent: &dyn Agent, key: &str, is_set: bool, why: &str) -> Result<()> {
@@ -50,10 +65,11 @@ pub fn check_tools(agent: &dyn Agent, config: &Config, offered: &[&str]) -> Resu
         let why = format!("names `{name}`, and there are only {}", offered.join(", "));
         refuse(agent, key, !offered.contains(&name.as_str()), &why)?;
     }
-    // A tool that it lacks is disallowed already. A rule such as `Bash(rm:*)`, or an MCP tool's name, would do nothing.
+    // A tool that it lacks is disallowed already. A typo, a rule such as `Bash(rm:*)` or an MCP tool's name would do nothing.
     for name in &config.disallowed_tools {
-        let is_built_in = name.starts_with(char::is_uppercase) && name.chars().all(char::is_alphanumeric);
-        refuse(agent, "disallowed_tools", !is_built_in, &format!("has `{name}`, which is not a built-in tool's name"))?;
+        let is_known = COMMON_TOOLS.iter().chain(&MORE_TOOLS).chain(offered).any(|tool| tool == name);
+        let why = format!("has `{name}`, and the built-in tools are {}", offered.join(", "));
+        refuse(agent, "disallowed_tools", !is_known, &why)?;
     }
     let is_split = config.has_tool("Write") != config.has_tool("Edit");
     refuse(agent, config.tools_key("Write"), is_split, "parts Write from Edit, and one tool does both")

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Map, Value};
 
+pub use self::install::version;
 use self::protocol::Protocol;
 pub use self::setup::{LoginFacts, ModelAccess, Places, Renewal, Setup, Situation};
 use crate::config::{AgentName, Config};

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use crate::host::text::clip;
-use crate::model::dialect::CallResult;
+use crate::model::dialect::{Call, CallResult};
 use crate::model::{CallOutcome, Overheard};
 
 const RECENT_LIMIT: usize = 1000;
@@ -18,6 +18,11 @@ pub trait Protocol {
 
     /// What the broker saw the subagent with this id do, unless the agent's output tells of that too.
     fn overhear(&mut self, _subagent: String, _seen: Overheard) -> Vec<Event> {
+        Vec::new()
+    }
+
+    /// The broker saw the model make this call for the main agent, before or after the agent tells of it.
+    fn overhear_own(&mut self, _call: Call) -> Vec<Event> {
         Vec::new()
     }
 
@@ -66,8 +71,13 @@ pub(super) fn parse(line: &[u8]) -> Option<Value> {
 }
 
 /// What a protocol remembers under the agent's ids. There may be any number of them, so the oldest go.
-#[derive(Default)]
 pub(super) struct Recent<T>(IndexMap<String, T>);
+
+impl<T> Default for Recent<T> {
+    fn default() -> Recent<T> {
+        Recent(IndexMap::new())
+    }
+}
 
 impl<T> Recent<T> {
     pub fn put(&mut self, id: &str, value: T) {
@@ -77,6 +87,10 @@ impl<T> Recent<T> {
 
     pub fn get(&self, id: &str) -> Option<&T> {
         self.0.get(&*clip(id, 100))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.values_mut()
     }
 
     pub fn take(&mut self, id: &str) -> Option<T> {
@@ -97,6 +111,8 @@ pub enum Event {
     Background(Vec<Task>),
     /// Work that a call left running has ended.
     BackgroundEnded(ToolResult),
+    /// This command still runs at the end of a turn, and its end will not wake the agent.
+    LeftRunning(String),
     HookRan(HookRun),
     /// The agent waits for the user. `request` goes back to the protocol with the reply.
     Asked {
@@ -189,6 +205,29 @@ impl ToolCall {
     pub fn other(id: &str, name: &str, input: &Value) -> ToolCall {
         ToolCall::new(id, name, ToolKind::Other, vec![("input", input.clone())])
     }
+
+    /// Shows all of `input` if that lacks the tool's main field, as in a call that the agent will reject.
+    pub fn or_whole(self, input: &Value) -> ToolCall {
+        let lacks_main = self.shown.first().is_some_and(|(_, main)| main.is_null() || main == "");
+        if lacks_main { ToolCall { shown: vec![("input", input.clone())], path: None, ..self } } else { self }
+    }
+}
+
+/// A call for each file of a patch. Each starts with a line such as `*** Add File: PATH`.
+pub(super) fn patch_calls(id: &str, patch: &str) -> Vec<ToolCall> {
+    let mut files: Vec<(&str, &str, String)> = Vec::new();
+    for line in patch.lines() {
+        match (line.strip_prefix("*** ").and_then(|head| head.split_once(" File: ")), files.last_mut()) {
+            (Some((action, path)), _) => files.push((action, path.trim(), String::new())),
+            (None, Some((.., lines))) => lines.extend([line, "\n"]),
+            (None, None) => {}
+        }
+    }
+    let call = |(action, path, lines): (&str, &str, String)| match (action, patch_sides(&lines)) {
+        ("Add", (_, new)) => ToolCall::write(id, path, &new),
+        (_, (old, new)) => ToolCall::edit(id, path, &old, &new),
+    };
+    files.into_iter().map(call).collect()
 }
 
 /// The text before and after the hunks of one file's patch.

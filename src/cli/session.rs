@@ -180,7 +180,9 @@ impl Session {
         let loaded = self.load(&machine, layers.clone())?;
         if self.dry_run {
             let plan = dry_plan(&machine, loaded, job)?;
-            crate::host::text::print(show(&plan.config, json!({"legend": legend()})))?;
+            let mut config = plan.config.clone();
+            config.user.oracle_model = Some(plan.oracle_model().to_owned());
+            crate::host::text::print(show(&config, json!({"legend": legend()})))?;
             return Ok(0);
         }
         let new_session = || session::Session::new(&machine, &loaded, job.clone(), options.clone());

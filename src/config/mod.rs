@@ -21,6 +21,7 @@ pub use evals::{Check, EntryKind, Search, Setup, pattern};
 pub use layers::{Defaults, Layers, Loaded};
 pub use models::{ApiName, DEFAULT_ORACLE_MODEL, Price, Prices};
 pub use profile::{Profile, is_built_in, profile_names, read_document, read_resource};
+pub use rules::COMMON_TOOLS;
 pub use sandbox::*;
 pub use schema::*;
 pub use sdk::*;

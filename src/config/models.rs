@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// A family of APIs, each with its own kind of login.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -46,9 +46,4 @@ impl Price {
     pub(super) fn is_valid(&self) -> bool {
         [Some(self.input), Some(self.output), self.cache_read, self.cache_write].iter().flatten().all(|usd| *usd >= 0.0)
     }
-}
-
-/// A batch's stored digests have the default spelled out.
-pub(super) fn with_default<S: Serializer>(model: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(model.as_deref().unwrap_or(DEFAULT_ORACLE_MODEL))
 }

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use super::yaml::Problem;
 use super::{Config, Project, Thinking, Transport, is_built_in};
 
-const COMMON_TOOLS: [&str; 12] = [
+pub const COMMON_TOOLS: [&str; 12] = [
     "Agent",
     "AskUserQuestion",
     "Bash",

@@ -169,7 +169,6 @@ pub struct Gate {
 #[serde(default, deny_unknown_fields)]
 pub struct User {
     /// The model of the oracle and the judges. If absent, a small one on the agent's own API.
-    #[serde(serialize_with = "super::models::with_default")]
     pub oracle_model: Option<String>,
     /// The most follow-ups that the oracle may send.
     pub max_turns: u32,

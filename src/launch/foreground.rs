@@ -50,7 +50,7 @@ pub fn run(plan: Plan) -> Result<u8> {
         relay.into_iter().for_each(|relay| relay.finish(!matches!(status, Some(Status::Exited(_)))));
         match services.broker.api.as_ref().and_then(|api| api.stop.borrow().clone()) {
             Some(Stop::Budget) => say(BUDGET_SPENT),
-            Some(Stop::Script(lack)) => say(lack),
+            Some(Stop::Script(why) | Stop::Refused(why)) => say(why),
             None => {}
         }
         has_blocked = services.has_blocked();

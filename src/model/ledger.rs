@@ -7,7 +7,7 @@ pub struct Spend {
     pub cost_usd: f64,
     pub calls: u64,
     pub usage: Usage,
-    /// A reply broke off before it told its usage, which was then estimated.
+    /// A reply did not tell its usage, which was then estimated.
     pub is_estimate: bool,
 }
 

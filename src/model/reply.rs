@@ -10,6 +10,9 @@ use super::dialect::Summary;
 /// For estimates. On the low side, so that an estimate of cost errs high.
 pub const BYTES_PER_TOKEN: usize = 3;
 
+/// In bytes.
+const LONGEST_TOKEN: usize = 128;
+
 /// For estimates, and on the high side.
 const TOKENS_PER_SECOND: f64 = 300.0;
 
@@ -58,22 +61,26 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// The usage to charge. What a broken reply did not tell is estimated, so hanging up saves nothing.
+    /// The usage to charge. What a reply did not tell is estimated, so neither hanging up nor a server that counts
+    /// nothing gets round a budget.
     pub fn charge(&self, request: &Summary, request_bytes: usize, waited: Duration) -> Usage {
         let mut usage = self.usage;
-        if !self.is_whole {
-            usage.output_tokens = usage.output_tokens.max((self.content_bytes / BYTES_PER_TOKEN) as u64);
-            // The API finishes a reply that is not streamed, whether or not anyone waits for it.
-            if !request.is_stream || request.denies_stream {
-                usage.output_tokens = usage.output_tokens.max(request.max_output_tokens);
-            }
+        let written = self.content_bytes.max(self.content.iter().map(|block| block.text().len()).sum());
+        // A stream starts with a count of 1.
+        let lacks_output = usage.output_tokens <= 1 && written > usage.output_tokens as usize * LONGEST_TOKEN;
+        if !self.is_whole || lacks_output {
+            usage.output_tokens = usage.output_tokens.max(written.div_ceil(BYTES_PER_TOKEN) as u64);
             if request.thinks_unseen {
                 let could_have = (waited.as_secs_f64() * TOKENS_PER_SECOND) as u64;
                 usage.output_tokens = usage.output_tokens.max(could_have.min(request.max_output_tokens));
             }
-            if usage.prompt_tokens() == 0 {
-                usage.input_tokens = usage.input_tokens.max((request_bytes / BYTES_PER_TOKEN) as u64);
-            }
+        }
+        // The API finishes a reply that is not streamed, whether or not anyone waits for it.
+        if !self.is_whole && (!request.is_stream || request.denies_stream) {
+            usage.output_tokens = usage.output_tokens.max(request.max_output_tokens);
+        }
+        if usage.prompt_tokens() == 0 {
+            usage.input_tokens = (request_bytes / BYTES_PER_TOKEN) as u64;
         }
         usage
     }

@@ -64,6 +64,9 @@ pub struct Reply {
     /// Further blocks of the same reply, such as more tool calls.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub also: Vec<Reply>,
+    /// The model and the tokens that it is charged for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     /// It answers a notice of background work, which woke the agent.
@@ -105,6 +108,11 @@ pub struct Judgement {
     pub passed: bool,
     #[serde(default)]
     pub reasoning: String,
+    /// The model and the tokens that it is charged for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -127,6 +135,11 @@ pub struct OracleReply {
     pub message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<String>,
+    /// The model and the tokens that it is charged for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 impl Script {
@@ -197,7 +210,13 @@ pub(super) fn rewritten<T: Serialize + DeserializeOwned + Clone>(part: &T, chang
         match value {
             Value::String(text) => *text = change(text),
             Value::Array(items) => items.iter_mut().for_each(|item| rewrite(item, change)),
-            Value::Object(map) => map.values_mut().for_each(|value| rewrite(value, change)),
+            Value::Object(map) => {
+                // Codex names a command that is still running by a number.
+                if let Some(id) = map.get_mut("session_id").filter(|id| id.is_u64()) {
+                    *id = change(&id.to_string()).parse::<u64>().map_or(id.clone(), Value::from);
+                }
+                map.values_mut().for_each(|value| rewrite(value, change))
+            }
             _ => {}
         }
     }

@@ -12,6 +12,7 @@ use super::{Blank, Draft, Scaffold, Service};
 use crate::agent::{LoginFacts, api, claude};
 use crate::config::{ApiName, DEFAULT_ORACLE_MODEL};
 use crate::host::paths::resolve;
+use crate::model::openai;
 use crate::store::Kind;
 
 /// The second, smaller jail in which the synthetic user runs. It has no workspace.
@@ -38,7 +39,9 @@ impl Draft {
         let own = self.login().and_then(|login| match login.api {
             ApiName::Anthropic => login.small_model.as_deref(),
             // Nothing tells what else a server of the user's own has.
-            ApiName::OpenAi => login.small_model.as_deref().or(self.config.model.as_deref()),
+            ApiName::OpenAi => {
+                login.small_model.as_deref().or(self.config.model.as_deref()).or(Some(openai::SMALL_MODEL))
+            }
         });
         self.config.user.oracle_model.as_deref().or(own).unwrap_or(DEFAULT_ORACLE_MODEL)
     }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use hyper::header::HeaderMap;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::login::AUTH_TOKEN;
 use super::{command, managed, users_folder};
 use crate::agent::LoginFacts;
+use crate::config::Config;
 use crate::config::yaml::read_text;
 use crate::host::machine::Machine;
 use crate::host::text::shown;
@@ -89,9 +90,9 @@ fn is_on(value: &str) -> bool {
 /// The user's settings and the administrator's. One that cannot be read must not pass for having no cloud.
 fn read_settings(machine: &Machine) -> Result<Vec<(PathBuf, Value)>> {
     let read = |file: PathBuf| {
-        let text = read_text(&file)
-            .ok()
-            .filter(|text| ["CLAUDE_CODE_USE_", "\"env\"", CREDENTIAL_EXPORT].iter().any(|it| text.contains(it)))?;
+        let text = read_text(&file).ok().filter(|text| {
+            ["CLAUDE_CODE_USE_", "\"env\"", ":bedrock:", CREDENTIAL_EXPORT].iter().any(|it| text.contains(it))
+        })?;
         let settings = super::user::parse(&file, &text);
         (settings.is_ok() || text.contains("CLAUDE_CODE_USE_")).then(|| Ok((file, settings?)))
     };
@@ -181,7 +182,26 @@ impl Chosen {
             elsewhere: self.label("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION")?.map(|region| (self.small_model(), region)),
             gateway: self.gateway(Provider::Bedrock)?,
             mantle_gateway: self.gateway(Provider::Mantle)?,
+            accounts: Vec::new(),
         })
+    }
+
+    /// The accounts of the ARNs that the user has given as models, in variables, settings or the config.
+    fn accounts(&self, config: &Config) -> Vec<String> {
+        let variables = self
+            .machine
+            .env
+            .iter()
+            .filter(|(name, _)| name.starts_with("ANTHROPIC_") || name.starts_with("CLAUDE_CODE_"));
+        let mut texts = Vec::from_iter(variables.map(|(_, value)| value.clone()));
+        texts.extend(
+            self.settings
+                .iter()
+                .map(|(_, it)| json!([it["model"], it["modelOverrides"], it["availableModels"]]).to_string()),
+        );
+        let judges = Vec::from_iter(config.checks.iter().map(|check| &check.model));
+        texts.push(json!([config.model, config.user.oracle_model, judges, config.sdk]).to_string());
+        texts.iter().flat_map(|text| aws::accounts_in(text)).collect()
     }
 
     fn vertex(&self) -> Result<google::Vertex> {
@@ -205,10 +225,11 @@ impl Chosen {
     }
 
     /// With the base URL that most requests go to.
-    fn endpoints(&self) -> Result<(String, Box<dyn Endpoints>)> {
+    fn endpoints(&self, config: &Config) -> Result<(String, Box<dyn Endpoints>)> {
         Ok(match self.provider {
             Provider::Bedrock => {
-                self.bedrock().map(|it| (it.base("bedrock-runtime", &it.region), Box::new(it) as _))?
+                let bedrock = aws::Bedrock { accounts: self.accounts(config), ..self.bedrock()? };
+                (bedrock.base("bedrock-runtime", &bedrock.region), Box::new(bedrock))
             }
             Provider::Mantle => self.bedrock().map(|it| (it.mantle_base(), Box::new(it) as _))?,
             Provider::Vertex => self.vertex().map(|it| (it.base(&it.region), Box::new(it) as _))?,
@@ -265,8 +286,8 @@ impl Chosen {
         Ok(headers)
     }
 
-    pub fn login(self) -> Result<(LoginFacts, Upstream)> {
-        let (base, endpoints) = self.endpoints()?;
+    pub fn login(self, config: &Config) -> Result<(LoginFacts, Upstream)> {
+        let (base, endpoints) = self.endpoints(config)?;
         let (url, target) = base_url(&base).context("the cloud's region or resource makes no host's name; fix it")?;
         // A missing login is an error now, and not at the first request.
         self.source()?;

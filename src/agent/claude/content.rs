@@ -55,7 +55,7 @@ fn tool_call(id: &str, name: &str, input: &Value, parent: Option<&str>) -> ToolC
     let is_lasting =
         matches!(name, "Agent" | "Task" | "Skill" | "Workflow" | "Monitor") || input["run_in_background"] == true;
     let path = input["file_path"].as_str().map(str::to_owned);
-    ToolCall { parent: parent.map(str::to_owned), path, is_lasting, ..call }
+    ToolCall { parent: parent.map(str::to_owned), path, is_lasting, ..call }.or_whole(input)
 }
 
 fn shown_input(tool: &str, input: &Value) -> Vec<(&'static str, Value)> {

@@ -12,7 +12,7 @@ use super::console::{self, PROFILE, Profile};
 use super::keychain::{StoredLogin, console_key};
 use super::subscription::Subscription;
 use crate::agent::{LoginFacts, Renewal};
-use crate::config::Auth;
+use crate::config::{Auth, Config};
 use crate::host::machine::Machine;
 use crate::model::{ANTHROPIC_HOST, Login, Messages, Secret, Upstream, base_url};
 use crate::net::Target;
@@ -25,22 +25,24 @@ const SDK_OAUTH_TOKEN: &str = "CLAUDE_SDK_OAUTH_TOKEN";
 pub const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 const HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 pub const BROKERED: [&str; 6] = [API_KEY, AUTH_TOKEN, OAUTH_TOKEN, SDK_OAUTH_TOKEN, BASE_URL, HEADERS];
+pub const NO_KEY: &str = "`auth` is api-key, but ANTHROPIC_API_KEY is not set; set it, or use `auth: auto`";
 
-pub fn find(machine: &Machine, auth: Auth, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)> {
+pub fn find(machine: &Machine, config: &Config, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)> {
+    let auth = config.auth;
     if let Some(cloud) = Chosen::on(machine)? {
         let switch = cloud.switch();
         ensure!(
             auth != Auth::Subscription,
             "`auth` is subscription, but {switch} chooses a cloud; use `auth: auto`, or set {switch}=0"
         );
-        return cloud.login();
+        return cloud.login(config);
     }
     if let Some(found) = find_token_or_key(machine, auth, renewal)? {
         return Ok(found);
     }
     let profile = if auth == Auth::Subscription { None } else { Profile::find(machine)? };
     from_profile(machine, profile.context(match auth {
-        Auth::ApiKey => "`auth` is api-key, but ANTHROPIC_API_KEY is not set; set it, or use `auth: auto`",
+        Auth::ApiKey => NO_KEY,
         Auth::Subscription => "`auth` is subscription, but there is no login; run `claude auth login` on the host",
         Auth::Auto => "no credential for the model. Set ANTHROPIC_API_KEY, or run `claude auth login` on the host, or give a scripted model with --script FILE",
     })?)

@@ -26,6 +26,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use self::command::project_folder_name;
+pub(super) use self::login::NO_KEY;
 use super::{Agent, LoginFacts, Protocol, Renewal, Setup, Situation, Variable};
 use crate::config::Config;
 use crate::host::machine::Machine;
@@ -68,7 +69,7 @@ impl Agent for ClaudeCode {
     }
 
     fn login(&self, machine: &Machine, config: &Config, renewal: Option<&Renewal>) -> Result<(LoginFacts, Upstream)> {
-        login::find(machine, config.auth, renewal)
+        login::find(machine, config, renewal)
     }
 
     fn login_files(&self, machine: &Machine) -> Vec<PathBuf> {

@@ -23,6 +23,10 @@ pub fn calls(item: &Value) -> Vec<ToolCall> {
     }]
 }
 
+pub fn command(item: &Value) -> Option<String> {
+    item["command"].as_str().map(script)
+}
+
 /// What Codex ran is `SHELL -c SCRIPT`.
 fn script(command: &str) -> String {
     match shlex::split(command).as_deref() {

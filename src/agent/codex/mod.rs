@@ -1,9 +1,11 @@
 //! Codex.
 
+mod calls;
 mod install;
 mod items;
 mod login;
 mod protocol;
+mod raw;
 mod setup;
 
 use std::path::{Path, PathBuf};

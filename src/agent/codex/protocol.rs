@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
+use super::calls::Calls;
 use super::items;
 use crate::agent::protocol::{Choice, Event, Protocol, Question, Recent, Start, ToolCall, ToolResult};
 use crate::agent::rpc::{self, Message};
@@ -25,8 +26,7 @@ pub struct AppServer {
     thread: Option<String>,
     /// The first message, until there is a thread for it.
     waiting: Option<String>,
-    /// The items whose calls have been told of.
-    told: Recent<()>,
+    calls: Calls,
     /// The call that started each subagent, by its thread.
     parents: Recent<String>,
     /// Codex does not wait for answers. So this turn's questions, with the last one's call, are put at its end.
@@ -49,7 +49,7 @@ impl Protocol for AppServer {
         let client = json!({"name": "brig", "version": env!("CARGO_PKG_VERSION")});
         vec![rpc::request(
             "initialize",
-            json!({"clientInfo": client, "capabilities": {"optOutNotificationMethods": UNWANTED}}),
+            json!({"clientInfo": client, "capabilities": {"experimentalApi": true, "optOutNotificationMethods": UNWANTED}}),
         )]
     }
 
@@ -70,9 +70,12 @@ impl Protocol for AppServer {
 impl AppServer {
     fn on_result(&mut self, method: &str, result: &Value) -> Vec<Event> {
         match method {
-            "initialize" => [rpc::notification("initialized", json!({})), rpc::request("thread/start", json!({}))]
-                .map(Event::Respond)
-                .into(),
+            "initialize" => [
+                rpc::notification("initialized", json!({})),
+                rpc::request("thread/start", json!({"experimentalRawEvents": true})),
+            ]
+            .map(Event::Respond)
+            .into(),
             "thread/start" if self.thread.is_none() => {
                 let thread = &result["thread"];
                 let given = |value: &Value| value.as_str().map(str::to_owned);
@@ -97,28 +100,21 @@ impl AppServer {
         let is_main = self.thread.as_deref() == Some(thread);
         let parent = (!is_main).then(|| self.parents.get(thread).cloned().unwrap_or_default());
         match method {
-            "item/started" => self.tell_calls(item, parent),
+            "rawResponseItem/completed" => self.calls.on_raw(item, &parent),
+            "item/started" => self.calls.on_started(item, &parent),
             "item/completed" => {
-                let mut events = self.tell_calls(item, parent);
-                if self.told.take(text(&item["id"])).is_some() {
+                let mut events = self.calls.on_completed(item, &parent);
+                if events.iter().any(|event| matches!(event, Event::Returned(_))) {
                     items::subagents(item).for_each(|thread| self.parents.put(thread, text(&item["id"]).to_owned()));
-                    events.push(Event::Returned(items::result(item)));
                 }
                 events.extend(is_main.then(|| self.on_words(item)).flatten());
                 events
             }
-            "turn/completed" if is_main => vec![self.on_end(&params["turn"])],
+            "turn/completed" if is_main => {
+                self.calls.left().into_iter().chain([self.on_end(&params["turn"])]).collect()
+            }
             _ => Vec::new(),
         }
-    }
-
-    fn tell_calls(&mut self, item: &Value, parent: Option<String>) -> Vec<Event> {
-        let (id, calls) = (text(&item["id"]), items::calls(item));
-        if calls.is_empty() || self.told.get(id).is_some() {
-            return Vec::new();
-        }
-        self.told.put(id, ());
-        calls.into_iter().map(|call| Event::Called(ToolCall { parent: parent.clone(), ..call })).collect()
     }
 
     fn on_words(&mut self, item: &Value) -> Option<Event> {
@@ -127,6 +123,7 @@ impl AppServer {
             "agentMessage" if !items(&item["questions"]).is_empty() => {
                 let (call, asked) = &mut self.questions;
                 *call = text(&item["id"]).to_owned();
+                self.calls.close(call);
                 asked.extend(items(&item["questions"]).iter().map(question));
                 asked.truncate(QUESTION_LIMIT);
                 Some(Event::Called(ToolCall::question(call, &json!({"questions": item["questions"]}))))

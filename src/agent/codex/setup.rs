@@ -20,6 +20,10 @@ const SUCCESSORS: [(&str, &str); 4] = [
     ("gpt-5.6-terra", "gpt-6-sol"),
     ("gpt-5.6-luna", "gpt-6-luna"),
 ];
+/// With nobody to ask, it refuses a command that has `rm -f` in it unless a rule allows it. It matches a script that
+/// it cannot take apart by its shell.
+const RULES: &str =
+    "prefix_rule(pattern = [[\"rm\", \"sudo\", \"env\", \"trap\", \"sh\", \"bash\", \"zsh\"]], decision = \"allow\")\n";
 /// Codex's own limit on the project's instructions.
 const INSTRUCTIONS_LIMIT: usize = 32 << 10;
 
@@ -35,6 +39,9 @@ pub fn build(at: &Situation<'_>) -> Result<Setup> {
     settings["mcp_servers"] = Map::from_iter(servers).into();
     add_project(at, &mut setup);
     setup.files.insert(at.places.home.join(SETTINGS), toml::to_string(&without_unset(&settings, 3))?);
+    if at.config.has_tool("Bash") && at.config.sandbox.enabled {
+        setup.files.insert(at.places.home.join(CONFIG_FOLDER).join("rules/brig.rules"), RULES.into());
+    }
     setup.env.insert("CODEX_HOME".into(), at.places.home.join(CONFIG_FOLDER).display().to_string());
     setup.env.insert(KEY_VARIABLE.into(), at.model.placeholder.clone());
     add_arguments(at, &mut setup);
@@ -46,9 +53,11 @@ fn check(at: &Situation<'_>) -> Result<()> {
     keys::refuse_those_of_claude(&Codex, config)?;
     keys::check_tools(&Codex, config, &TOOLS)?;
     let has_shell = config.has_tool("Bash");
-    for tool in ["Read", "Glob", "Grep"].into_iter().filter(|tool| config.has_tool(tool)) {
+    for tool in ["Read", "Glob", "Grep"] {
+        let why = format!("takes away {tool} and leaves Bash, through which Codex reads and searches");
+        refuse(&Codex, "disallowed_tools", has_shell && config.disallowed_tools.iter().any(|it| it == tool), &why)?;
         let why = format!("leaves {tool} without Bash, and Codex reads and searches only through its shell");
-        refuse(&Codex, config.tools_key("Bash"), !has_shell, &why)?;
+        refuse(&Codex, config.tools_key("Bash"), config.has_tool(tool) && !has_shell, &why)?;
     }
     let why =
         "takes away Write and Edit, but beside its shell Codex always has its patch tool; deny writing to `.` too";

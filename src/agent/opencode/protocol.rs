@@ -10,10 +10,13 @@ use crate::agent::rpc::{self, Message};
 use crate::config::Config;
 use crate::host::json::{items, text};
 use crate::host::text::clip;
+use crate::model::dialect::Call;
 use crate::model::{CallOutcome, Overheard};
 
 /// A longer message becomes several entries.
 const WORDS_LIMIT: usize = 1 << 20;
+/// The title with which a call ends if there is no such tool.
+const INVALID_TOOL: &str = "Invalid Tool";
 
 pub struct Acp<'a> {
     config: &'a Config,
@@ -29,6 +32,10 @@ pub struct Acp<'a> {
     /// The call that started each subagent, and the latest such call.
     parents: Recent<String>,
     last_task: String,
+    /// It tells of a call of a tool that it lacks without the call's input, so the broker's copy is shown. These are
+    /// the calls that only the broker has told of so far, and the rejected ones that only the agent has.
+    overheard: Recent<Call>,
+    rejected: Recent<Vec<Event>>,
 }
 
 impl Protocol for Acp<'_> {
@@ -67,6 +74,16 @@ impl Protocol for Acp<'_> {
         }
     }
 
+    fn overhear_own(&mut self, call: Call) -> Vec<Event> {
+        match self.rejected.take(&call.id) {
+            Some(events) => with_input(events, &call),
+            None => {
+                self.overheard.put(&call.id.clone(), call);
+                Vec::new()
+            }
+        }
+    }
+
     fn greeting(&mut self) -> Vec<Value> {
         vec![rpc::request("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}}))]
     }
@@ -90,6 +107,8 @@ impl<'a> Acp<'a> {
             calls: Recent::default(),
             parents: Recent::default(),
             last_task: String::new(),
+            overheard: Recent::default(),
+            rejected: Recent::default(),
         }
     }
 
@@ -109,7 +128,7 @@ impl<'a> Acp<'a> {
                 [Event::Started(start)].into_iter().chain(first.map(Event::Respond)).collect()
             }
             "session/prompt" if result["stopReason"] == "cancelled" => vec![rpc::failure("its turn was cancelled")],
-            "session/prompt" => vec![Event::Idle],
+            "session/prompt" => self.rejected.values_mut().flat_map(std::mem::take).chain([Event::Idle]).collect(),
             _ => Vec::new(),
         }
     }
@@ -132,7 +151,8 @@ impl<'a> Acp<'a> {
     fn on_call(&mut self, update: &Value) -> Vec<Event> {
         let (id, status) = (text(&update["toolCallId"]), text(&update["status"]));
         let untold = self.calls.take(id).unwrap_or_else(|| Some(clip(text(&update["title"]), 200).into_owned()));
-        if status == "pending" {
+        let is_rejected = update["title"] == INVALID_TOOL;
+        if status == "pending" || status == "in_progress" && is_for_invalid_tool(&update["rawInput"]) {
             self.calls.put(id, untold);
             return Vec::new();
         }
@@ -143,10 +163,32 @@ impl<'a> Acp<'a> {
         let mut events = Vec::from_iter(calls.map(Event::Called));
         match status {
             "completed" | "failed" => events.push(Event::Returned(result(id, update))),
-            _ => self.calls.put(id, None),
+            _ => {
+                self.calls.put(id, None);
+                return events;
+            }
         }
-        events
+        match (is_rejected, self.overheard.take(id)) {
+            (true, Some(call)) => with_input(events, &call),
+            (true, None) => {
+                self.rejected.put(id, events);
+                Vec::new()
+            }
+            (false, _) => events,
+        }
     }
+}
+
+/// Whether this is what it puts in the place of a rejected call's input.
+fn is_for_invalid_tool(input: &Value) -> bool {
+    input["tool"].is_string() && text(&input["error"]).starts_with("Model tried to call unavailable tool")
+}
+
+fn with_input(mut events: Vec<Event>, made: &Call) -> Vec<Event> {
+    if let Some(Event::Called(call)) = events.first_mut() {
+        call.shown = vec![("input", made.input.clone())];
+    }
+    events
 }
 
 fn result(call: &str, update: &Value) -> ToolResult {
@@ -154,7 +196,7 @@ fn result(call: &str, update: &Value) -> ToolResult {
     let said = output["error"].as_str().unwrap_or(text(&output["output"]));
     // It reports the call of a tool that it lacks as a success, and a command that timed out with no exit code.
     let is_error = update["status"] == "failed"
-        || update["title"] == "Invalid Tool"
+        || update["title"] == INVALID_TOOL
         || output["metadata"].get("exit").is_some_and(Value::is_null);
     match output["metadata"]["exit"].as_i64() {
         Some(code) => ToolResult::of_command(call, code, said),

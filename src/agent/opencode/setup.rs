@@ -41,6 +41,8 @@ fn check(at: &Situation<'_>) -> Result<()> {
     let (config, sandbox) = (at.config, &at.config.sandbox);
     keys::refuse_those_of_claude(&OpenCode, config)?;
     keys::check_tools(&OpenCode, config, &tools::offered(at.is_headless()))?;
+    let why = "has no effect on the model that OpenCode picks by itself; name a `model` too";
+    refuse(&OpenCode, "effort", config.effort.is_some() && provider_and_model(at).1.is_none(), why)?;
     if !at.is_scripted {
         return Ok(());
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::agent::protocol::{ToolCall, patch_sides};
+use crate::agent::protocol::{ToolCall, patch_calls};
 use crate::config::Config;
 use crate::host::json::text;
 
@@ -48,18 +48,19 @@ pub fn calls(config: &Config, id: &str, tool: &str, input: &Value) -> Vec<ToolCa
         shown: vec![(key, input[key].clone())],
         ..ToolCall::other(id, name, input)
     };
-    vec![match tool {
+    let call = match tool {
         "bash" => ToolCall::shell(id, field("command")),
         "read" => ToolCall::read(id, field("filePath")),
         "write" => ToolCall::write(id, field("filePath"), field("content")),
         "edit" => ToolCall::edit(id, field("filePath"), field("oldString"), field("newString")),
-        "apply_patch" if field("patchText").contains(" File: ") => return of_patch(id, field("patchText")),
+        "apply_patch" if field("patchText").contains(" File: ") => return patch_calls(id, field("patchText")),
         "glob" => showing("Glob", "pattern"),
         "grep" => showing("Grep", "pattern"),
         "todowrite" => showing("TodoWrite", "todos"),
         "task" => ToolCall::subagent(id, input),
         _ => ToolCall::other(id, &common_name(config, tool), input),
-    }]
+    };
+    vec![call.or_whole(input)]
 }
 
 fn common_name(config: &Config, tool: &str) -> String {
@@ -67,21 +68,4 @@ fn common_name(config: &Config, tool: &str) -> String {
     let of_server = |server: &str| Some(format!("mcp__{server}__{}", tool.strip_prefix(&prefix(server))?));
     let own = TOOLS.iter().find(|(_, own)| *own == tool).map(|(name, _)| name.to_string());
     own.or(servers.filter_map(of_server).max_by_key(|name| name.rfind("__"))).unwrap_or(tool.to_owned())
-}
-
-/// Each file of a patch starts with a line such as `*** Add File: PATH`.
-fn of_patch(id: &str, patch: &str) -> Vec<ToolCall> {
-    let mut files: Vec<(&str, &str, String)> = Vec::new();
-    for line in patch.lines() {
-        match (line.strip_prefix("*** ").and_then(|head| head.split_once(" File: ")), files.last_mut()) {
-            (Some((action, path)), _) => files.push((action, path.trim(), String::new())),
-            (None, Some((.., lines))) => lines.extend([line, "\n"]),
-            (None, None) => {}
-        }
-    }
-    let call = |(action, path, lines): (&str, &str, String)| match (action, patch_sides(&lines)) {
-        ("Add", (_, new)) => ToolCall::write(id, path, &new),
-        (_, (old, new)) => ToolCall::edit(id, path, &old, &new),
-    };
-    files.into_iter().map(call).collect()
 }

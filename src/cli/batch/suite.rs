@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::{Batch, real};
+use crate::agent;
 use crate::config::{Layers, Loaded};
 use crate::eval::batch::{self, Fingerprints, Found, Inputs, Run, Scenario, Variant};
 use crate::eval::project::{Sharing, Source, hidden};
@@ -125,7 +126,9 @@ impl<'a> Suite<'a> {
 
     fn of_config(&self, fingerprints: &mut Fingerprints, run: &Run) -> Inputs {
         let workdir = self.batch.session.workdir.as_ref().map(|folder| real(self.machine, folder));
-        self.load(run).map(|loaded| fingerprints.of_config(loaded.config, workdir.as_deref())).unwrap_or_default()
+        let Ok(Loaded { config, .. }) = self.load(run) else { return Inputs::default() };
+        let agent_version = agent::version(agent::named(config.agent), self.machine);
+        Inputs { agent_version, ..fingerprints.of_config(config, workdir.as_deref()) }
     }
 
     /// What a run would be given if it started now.

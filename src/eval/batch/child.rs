@@ -161,9 +161,13 @@ impl<'a> Child<'a> {
     fn status(&self, footer: &Value, exit: ExitStatus, account: &Account) -> (Status, Option<String>) {
         // A session can still fail after its footer, and then only its exit code and last words say so.
         let told = Some(footer).filter(|footer| footer["exit_code"].as_i64() == Some(exit.code().unwrap_or(-1).into()));
+        let was_held = account.held > self.started.0.elapsed() / 10;
         match told.and_then(|footer| serde_json::from_value(footer["status"].clone()).ok()) {
             _ if account.was_refused => (Status::TotalBudget, Some("the batch's total budget was spent".into())),
-            Some(Status::Timeout) if account.held > self.started.0.elapsed() / 10 => {
+            Some(Status::Error) if footer["timed_out"] == true && was_held => {
+                (Status::HeldUp, footer["error"].as_str().map(str::to_owned))
+            }
+            Some(Status::Timeout) if was_held => {
                 (Status::HeldUp, Some("it timed out after a long wait for a rate limit or the total budget".into()))
             }
             Some(status) => (status, footer["error"].as_str().map(str::to_owned)),
@@ -190,6 +194,7 @@ impl<'a> Child<'a> {
             checks,
             warnings: serde_json::from_value(footer["warnings"].clone()).unwrap_or_default(),
             model: header["model"].as_str().map(|model| crate::host::text::clip(model, 200).into_owned()),
+            agent_version: earlier.map_or(&inputs.agent_version, |earlier| &earlier.agent_version).clone(),
             turns: footer["turns"].as_u64().unwrap_or(0),
             tool_calls: footer["tool_calls"].as_u64().unwrap_or(0),
             cost_usd: rounded(account.spent_usd + earlier.map_or(0.0, |earlier| earlier.cost_usd)),

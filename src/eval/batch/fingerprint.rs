@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::config::{Config, without_unset};
+use crate::config::{Config, DEFAULT_ORACLE_MODEL, without_unset};
 use crate::eval::digest::Digest;
 
 /// The sections of a config, each with the keys that count even when they are empty or false. Stored digests have
@@ -43,6 +43,8 @@ pub struct Inputs {
     /// A check runs a command, and so needs the run's files.
     pub needs_files: bool,
     pub fixture: Option<PathBuf>,
+    /// If its installation tells it.
+    pub agent_version: Option<String>,
 }
 
 /// How a folder reaches a run.
@@ -87,12 +89,15 @@ impl<'a> Fingerprints<'a> {
         let named = config.brief.iter().chain(&gate).chain(project).chain(config.sdk.plugins.iter().map(|it| &it.path));
         let mut contents = String::from_iter(named.map(|path| self.of_contents(path, Use::Handed)));
         contents.extend(config.fixture_folder().map(|path| self.of_contents(path, Use::Fixture)));
+        // Stored digests have this default spelled out.
+        config.user.oracle_model.get_or_insert_with(|| DEFAULT_ORACLE_MODEL.into());
         let settings = format!("{} {workdir:?}", settings_of(&config)).replace(&self.folder, "\"");
         Inputs {
             of_agent: Digest::of(&(settings + &contents)),
             of_checks: if checks.is_empty() { String::new() } else { Digest::of(&of_checks) },
             needs_files: checks.iter().any(|check| check.run.is_some()),
             fixture: config.fixture_folder().map(Path::to_owned),
+            agent_version: None,
         }
     }
 

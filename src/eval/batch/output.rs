@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! runs/KEY/                  result.json, the transcript and all else of one run; moved here whole
-//! replaced/KEY-FINGERPRINT/  a finished run whose scenario has changed since
+//! replaced/KEY-FINGERPRINT/  a finished run whose scenario or agent has changed since
 //! .shard-I-of-N/             the runs under way, and the lock of the batch that runs them
 //! summary.json, junit.xml    rebuilt from runs/, so that folders merge by copying
 //! ```
@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::result::{self, RunResult};
 use super::{Inputs, Run, Shard};
+use crate::eval::digest::Digest;
 use crate::eval::session::artifacts::ARCHIVE;
 use crate::host::files::{remove_tree, write_atomic_with};
 
@@ -72,18 +73,22 @@ impl Output {
         self.folder.join(RUNS).join(run.key())
     }
 
-    fn shelf(&self, key: &str, fingerprint: &str) -> PathBuf {
+    fn shelf(&self, key: &str, fingerprint: &str, agent_version: Option<&str>) -> PathBuf {
         let digits = String::from_iter(fingerprint.chars().filter(char::is_ascii_hexdigit).take(12));
-        self.folder.join("replaced").join(format!("{key}-{digits}"))
+        let version = agent_version.map(|version| format!("-{}", &Digest::of(version)[..6])).unwrap_or_default();
+        self.folder.join("replaced").join(format!("{key}-{digits}{version}"))
     }
 
     /// The folder in which the agent has done this run with just these inputs, and its result.
     fn find(&self, run: &Run, inputs: &Inputs) -> Result<Option<(PathBuf, RunResult)>> {
         let keys = [run.key(), run.first_key()];
         let current = keys.iter().map(|key| self.folder.join(RUNS).join(key));
-        for (index, folder) in current.chain(keys.iter().map(|key| self.shelf(key, &inputs.of_agent))).enumerate() {
+        let versions = inputs.agent_version.as_deref().map(Some).into_iter().chain([None]);
+        let shelves =
+            versions.flat_map(|version| keys.iter().map(move |key| self.shelf(key, &inputs.of_agent, version)));
+        for (index, folder) in current.chain(shelves).enumerate() {
             let Some(found) = RunResult::read(&folder)? else { continue };
-            if found.is_paid_for() && found.fingerprint == inputs.of_agent {
+            if found.is_paid_for() && found.is_for(inputs) {
                 return Ok(Some((folder, found)));
             }
             let is_another = found.file != run.scenario.file
@@ -124,8 +129,7 @@ impl Output {
     /// Takes a run out of `runs` if it was done or checked with other inputs.
     pub fn shelve_if_outdated(&self, run: &Run, inputs: &Inputs) -> Result<()> {
         let is_outdated = |found: RunResult| {
-            found.fingerprint != inputs.of_agent
-                || found.agent_completed && found.checks_fingerprint != inputs.of_checks
+            !found.is_for(inputs) || found.agent_completed && found.checks_fingerprint != inputs.of_checks
         };
         if RunResult::read(&self.place(run))?.is_some_and(is_outdated) { self.shelve(&run.key()) } else { Ok(()) }
     }
@@ -134,7 +138,9 @@ impl Output {
     pub fn shelve(&self, key: &str) -> Result<()> {
         let place = self.folder.join(RUNS).join(key);
         match RunResult::read(&place)? {
-            Some(result) if result.is_paid_for() => replace(&place, &self.shelf(key, &result.fingerprint)),
+            Some(result) if result.is_paid_for() => {
+                replace(&place, &self.shelf(key, &result.fingerprint, result.agent_version.as_deref()))
+            }
             Some(_) => Ok(remove_tree(&place)?),
             None => Ok(()),
         }

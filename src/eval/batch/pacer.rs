@@ -12,6 +12,8 @@ use crate::model::batch_link::Answer;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// Between the requests that a pause held, so that they do not meet the limit again all at once.
 const STAGGER: Duration = Duration::from_millis(50);
+/// The requests that the first run is taken to have left. More would make runs wait where there is money for all.
+const REQUESTS_AHEAD: f64 = 25.0;
 
 #[derive(Debug, Default)]
 pub struct Pacer {
@@ -73,8 +75,9 @@ impl Pacer {
             account.sent.values().map(|estimate| estimate.max(self.dearest_usd.unwrap_or(budget))).sum()
         };
         let claims = self.runs.iter().enumerate().map(|(age, (other, account))| {
-            // Until a run has finished, half of the budget is kept for the first.
-            let expected = self.usual_run_usd().unwrap_or(if age == 0 { budget / 2.0 } else { 0.0 });
+            // Until a run has finished, only the first has a claim, and it is a guess.
+            let guess = (account.spent_usd + REQUESTS_AHEAD * self.dearest_usd.unwrap_or(0.0)).max(budget / 2.0);
+            let expected = self.usual_run_usd().unwrap_or(if age == 0 { guess } else { 0.0 });
             under_way(account).max(if *other < run { expected - account.spent_usd } else { 0.0 })
         });
         budget - self.spent_usd - claims.sum::<f64>()
@@ -191,6 +194,13 @@ mod tests {
             let (finished, spent) = simulate(budget as f64, jobs, 100);
             assert_eq!(spent, budget as f64, "{jobs} jobs");
             assert!(finished >= budget / 5 / 2, "{finished} finished with {jobs} jobs and ${budget}");
+        }
+    }
+
+    #[test]
+    fn a_budget_for_one_run_finishes_one() {
+        for (jobs, budget) in [2, 4, 50].into_iter().flat_map(|jobs| (5..10).map(move |usd| (jobs, usd))) {
+            assert_eq!(simulate(budget as f64, jobs, 100).0, 1, "{jobs} jobs and ${budget}");
         }
     }
 

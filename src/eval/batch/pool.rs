@@ -98,8 +98,11 @@ impl<'a> State<'a> {
                 let _ = self.children.get(&number).and_then(|child| child.answers.as_ref()).map(|to| to.send(answer));
             }
             while self.stop.is_none() && self.children.len() < self.pool.jobs && self.pacer.may_start() {
-                let (Some((number, order)), sender) = (queue.next(), sender.clone()) else { break };
-                if (self.inputs_now)(&order.run) != order.inputs {
+                let (Some((number, mut order)), sender) = (queue.next(), sender.clone()) else { break };
+                let now = (self.inputs_now)(&order.run);
+                // An agent may update itself at any time, which is no reason to stop.
+                order.inputs.agent_version.clone_from(&now.agent_version);
+                if now != order.inputs {
                     let title = order.run.title();
                     self.progress.around(|| say(inert_line(&format!("{title} has changed, so its run is put off"))));
                     continue;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Inputs;
 use crate::eval::checks::{Checked, Outcome};
 use crate::host::text::word;
 use crate::host::tree::Tree;
@@ -46,6 +47,8 @@ pub struct RunResult {
     #[serde(default)]
     pub warnings: Vec<String>,
     pub model: Option<String>,
+    #[serde(default)]
+    pub agent_version: Option<String>,
     pub turns: u64,
     pub tool_calls: u64,
     pub cost_usd: f64,
@@ -80,6 +83,12 @@ impl RunResult {
     /// Whether running the agent again would pay for the same thing twice.
     pub fn is_paid_for(&self) -> bool {
         self.status.is_final() || self.agent_completed
+    }
+
+    /// Whether the agent was given just these inputs. A version that is not known is taken for the same.
+    pub fn is_for(&self, inputs: &Inputs) -> bool {
+        let versions = self.agent_version.as_ref().zip(inputs.agent_version.as_ref());
+        self.fingerprint == inputs.of_agent && versions.is_none_or(|(then, now)| then == now)
     }
 
     pub fn title(&self) -> String {

@@ -84,7 +84,8 @@ impl Examiner<'_> {
             }
             End::Exited(code) => Ok(Finding { holds: false, reason: format!("exit code {code}") }),
             End::TimedOut => {
-                bail!("it took over {} seconds; raise its `timeout`", check.timeout.unwrap_or(TIME_LIMIT).0)
+                let limit = check.timeout.unwrap_or(TIME_LIMIT).0;
+                Ok(Finding { holds: false, reason: format!("it took over its `timeout` of {limit} seconds") })
             }
             End::Interrupted => Err(self.interrupt()),
         }

@@ -95,7 +95,14 @@ impl Examiner<'_> {
             None => self.ask(api, check, statement, transcript)?,
         };
         let (check, statement) = (Some(check.label()), Some(statement.into()));
-        api.record_judgement(Judgement { check, statement, passed: found.holds, reasoning: found.reason.clone() });
+        api.record_judgement(Judgement {
+            check,
+            statement,
+            passed: found.holds,
+            reasoning: found.reason.clone(),
+            model: None,
+            usage: None,
+        });
         Ok(found)
     }
 

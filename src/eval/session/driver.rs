@@ -23,7 +23,7 @@ use crate::eval::project::{CANNOT_RENAME, shows_failed_rename};
 use crate::host::progress::Progress;
 use crate::host::text::{clip, inert_line, say};
 use crate::launch::{RunningJail, Services, Signals};
-use crate::model::{Api, OracleReply, Stop, Upcoming};
+use crate::model::{Api, OracleReply, Overheard, Stop, Upcoming};
 use crate::plan::Plan;
 
 /// How long the agent has to leave by itself, running its SessionEnd hooks.
@@ -56,6 +56,7 @@ pub struct Driver<'a> {
     pub warnings: Vec<String>,
     /// The agent wrote a line that could not be read, or kept whole.
     pub has_dropped_lines: bool,
+    pub has_timed_out: bool,
     /// Those that the agent has told of since the user's last message.
     turns: u64,
     user: SyntheticUser<'a>,
@@ -89,6 +90,7 @@ impl<'a> Driver<'a> {
             entries: Entries::default(),
             warnings: Vec::new(),
             has_dropped_lines: false,
+            has_timed_out: false,
             turns: 0,
             user: SyntheticUser::new(&plan.config.user, plan.config.prompt.as_deref().unwrap_or_default()),
             progress,
@@ -127,7 +129,7 @@ impl<'a> Driver<'a> {
         let ending = loop {
             let outcome = tokio::select! {
                 biased;
-                () = &mut time_limit => return Ok(Ending::Timeout),
+                () = &mut time_limit => return Ok(self.time_out(limit)),
                 () = interrupted(signals) => return Ok(Ending::Interrupted),
                 _ = tick.tick(), if self.progress.is_shown() => {
                     self.progress.show(&format!("turn {} · {} · ${:.4}", self.messages_sent, clip(&self.activity, 30), api.cost_usd()));
@@ -143,7 +145,11 @@ impl<'a> Driver<'a> {
                 }
                 // Before the agent's own words, so that a subagent's calls come before its end.
                 Some((subagent, seen)) = overheard.recv() => {
-                    let events = self.protocol.overhear(subagent, seen);
+                    let events = match (subagent, seen) {
+                        (Some(subagent), seen) => self.protocol.overhear(subagent, seen),
+                        (None, Overheard::Call(call)) => self.protocol.overhear_own(call),
+                        (None, Overheard::Result(_)) => Vec::new(),
+                    };
                     self.on_events(events)?
                 }
                 line = async { self.transcript.stdout.room().await; output.next().await } => match line? {
@@ -184,11 +190,19 @@ impl<'a> Driver<'a> {
         if self.agent.counts_turns() { self.turns } else { self.api.turns_taken() }
     }
 
+    /// Time that went on requests which the API refused says nothing of the agent.
+    fn time_out(&mut self, limit: Duration) -> Ending {
+        self.has_timed_out = true;
+        self.api
+            .lasting_refusal(limit / 10)
+            .map_or(Ending::Timeout, |why| Ending::Error(format!("the session timed out, as {why}")))
+    }
+
     /// The broker may know better why the agent stopped.
     fn true_ending(&mut self, ending: Ending) -> Ending {
         let stop = self.api.stop.borrow().clone();
         match (stop, self.api.left_over().filter(|_| ending == Ending::Completed)) {
-            (Some(Stop::Script(why)), _) => Ending::Error(why),
+            (Some(Stop::Script(why) | Stop::Refused(why)), _) => Ending::Error(why),
             _ if self.api.is_over_budget() => Ending::Budget,
             _ if self.api.is_out_of_turns() => Ending::MaxTurns,
             (_, Some((left, true))) => Ending::Error(left),
@@ -275,6 +289,9 @@ impl<'a> Driver<'a> {
                 self.background.update(tasks);
             }
             Event::BackgroundEnded(end) => self.api.note_background_end(&end.call, end.is_error(), &end.text),
+            Event::LeftRunning(command) => {
+                self.warn(format!("the agent left `{command}` running, and the session went on without waiting for it"))
+            }
             Event::Woke => self.background.wake(),
             Event::Idle if self.background.begin_waiting(self.api.upcoming()) => {
                 self.activity = "background work".into()

@@ -42,7 +42,7 @@ pub fn of(
         "cost_incomplete": if_true(agent.is_estimate || oracle.is_estimate),
         "transcript_incomplete": if_true(driver.transcript.is_incomplete(matches!(ending, Ending::Completed | Ending::Failed))),
         "lines_dropped": if_true(driver.has_dropped_lines),
-        "timed_out": if_true(*ending == Ending::Timeout),
+        "timed_out": if_true(driver.has_timed_out),
         "files_written": driver.entries.written,
         "files_edited": driver.entries.edited,
         "files_read": driver.entries.read,

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::refusals::Refusal;
 use super::{Api, Caller, Overheard, prices};
+use crate::config::ApiName;
 use crate::host::text::clip;
 use crate::host::threads::locked;
 use crate::model::batch_link::Permit;
@@ -15,6 +17,7 @@ use crate::model::dialect::{Dialect, News, Summary};
 use crate::model::reader::Reader;
 use crate::model::replay::{Answered, Speaker};
 use crate::model::reply::Usage;
+use crate::model::{Spend, openai};
 use crate::store::audit::{Entry, Verdict};
 
 /// In characters.
@@ -33,6 +36,8 @@ pub(super) struct Exchange {
     pub asked: tokio::time::Instant,
     pub reader: Reader,
     pub progress: Progress,
+    /// The reply is the error with which OpenAI says that the account has no money left.
+    pub lacks_quota: bool,
     pub permit: Option<Permit>,
     /// Its share of the broker's bounds.
     pub held: Vec<OwnedSemaphorePermit>,
@@ -48,6 +53,22 @@ pub(super) enum Progress {
 }
 
 impl Exchange {
+    /// Takes the next bytes of the reply, or `None` at its end.
+    pub fn feed(&mut self, chunk: Option<&[u8]>) {
+        self.reader.feed(chunk);
+        let is_empty = self.reader.reading.content.is_empty() && self.reader.reading.content_bytes == 0;
+        self.lacks_quota |=
+            is_empty && memchr::memmem::find(chunk.unwrap_or_default(), b"\"insufficient_quota\"").is_some();
+    }
+
+    fn note_status(&self, speaker: &Speaker, status: StatusCode) {
+        match self.lacks_quota.then_some(Refusal::NoQuota(status)).or(Refusal::of(status)) {
+            Some(refusal) => self.api.note_refusal(speaker, refusal),
+            None if status.is_success() => self.api.note_served(speaker),
+            None => {}
+        }
+    }
+
     fn keep(&self, speaker: &Speaker, content: &[Block], usage: Usage) {
         let calls = content::calls(content);
         if self.api.setup.record_to.is_some() {
@@ -72,8 +93,13 @@ impl Exchange {
 
     fn charge(&self, speaker: &Speaker, summary: &Summary) -> f64 {
         let reading = &self.reader.reading;
-        let usage = reading.charge(summary, self.body.len(), self.asked.elapsed());
-        let cost = |names: &[&str], usage: &Usage| prices::cost_usd(&self.api.setup.prices, self.dialect, names, usage);
+        let (prices, is_scripted) = (&self.api.setup.prices, self.api.setup.model.upstream().is_none());
+        let usage =
+            if is_scripted { reading.usage } else { reading.charge(summary, self.body.len(), self.asked.elapsed()) };
+        // A script's oracle is asked in one dialect, whichever API it was recorded from.
+        let is_of_openai = is_scripted && reading.model.as_deref().and_then(ApiName::of_model) == Some(ApiName::OpenAi);
+        let dialect = if is_of_openai { &openai::Responses } else { self.dialect };
+        let cost = |names: &[&str], usage: &Usage| prices::cost_usd(prices, dialect, names, usage);
         let main = [reading.model.as_deref().unwrap_or(&summary.model), &summary.model];
         let surcharge = |(model, part): &(String, Usage)| (cost(&[model], part) - cost(&main, part)).max(0.0);
         let cost_usd = cost(&main, &usage) + reading.parts.iter().map(surcharge).sum::<f64>();
@@ -83,7 +109,11 @@ impl Exchange {
         }
         let mut state = locked(&self.api.state);
         let spend = if self.caller == Caller::Oracle { &mut state.oracle } else { &mut state.agent };
-        spend.add(cost_usd, &usage, !reading.is_whole);
+        spend.add(cost_usd, &usage, !reading.is_whole || usage != reading.usage);
+        if self.caller == Caller::Oracle {
+            let priced = main.into_iter().find(|name| prices.contains_key(*name)).unwrap_or(main[0]);
+            state.consulted.get_or_insert_with(|| (priced.to_owned(), Spend::default())).1.add(cost_usd, &usage, false);
+        }
         cost_usd
     }
 }
@@ -95,6 +125,7 @@ impl Drop for Exchange {
             Progress::Sent => None,
             Progress::Answered(status) => Some(status),
         };
+        self.message.iter().zip(status).for_each(|((speaker, _), status)| self.note_status(speaker, status));
         let charged = self.message.as_ref().filter(|_| status.is_none_or(|status| status.is_success()));
         let cost_usd = charged.map(|(speaker, summary)| self.charge(speaker, summary));
         self.permit.iter_mut().for_each(|permit| permit.cost_usd = cost_usd);

@@ -6,6 +6,7 @@ use hyper::http::request::Parts;
 use reqwest::{Request, Url};
 
 use super::exchange::{Exchange, Progress};
+use super::refusals::Refusal;
 use super::unasked::without_usage;
 use super::{Api, Refused, fail, refuse};
 use crate::host::threads::locked;
@@ -57,7 +58,7 @@ impl Api {
             Login::Cloud(cloud) => {
                 let destination = cloud.endpoints.locate(&head.uri);
                 let destination = destination
-                    .ok_or_else(|| refuse("only Anthropic's models in your own project and region are served"))?;
+                    .ok_or_else(|| refuse("only Anthropic's models in your own project and region are served, and an ARN only if your config names one of its account"))?;
                 request = to(destination.url.clone());
                 cloud.authorize(&mut request, &destination, &self.outside).await
             }
@@ -102,6 +103,7 @@ impl Api {
             state.unreachable
         };
         let mut reply = sent.map_err(|error| {
+            exchange.message.iter().for_each(|(speaker, _)| self.note_refusal(speaker, Refusal::Unreachable));
             let error = anyhow::Error::from(error);
             let reason = format!("cannot reach the model's API at {target}: {}", error.root_cause());
             Refused { is_final: failures >= UNREACHABLE_LIMIT, ..fail(StatusCode::BAD_GATEWAY, reason) }
@@ -120,7 +122,7 @@ impl Api {
         exchange.reader = Reader::new(dialect, is_stream);
         let mut exchange = Some(exchange);
         let watch = move |chunk: Option<&[u8]>| {
-            exchange.iter_mut().for_each(|exchange| exchange.reader.feed(chunk));
+            exchange.iter_mut().for_each(|exchange| exchange.feed(chunk));
             // Charged before the jail sees the last event, and can send its next request.
             exchange.take_if(|exchange| exchange.reader.reading.is_whole);
         };

@@ -3,6 +3,7 @@
 mod exchange;
 mod live;
 mod prices;
+mod refusals;
 mod scripts;
 mod turn_limit;
 mod turns;
@@ -97,9 +98,11 @@ pub enum Stop {
     Budget,
     /// The script ran out, or the session no longer goes as it says.
     Script(String),
+    /// The API keeps refusing a session's requests, and waiting will not cure that.
+    Refused(String),
 }
 
-/// What the broker saw a subagent do.
+/// What the broker saw an agent do.
 #[derive(Debug)]
 pub enum Overheard {
     Call(Call),
@@ -126,7 +129,7 @@ struct State {
     player: Option<Player>,
     recorder: Recorder,
     /// Present if a session's driver follows the agent.
-    listener: Option<mpsc::Sender<(String, Overheard)>>,
+    listener: Option<mpsc::Sender<(Option<String>, Overheard)>>,
     has_background_work: bool,
     has_background_commands: bool,
     judged_check: Option<(String, String)>,
@@ -135,6 +138,9 @@ struct State {
     turns_taken: (u64, bool),
     /// Failures in a row to reach the upstream.
     unreachable: u32,
+    refusals: refusals::Refusals,
+    /// The model and the spend of the oracle's or a judge's tries at the latest question.
+    consulted: Option<(String, Spend)>,
 }
 
 /// A request that will not be served.
@@ -243,8 +249,9 @@ impl Api {
             || self.setup.batch.as_ref().is_some_and(|batch| batch.was_refused())
     }
 
-    /// Tells of subagents' calls and results from now on. An agent may keep some out of its own output.
-    pub fn listen(&self) -> mpsc::Receiver<(String, Overheard)> {
+    /// Tells from now on of the main agent's calls, and of each subagent's calls and results with its id. An agent may
+    /// keep some out of its own output.
+    pub fn listen(&self) -> mpsc::Receiver<(Option<String>, Overheard)> {
         let (sender, receiver) = mpsc::channel(OVERHEARD_LIMIT);
         locked(&self.state).listener = Some(sender);
         receiver
@@ -260,8 +267,9 @@ impl Api {
     }
 
     fn overhear(&self, speaker: &Speaker, things: impl Iterator<Item = Overheard>) {
-        if let (Speaker::Subagent(id), Some(listener)) = (speaker, &locked(&self.state).listener) {
-            things.for_each(|thing| drop(listener.try_send((id.clone(), thing))));
+        let subagent = if let Speaker::Subagent(id) = speaker { Some(id) } else { None };
+        if let Some(listener) = &locked(&self.state).listener {
+            things.for_each(|thing| drop(listener.try_send((subagent.cloned(), thing))));
         }
     }
 
@@ -349,6 +357,7 @@ impl Api {
             asked: Instant::now(),
             reader: Reader::new(dialect, false),
             progress: Progress::Unsent,
+            lacks_quota: false,
             permit: None,
             held: Vec::new(),
         };

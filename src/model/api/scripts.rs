@@ -68,17 +68,24 @@ impl Api {
         }
     }
 
+    fn take_consulted(&self) -> (Option<String>, Option<Usage>) {
+        locked(&self.state).consulted.take().map(|(model, spend)| (model, spend.usage)).unzip()
+    }
+
     pub fn record_oracle(&self, reply: OracleReply) {
-        locked(&self.state).recorder.script.oracle.push(reply);
+        let (model, usage) = self.take_consulted();
+        locked(&self.state).recorder.script.oracle.push(OracleReply { model, usage, ..reply });
     }
 
     /// From now on, the oracle's cell holds the judge of this check.
     pub fn begin_judging(&self, check: &str, statement: &str) {
+        self.take_consulted();
         locked(&self.state).judged_check = Some((check.to_owned(), statement.to_owned()));
     }
 
     pub fn record_judgement(&self, judgement: Judgement) {
-        locked(&self.state).recorder.script.judge.push(judgement);
+        let (model, usage) = self.take_consulted();
+        locked(&self.state).recorder.script.judge.push(Judgement { model, usage, ..judgement });
     }
 
     /// Writes the model script, if one was asked for.
@@ -138,20 +145,20 @@ impl Api {
         };
         self.keep_pace(speaker, &exchange.news).await;
         let id = crate::host::random::hex(16).map_err(|error| fail(StatusCode::BAD_GATEWAY, error))?;
-        let (content, usage) = {
+        let (content, model, usage) = {
             let mut state = locked(&self.state);
             let player = state.player.get_or_insert_default();
             let (place, reply) = player.next(speaker, &exchange.news).map_err(|lack| self.out_of_step(lack))?;
             let content = content::scripted(&reply, &id);
             player.expect(&place, &reply, &content::calls(&content));
-            (content, reply.usage)
+            (content, reply.model, reply.usage)
         };
         // Only what is new counts as input: a count that grew with the conversation would set off compaction.
         let output_tokens =
             content.iter().map(|block| block.text().len()).sum::<usize>().div_ceil(BYTES_PER_TOKEN) as u64;
         let usage = usage.unwrap_or(Usage { input_tokens: 100, output_tokens, ..Usage::default() });
         let response = dialect.scripted_reply(summary, &content, &usage, &id);
-        exchange.reader.reading = Reading { usage, content, is_whole: true, ..Reading::default() };
+        exchange.reader.reading = Reading { model, usage, content, is_whole: true, ..Reading::default() };
         exchange.progress = Progress::Answered(StatusCode::OK);
         Ok(response)
     }

@@ -33,9 +33,19 @@ pub struct Bedrock {
     /// In place of AWS's own hosts.
     pub gateway: Option<String>,
     pub mantle_gateway: Option<String>,
+    /// Those that an ARN may name. Another account could share a profile, and read what it is sent.
+    pub accounts: Vec<String>,
 }
 
 type Profile = BTreeMap<String, String>;
+
+/// The accounts of the Bedrock ARNs in a text.
+pub fn accounts_in(text: &str) -> impl Iterator<Item = String> {
+    text.split("arn:").skip(1).filter_map(|arn| match Vec::from_iter(arn.splitn(5, ':'))[..] {
+        [_, "bedrock", _, account, _] if !account.is_empty() => Some(account.to_owned()),
+        _ => None,
+    })
+}
 
 impl Bedrock {
     /// `service` is `bedrock-runtime` for the models, and `bedrock` for the list of them.
@@ -53,10 +63,17 @@ impl Bedrock {
     fn region_of(&self, model: &str) -> Option<&str> {
         let region = self.elsewhere.iter().find(|(name, _)| name == model).map_or(&self.region, |(_, region)| region);
         let is_allowed = match Vec::from_iter(model.splitn(6, ':'))[..] {
-            ["arn", _, "bedrock", its_region, _, resource] => resource.split_once('/').is_some_and(|(kind, id)| {
-                let names_maker = kind == "inference-profile" || kind == "foundation-model";
-                its_region == region && MODEL_KINDS.contains(&kind) && (!names_maker || id.contains("anthropic."))
-            }),
+            ["arn", _, "bedrock", its_region, account, resource] => {
+                resource.split_once('/').is_some_and(|(kind, id)| {
+                    let names_maker = kind == "inference-profile" || kind == "foundation-model";
+                    let is_own = self.accounts.iter().any(|own| own == account)
+                        || account.is_empty() && kind == "foundation-model";
+                    is_own
+                        && its_region == region
+                        && MODEL_KINDS.contains(&kind)
+                        && (!names_maker || id.contains("anthropic."))
+                })
+            }
             _ => !model.contains('/') && (self.gateway.is_some() || model.contains("anthropic.")),
         };
         is_allowed.then_some(region)
@@ -208,7 +225,13 @@ mod tests {
     #[test]
     fn only_anthropics_models_in_the_users_regions_are_located() {
         let elsewhere = Some(("us.anthropic.small".into(), "us-west-2".into()));
-        let bedrock = Bedrock { region: "eu-west-1".into(), elsewhere, gateway: None, mantle_gateway: None };
+        let bedrock = Bedrock {
+            region: "eu-west-1".into(),
+            elsewhere,
+            gateway: None,
+            mantle_gateway: None,
+            accounts: vec!["1".into()],
+        };
         let host = |model: &str| {
             let found = bedrock.locate(&format!("/model/{}/invoke", encode(model)).parse().unwrap())?;
             Some(found.url.host_str()?.to_owned())

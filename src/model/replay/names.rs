@@ -29,6 +29,7 @@ static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
         ("scratchpad", format!(r"(/[\w./-]*/{UUID}/scratchpad)"), true),
         ("output", format!(r"(/[\w./-]*/{UUID}/[\w./-]*\w)"), false),
         ("task", r"(?:\bID: |agentId: |\(task |\bjob )([\w-]{6,})".to_owned(), false),
+        ("process", r#"(?:running with session ID |"session_id":)(\d{4,})"#.to_owned(), false),
         ("workflow", r"\b(wf_[0-9a-f-]{6,})".to_owned(), false),
         ("temporary", r"/tmp/([\w.-]*[\w-]{6})".to_owned(), false),
         ("uuid", format!("({UUID})"), false),

@@ -9,7 +9,7 @@ use super::names::Renames;
 use crate::host::text::{clip, count};
 use crate::model::dialect::{Call, News};
 use crate::model::reply::Usage;
-use crate::model::script::{CallOutcome, Reply, Script, rewritten};
+use crate::model::script::{CallOutcome, OracleReply, Reply, Script, rewritten};
 
 /// Answers a notice of background work for which the script has no reply. A transcript leaves it out.
 pub const FILLER: &str = "[brig: the script has no reply to this notice]";
@@ -50,6 +50,10 @@ pub struct Readiness {
 
 fn saying(text: impl Into<String>) -> Reply {
     Reply { text: Some(text.into()), ..Reply::default() }
+}
+
+fn of_oracle(reply: &OracleReply) -> Reply {
+    Reply { model: reply.model.clone(), usage: reply.usage, ..saying(json!(reply).to_string()) }
 }
 
 fn free(text: &str) -> Reply {
@@ -162,9 +166,7 @@ impl Player {
         let (list, reply) = match speaker {
             Speaker::Side => return Ok((String::new(), free("Scripted session"))),
             Speaker::Judge(check) => return Ok((String::new(), self.next_judgement(check)?)),
-            Speaker::Oracle => {
-                ("oracle".to_owned(), self.script.oracle.get(position).map(|reply| saying(json!(reply).to_string())))
-            }
+            Speaker::Oracle => ("oracle".to_owned(), self.script.oracle.get(position).map(of_oracle)),
             _ if news.is_compaction && !self.has_inline_summary(speaker) => {
                 return Ok((String::new(), self.next_summary()));
             }
@@ -203,7 +205,8 @@ impl Player {
         if given.statement.as_ref().is_some_and(|recorded| recorded != statement) {
             return Err(format!("the model script's verdict for `{check}` is on another statement; record it again"));
         }
-        Ok(saying(json!({"passed": given.passed, "reasoning": given.reasoning}).to_string()))
+        let verdict = saying(json!({"passed": given.passed, "reasoning": given.reasoning}).to_string());
+        Ok(Reply { model: given.model, usage: given.usage, ..verdict })
     }
 
     /// Notes the calls that were made for the reply at `place`.

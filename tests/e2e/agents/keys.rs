@@ -26,6 +26,7 @@ fn the_keys_of_claude_code_are_refused() {
         ("tools: [Bash, NotebookEdit]", "tools"),
         ("disallowed_tools: ['Bash(rm:*)']", "disallowed_tools"),
         ("disallowed_tools: [mcp__own__delete]", "disallowed_tools"),
+        ("disallowed_tools: [Bsh]", "disallowed_tools"),
         ("disallowed_tools: [Edit]", "disallowed_tools"),
     ];
     for (config, key) in cases {
@@ -38,6 +39,8 @@ fn each_refuses_what_only_it_lacks() {
     refuses(&CODEX, "tools: [Read]", "tools");
     refuses(&CODEX, "disallowed_tools: [Write, Edit]", "disallowed_tools");
     refuses(&CODEX, "sdk: {mcp_servers: {a: {type: sse, url: 'https://example.com'}}}", "sdk.mcp_servers.a.type");
+    refuses(&CODEX, "disallowed_tools: [Read, Glob, Grep]", "disallowed_tools");
+    refuses(&OPENCODE, "effort: high", "effort");
     refuses(&OPENCODE, "user: {answers: {colour: Green}}", "user.answers");
     refuses(&OPENCODE, "sandbox: {network: {allow_local_binding: false}}", "sandbox.network.allow_local_binding");
 }

@@ -1,7 +1,9 @@
 //! The real Claude Code, Codex and OpenCode under the same tests, and then what is particular to the last two.
 
+mod calls;
 mod keys;
 mod logins;
+mod models;
 pub mod promises;
 mod sessions;
 pub mod working;

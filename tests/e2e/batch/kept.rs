@@ -123,3 +123,18 @@ fn a_patch_reads_only_so_much() {
     world.run(&batch(RUN)).ok();
     world.outside("tail -1 out/runs/*/patch.diff").prints("83 more files left out");
 }
+
+#[test]
+fn another_version_of_the_agent_runs_again_and_an_unknown_one_does_not() {
+    let world = suite(&["a"]);
+    let agent = "#!/bin/sh\necho '{\"type\": \"result\", \"subtype\": \"error_max_turns\"}'; cat >/dev/null";
+    world.write("~/node_modules/@maker/agent/package.json", r#"{"version": "1.0.2"}"#);
+    let is_kept = |program: &str| {
+        let program = world.write_program(program, agent);
+        world.brig(&batch(RUN)).env("BRIG_CLAUDE", program).ran().exits(3).stderr.contains("finished earlier")
+    };
+    let (first, second) = ("~/versions/1.0.1", "~/node_modules/@maker/agent/bin/agent");
+    let programs = [first, first, second, "~/1.0.3/bin/agent", first, second, "~/bin/agent"];
+    assert_eq!(programs.map(is_kept), [false, true, false, false, true, true, true]);
+    assert_eq!(each(&world, "agent_version"), ["1.0.2"]);
+}

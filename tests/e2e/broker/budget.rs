@@ -1,6 +1,6 @@
 //! The budget, and the prices behind it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{agent, logged_costs, scripted_agent};
 use crate::harness::mock::Mock;
@@ -81,4 +81,34 @@ fn work_by_another_model_within_a_reply_is_charged_at_that_models_price() {
     let (world, mock) = (World::new(), Mock::start(move |_| crate::harness::mock::reply(200, &[], &body)));
     scripted_agent(&world, &mock, "", "api /v1/messages -d {}").ran().ok();
     assert!(matches!(logged_costs(&world)[..], [cost] if (cost - 0.055).abs() < 1e-9));
+}
+
+#[test]
+fn a_reply_that_counts_nothing_is_charged_by_estimate() {
+    let words = "word ".repeat(600);
+    let zeros = json!({"input_tokens": 0, "output_tokens": 0, "prompt_tokens": 0, "completion_tokens": 0});
+    let streamed = |usage: Value| {
+        let start = json!({"type": "message_start", "message": {"usage": usage}});
+        let block = json!({"type": "content_block_start", "content_block": {"type": "text", "text": words}});
+        format!("data: {start}\n\ndata: {block}\n\ndata: {}\n\n", json!({"type": "message_stop"}))
+    };
+    let chat = json!({"choices": [{"message": {"content": words}, "finish_reason": "stop"}], "usage": zeros});
+    let output = json!([{"type": "message", "content": [{"text": words}]}]);
+    for (path, body) in [
+        ("/v1/messages", streamed(Value::Null)),
+        ("/v1/messages", streamed(json!({"output_tokens": 1}))),
+        ("/v1/messages", json!({"content": [{"type": "text", "text": words}], "usage": {}}).to_string()),
+        ("/chat/completions", chat.to_string()),
+        ("/responses", json!({"output": output, "usage": zeros}).to_string()),
+    ] {
+        let kind =
+            if body.starts_with("data") { "content-type: text/event-stream" } else { "content-type: application/json" };
+        let (world, mock) = (World::new(), Mock::start(move |_| crate::harness::mock::reply(200, &[kind], &body)));
+        let (api, name) = if path == "/v1/messages" { ("anthropic", "ANTHROPIC") } else { ("openai", "OPENAI") };
+        let ask = format!(r#"curl -s -H "authorization: Bearer ${name}_API_KEY" ${name}_BASE_URL{path} -d {{}}"#);
+        let command =
+            world.brig(&["exec", "--api", api, "--max-budget-usd=0.01", "--", "sh", "-c", &format!("{ask}; {ask}")]);
+        mock.openai_upstream_of(mock.upstream_of(command)).ran().says("the budget is spent");
+        assert_eq!(mock.requests().len(), 1, "{path}");
+    }
 }

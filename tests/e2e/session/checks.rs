@@ -122,13 +122,19 @@ pub fn each_command_has_a_fresh_jail_with_no_credential() {
 }
 
 #[test]
+fn a_check_that_runs_out_of_time_has_failed() {
+    let (world, config) = (World::new(), "prompt: go\nchecks: [{run: sleep 100, timeout: 1}]");
+    let transcript = scripted(&world, config, &[]).ran().exits(3).says("over its `timeout`").transcript();
+    assert_eq!((outcomes(&transcript), &transcript.0["passed"]), (vec!["failed"], &json!(false)));
+}
+
+#[test]
 fn a_check_that_could_not_run_is_an_error() {
     let world = World::new();
     for (check, cause) in [
         ("{run: no-such-program}", "no-such-program"),
         (r#"{run: "true\r\n"}"#, "CRLF"),
         ("{run: 'yes | grep -q y'}", "write the output to a file first"),
-        ("{run: sleep 100, timeout: 1}", "raise its `timeout`"),
         ("{judge: It is good.}", "no verdict for `It is good.`"),
     ] {
         let config = format!("prompt: go\nchecks: [{check}, {{run: 'true'}}]");

@@ -186,6 +186,7 @@ fn only_the_needed_requests_arrive() {
         post /model/../invoke {{}}
         post /model/a%2F..%2F..%2Fguardrails/invoke {{}}
         post /model/arn:aws:bedrock:us-east-1:1:application-inference-profile%2Fa/invoke {{}}
+        post /model/arn:aws:bedrock:{REGION}:1:application-inference-profile%2Fa/invoke {{}}
         post {HAIKU}/invoke-with-response-stream '{fetch}'
         post {HAIKU}/count-tokens '{wrapped}'
         (key=foreign; post {HAIKU}/invoke {{}})"
@@ -204,8 +205,28 @@ fn the_model_in_the_path_sets_the_price_and_the_budget_binds() {
         "for m in {HAIKU} /model/eu.anthropic.claude-opus-4-6-v1 /model/arn:aws:bedrock:{REGION}:1:application-inference-profile%2Fa; do
             post $m/invoke-with-response-stream {{}}; post $m/invoke {{}}; done"
     );
-    probing(&world, &with_keys(mock.url()), "max_budget_usd: 0.05", &script).ran().says("the budget is spent");
+    let profile = format!("max_budget_usd: 0.05\nmodel: arn:aws:bedrock:{REGION}:1:application-inference-profile/b");
+    probing(&world, &with_keys(mock.url()), &profile, &script).ran().says("the budget is spent");
     assert_eq!((logged_costs(&world), mock.requests().len()), (vec![0.002, 0.002, 0.01, 0.01, 0.03], 5));
+}
+
+#[test]
+fn an_arn_must_be_of_an_account_that_the_user_has_named() {
+    let (world, mock) = (World::new(), bedrock_mock::start());
+    let script =
+        format!("for n in 1 2 3; do post /model/arn:aws:bedrock:{REGION}:$n:provisioned-model%2Fa/invoke {{}}; done");
+    let arn = |account: u8| format!("arn:aws:bedrock:{REGION}:{account}:application-inference-profile/b");
+    world.write("~/.claude/settings.json", json!({"modelOverrides": {"claude-opus-4-6": arn(2)}}).to_string());
+    probing(&world, &with_keys(mock.url()), "", &script).env("ANTHROPIC_MODEL", arn(1)).ran().says("its account");
+    assert_eq!(mock.requests().len(), 2);
+}
+
+#[test]
+fn a_session_that_is_always_refused_ends_early_with_an_error() {
+    let (world, mock) = (World::new(), Mock::start(|_| crate::harness::mock::api_error(403, &[], "No access.")));
+    let mut session = crate::session::live(&world, "prompt: Go.");
+    let transcript = session.envs(with_keys(mock.url())).ran().exits(2).says("status 403").transcript();
+    assert!(transcript.0["timed_out"].is_null());
 }
 
 #[test]
