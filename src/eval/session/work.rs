@@ -53,8 +53,9 @@ impl Work {
             let before = Tree::create(&before_folder(plan))?;
             copy_tree(fresh, &before, Path::new(""), |path, _| path != Path::new(".git")).map(|()| before)
         };
+        let is_lent = plan.backend == brig_sandbox::Backend::Landlock && nix::unistd::geteuid().is_root();
         Ok(Work::Direct {
-            snapshot: Snapshot::take(workspace, None),
+            snapshot: Snapshot::take(workspace, is_lent),
             before: fresh.as_ref().map(copy).transpose()?,
             fresh,
         })

@@ -67,3 +67,13 @@ fn the_users_edit_arrives_writable_and_the_jails_lands_as_the_users() {
     world.inside(&["--backend", "namespaces"], "echo more >> old; echo more >> new/file").ok();
     assert_eq!(world.read("old"), "old\nmore\n");
 }
+
+#[test]
+fn lending_a_project_is_no_change_to_it_and_a_backdated_edit_is() {
+    let world = World::new();
+    let config = "prompt: go\nproject: {files: {kept: old, edited: old}}";
+    let edit = crate::harness::mock::bash("cp -p edited ~/was; printf new > edited; touch -r ~/was edited");
+    let transcript =
+        crate::session::scripted(&world, config, &[edit]).arg("--backend=landlock").ran().ok().transcript();
+    assert_eq!(transcript.0["files_changed"], serde_json::json!(["edited"]));
+}
