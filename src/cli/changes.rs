@@ -95,10 +95,18 @@ pub fn run(machine: &Machine, command: Command) -> Result<u8> {
         if verb == Verb::Undo { record.can_undo() } else { record.holds_changes() || is_listening(&store, record) }
     };
     let is_here = |record: &Record| machine.cwd.starts_with(&record.facts.workspace) && is_wanted(record);
+    let latest = || store.records().find(|record| machine.cwd.starts_with(&record.facts.workspace));
     for record in store.records().filter(is_here) {
+        let is_earlier = verb == Verb::Undo && latest().is_some_and(|latest| latest.dir != record.dir);
+        if is_earlier && paths.is_empty() && !agrees_to_undo(&record)? {
+            return Ok(1);
+        }
         let reply = perform(&record)?;
         if reply.is_empty {
             continue;
+        }
+        if verb == Verb::Undo && !(is_earlier && paths.is_empty()) {
+            say(format_args!("this is {}", described(&record)));
         }
         let is_other = |other: &Record| other.dir != record.dir && is_here(other) && other.holds_changes();
         if let Some(other) = store.records().take(RECENT).filter(|_| verb != Verb::Undo).find(is_other) {
@@ -119,6 +127,22 @@ pub fn run(machine: &Machine, command: Command) -> Result<u8> {
         ),
         None => bail!("no session holds changes for {here}; start one with --review, or give an id"),
     }
+}
+
+fn described(record: &Record) -> String {
+    format!("session {} ({})", record.facts.id, text::inert_line(&text::clip(&record.facts.title, 60)))
+}
+
+/// Names a session that is not the latest here, and on a terminal asks whether it is meant.
+fn agrees_to_undo(record: &Record) -> Result<bool> {
+    say(format_args!("the latest session here has nothing to undo; an earlier one has: {}", described(record)));
+    if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+        return Ok(true);
+    }
+    say("undo that session? [y/N]");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// Prints a reply, and gives its exit code. A pipe gets the exact bytes, which `git apply` needs.

@@ -71,6 +71,19 @@ impl<'a> Ignores<'a> {
         self.outermost(path, is_folder).is_some()
     }
 
+    /// Whether git could track `path` in the checkout at `top`: it is not ignored, git's own, or in another checkout.
+    pub fn is_source_of(
+        &mut self,
+        top: &Name,
+        (path, is_folder): (&Name, bool),
+        exists: impl Fn(&Name) -> bool,
+    ) -> bool {
+        let mut between = path.ancestors().take_while(|above| *above != &**top);
+        path.starts_with(top)
+            && !between.any(|above| above.ends_with(".git") || exists(&Name::of(above).child(".git")))
+            && !self.is_ignored(path, is_folder)
+    }
+
     /// As [`Ignores::is_ignored`] for a file, also in a checkout that lies in an ignored folder.
     pub fn is_within_ignored(&mut self, path: &Path) -> bool {
         let inside = Vec::from_iter(path.ancestors().take_while(|above| *above != self.scope.workspace()));

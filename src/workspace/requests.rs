@@ -9,6 +9,7 @@ use super::blobs::Blob;
 use super::changes::{Changes, Subject};
 use super::classify::{Facts, Holds, Reason};
 use super::land::journal::{Journal, Row};
+use super::land::undo::Why;
 use super::land::{self, Landing, Selection, Settled};
 use super::show;
 use crate::host::name::Name;
@@ -159,7 +160,7 @@ fn discard(changes: &mut Changes, selection: &Selection, journal: &mut Journal) 
         if changes.were_swept && change.old.is_none() && change.staged.is_some() {
             // It may be the user's own, so `undo` can still put it back.
             let kept = Blob::new();
-            let row = Row::File { path: path.clone(), old: change.new, kept: Some(kept), new: None };
+            let row = Row::File { path: path.clone(), old: change.new, kept: Some(kept), new: None, checksum: None };
             journal.record(row, |blobs| changes.source(&change)?.move_to(&blobs.place(kept)?))?;
         }
         changes.staged.remove(change.staged);
@@ -181,7 +182,7 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
         });
     }
     for (name, commit) in undone.tips.iter().take(20) {
-        messages.push(format!("{} no longer has the agent's commit {commit}", shown(name)));
+        messages.push(format!("{} was at {commit} until this undo", shown(name)));
     }
     for (path, earlier) in undone.earlier.iter().take(20) {
         let (name, earlier) = (name(path), shown(earlier));
@@ -189,8 +190,18 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
     }
     for (path, reason, earlier) in undone.left.iter().take(20) {
         let why = match reason {
-            Reason::Clash => "you have changed it since".to_owned(),
-            _ => format!("it {}", show::explain(reason)),
+            Why::Held(Reason::Clash) => "you have changed it since".to_owned(),
+            Why::Held(reason) => format!("it {}", show::explain(reason)),
+            Why::BuiltOn => {
+                "you have moved it since. What the agent committed or staged before that stays; `git revert` takes a commit back"
+                    .to_owned()
+            }
+            Why::Pruned(id) => format!("git no longer has all of {id}, which it needs"),
+            Why::PartChanged(inner) => format!(
+                "you have changed {} in it since. To undo the rest of it all the same: brig undo {}",
+                name(inner),
+                shell_word(&shown(path))
+            ),
         };
         let earlier = earlier.as_ref().map(|earlier| format!(". Its earlier version is at {}", shown(earlier)));
         messages.push(format!("left {}, because {why}{}", name(path), earlier.unwrap_or_default()));

@@ -66,6 +66,8 @@ pub struct Copy {
     dirty_repositories: BTreeSet<Name>,
     /// Those whose edits must be staged anew.
     unstaged_repositories: BTreeSet<Name>,
+    /// By git folder.
+    blocked: BTreeMap<Name, refresh::Blocked>,
     /// Ignored folders that are too large to copy.
     left_out: BTreeSet<Name>,
     /// What the jail made that never crosses: sockets, FIFOs, and whatever lies too deep.
@@ -100,6 +102,7 @@ impl Copy {
             copy_changes: Differences::new(),
             dirty_repositories: BTreeSet::new(),
             unstaged_repositories: BTreeSet::new(),
+            blocked: BTreeMap::new(),
             left_out: BTreeSet::new(),
             strays: BTreeSet::new(),
             shut: BTreeSet::new(),

@@ -15,6 +15,9 @@ use crate::workspace::watch::{Dirty, Watcher};
 impl Copy {
     /// The outermost folders that the agent has renamed, each with its new path.
     pub fn renamed_folders(&self) -> Vec<(Name, Name)> {
+        if self.has_diverged() {
+            return Vec::new();
+        }
         let old_folder = |path: &Name| self.ledger.get(path).copy.filter(|was| was.is_folder() && was.born_ns != 0);
         let gone = self.copy_changes.iter().filter(|(_, now)| now.is_none());
         let gone: HashMap<_, _> = gone.filter_map(|(path, _)| Some((old_folder(path)?.identity(), path))).collect();

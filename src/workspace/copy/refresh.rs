@@ -1,6 +1,6 @@
 //! Refresh: bringing the user's changes into the copy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
@@ -21,13 +21,12 @@ use crate::workspace::merge::{MAX_TEXT_BYTES, is_text, merge, merge_modes};
 pub const MOMENT: Duration = Duration::from_millis(250);
 pub const FILES_WORTH_A_THREAD: usize = 200;
 
-/// What git's own changes mean for the files.
+/// What stays out of the copy while the user's move of a HEAD cannot cross.
 #[derive(Default)]
-pub struct Checkouts {
-    /// Of a checkout that is crossing now.
-    pub urgent: BTreeSet<Name>,
-    /// Of one that cannot.
-    pub blocked: BTreeSet<Name>,
+pub struct Blocked {
+    pub files: BTreeSet<Name>,
+    /// The top of each checkout that has diverged from the jail's. Only its ignored files cross.
+    pub tops: BTreeMap<Name, Name>,
 }
 
 impl Copy {
@@ -55,8 +54,26 @@ impl Copy {
         journals.map(database_files).filter(|files| files.iter().any(is_busy)).flatten().collect()
     }
 
+    fn is_blocked(&self, ignores: &mut Ignores<'_>, path: &Name, now: Option<Node>) -> bool {
+        let was = self.ledger.get(path).host;
+        let is_folder = now.or(was).is_some_and(|node| node.is_folder());
+        let exists = |path: &Name| HOST.kind(path).is_some();
+        let blocks = |blocked: &Blocked| {
+            blocked.files.contains(path)
+                || blocked.tops.values().any(|top| ignores.is_source_of(top, (path, is_folder), exists))
+        };
+        // A file that was discarded, or found to hold a secret, has no ctime in the ledger. It must not wait.
+        was.is_none_or(|was| was.changed_ns != 0) && self.blocked.values().any(blocks)
+    }
+
+    /// Whether any checkout has diverged from the jail's.
+    pub(super) fn has_diverged(&self) -> bool {
+        self.blocked.values().any(|blocked| !blocked.tops.is_empty())
+    }
+
+    /// `urgent` are the files of a checkout that is crossing now.
     /// `progress` hears of each file's size. What fails stays among the host's changes, and the first error is returned.
-    pub(super) fn refresh_files(&mut self, checkouts: &Checkouts, progress: &(dyn Fn(u64) + Sync)) -> io::Result<()> {
+    pub(super) fn refresh_files(&mut self, urgent: &BTreeSet<Name>, progress: &(dyn Fn(u64) + Sync)) -> io::Result<()> {
         self.first_seen.retain(|path, _| self.host_changes.contains_key(path));
         if self.host_changes.is_empty() {
             return Ok(());
@@ -66,8 +83,8 @@ impl Copy {
         let mut ignores = Ignores::new(&HOST, &scope);
         let mut ready = Vec::new();
         for (path, now) in self.host_changes.clone() {
-            let waits = now.is_some_and(|node| !checkouts.urgent.contains(&path) && self.is_too_new(&path, &node));
-            if waits || checkouts.blocked.contains(&path) || busy.contains(&path) {
+            let waits = now.is_some_and(|node| !urgent.contains(&path) && self.is_too_new(&path, &node));
+            if waits || self.is_blocked(&mut ignores, &path, now) || busy.contains(&path) {
                 continue;
             }
             match self.copy_changes.get(&path).copied() {
@@ -232,9 +249,9 @@ impl Copy {
             self.unstaged_repositories.append(&mut self.dirty_repositories);
             return false;
         }
-        let mut checkouts = Checkouts::default();
-        let updates = self.plan_updates(&mut checkouts);
-        if let Err(error) = self.refresh_files(&checkouts, &|_| {}) {
+        let mut urgent = BTreeSet::new();
+        let updates = self.plan_updates(&mut urgent);
+        if let Err(error) = self.refresh_files(&urgent, &|_| {}) {
             self.notes.insert(format!("the jail did not see all of your changes: {error}"));
         }
         let is_busy = self.apply_updates(updates);

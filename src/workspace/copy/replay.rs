@@ -10,7 +10,7 @@ use crate::host::place::Place;
 use crate::host::tree::Tree;
 use crate::workspace::changes::{Changes, RepositoryChange};
 use crate::workspace::git::objects;
-use crate::workspace::git::snapshot::{Snapshot, removes_repository};
+use crate::workspace::git::snapshot::{Item, Snapshot, removes_repository};
 use crate::workspace::watch::Dirty;
 
 impl Copy {
@@ -28,12 +28,30 @@ impl Copy {
     }
 
     pub fn replay(&mut self, held: &Changes) -> Result<()> {
+        self.check_branches(held)?;
         self.replay_files(held)?;
         held.files.iter().for_each(|(path, change)| self.rebase(path, change.old, held.base(change).as_deref()));
         self.replay_repositories(held)?;
         self.scan(Dirty::everything(), None)?;
         self.refresh();
         Ok(self.ledger.save()?)
+    }
+
+    /// The copy has the user's files. If they have switched, those would pass for the agent's work on its own branch.
+    fn check_branches(&self, held: &Changes) -> Result<()> {
+        for (folder, repository) in &held.repositories {
+            let base = self.base(folder)?;
+            for (item, edit) in repository.edits.iter().filter(|(item, _)| matches!(item, Item::Head { .. })) {
+                let (Some(now), Some(old), Some(new)) = (base.0.get(item), &edit.old, &edit.new) else { continue };
+                anyhow::ensure!(
+                    now.branch() == old.branch() || now.branch() == new.branch(),
+                    "you have switched away from {}; switch back, or drop the changes: brig discard {}",
+                    old.branch().map_or_else(|| old.id().unwrap_or_default().into(), |name| name.text()),
+                    held.session_id()
+                );
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn replay_files(&self, held: &Changes) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Keeping the copy's repositories in step with the user's, and staging what the agent does in them.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::Copy;
 use super::ledger::Mirror;
-use super::refresh::Checkouts;
+use super::refresh::Blocked;
 use super::stage::{Staged, Staging};
 use crate::host::name::{Name, paths_at_or_inside};
 use crate::host::text::shown;
@@ -36,6 +38,13 @@ enum Found {
     Unsettled,
 }
 
+/// Whether a checkout is another one on each side, given the user's move of HEAD that cannot cross.
+/// If the agent has only staged something on the branch, the user's commits there are edits like any other.
+fn has_diverged(users: &Edit, jails: Option<&Value>) -> bool {
+    let [old, new] = [&users.old, &users.new].map(Option::as_ref);
+    jails != new && (jails != old || old.and_then(Value::branch) != new.and_then(Value::branch))
+}
+
 impl Copy {
     fn note_failure(&mut self, folder: &Name, error: &anyhow::Error) {
         self.notes.insert(format!("git's data did not cross for {}: {error:#}", shown(folder)));
@@ -49,19 +58,28 @@ impl Copy {
         self.unstaged_repositories.insert(folder.clone());
     }
 
-    pub(super) fn plan_updates(&mut self, checkouts: &mut Checkouts) -> Vec<Update> {
+    pub(super) fn plan_updates(&mut self, urgent: &mut BTreeSet<Name>) -> Vec<Update> {
         let mut updates = Vec::new();
         for folder in std::mem::take(&mut self.dirty_repositories) {
             self.unstaged_repositories.insert(folder.clone());
-            match self.plan_update(&folder, checkouts) {
-                Ok(update) => updates.extend(update),
+            let mut blocked = Blocked::default();
+            match self.plan_update(&folder, urgent, &mut blocked) {
+                Ok(update) => {
+                    updates.extend(update);
+                    self.blocked.insert(folder, blocked);
+                }
                 Err(error) => self.note_failure(&folder, &error),
             }
         }
         updates
     }
 
-    fn plan_update(&mut self, folder: &Name, checkouts: &mut Checkouts) -> Result<Option<Update>> {
+    fn plan_update(
+        &mut self,
+        folder: &Name,
+        urgent: &mut BTreeSet<Name>,
+        blocked: &mut Blocked,
+    ) -> Result<Option<Update>> {
         let mirror = self.ledger.mirrors().get(folder);
         let is_unchanged =
             mirror.is_some_and(|mirror| mirror.host_fingerprint == layout::fingerprint(&HOST, folder, false));
@@ -98,27 +116,21 @@ impl Copy {
             let branch = jail.snapshot.branch(checkout);
             let is_member = |item: &Item| item.checkout() == Some(checkout) || Some(item) == branch.as_ref();
             if clashing.keys().any(is_member) {
-                checkouts.blocked.extend(self.blocked_files(&folder.child(checkout), &head, files));
+                let marks = layout::OPERATIONS.iter().map(|name| folder.child(checkout).child(name));
+                blocked.files.extend(marks.flat_map(|mark| paths_at_or_inside(&self.host_changes, &mark)));
+                if has_diverged(&head, jail.snapshot.head(checkout)) {
+                    blocked.files.extend(files);
+                    blocked.tops.extend(top.map(|top| (checkout.clone(), top.clone())));
+                }
                 edits.retain(|item, _| !is_member(item));
             } else {
-                checkouts.urgent.extend(files);
+                urgent.extend(files);
             }
         }
         edits.retain(|item, _| !clashing.contains_key(item));
         let host_fingerprint = if clashing.is_empty() { host.fingerprint } else { 0 };
         let jail = Some(jail).filter(|jail| is_known || !jail.snapshot.0.is_empty());
         Ok(Some(Update { folder: folder.clone(), host_fingerprint, jail, base, edits }))
-    }
-
-    /// What must stay out of the copy while the move of a checkout's `head` cannot cross.
-    fn blocked_files(&self, own: &Name, head: &Edit, mut files: Vec<Name>) -> Vec<Name> {
-        // The user's commits on the same branch are edits like any other, but another branch's files are not.
-        if head.old.as_ref().and_then(Value::branch) == head.new.as_ref().and_then(Value::branch) {
-            files.clear();
-        }
-        files
-            .extend(layout::OPERATIONS.iter().flat_map(|name| paths_at_or_inside(&self.host_changes, &own.join(name))));
-        files
     }
 
     /// Whether the host has a repository there, and the jail is to have it.
@@ -241,6 +253,13 @@ impl Copy {
         anyhow::ensure!(!(self.is_live && is_new) || has_head, "it is still being made");
         let mut edits = self.agents_work(folder, base.edits_to(&jail.snapshot));
         edits.extend(self.detached_work(folder, &base, &jail.snapshot)?);
+        // Landing tells from HEAD's edit that the user is elsewhere, so it gets one though the agent has stayed.
+        for checkout in self.blocked.get(folder).into_iter().flat_map(|blocked| blocked.tops.keys()) {
+            let head = jail.snapshot.head(checkout).cloned();
+            if !edits.is_empty() && head.is_some() {
+                edits.entry(Item::head(checkout)).or_insert(Edit { old: head.clone(), new: head });
+            }
+        }
         if edits.is_empty() {
             self.ledger.edit_mirror(folder, |it| (it.copy_fingerprint, it.identity) = (jail.fingerprint, identity));
             return Ok(changes.repositories.remove(folder).map_or(Found::Nothing, |_| Found::News));

@@ -50,6 +50,8 @@ impl Copy {
     pub fn stage(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
         let mut staged = self.stage_repositories(changes, staging);
         match self.scope().branch.clone() {
+            // Only git's edits show landing that the checkouts have diverged, so the files wait for those.
+            None if staging.lands && staged.has_deferred && self.has_diverged() => {}
             None => self.stage_files(changes, staging, &mut staged),
             Some(_) if staging.lands => {}
             Some(branch) => {

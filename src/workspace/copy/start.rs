@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 
 use super::Copy;
 use super::ledger::{Entry, Ledger, Mirror, View};
-use super::refresh::{Checkouts, MOMENT};
+use super::refresh::MOMENT;
 use crate::host::name::{Name, paths_at_or_inside};
 use crate::host::node::Kind;
 use crate::host::progress::Bar;
@@ -175,7 +175,7 @@ impl Copy {
         // A file that is being saved now is tried again, and left to refresh if it never holds still.
         let bar = Bar::of_bytes("copying the folder", self.host_changes.values().flatten().map(|node| node.size).sum());
         for _ in 0..3 {
-            self.refresh_files(&Checkouts::default(), &|bytes| bar.advance(bytes))?;
+            self.refresh_files(&Default::default(), &|bytes| bar.advance(bytes))?;
             self.scan(Dirty::on_host(self.host_changes.keys().cloned()), None)?;
         }
         drop(bar);

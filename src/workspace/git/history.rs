@@ -168,6 +168,14 @@ impl Quarantine<'_> {
         Ok(found)
     }
 
+    /// The paths that differ between two commits, as `to` has them.
+    pub fn difference(&self, hash: HashKind, from: &str, to: &str) -> Result<Vec<Touch>> {
+        let args = ["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to];
+        let printed = self.run(hash, &args, empty())?;
+        let words = Vec::from_iter(printed.split(|byte| *byte == 0));
+        Ok(words.chunks_exact(2).filter_map(|pair| parse_touch(pair[0], pair[1])).collect())
+    }
+
     pub fn blob(&self, hash: HashKind, id: &str) -> Result<Vec<u8>> {
         self.run(hash, &["cat-file", "blob", id], empty())
     }

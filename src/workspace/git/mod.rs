@@ -11,6 +11,7 @@ pub mod history;
 pub mod index;
 mod index_bytes;
 pub mod jail;
+pub mod kept;
 pub mod layout;
 pub mod objects;
 pub mod program;

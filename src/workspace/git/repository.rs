@@ -84,7 +84,7 @@ impl Repository<'_> {
                 return read.map(|()| reading);
             }
         }
-        Err(super::transaction::Busy.into())
+        Err(super::transaction::Busy { lock: None }.into())
     }
 
     fn read_into(&self, reading: &mut Reading, earlier: &Snapshot) -> Result<()> {

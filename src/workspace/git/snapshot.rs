@@ -303,7 +303,8 @@ impl Snapshot {
         changed.map(|(item, _)| item).chain(removed).map(edit).collect()
     }
 
-    /// What `item` would be here after `edit`. Entries of the stash come and go one by one.
+    /// What `item` would be here after `edit`. Entries of the stash come and go one by one, and those that
+    /// were made here stay on top.
     pub fn after(&self, item: &Item, edit: &Edit) -> Option<Value> {
         if *item != Item::Stash {
             return edit.new.clone();
@@ -313,8 +314,11 @@ impl Snapshot {
             return edit.new.clone();
         }
         let has = |lines: &[Name], line: &Name| lines.iter().any(|other| stash_id(other) == stash_id(line));
-        let kept = now.iter().filter(|line| has(new, line) || !has(old, line));
-        let lines = Vec::from_iter(kept.chain(new.iter().filter(|line| !has(old, line) && !has(now, line))).cloned());
+        let mut lines = Vec::from_iter(now.iter().filter(|line| has(new, line) || !has(old, line)).cloned());
+        if new.iter().any(|line| !has(old, line) && !has(now, line)) {
+            lines.retain(|line| !has(new, line));
+            lines.splice(..0, new.iter().filter(|line| has(now, line) || !has(old, line)).cloned());
+        }
         (!lines.is_empty()).then_some(Value::Lines(lines))
     }
 

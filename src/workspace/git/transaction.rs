@@ -14,7 +14,7 @@ use super::reftable;
 use super::repository::{MAX_PACKED_BYTES, Reading, Repository};
 use super::snapshot::{Edit, Edits, HashKind, Item, Snapshot, Standing, Target, Value, entry_edits, stash_id};
 use crate::host::name::Name;
-use crate::host::node::now_ns;
+use crate::host::node::{Node, now_ns};
 use crate::host::place::Place;
 use crate::host::tree::{HOST, if_present};
 
@@ -23,11 +23,16 @@ const LOCKS_FILE: &str = "git-locks.jsonl";
 
 /// Git has taken a lock, or has changed the repository since it was read. It is worth trying again.
 #[derive(Debug)]
-pub struct Busy;
+pub struct Busy {
+    pub lock: Option<Name>,
+}
 
 impl std::fmt::Display for Busy {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("git is at work in it; if not, remove the .lock file that it left")
+        match &self.lock {
+            Some(lock) => write!(f, "git is at work in it; if not, remove {}", crate::host::text::shown(lock)),
+            None => f.write_str("git is at work in it"),
+        }
     }
 }
 
@@ -45,12 +50,36 @@ pub struct Transaction<'a> {
     journal: Option<PathBuf>,
 }
 
-/// The locks that a journal names, and that are still held.
+/// The locks that a journal names, and that are still held. One without an identity has a name that only brig uses.
 fn held_locks(journal: &Path) -> Vec<Name> {
     let lines = std::fs::read(journal).unwrap_or_default();
-    let locks = lines.lines().filter_map(|line| serde_json::from_slice::<(Name, (u64, i64))>(line).ok());
-    let held = locks.filter(|(path, identity)| HOST.find(path).is_some_and(|it| (it.inode, it.born_ns) == *identity));
-    held.map(|(path, _)| path).collect()
+    let locks = lines.lines().filter_map(|line| serde_json::from_slice::<(Name, Option<(u64, i64)>)>(line).ok());
+    let is_held = |(path, identity): &(Name, Option<(u64, i64)>)| {
+        HOST.find(path).is_some_and(|it| identity.is_none_or(|identity| (it.inode, it.born_ns) == identity))
+    };
+    locks.filter(is_held).map(|(path, _)| path).collect()
+}
+
+/// Takes the lock at `path` so that `journal` knows it at every instant: the file is made under another name, noted,
+/// and then linked into place.
+fn take_noted(journal: &Path, path: &Name, lock: &Place) -> io::Result<()> {
+    let note = |path: &Name, node: Option<Node>| {
+        let line = serde_json::to_string(&(path, node.map(|node| (node.inode, node.born_ns))))? + "\n";
+        std::fs::File::options().create(true).append(true).open(journal)?.write_all(line.as_bytes())
+    };
+    let name = format!("brig-{}.lock", crate::host::random::hex(8).map_err(io::Error::other)?);
+    note(&path.with_file_name(&name).into(), None)?;
+    let draft = lock.beside(name)?;
+    draft.create()?;
+    let linked = draft.node().and_then(|node| note(path, Some(node))).map(|()| draft.link_as(lock));
+    let _ = draft.remove();
+    match linked? {
+        // FAT and some shared folders have no hard links.
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+            note(path, Some(Node::of(lock.create()?)?)).inspect_err(|_| drop(lock.remove()))
+        }
+        linked => linked,
+    }
 }
 
 /// Lets go of the locks that a killed command left in the user's repositories.
@@ -108,7 +137,10 @@ impl<'a> Transaction<'a> {
             layout::make_folders(repository.tree, repository.folder())?;
         }
         transaction.files_to_lock().iter().try_for_each(|file| transaction.lock(file))?;
-        ensure!(repository.fingerprint() == reading.fingerprint || transaction.are_refs_unaffected()?, Busy);
+        ensure!(
+            repository.fingerprint() == reading.fingerprint || transaction.are_refs_unaffected()?,
+            Busy { lock: None }
+        );
         Ok(transaction)
     }
 
@@ -142,20 +174,17 @@ impl<'a> Transaction<'a> {
     }
 
     fn lock(&mut self, file: &Name) -> Result<()> {
-        let path = self.repository.folder().join(file).with_added_extension("lock");
+        let path = Name::from(self.repository.folder().join(file).with_added_extension("lock"));
         let lock = self.repository.tree.make_place(&path)?;
-        match lock.create() {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(Busy.into()),
-            created => created?,
+        let taken = match &self.journal {
+            Some(journal) => take_noted(journal, &path, &lock),
+            None => lock.create().map(drop),
         };
-        let lock = self.locks.entry(file.clone()).or_insert(lock);
-        lock.inherit_owner()?;
-        if let Some(journal) = &self.journal {
-            let node = lock.node()?;
-            let line = serde_json::to_string(&(Name::from(path), (node.inode, node.born_ns)))? + "\n";
-            std::fs::File::options().create(true).append(true).open(journal)?.write_all(line.as_bytes())?;
+        match taken {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(Busy { lock: Some(path) }.into()),
+            taken => taken?,
         }
-        Ok(())
+        Ok(self.locks.entry(file.clone()).or_insert(lock).inherit_owner()?)
     }
 
     /// Puts the next content of `file` in its lock.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 
-use super::journal::{Journal, Row};
+use super::journal::{Journal, MAX_SUMMED_BYTES, Row, checksum};
 use super::put::{put, take};
 use super::step::{Action, Step};
 use super::verdict::Verdict;
@@ -91,12 +91,12 @@ impl Lander<'_> {
         &mut self,
         path: &Name,
         old: Option<Node>,
-        new: Option<Node>,
+        (new, checksum): (Option<Node>, Option<u64>),
         step: impl FnOnce(&Place) -> io::Result<()>,
     ) -> io::Result<()> {
         let blob = Blob::new();
         let kept = old.filter(|old| !self.journal.is_agents(path, old)).map(|_| blob);
-        self.journal.record(Row::File { path: path.clone(), old, kept, new }, |blobs| {
+        self.journal.record(Row::File { path: path.clone(), old, kept, new, checksum }, |blobs| {
             let aside = blobs.place(blob)?;
             step(&aside).map(|()| drop(old.filter(|_| kept.is_none()).map(|_| aside.remove())))
         })
@@ -108,9 +108,9 @@ impl Lander<'_> {
             return Ok(None);
         };
         if !now.is_folder() {
-            return self.journalled(path, Some(now), None, |aside| take(&place, &now, aside)).map(|()| None);
+            return self.journalled(path, Some(now), (None, None), |aside| take(&place, &now, aside)).map(|()| None);
         }
-        let row = Row::File { path: path.clone(), old: Some(now), kept: None, new: None };
+        let row = Row::File { path: path.clone(), old: Some(now), kept: None, new: None, checksum: None };
         match self.journal.record(row, |_| place.remove_empty_folder()) {
             // It holds files of the user's, and stays.
             Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(Some(Node::unknown())),
@@ -138,13 +138,14 @@ impl Lander<'_> {
             self.remove(path, now)?;
         }
         let (place, old) = (self.make_place(path)?, now.filter(Node::is_folder));
-        self.journal.record(Row::File { path: path.clone(), old, kept: None, new: Some(*new) }, |_| {
-            match place.node() {
+        self.journal.record(
+            Row::File { path: path.clone(), old, kept: None, new: Some(*new), checksum: None },
+            |_| match place.node() {
                 Ok(made) if made.is_folder() && old.is_none() => Ok(()),
                 Ok(made) if made.is_folder() => place.set_mode(new.mode | 0o700),
                 _ => place.make_folder(Some(new.mode)),
-            }
-        })?;
+            },
+        )?;
         place.node().map(Some)
     }
 
@@ -154,7 +155,8 @@ impl Lander<'_> {
         }
         let (place, old) = (self.make_place(path)?, now.filter(|now| !now.is_folder()));
         let owner = old.map_or_else(|| place.folder_node(), Ok)?.owner;
-        self.journalled(path, old, Some(*new), |aside| put(source, &place, old.as_ref(), aside, owner))?;
+        let version = (Some(*new), checksum(source, new));
+        self.journalled(path, old, version, |aside| put(source, &place, old.as_ref(), aside, owner))?;
         Ok(Some(place.node_if(|node| node.looks_like(new))))
     }
 
@@ -169,7 +171,12 @@ impl Lander<'_> {
         let modified_ns = if is_alone { new.modified_ns } else { now_ns() };
         let after = Node { size: old.size + new.size - offset, modified_ns, ..old };
         let is_kept = !self.journal.is_agents(path, &old);
-        self.journalled(path, Some(old), Some(after), |aside| {
+        let sum = || {
+            let read = |place: &Place| place.content(old.kind, MAX_SUMMED_BYTES).ok();
+            let start = (after.size <= MAX_SUMMED_BYTES).then(|| read(&place))??;
+            Some(crate::workspace::hash([&start[..], read(&source)?.get(offset as usize..)?].concat()))
+        };
+        self.journalled(path, Some(old), (Some(after), sum()), |aside| {
             if is_kept {
                 aside.make_copy(&place, &old)?;
             }

@@ -3,6 +3,7 @@
 //! ```text
 //! undo.jsonl   the rows
 //! undo/N       the user's version of each file
+//! undo/git/    what `git gc` could take: see `git::kept`
 //! ```
 
 use std::collections::HashMap;
@@ -15,12 +16,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::name::{Name, pairs};
 use crate::host::node::Node;
+use crate::host::place::Place;
 use crate::store::{UNDO_FILE, UNDO_FOLDER};
 use crate::workspace::blobs::{Blob, Blobs};
 use crate::workspace::git::snapshot::Edits;
 use crate::workspace::scope::Scope;
 
 const FORMAT_VERSION: u32 = 1;
+pub const MAX_SUMMED_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +38,9 @@ pub enum Row {
         old: Option<Node>,
         kept: Option<Blob>,
         new: Option<Node>,
+        /// Of `new`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        checksum: Option<u64>,
     },
     /// The step of the row before did not happen.
     Failed,
@@ -60,6 +66,12 @@ pub struct Journal {
     file: Option<File>,
     /// What this command has put at each path.
     landed: HashMap<Name, Node>,
+}
+
+/// What tells a file's bytes again once its time has changed. A large file has none.
+pub fn checksum(place: &Place, node: &Node) -> Option<u64> {
+    let content = (node.size <= MAX_SUMMED_BYTES).then(|| place.content(node.kind, MAX_SUMMED_BYTES))?;
+    content.ok().map(crate::workspace::hash)
 }
 
 impl Journal {
@@ -125,11 +137,17 @@ impl Journal {
         self.landed.get(path).is_some_and(|landed| landed.looks_like(node))
     }
 
+    /// Has what is at `path` kept when it is replaced, though it is the agent's.
+    pub fn keep_next(&mut self, path: &Name) {
+        self.landed.remove(path);
+    }
+
     /// Leaves only these rows.
     pub fn replace(&mut self, rows: &[Row]) -> io::Result<()> {
         (self.file, self.landed) = Default::default();
         if rows.is_empty() {
-            return crate::host::files::remove_tree(&self.path);
+            crate::host::files::remove_tree(&self.path)?;
+            return crate::host::files::remove_tree(&self.kept.folder.join("git"));
         }
         let lines: io::Result<Vec<Vec<u8>>> = [self.start()].iter().chain(rows).map(Journal::line).collect();
         crate::host::files::write_atomic(&self.path, &lines?.concat())

@@ -2,29 +2,35 @@
 
 mod appended;
 mod attributes;
+mod diverged;
 mod files;
+mod history;
 pub mod journal;
 mod put;
 mod step;
 pub mod undo;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
 pub use self::appended::drop_landed_appends;
+pub use self::diverged::settle_merged;
 use self::journal::{Journal, Row};
 pub use self::put::clear_temporary;
 use self::put::move_folder;
 pub use self::verdict::{Selection, Verdict, judge};
 use super::blobs::Blob;
 use super::changes::{Change, Changes, RepositoryChange, Subject};
-use super::classify::{Facts, Holds, Reason};
+use super::classify::{Facts, Hold, Holds, Reason};
 use super::git::quarantine::Quarantine;
 use super::git::repository::Reading;
-use super::git::snapshot::{Edit, Edits, Item, RESCUED, Snapshot, Target, Value, needs, removes_repository};
+use super::git::snapshot::{
+    Edit, Edits, Item, RESCUED, Snapshot, Target, Value, entry_edits, needs, removes_repository,
+};
 use super::git::transaction::{Busy, Transaction};
+use super::git::{kept, objects};
 use crate::host::name::Name;
 use crate::host::node::Node;
 use crate::host::text::shown;
@@ -55,14 +61,21 @@ pub fn check_roots(changes: &Changes) -> Result<()> {
     }
 }
 
-fn reason_for(error: &anyhow::Error) -> Reason {
-    if error.is::<Busy>() { Reason::Busy } else { Reason::Failed(format!("{error:#}")) }
+fn hold_for(error: &anyhow::Error) -> Hold {
+    match error.downcast_ref::<Busy>() {
+        Some(Busy { lock }) => Hold { reason: Reason::Busy, cause: lock.clone() },
+        None => Reason::Failed(format!("{error:#}")).into(),
+    }
 }
 
 /// Lands what `selection` allows, and takes it out of `changes`. `facts` are those of the host alone.
 pub fn land(changes: &mut Changes, facts: &Facts, selection: &Selection, journal: &mut Journal) -> Result<Landing> {
     check_roots(changes)?;
     let mut verdict = judge(changes, facts, selection);
+    let mut settled = diverged::take_merged(changes, &verdict.hosts);
+    if !settled.edits.is_empty() {
+        verdict = judge(changes, facts, selection);
+    }
     let hosts = std::mem::take(&mut verdict.hosts);
     let quarantines: BTreeMap<&Name, Quarantine<'_>> =
         hosts.keys().map(|folder| (folder, changes.quarantine(folder))).collect();
@@ -81,7 +94,11 @@ pub fn land(changes: &mut Changes, facts: &Facts, selection: &Selection, journal
     for (folder, mut transaction) in transactions {
         transaction.edits.retain(|item, _| verdict.lands(&Subject::git(folder, item)));
         let edits = transaction.edits.clone();
-        let row = Row::Git { folder: folder.clone(), edits: edits.clone() };
+        let row = Row::Git { folder: folder.clone(), edits: with_heads(edits.clone(), &hosts[folder].snapshot) };
+        // Undo goes back to a committed version if the user builds on that commit.
+        for (checkout, top) in hosts[folder].tops.iter().filter(|(it, _)| edits.contains_key(&Item::head(it))) {
+            entry_edits(&edits, checkout).for_each(|(path, _)| journal.keep_next(&top.child(path)));
+        }
         if let Err(error) = journal.record(row, |_| transaction.commit(&reason, &|_, _| {})) {
             hold_edits(changes, &mut verdict, folder, &edits, &error);
         }
@@ -89,7 +106,9 @@ pub fn land(changes: &mut Changes, facts: &Facts, selection: &Selection, journal
     // Without it the commits are still held, and `diff` names them.
     let rescued = quarantines.into_values().flat_map(|it| rescue(changes, &verdict, &it).unwrap_or_default()).collect();
 
-    let mut settled = Settled { files: Vec::new(), edits: changes.take_edits(|subject| verdict.lands(subject)) };
+    for (folder, edits) in changes.take_edits(|subject| verdict.lands(subject)) {
+        settled.edits.entry(folder).or_default().extend(edits);
+    }
     for (path, now) in landed {
         if let Some(change) = changes.files.remove(&path) {
             changes.staged.remove(change.staged);
@@ -98,6 +117,15 @@ pub fn land(changes: &mut Changes, facts: &Facts, selection: &Selection, journal
     }
 
     Ok(Landing { settled, holds: verdict.holds, rescued })
+}
+
+/// Notes the HEAD under which each index changed, so that undo can tell whether the user has committed since.
+fn with_heads(mut edits: Edits, host: &Snapshot) -> Edits {
+    for checkout in BTreeSet::from_iter(edits.keys().filter_map(Item::checkout).cloned()) {
+        let head = host.head(&checkout).cloned();
+        edits.entry(Item::head(&checkout)).or_insert(Edit { old: head.clone(), new: head });
+    }
+    edits
 }
 
 fn ready_edits(changes: &Changes, verdict: &Verdict, folder: &Name) -> Edits {
@@ -110,7 +138,7 @@ fn ready_edits(changes: &Changes, verdict: &Verdict, folder: &Name) -> Edits {
 }
 
 fn hold_edits(changes: &Changes, verdict: &mut Verdict, folder: &Name, edits: &Edits, error: &anyhow::Error) {
-    verdict.holds.extend(edits.keys().map(|item| (Subject::git(folder, item), reason_for(error).into())));
+    verdict.holds.extend(edits.keys().map(|item| (Subject::git(folder, item), hold_for(error))));
     verdict.spread(changes);
 }
 
@@ -137,13 +165,18 @@ fn begin<'a>(
         HOST.make_folder(&folder.join("objects"))?;
         quarantine.export(change.hash, &needed, &host.snapshot.tips())?;
     }
-    Transaction::begin(quarantine.side(&HOST), host, edits, Some(&changes.record)).map(Some)
+    let transaction = Transaction::begin(quarantine.side(&HOST), host, edits, Some(&changes.record))?;
+    match kept::keep(quarantine, &changes.record, &host.snapshot, &transaction.edits) {
+        // Otherwise git cannot read those objects, and there is nothing to keep.
+        Err(error) if objects::is_disk_full(&error) => Err(error),
+        _ => Ok(Some(transaction)),
+    }
 }
 
 /// The commits that the classifier lets through but that have no branch to land on, by the refs that are to keep them.
 fn stranded(changes: &Changes, verdict: &Verdict, folder: &Name, change: &RepositoryChange) -> BTreeMap<Name, String> {
     let mut stranded = BTreeMap::new();
-    for (item, edit) in &change.edits {
+    for (item, edit) in change.edits.iter().filter(|(_, edit)| edit.old != edit.new) {
         let subject = Subject::git(folder, item);
         let is_clash = verdict.holds.get(&subject).is_some_and(|hold| {
             matches!(

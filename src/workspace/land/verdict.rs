@@ -104,7 +104,7 @@ pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict
         !is_taken || hold.reason == Reason::Unseen
     });
     for (folder, error) in failures {
-        holds.extend(changes.subjects_in(&folder).map(|subject| (subject, super::reason_for(&error).into())));
+        holds.extend(changes.subjects_in(&folder).map(|subject| (subject, super::hold_for(&error))));
     }
     let steps = find_steps(changes, &mut holds);
     let done = find_standings(changes, &hosts, &mut holds);
@@ -124,6 +124,9 @@ pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict
     }
     let mut verdict = Verdict { steps, holds, units, hosts, classified, done };
     verdict.spread(changes);
+    if selection.paths.is_empty() && super::diverged::hold_files(changes, &mut verdict) {
+        verdict.spread(changes);
+    }
     verdict
 }
 

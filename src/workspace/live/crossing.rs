@@ -118,6 +118,10 @@ impl Crossing {
     /// Stages the agent's changes, and lands those that may land.
     pub fn land(&mut self, takes_ignored: bool) -> Result<Leftover> {
         if !self.lands {
+            if std::mem::take(&mut self.is_due) {
+                let merged = land::settle_merged(&mut self.changes);
+                self.settle(&merged);
+            }
             return Ok(Leftover::default());
         }
         let only = self.branch().map(Branch::subject);

@@ -22,7 +22,7 @@ pub fn explain(reason: &Reason) -> String {
         Reason::CheckedOut => "is checked out on your side",
         Reason::Unseen => "has changed since `brig diff` showed it",
         Reason::Open => "is open for writing in another program",
-        Reason::Busy => "is locked by git",
+        Reason::Busy => "is locked by git; if no git is running, remove the .lock file",
         Reason::InOperation => "must wait until your merge or rebase has ended",
         Reason::Failed(error) => return format!("cannot be written: {}", inert_line(error)),
         Reason::Clash => "you have changed it too",

@@ -50,7 +50,7 @@ fn a_new_branch_starts_at_head_or_at_the_remotes_and_undo_takes_it_back() {
     world.inside(&["--branch", "fix/a"], "git commit -q --allow-empty -m third").ok();
     world.inside(&["--branch", "fix/a"], "git commit -q --allow-empty -m fourth").ok();
     assert_eq!(log(&world, "old") + &log(&world, "fix/a"), "first\nfourth\nthird\nsecond\nfirst\n");
-    world.run(&["undo"]).ok().says("refs/heads/fix/a no longer has the agent's commit");
+    world.run(&["undo"]).ok().says("refs/heads/fix/a was at");
     assert_eq!(log(&world, "fix/a"), "third\nsecond\nfirst\n");
     world.run(&["undo"]).ok();
     world.outside("git branch").ok().never_shows("fix/a");

@@ -5,6 +5,7 @@ mod attributes;
 mod branch;
 mod branch_rest;
 mod differential;
+mod diverged;
 mod faults;
 mod first_release;
 mod forged;
