@@ -15,7 +15,7 @@ use crate::host::paths::{resolve, tidy};
 use crate::host::text::shown;
 use crate::host::tree::HOST;
 use crate::store::{Record, Store};
-use crate::workspace::{self, Branch, BranchFiles, Checkout, Layout};
+use crate::workspace::{self, Branch, BranchFiles, Checkout, Layout, Sight};
 
 /// The real path of the workspace: the folder that the user named, or the top of the repository around it.
 pub fn named_workspace(machine: &Machine, folder: &Path, job: &Job) -> Result<PathBuf> {
@@ -231,6 +231,15 @@ impl Draft {
         );
         self.policy.grants.extend(exposed);
         self.layout.iter_mut().for_each(|layout| layout.scope.git = git.clone().map(Name::from));
+        let granted = self.policy.grants.iter().map(|grant| match (grant.host_path(), &grant.access) {
+            (Some(path), Access::System) => (Name::of(path), Sight::Public),
+            (Some(path), _) => (Name::of(path), Sight::All),
+            (None, _) => (Name::of(&grant.path), Sight::Nothing),
+        });
+        let denied = self.policy.guards.iter().filter(|guard| guard.denies == Denies::Reading);
+        if let Some(layout) = &mut self.layout {
+            layout.scope.outside = granted.chain(denied.map(|guard| (Name::of(&guard.path), Sight::Nothing))).collect();
+        }
 
         self.add_neighbours();
         self.note_repository();

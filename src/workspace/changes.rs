@@ -59,8 +59,10 @@ pub struct RepositoryChange {
     /// The top folder of each of the jail's checkouts.
     #[serde(with = "pairs")]
     pub tops: BTreeMap<Name, Name>,
-    /// The commits of the local branches when the session started.
+    /// The commits that the user has chosen for the local branches.
     pub start_tips: Vec<String>,
+    /// The user's blobs that the jail could not read.
+    pub withheld: Vec<String>,
     /// The agent removed the repository and made another in its place.
     pub is_replaced: bool,
     pub is_seen: bool,

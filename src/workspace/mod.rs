@@ -47,7 +47,7 @@ pub use self::layout::{Layout, is_secret, scope_for};
 pub use self::live::{Conclusion, Turns};
 pub use self::outer::outer_repository;
 pub use self::requests::{Reply, Request, Verb};
-pub use self::scope::{Rules, Scope, glob_escaped};
+pub use self::scope::{Rules, Scope, Sight, glob_escaped};
 pub use self::secrets::words;
 pub use self::session::Workspace;
 pub use self::show::patch;

@@ -46,6 +46,17 @@ pub struct Scope {
     pub jail_ids: (u32, u32),
     #[serde(default)]
     pub branch: Option<Branch>,
+    /// What the jail can read of the host's other paths. The longest decides, and of two alike the later.
+    #[serde(default)]
+    pub outside: Vec<(Name, Sight)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Sight {
+    All,
+    /// What any user may read.
+    Public,
+    Nothing,
 }
 
 /// Absolute paths and patterns, each of which also covers all that is inside what it names.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brig_sandbox::Grant;
+use brig_sandbox::{Access, Grant};
 use serde::{Deserialize, Serialize};
 
 use super::changes::{self, Changes, Versioned, read_stored};
@@ -73,7 +73,8 @@ impl Workspace {
         let held = layout.continues.as_ref().map(|earlier| Changes::load(&earlier.dir)).transpose()?.flatten();
         let mut scope = layout.scope.clone();
         held.iter().for_each(|held| scope.hold_as(&held.scope));
-        let mut copy = Copy::start(&layout.place, scope, record, may_be_early)?;
+        let secrets = kept::secrets_file(&self.store, workspace);
+        let mut copy = Copy::start(&layout.place, scope, record, may_be_early, Some(secrets))?;
         let cannot_continue =
             |held: &Changes| format!("cannot carry on with the changes of session {}", held.session_id());
         if let Some((branch, start)) = layout.scope.branch.as_ref().zip(start) {
@@ -83,8 +84,10 @@ impl Workspace {
         } else {
             held.iter().try_for_each(|held| copy.replay(held).context(cannot_continue(held)))?;
         }
+        let covers = copy.cover_objects().context("cannot hide a secret among git's objects")?;
         std::mem::take(&mut copy.notes).iter().for_each(say);
-        let loans = copy.lenders().iter().flat_map(|folder| layout.loans(folder)).collect();
+        let covers = covers.into_iter().map(|(path, cover)| Grant { path, access: Access::Read, source: Some(cover) });
+        let loans = copy.lenders().iter().flat_map(|folder| layout.loans(folder)).chain(covers).collect();
         self.crossing = Some(Crossing::new(copy, record, layout.lands));
         Ok(loans)
     }

@@ -1,8 +1,9 @@
 //! The jail of an outside formatter: that of `brig exec`, with nothing of the host's to write, no
-//! listeners, no record and no survey of the project.
+//! listeners, and no record.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brig_sandbox::{Access, Policy};
@@ -13,6 +14,31 @@ use crate::hooks::project;
 use crate::host::backend;
 use crate::host::machine::Machine;
 use crate::plan::{Job, Task, is_system_root};
+
+/// The search for secret files runs after each edit, so it ends after this many names, and passes over these folders.
+const MAX_NAMES: usize = 5000;
+const UNSEARCHED: [&str; 5] = [".git", "node_modules", "site-packages", "target", "__pycache__"];
+
+/// The secret files in `folders`, and below them as far as the search goes. The shallowest come first.
+fn secrets_in(folders: Vec<PathBuf>) -> Vec<PathBuf> {
+    let (mut seen, mut found, mut names) = (BTreeSet::from_iter(folders.clone()), Vec::new(), 0);
+    let mut left = VecDeque::from(folders.clone());
+    while let Some(folder) = left.pop_front() {
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            names += 1;
+            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                found.extend(crate::workspace::is_secret(&path).then_some(path));
+            } else if !UNSEARCHED.iter().any(|name| path.ends_with(name)) && seen.insert(path.clone()) {
+                left.push_back(path);
+            }
+        }
+        if names > MAX_NAMES {
+            left.retain(|other| folders.contains(other));
+        }
+    }
+    found
+}
 
 /// The policy for running `argv` in `folder`. Where the backend cannot remap paths, it comes with the
 /// folder that holds the jail's HOME and /tmp.
@@ -28,6 +54,7 @@ pub fn policy(machine: &Machine, argv: Vec<OsString>, folder: &Path) -> Result<(
     // Planned as writable, since a plan distrusts the links in such a folder.
     rules.allow_write.extend(root.map(Path::to_owned));
     let on_the_way = folder.ancestors().filter(|above| root.is_some_and(|root| above.starts_with(root)));
+    rules.deny_read.extend(secrets_in(on_the_way.clone().map(Path::to_owned).collect()));
     let private = on_the_way.flat_map(|above| [above.join(".env"), above.join(".git")]);
     // A folder named `.env` is a Python environment, which may hold the formatter.
     rules.deny_read.extend(private.filter(|path| path.is_file() || path.ends_with(".git") && path.exists()));

@@ -9,7 +9,7 @@ use crate::host::node::Kind;
 use crate::workspace::changes::{Change, Changes};
 use crate::workspace::git::layout::{OPERATIONS, split_checkout};
 use crate::workspace::git::snapshot::Item;
-use crate::workspace::scope::Scope;
+use crate::workspace::scope::{Scope, glob_matches};
 use crate::workspace::secrets::is_in_package;
 
 /// In a git folder, git runs nothing on the strength of these.
@@ -17,7 +17,7 @@ const INERT: [&str; 6] =
     ["description", "info/exclude", "info/sparse-checkout", "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG"];
 
 /// Where `relative` leads from `base`. A `..` after a name is refused, as that name may be a link.
-pub(super) fn plainly(base: &Path, relative: &Path) -> Option<Name> {
+pub fn plainly(base: &Path, relative: &Path) -> Option<Name> {
     let mut steps = relative.components().skip_while(|part| *part == Component::ParentDir);
     steps.all(|part| part != Component::ParentDir).then(|| crate::host::paths::tidy(&base.join(relative)).into())
 }
@@ -44,9 +44,14 @@ impl Facts {
     pub fn is_protected(&self, scope: &Scope, path: &Path, is_link: bool) -> bool {
         let folded = fold(path);
         let in_environment = |top: &Name| folded.strip_prefix(top).is_ok_and(list::runs_with_environment);
+        let fits = |(folder, pattern): &(Name, Name)| {
+            let rest = folded.strip_prefix(folder);
+            rest.is_ok_and(|rest| glob_matches(pattern.bytes(), rest.as_os_str().as_encoded_bytes(), false))
+        };
         list::is_listed(&fold(scope.relative(path)))
             || folded.ancestors().any(|above| self.protected.contains(above.as_os_str()))
             || (is_link && self.on_the_way.contains(&folded))
+            || self.patterns.iter().any(fits)
             || scope.protected.cover(path)
             || self.environments.iter().any(in_environment)
     }
@@ -85,6 +90,9 @@ impl Facts {
         if change.is_hidden || scope.hidden.cover(path) {
             return Some(Reason::ReplacesHidden);
         }
+        if self.outward.contains(path) && !self.checked_out.contains(path) {
+            return Some(Reason::LeadsOut);
+        }
         let is_harmless = match self.git_folder_of(scope, path) {
             Some((folder, inner)) => {
                 !is_link && !scope.protected.cover(path) && is_harmless_in_git(self, changes, (folder, inner), change)
@@ -115,6 +123,7 @@ impl Facts {
             let leads_out = (was && *kind == Kind::Link) || (path.ends_with(".git") && *kind != Kind::Folder);
             let is_own = |path: &Name| path.ends_with("package.json") && !is_in_package(scope.relative(path));
             was == is
+                && (!path.ends_with("package.json") || self.scripts_of(&moved).is_empty())
                 && (is_own(path) || !is_own(&moved))
                 && !(leads_out && from.parent() != to.parent())
                 && [&scope.hidden, &scope.denied].iter().all(|rules| rules.cover(path) == rules.cover(&moved))

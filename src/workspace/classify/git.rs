@@ -48,6 +48,10 @@ pub struct Evidence {
     pub stand_ins: BTreeSet<String>,
     /// Blobs of `package.json` that may configure other hooks than the host's does.
     pub armed: BTreeSet<String>,
+    /// Paths with the blob of a link that would lead to what the jail could not read.
+    pub outward: BTreeSet<(Name, String)>,
+    /// The trusted tips that each checkout, by its top, has merged.
+    pub merged: Vec<(Name, String)>,
 }
 
 struct Judge<'a> {
@@ -121,6 +125,8 @@ impl Judge<'_> {
             || self.facts.is_protected_in(self.scope, &self.tops, path, *mode == SYMLINK)
         {
             Reason::Protected
+        } else if *mode == SYMLINK && self.evidence.outward.contains(&(path.clone(), id.clone())) {
+            Reason::LeadsOut
         } else {
             return None;
         };

@@ -11,6 +11,7 @@ mod units;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+pub use self::files::plainly;
 pub use self::git::Evidence;
 use self::list::fold;
 pub use self::units::{Unit, spread, units};
@@ -21,6 +22,8 @@ use crate::host::name::Name;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Protected,
+    /// It is a link to what the jail could not read.
+    LeadsOut,
     RemovesRepository,
     ReplacesHidden,
     /// `apply` did not name it.
@@ -62,6 +65,14 @@ pub struct Facts {
     pub on_the_way: BTreeSet<Name>,
     /// What is protected in each checkout, from its top: the values of `core.hooksPath`, and scripts that are run.
     pub hook_folders: BTreeSet<Name>,
+    /// Scripts that are run by a wildcard: a folder, and a pattern from there.
+    pub patterns: BTreeSet<(Name, Name)>,
+    /// Each `package.json` with the name of a script that is run from it.
+    pub package_scripts: BTreeSet<(Name, String)>,
+    /// The files that protected files run, as they are spelled.
+    pub named: BTreeSet<Name>,
+    /// The agent's links that lead to what the jail could not read, as they are spelled.
+    pub outward: BTreeSet<Name>,
     pub environments: Vec<Name>,
     /// Folders that git takes for a repository, as they are spelled.
     pub git_folders: BTreeSet<Name>,
@@ -108,6 +119,23 @@ impl Facts {
     pub fn protect(&mut self, path: &Path) {
         self.lead_to(path);
         self.protected.insert(fold(path));
+    }
+
+    /// Carries the patterns and package scripts of the checkouts at `tops` over to the one at `other`.
+    pub fn spread(&mut self, tops: &BTreeSet<Name>, other: &Path) {
+        fn carried<T: Clone>(pairs: &BTreeSet<(Name, T)>, tops: &BTreeSet<Name>, other: &Name) -> Vec<(Name, T)> {
+            let top_of = |path: &Name| path.ancestors().find(|above| tops.contains(above.as_os_str())).map(Name::of);
+            pairs.iter().filter_map(|(path, it)| Some((path.moved(&top_of(path)?, other), it.clone()))).collect()
+        }
+        let (tops, other) = (tops.iter().map(|top| fold(top)).collect(), fold(other));
+        self.patterns.extend(carried(&self.patterns, &tops, &other));
+        self.package_scripts.extend(carried(&self.package_scripts, &tops, &other));
+    }
+
+    /// The names of the scripts that are run from the `package.json` at `path`.
+    pub fn scripts_of(&self, path: &Path) -> Vec<&str> {
+        let folded = fold(path);
+        self.package_scripts.iter().filter(|(file, _)| *file == folded).map(|(_, name)| name.as_str()).collect()
     }
 
     pub fn lead_to(&mut self, path: &Path) {

@@ -13,7 +13,7 @@ use crate::workspace::git::quarantine::{Quarantine, alternate};
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{Item, Snapshot, Target, Value};
 use crate::workspace::git::transaction::{settings_in, stash_files};
-use crate::workspace::git::{layout, objects};
+use crate::workspace::git::{layout, objects, tips};
 use crate::workspace::secrets::without_logins;
 
 const MAX_LOG_BYTES: u64 = 16 << 20;
@@ -78,10 +78,13 @@ impl Copy {
         let hash = host.snapshot.hash_kind().ok_or_else(|| anyhow::anyhow!("it is no longer a repository"))?;
         let write = |inner: &Name, content: &[u8]| self.tree.write(&folder.child(inner), content);
         layout::make_folders(&self.tree, folder)?;
+        let withheld = self.uncommitted_secrets(folder, &host, hash)?;
+        let is_lent = is_lent && !self.needs_own_store(folder, &withheld);
         if is_lent {
             write(&Name::of("objects/info/alternates"), &alternate(&lent_path(self.scope(), folder).join("objects")))?;
         } else if !self.scope().hidden.cover(&folder.join("objects")) {
             objects::copy_all((&HOST, folder), (&self.tree, folder))?;
+            self.replace_objects(folder, &withheld)?;
             if let Ok(lines) = HOST.read(&folder.join("objects/info/alternates"), 1 << 20) {
                 write(&Name::of("objects/info/alternates"), &lines)?;
             }
@@ -114,7 +117,8 @@ impl Copy {
             rules_fingerprint: 0,
             is_lent,
             identity: self.objects_identity(folder),
-            start_tips: host.snapshot.branch_tips(),
+            start_tips: tips::of_user(self.scope(), folder, &host.snapshot),
+            withheld,
         })
     }
 

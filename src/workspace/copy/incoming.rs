@@ -1,7 +1,7 @@
 //! Bringing one file of the user's into the copy, or what stands in for it.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use super::Copy;
@@ -10,16 +10,20 @@ use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::place::{Content, Place};
 use crate::host::text::{shell_word, shown};
+use crate::host::threads;
 use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
 use crate::workspace::changes::database_of;
 use crate::workspace::git::index::Tracked;
-use crate::workspace::git::layout;
-use crate::workspace::ignores::Ignores;
+use crate::workspace::git::{layout, objects};
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
 use crate::workspace::scope::Scope;
 use crate::workspace::secrets::{self, News, Secret, Shown, Telling};
 use crate::workspace::swap::{self, swap_in};
+use crate::workspace::walk::git_folder_of;
+
+/// Of a larger text file, this much at its end is searched for hidden values.
+const MAX_SEARCHED_BYTES: u64 = 256 << 20;
 
 /// What this session has learnt from the hidden files.
 #[derive(Default)]
@@ -30,6 +34,8 @@ pub struct Learnt {
     has_read_ledger: bool,
     /// Read anew for each refresh.
     tracked: Tracked,
+    /// Where the secret files are remembered beyond this copy.
+    pub(super) file: Option<PathBuf>,
 }
 
 /// A file as the jail is to have it.
@@ -79,6 +85,7 @@ impl Copy {
                 self.learnt.telling.learn(kind, &content);
             }
         }
+        self.remember_secrets();
         let news = self.learnt.telling.prepare(&mut self.ledger.header.secrets.searched);
         if !news.is_empty() {
             self.search_again(&news);
@@ -101,36 +108,57 @@ impl Copy {
         }
     }
 
-    /// Counts as changed each file that entered before its secret was known. Ignored folders are too large to read again.
+    /// Counts as changed each file that entered before its secret was known.
     fn search_again(&mut self, news: &News) {
-        let mut ignores = Ignores::new(&HOST, self.scope());
-        let mut found = Vec::new();
-        for (path, entry) in self.ledger.entries().iter().filter(|(_, entry)| entry.view == View::Whole) {
-            let Some(host) = entry.host.filter(|host| host.kind == Kind::File && host.size <= MAX_TEXT_BYTES) else {
-                continue;
-            };
-            let is_searched = news.bears_on(host.size)
+        let is_searched = |path: &Name, host: &Node| {
+            host.kind == Kind::File
+                && news.bears_on(host.size)
                 && !self.host_changes.contains_key(path)
                 && !self.copy_changes.contains_key(path)
                 && !self.scope().revealed.contains(path)
                 && !secrets::is_in_package(self.scope().relative(path))
-                && !path.parent().is_some_and(|folder| ignores.is_ignored(folder, true));
-            if is_searched && HOST.read(path, MAX_TEXT_BYTES).is_ok_and(|content| self.tells(path, &content)) {
-                // With another ctime, every scan finds it changed until it has been dealt with.
-                found.push((path.clone(), Entry { host: Some(Node { changed_ns: 0, ..host }), ..*entry }));
-            }
-        }
-        for (path, entry) in found {
-            self.ledger.set(&path, entry);
+        };
+        let whole = self.ledger.entries().iter().filter(|(_, entry)| entry.view == View::Whole);
+        let files = whole.filter_map(|(path, entry)| Some((path, entry.host.filter(|host| is_searched(path, host))?)));
+        let found = threads::map(&Vec::from_iter(files), super::refresh::FILES_WORTH_A_THREAD, |(path, host)| {
+            let tells = match HOST.read(path, MAX_TEXT_BYTES) {
+                Ok(content) => self.tells(path, &content),
+                Err(_) => self.large_file_tells(path, host).unwrap_or(false),
+            };
+            tells.then(|| ((*path).clone(), *host))
+        });
+        for (path, host) in found.into_iter().flatten() {
+            // With another ctime, every scan finds it changed until it has been dealt with.
+            self.ledger.set(&path, Entry { host: Some(Node { changed_ns: 0, ..host }), ..self.ledger.get(&path) });
             self.host_changes.insert(path.clone(), HOST.find(&path));
         }
     }
 
-    /// Whether a file is a copy of a hidden one, or holds one of its values. A tracked file that has entered stays.
+    fn has_entered_tracked(&self, path: &Name) -> bool {
+        let entry = self.ledger.get(path);
+        entry.host.is_some() && entry.view == View::Whole && self.learnt.tracked.committed(path).is_some()
+    }
+
+    /// As [`Copy::tells`], for a text file that is too large to read at once.
+    fn large_file_tells(&self, path: &Name, node: &Node) -> io::Result<bool> {
+        if node.size <= MAX_TEXT_BYTES || !self.learnt.telling.has_values() {
+            return Ok(false);
+        }
+        let (place, mut start) = (HOST.place(path)?, Vec::new());
+        let mut file = place.open()?;
+        file.by_ref().take(4096).read_to_end(&mut start)?;
+        file.seek(io::SeekFrom::Start(node.size.saturating_sub(MAX_SEARCHED_BYTES)))?;
+        Ok(is_text(&start)
+            && self.learnt.telling.finds_value_in(file.take(MAX_SEARCHED_BYTES))?
+            && !self.has_entered_tracked(path)
+            && !self.learnt.tracked.committed(path).is_some_and(|id| objects::is_stored_as(&place, node, &id)))
+    }
+
+    /// Whether a file is a copy of a hidden one, or holds one of its values. A committed file that has entered stays.
     fn tells(&self, path: &Name, content: &[u8]) -> bool {
-        let (telling, entry) = (&self.learnt.telling, self.ledger.get(path));
+        let telling = &self.learnt.telling;
         (telling.finds_value(content) || (telling.is_copy(content) && !secrets::is_template(path)))
-            && !(entry.host.is_some() && entry.view == View::Whole && self.learnt.tracked.id(path).is_some())
+            && !self.has_entered_tracked(path)
     }
 
     /// Makes the file behind a link as secret as the link's name, and returns it if that is news.
@@ -175,13 +203,22 @@ impl Copy {
             return Ok(Incoming { view: View::Whole, content, note: None });
         }
         let (bytes, relative) = (content.as_deref().unwrap_or_default(), self.scope().relative(path));
+        let in_git = git_folder_of(self.git_folders(), path).map(|(_, inner)| layout::split_checkout(inner).1);
+        if let Some(inner) = in_git.filter(|inner| secrets::holds_token(inner, bytes)) {
+            let note = inner.starts_with("hooks").then(|| note_on(relative, "a token"));
+            return Ok(Incoming { note, ..ABSENT });
+        }
+        let large_file_tells = || match self.large_file_tells(path, node) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(false),
+            tells => tells,
+        };
         let (shown, note) =
             match self.secret_kind(path).map_or(Shown::Whole, |kind| secrets::shown(kind, content.as_deref())) {
                 Shown::Whole if secrets::is_in_package(relative) => (Shown::Whole, None),
                 Shown::Whole if secrets::holds_private_key(bytes) => (Shown::Nothing, None),
                 // Ignored files are searched too, since the agent can write the ignore rules.
-                Shown::Whole if self.tells(path, bytes) => {
-                    (Shown::Nothing, Some(relative).filter(|_| !is_ignored).map(note_on_value))
+                Shown::Whole if self.tells(path, bytes) || large_file_tells()? => {
+                    (Shown::Nothing, (!is_ignored).then(|| note_on(relative, "a value from a hidden file")))
                 }
                 shown => (shown, None),
             };
@@ -283,9 +320,9 @@ impl Copy {
     }
 }
 
-fn note_on_value(path: &Path) -> String {
+fn note_on(path: &Path, what: &str) -> String {
     format!(
-        "{0} is hidden, because it holds a value from a hidden file. To hand it in: --allow-read {1}",
+        "{0} is hidden, because it holds {what}. To hand it in: --allow-read {1}",
         shown(path),
         shell_word(&shown(path))
     )

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! copies/KEY/folder     the path of the workspace
+//! copies/KEY/secrets    which of its files are secret, whatever their names. It outlives the copies
 //! copies/KEY/TIME       a copy that is not in use
 //! ```
 
@@ -27,6 +28,10 @@ pub struct Kept {
 
 pub fn home_of(store: &Store, workspace: &Path) -> PathBuf {
     crate::host::paths::real(&store.root().join("copies")).join(crate::host::paths::key(workspace))
+}
+
+pub fn secrets_file(store: &Store, workspace: &Path) -> PathBuf {
+    home_of(store, workspace).join("secrets")
 }
 
 /// The latest first, each with the time at which it was put back.

@@ -17,7 +17,7 @@ use crate::workspace::scope::Scope;
 use crate::workspace::secrets::Secret;
 
 /// A copy with another version is made anew.
-const HEADER: &[u8] = b"brig copy 3\n";
+const HEADER: &[u8] = b"brig copy 4\n";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum View {
@@ -50,6 +50,7 @@ pub struct Mirror {
     /// Of its `objects` folder, which tells it from another repository at the same path.
     pub identity: (u64, i64),
     pub start_tips: Vec<String>,
+    pub withheld: Vec<super::withheld::Withheld>,
 }
 
 /// What a kept copy remembers of the user's secrets.

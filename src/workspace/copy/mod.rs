@@ -18,6 +18,7 @@ pub mod kept;
 mod ledger;
 mod moves;
 mod refresh;
+mod remembered;
 mod replay;
 mod repositories;
 mod scan;
@@ -25,6 +26,7 @@ mod stage;
 mod stamps;
 mod start;
 mod uncommitted;
+mod withheld;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;

@@ -51,7 +51,13 @@ impl Copy {
         };
         let known = at_or_inside(self.ledger.entries(), from);
         let files = Vec::from_iter(known.filter_map(|(path, entry)| Some((path, entry.host?.kind))));
+        let comes_to_lead_out = |(path, _): &(&Name, Kind)| {
+            let leads_out =
+                |link: &Name, target: &_| crate::workspace::facts::leads_out(scope, link, target, &|_| None);
+            path.read_link().is_ok_and(|target| target.is_relative() && leads_out(&path.moved(from, to), &target))
+        };
         let may_land = facts.allows_rename(scope, (from, to), &files)
+            && (from.parent() == to.parent() || !files.iter().filter(|it| it.1 == Kind::Link).any(comes_to_lead_out))
             && at_or_inside(self.ledger.entries(), from).all(|(path, entry)| is_still_hidden(path, entry))
             && at_or_inside(&self.host_changes, from).next().is_none()
             && !self.left_out.iter().any(|folder| folder.starts_with(from) || from.starts_with(folder))

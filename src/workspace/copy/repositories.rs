@@ -16,7 +16,7 @@ use crate::workspace::changes::{Changes, RepositoryChange};
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{Edit, Edits, Item, Snapshot, Standing, Value, entry_edits, needs};
 use crate::workspace::git::transaction::{Busy, Transaction};
-use crate::workspace::git::{layout, objects};
+use crate::workspace::git::{layout, objects, tips};
 use crate::workspace::ignores::Ignores;
 
 /// What a repository in the copy is to take from the user's.
@@ -172,8 +172,9 @@ impl Copy {
         moved.apply(&edits);
         base.apply(&edits);
         self.save_base(&folder, &base)?;
+        let tips = tips::of_user(self.scope(), &folder, &moved);
         self.update_mirror(&folder, |mirror| {
-            mirror.start_tips.extend(moved.branch_tips());
+            mirror.start_tips.extend(tips);
             (mirror.host_fingerprint, mirror.copy_fingerprint) = (host_fingerprint, 0)
         });
         Ok(())
@@ -281,8 +282,9 @@ impl Copy {
         let mirror = self.ledger.mirrors().get(folder);
         let is_replaced = !jail.snapshot.0.is_empty() && mirror.is_some_and(|mirror| mirror.identity != identity);
         let start_tips = mirror.map(|mirror| mirror.start_tips.clone()).unwrap_or_default();
+        let withheld = mirror.iter().flat_map(|mirror| &mirror.withheld).map(|it| it.id.clone()).collect();
         let is_seen = earlier.is_some_and(|earlier| earlier.is_seen);
-        let change = RepositoryChange { hash, edits, tops: jail.tops, start_tips, is_replaced, is_seen };
+        let change = RepositoryChange { hash, edits, tops: jail.tops, start_tips, withheld, is_replaced, is_seen };
         changes.repositories.insert(folder.clone(), change);
         Ok(Found::News)
     }

@@ -1,7 +1,7 @@
 //! Readying the copy before the jail starts: all of it the first time, and after that what has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,7 +33,14 @@ const REMEDY: &str = "make room there, set XDG_STATE_HOME, or share the folder w
 impl Copy {
     /// Makes the copy in `folder` the same as the user's files. It may hold one that an earlier session kept.
     /// With `may_be_early`, what lies below the top of the folder may be left to the first round.
-    pub fn start(folder: &Path, scope: Scope, record: &Path, may_be_early: bool) -> Result<Copy> {
+    /// `secrets` is the file in which all copies of this folder remember its secret files.
+    pub fn start(
+        folder: &Path,
+        scope: Scope,
+        record: &Path,
+        may_be_early: bool,
+        secrets: Option<PathBuf>,
+    ) -> Result<Copy> {
         let ledger = match Ledger::load(&folder.join("ledger")) {
             Some(ledger) => ledger,
             None => crate::host::files::remove_tree(folder).map(|()| Ledger::empty(&folder.join("ledger")))?,
@@ -50,6 +57,7 @@ impl Copy {
         copy.reset()?;
         copy.is_behind = may_be_early && is_whole && copy.is_nearly_current(&scope);
         copy.adopt(scope)?;
+        copy.recall_secrets(secrets);
         let scanned = if copy.is_behind { copy.scan_top_level() } else { copy.scan_all(Side::Host, None) };
         scanned.with_context(|| format!("cannot look through {}", shown(copy.scope().workspace())))?;
         copy.leave_out_large_folders();

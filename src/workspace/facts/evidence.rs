@@ -5,8 +5,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{add_folders, differ_in_hooks, is_own_package_file};
+use super::{add_folders, differ_in_hooks, is_own_package_file, leads_out};
 use crate::host::name::Name;
+use crate::host::node::Kind;
 use crate::host::tree::HOST;
 use crate::workspace::changes::{Changes, RepositoryChange};
 use crate::workspace::classify::{Evidence, Facts};
@@ -61,12 +62,24 @@ pub fn add(facts: &mut Facts, changes: &Changes, folder: &Name, host: &Reading) 
     let examined = Examined { changes, change, quarantine, host, tops };
     examined.add_hidden(&mut evidence, &touches)?;
     examined.add_familiar(facts, &mut evidence, &touches);
-    examined.add_armed(&mut evidence, &touches)?;
+    examined.add_armed(facts, &mut evidence, &touches)?;
+    examined.add_outward(&mut evidence, &touches)?;
     for (checkout, top) in &change.tops {
         examined.add_checked_out(facts, &mut evidence, checkout, top)?;
     }
     facts.repositories.insert(folder.clone(), evidence);
     Ok(())
+}
+
+/// Whether the host's file at `path` is as a trusted tip has it that its checkout has merged.
+pub fn is_as_at_a_tip(facts: &Facts, changes: &Changes, path: &Name) -> bool {
+    let Ok(content) = HOST.read(path, 16 * MAX_TEXT_BYTES) else { return false };
+    let has_it = |folder: &Name, (top, tip): &(Name, String)| {
+        let inner = Name::of(path.strip_prefix(top).ok()?);
+        let files = changes.quarantine(folder).files_at(HashKind::of(tip), tip, &[&inner]).ok()?;
+        Some(HashKind::is_blob(&files.get(&inner)?.1, &content))
+    };
+    facts.repositories.iter().any(|(folder, it)| it.merged.iter().any(|tip| has_it(folder, tip) == Some(true)))
 }
 
 impl Examined<'_> {
@@ -96,6 +109,13 @@ impl Examined<'_> {
         }
         let is_stand_in = |_: &str, content: &[u8]| secrets::is_stand_in(content) || secrets::has_placeholder(content);
         evidence.stand_ins = self.quarantine.blobs_where(self.change.hash, &Vec::from_iter(suspects), is_stand_in)?;
+        // Once a commit had a withheld object, the next jail could read it. What the user has staged is meant for one.
+        let is_staged = |Touch { path, id, .. }: &Touch| {
+            let entries = self.host.tops.keys().map(|checkout| self.host.snapshot.0.get(&Item::entry(checkout, path)));
+            entries.flat_map(Value::stages).any(|stage| stage.id == *id)
+        };
+        let smuggled = touches.iter().filter(|touch| self.change.withheld.contains(&touch.id) && !is_staged(touch));
+        evidence.stand_ins.extend(smuggled.map(|touch| touch.id.clone()));
         Ok(())
     }
 
@@ -122,7 +142,7 @@ impl Examined<'_> {
     }
 
     /// Finds each `package.json` that is not familiar, and may configure other hooks than the user's does.
-    fn add_armed(&self, evidence: &mut Evidence, touches: &[Touch]) -> Result<()> {
+    fn add_armed(&self, facts: &Facts, evidence: &mut Evidence, touches: &[Touch]) -> Result<()> {
         let mut packages = BTreeMap::<&String, BTreeSet<&Name>>::new();
         for Touch { path, mode, id } in touches.iter().filter(|it| is_own_package_file(&self.changes.scope, &it.path)) {
             if *mode == SYMLINK {
@@ -135,9 +155,31 @@ impl Examined<'_> {
         let ids = Vec::from_iter(packages.keys().copied());
         let harmless = self.quarantine.blobs_where(self.change.hash, &ids, |id, content| {
             let mut paths = packages.get(&id.to_owned()).into_iter().flatten();
-            !paths.any(|path| differ_in_hooks(on_host(path).as_deref(), content))
+            let scripts =
+                |path: &Name| Vec::from_iter(self.tops.iter().flat_map(|top| facts.scripts_of(&top.join(path))));
+            !paths.any(|path| differ_in_hooks(on_host(path).as_deref(), content, &scripts(path)))
         })?;
         evidence.armed.extend(ids.into_iter().filter(|id| !harmless.contains(*id)).cloned());
+        Ok(())
+    }
+
+    /// Finds the links that would lead out of the folder, other than those that the user has.
+    fn add_outward(&self, evidence: &mut Evidence, touches: &[Touch]) -> Result<()> {
+        let links = Vec::from_iter(touches.iter().filter(|touch| touch.mode == SYMLINK));
+        let (ids, mut targets) = (Vec::from_iter(links.iter().map(|link| &link.id)), BTreeMap::new());
+        self.quarantine.blobs_where(self.change.hash, &ids, |id, target| {
+            targets.insert(id.to_owned(), Name::from_bytes(target)).is_some()
+        })?;
+        for Touch { path, id, .. } in links {
+            let places = || self.tops.iter().map(|top| top.join(path));
+            let is_harmless = |target: &Name| {
+                places().any(|place| place.read_link().is_ok_and(|own| own == **target))
+                    || !places().any(|place| leads_out(&self.changes.scope, &place, target, &|_| None))
+            };
+            if !targets.get(id).is_some_and(is_harmless) {
+                evidence.outward.insert((path.clone(), id.clone()));
+            }
+        }
         Ok(())
     }
 
@@ -149,7 +191,9 @@ impl Examined<'_> {
         for (path, edit) in entry_edits(&change.edits, checkout) {
             let stages = Value::stages(edit.new.as_ref());
             if stages.len() <= 1
-                && (is_own_package_file(scope, path) || facts.is_protected_in(scope, &[top], path, false))
+                && (is_own_package_file(scope, path)
+                    || facts.outward.contains(&top.child(path))
+                    || facts.is_protected_in(scope, &[top], path, false))
             {
                 staged.insert(path, stages.first().map(|stage| (stage.mode, stage.id.clone())));
             }
@@ -164,7 +208,9 @@ impl Examined<'_> {
         staged.retain(|path, entry| at_head.get(*path) == entry.as_ref());
         let mut tips = quarantine.merged(change.hash, &change.start_tips, head)?;
         tips.sort_by_key(|tip| tip != head);
-        for tip in tips.iter().take(MAX_MERGED_TIPS) {
+        tips.truncate(MAX_MERGED_TIPS);
+        evidence.merged.extend(tips.iter().map(|tip| (top.clone(), tip.clone())));
+        for tip in &tips {
             if staged.is_empty() {
                 break;
             }
@@ -185,6 +231,10 @@ impl Examined<'_> {
         let Some(file) = self.changes.files.get(path) else { return false };
         let (Some((mode, id)), Some(new)) = (&entry, file.new) else { return entry.is_none() && file.new.is_none() };
         let content = || self.changes.content(file, 16 * MAX_TEXT_BYTES);
-        new.mode & 0o100 == mode & 0o100 && content().is_some_and(|content| HashKind::is_blob(id, &content))
+        let is_same_sort = match new.kind {
+            Kind::Link => *mode == SYMLINK,
+            _ => *mode != SYMLINK && new.mode & 0o100 == mode & 0o100,
+        };
+        is_same_sort && content().is_some_and(|content| HashKind::is_blob(id, &content))
     }
 }

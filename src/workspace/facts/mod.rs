@@ -1,7 +1,10 @@
 //! Finding out what the classifier needs to know of the host.
 
+mod commands;
 mod evidence;
+mod links;
 mod reach;
+mod shell;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,6 +12,7 @@ use std::path::Path;
 use anyhow::Result;
 use gix::bstr::ByteSlice;
 
+pub use self::links::leads_out;
 pub use self::reach::{Survey, gather};
 use super::changes::Changes;
 use super::classify::Facts;
@@ -23,25 +27,37 @@ use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::tree::HOST;
 
-/// The facts that hold whatever the agent has changed, from a walk of the user's folder.
-pub fn of_host(scope: &Scope) -> Result<Facts> {
+/// A script may name another, which names a third.
+const MAX_ROUNDS: usize = 6;
+
+fn survey(scope: &Scope) -> Result<Survey> {
     let mut survey = Survey::default();
     for root in scope.outer_roots() {
         let listing = Walk { tree: &HOST, scope, git_folders: &BTreeSet::new(), watcher: None }.list(root)?;
         listing.nodes.iter().for_each(|(path, node)| survey.add(scope, path, node.kind));
         survey.git_folders.extend(listing.git_folders);
     }
-    Ok(gather(scope, &survey))
+    Ok(survey)
 }
 
-/// Whether `new` may configure other git hooks than `old`, an earlier `package.json`.
-fn differ_in_hooks(old: Option<&[u8]>, new: &[u8]) -> bool {
+/// The facts that hold whatever the agent has changed, from a walk of the user's folder.
+pub fn of_host(scope: &Scope) -> Result<Facts> {
+    Ok(gather(scope, &survey(scope)?))
+}
+
+/// Whether `new` may configure other git hooks than `old`, an earlier `package.json`, or differ in these `scripts`.
+fn differ_in_hooks(old: Option<&[u8]>, new: &[u8], scripts: &[&str]) -> bool {
     let hooks = |content: &[u8]| {
         let text = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+        let mut marks = PACKAGE_KEYS.iter().chain(&["\\u"]).chain(scripts.first().map(|_| &"scripts"));
         match serde_json::from_slice::<serde_json::Value>(text) {
-            Ok(package) => Some(PACKAGE_KEYS.map(|key| package.get(key).cloned())),
+            Ok(package) => {
+                let run = scripts.iter().flat_map(|name| commands::of_package(&package, name));
+                let run = BTreeMap::from_iter(run.map(|(name, script)| (name.clone(), script.clone())));
+                Some((PACKAGE_KEYS.map(|key| package.get(key).cloned()), run))
+            }
             // JavaScript takes some JSON that is refused here.
-            Err(_) if PACKAGE_KEYS.iter().chain(&["\\u"]).any(|word| text.contains_str(word)) => None,
+            Err(_) if marks.any(|word| text.contains_str(word)) => None,
             Err(_) => Some(Default::default()),
         }
     };
@@ -56,7 +72,60 @@ fn is_own_package_file(scope: &Scope, path: &Path) -> bool {
 /// Adds to the facts of the host those that depend on these changes. A repository whose objects cannot be
 /// examined is returned with the reason.
 pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Reading>) -> Vec<(Name, anyhow::Error)> {
+    let mut failures = add_changes(facts, changes, hosts);
     let scope = &changes.scope;
+    let runs = |path: &Name| facts.named.contains(path) || !is_own_package_file(scope, path);
+    if !facts.checked_out.iter().any(runs) {
+        return failures;
+    }
+    // A checkout brings protected files, and what those run is protected from that moment on.
+    let Ok(mut survey) = survey(scope) else {
+        facts.checked_out.clear();
+        return failures;
+    };
+    survey.tops.extend(facts.tops.values().filter(|top| scope.has_checkout(top)).cloned());
+    let before = gather(scope, &survey);
+    for _ in 0..MAX_ROUNDS {
+        let known = survey.landing.len();
+        for (path, change) in facts.checked_out.iter().filter_map(|path| changes.files.get_key_value(path)) {
+            survey.add(scope, path, Kind::File);
+            survey.landing.insert(path.clone(), changes.content(change, MAX_TEXT_BYTES).unwrap_or_default());
+        }
+        if survey.landing.len() == known {
+            break;
+        }
+        let after = gather(scope, &survey);
+        if after.named.is_subset(&facts.named)
+            && after.patterns.is_subset(&facts.patterns)
+            && after.package_scripts.is_subset(&facts.package_scripts)
+        {
+            break;
+        }
+        facts.protected.extend(after.protected);
+        facts.on_the_way.extend(after.on_the_way);
+        facts.hook_folders.extend(after.hook_folders);
+        facts.patterns.extend(after.patterns);
+        facts.package_scripts.extend(after.package_scripts);
+        facts.named.extend(after.named);
+        failures = add_changes(facts, changes, hosts);
+    }
+    // The agent may have written such a script first, while nothing ran it.
+    let is_doubted = |path: &Name| {
+        !facts.checked_out.contains(path)
+            && !before.is_protected(scope, path, false)
+            && !super::secrets::is_in_package(scope.relative(path))
+            && HOST.kind(path) == Some(Kind::File)
+            && !evidence::is_as_at_a_tip(facts, changes, path)
+    };
+    if facts.named.difference(&before.named).any(is_doubted) {
+        facts.checked_out.clear();
+    }
+    failures
+}
+
+fn add_changes(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Reading>) -> Vec<(Name, anyhow::Error)> {
+    let scope = &changes.scope;
+    facts.outward = links::outward(changes).cloned().collect();
     for (folder, repository) in &changes.repositories {
         let host = hosts.get(folder);
         facts.git_folders.insert(folder.clone());
@@ -85,7 +154,8 @@ pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Rea
             && reach::shadows(scope, folder, name);
         let is_armed = |new: Node| {
             let old = changes.base(change).or_else(|| HOST.read(path, MAX_TEXT_BYTES).ok());
-            new.kind != Kind::File || staged().is_none_or(|new| differ_in_hooks(old.as_deref(), &new))
+            new.kind != Kind::File
+                || staged().is_none_or(|new| differ_in_hooks(old.as_deref(), &new, &facts.scripts_of(path)))
         };
         if shadows || (is_own_package_file(scope, path) && change.new.is_some_and(is_armed)) {
             facts.protect(path);
@@ -104,6 +174,7 @@ fn add_new_checkout(facts: &mut Facts, own: &Name, top: Option<&Name>) {
         facts.occupied.insert(own.clone());
     }
     let Some(top) = top else { return };
+    facts.spread(&facts.tops.values().cloned().collect(), top);
     // The folder `.git` may have landed ahead of what makes it a repository.
     let dot_git = top.join(".git");
     let is_checkout =

@@ -1,30 +1,33 @@
 //! What the host's protected files lead to: through links, git's settings, and the scripts that they name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use gix::bstr::ByteSlice;
-use serde_json::Value;
 
-use crate::host::json::items;
+use super::commands;
+use super::shell::Named;
 use crate::host::name::Name;
 use crate::host::node::Kind;
+use crate::host::paths::{real, tidy};
 use crate::host::tree::HOST;
 use crate::workspace::classify::Facts;
 use crate::workspace::classify::list::{fold, is_listed};
 use crate::workspace::git::config::{Config, MAX_INCLUDE_DEPTH};
 use crate::workspace::git::layout::{self, Checkout};
-use crate::workspace::scope::Scope;
+use crate::workspace::merge::is_text;
+use crate::workspace::scope::{Scope, glob_matches};
 
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
-/// The word after one of these names a file that is run.
-const RUNNERS: &str = ". source source_env source_env_if_exists dotenv dotenv_if_exists exec sh bash zsh node bun deno tsx \
-    python python3 ruby perl --require --import preload yarnPath yarn-path path entry run";
-/// Listed files that are read for such words. Editors' settings name ordinary sources too, and are not.
+const MAX_SCRIPT_DEPTH: usize = 6;
+/// Of the folders that one script changes to.
+const MAX_FOLDERS: usize = 16;
+const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
+/// Listed files that are read for what they run. VS Code's settings name ordinary sources too, and are not.
 const NAMING: &str = ".envrc .mcp.json settings.json settings.local.json hooks.json mcp.json bunfig.toml .yarnrc .yarnrc.yml \
-    .pre-commit-config.yaml lefthook.yml";
+    .pre-commit-config.yaml lefthook.yml lefthook.yaml opencode.json opencode.jsonc config.toml tasks.json";
 
 /// The host's files that bear on what is protected.
 #[derive(Default)]
@@ -33,6 +36,9 @@ pub struct Survey {
     /// Files that may name others.
     naming: Vec<Name>,
     pub git_folders: BTreeSet<Name>,
+    /// The files that are about to land, which are read in place of the host's, and the tops of their checkouts.
+    pub landing: BTreeMap<Name, Vec<u8>>,
+    pub tops: BTreeSet<Name>,
 }
 
 impl Survey {
@@ -45,53 +51,22 @@ impl Survey {
         if kind == Kind::Link {
             self.links.push(path.clone());
         }
-        let is_naming =
-            || NAMING.split(' ').any(|naming| naming.as_bytes() == name) && !path.bytes().contains_str("/.vscode/");
+        let is_naming = || {
+            NAMING.split(' ').any(|naming| naming.as_bytes() == name)
+                && !path.bytes().ends_with(b"/.vscode/settings.json")
+        };
         if kind != Kind::Folder && (name == b".git" || (is_naming() && is_listed(&fold(scope.relative(path))))) {
             self.naming.push(path.clone());
         }
     }
 }
 
-/// The files that a shell script or a line of settings would run.
-fn scripts_in(text: &str) -> Vec<String> {
-    let mut scripts = Vec::new();
-    for command in
-        text.lines().filter(|line| !line.trim_start().starts_with('#')).flat_map(|line| line.split([';', '&', '|']))
-    {
-        let command = command.replace(['"', '\''], "");
-        let words =
-            command.split([' ', '\t', '=', ':', ',', '[', ']', '!']).filter(|word| !word.is_empty() && *word != "-");
-        let mut is_run = false;
-        for (index, word) in words.enumerate() {
-            if is_run || (index == 0 && word.contains('/')) {
-                // As in `$CLAUDE_PROJECT_DIR/x` and `$(dirname $0)/x`.
-                let inner =
-                    word.split_once('/').filter(|(start, _)| start.contains(['$', ')'])).map_or(word, |(_, rest)| rest);
-                scripts.push(inner.to_owned());
-            }
-            is_run = RUNNERS.split(' ').any(|runner| runner == word)
-                || word.ends_with("dirname")
-                || (is_run && word.starts_with('-'));
-        }
-    }
-    scripts
-}
-
-/// Each `command` in a JSON file, with its `args`, on a line.
-fn commands_in(value: &Value, lines: &mut String) {
-    if let Some(command) = value["command"].as_str() {
-        let args = items(&value["args"]).iter().filter_map(Value::as_str);
-        *lines += &(Vec::from_iter([command].into_iter().chain(args)).join(" ") + "\n");
-    }
-    let inner = value.as_object().into_iter().flat_map(|map| map.values()).chain(items(value));
-    inner.for_each(|value| commands_in(value, lines));
-}
-
 struct Reach<'a> {
     scope: &'a Scope,
     facts: Facts,
-    read: BTreeSet<Name>,
+    landing: &'a BTreeMap<Name, Vec<u8>>,
+    /// Each file that has been read, with the folder or the task that it was read for.
+    read: BTreeSet<(Name, Name)>,
     hooks: Vec<Name>,
     /// As they are spelled.
     hook_folders: BTreeSet<Name>,
@@ -101,10 +76,11 @@ struct Reach<'a> {
 /// The facts that hold whatever the agent has changed.
 pub fn gather(scope: &Scope, survey: &Survey) -> Facts {
     let (facts, read, hooks, hook_folders, scripts) = Default::default();
-    let mut reach = Reach { scope, facts, read, hooks, hook_folders, scripts };
+    let mut reach = Reach { scope, landing: &survey.landing, facts, read, hooks, hook_folders, scripts };
     // Git also obeys the repository around the workspace, and the user's own files.
     let around = Checkout::around(scope.workspace());
     let mut tops = BTreeSet::from_iter(around.iter().map(|checkout| Name::of(&checkout.top)));
+    tops.extend(survey.tops.iter().cloned());
     let outer = around.iter().flat_map(|checkout| [&checkout.own, &checkout.common]).map(Name::of);
     for folder in &BTreeSet::from_iter(survey.git_folders.iter().cloned().chain(outer)) {
         let top = folder.parent().filter(|_| folder.ends_with(".git")).unwrap_or(scope.workspace());
@@ -155,6 +131,8 @@ impl Reach<'_> {
             pointers.for_each(|pointer| self.follow(&pointer.with_file_name(&script)));
             self.facts.hook_folders.insert(fold(&script));
         }
+        let pointers = survey.naming.iter().filter(|path| path.ends_with(".git"));
+        pointers.filter_map(|pointer| pointer.parent()).for_each(|top| self.facts.spread(tops, top));
     }
 
     /// Guards every link on the way to `path`, and returns where it ends.
@@ -191,7 +169,7 @@ impl Reach<'_> {
 
     fn read_config(&mut self, file: &Path, top: &Path, depth: usize) {
         let real = crate::host::paths::real(file);
-        if depth > MAX_INCLUDE_DEPTH || !self.read.insert(Name::of(&real)) {
+        if depth > MAX_INCLUDE_DEPTH || !self.read.insert((Name::of(&real), Name::default())) {
             return;
         }
         // A repository's own file is judged setting by setting.
@@ -223,35 +201,133 @@ impl Reach<'_> {
     }
 
     fn read_hooks(&mut self, folder: &Name, top: &Path) {
-        let hooks = HOST.names(&crate::host::paths::real(folder)).filter(|name| !name.as_bytes().ends_with(b".sample"));
-        hooks.for_each(|name| self.read_script(&folder.join(name), top, 0));
+        let hooks = self.files_in(folder).into_iter().filter(|file| file.extension().is_none_or(|end| end != "sample"));
+        hooks.for_each(|file| self.read_script(&file, top, 0));
+    }
+
+    fn files_in(&self, folder: &Path) -> Vec<PathBuf> {
+        let real = real(folder);
+        let landing = self.landing.keys().filter(|file| file.parent() == Some(&real)).filter_map(|it| it.file_name());
+        HOST.names(&real).chain(landing.map(OsStr::to_owned)).map(|name| folder.join(name)).collect()
+    }
+
+    fn text(&self, file: &Path) -> Option<String> {
+        let real = real(file);
+        let bytes = self.landing.get(real.as_os_str()).cloned().or_else(|| HOST.read(&real, MAX_SCRIPT_BYTES).ok())?;
+        is_text(&bytes).then(|| bytes.to_str_lossy().into_owned())
+    }
+
+    /// The text of `file`, unless it has been read for this purpose already.
+    fn read_once(&mut self, file: &Path, purpose: impl AsRef<Path>, depth: usize) -> Option<String> {
+        let is_new = depth < MAX_SCRIPT_DEPTH && self.read.insert((Name::of(file), Name::of(purpose.as_ref())));
+        is_new.then(|| self.text(file)).flatten()
     }
 
     /// `top` is the folder in which it runs.
     fn read_script(&mut self, file: &Path, top: &Path, depth: usize) {
-        let real = crate::host::paths::real(file);
-        let is_new = depth < 4 && self.read.insert(Name::of(&real));
-        let Some(bytes) = is_new.then(|| HOST.read(&real, MAX_SCRIPT_BYTES).ok()).flatten() else { return };
-        let mut text = String::new();
-        match serde_json::from_slice(&bytes) {
-            Ok(json) => commands_in(&json, &mut text),
-            Err(_) => text = bytes.to_str_lossy().into_owned(),
-        }
-        self.add_scripts(&text, &[top, file.parent().unwrap_or(top)], depth);
+        let Some(text) = self.read_once(file, top, depth) else { return };
+        // A hook that is a link may look for others beside its target.
+        let (real, text) = (real(file), commands::of_file(file, &text));
+        self.add_scripts(&text, &[top, file.parent().unwrap_or(top), real.parent().unwrap_or(top)], depth);
     }
 
-    fn add_scripts(&mut self, text: &str, bases: &[&Path], depth: usize) {
-        for script in scripts_in(text) {
-            for path in bases.iter().map(|base| crate::host::paths::tidy(&base.join(&script))) {
-                // An absent one counts if it is plainly a path, since the agent could make it.
-                let is_file = if path.exists() { path.is_file() } else { script.contains(['/', '.']) };
-                if is_file && self.is_inside(&path) {
-                    self.scripts.insert(Name::of(&path));
-                    self.follow(&path);
-                    if path.extension().is_none_or(|end| ["sh", "bash", "zsh"].iter().any(|shell| end == *shell)) {
-                        self.read_script(&path, bases[0], depth + 1);
-                    }
+    /// `text` runs in the first of `starts`, and may name files from any of them.
+    fn add_scripts(&mut self, text: &str, starts: &[&Path], depth: usize) {
+        let named = Named::by(text);
+        let mut bases = indexmap::IndexSet::<PathBuf>::from_iter(starts.iter().map(|start| start.to_path_buf()));
+        let mut work_folders = vec![starts[0].to_owned()];
+        for folder in &named.folders {
+            let entered = Vec::from_iter(bases.iter().map(|base| tidy(&base.join(folder))));
+            for folder in entered.into_iter().filter(|it| it.is_dir() && self.scope.root_of(it).is_some()) {
+                if bases.len() < MAX_FOLDERS && bases.insert(folder.clone()) {
+                    work_folders.push(folder);
                 }
+            }
+        }
+        for base in &bases {
+            let top = if work_folders.contains(base) { base } else { starts[0] };
+            for script in &named.scripts {
+                let path = tidy(&base.join(script));
+                if script.contains('*') {
+                    self.add_pattern(&path, top, depth);
+                // An absent one counts if it is plainly a path, since the agent could make it.
+                } else if if path.exists() { path.is_file() } else { script.contains(['/', '.']) } {
+                    self.add_script(&path, top, depth);
+                }
+            }
+            for path in named.mentions.iter().map(|word| tidy(&base.join(word))) {
+                if self.is_inside(&path) && path.is_file() && self.is_script(&path) {
+                    self.add_script(&path, top, depth);
+                }
+            }
+        }
+        for folder in &work_folders {
+            named.package_scripts.iter().for_each(|name| self.add_package_script(folder, name, depth));
+            if !named.targets.is_empty() {
+                self.add_makefiles(folder, &named.targets, depth);
+            }
+        }
+    }
+
+    fn is_script(&self, path: &Path) -> bool {
+        let is_program = || HOST.find(&real(path)).is_some_and(|node| node.mode & 0o100 != 0);
+        is_shell_script(path) || (is_program() && self.text(path).is_some_and(|text| text.starts_with("#!")))
+    }
+
+    fn protect_script(&mut self, path: &Path) {
+        if self.is_inside(path) {
+            self.scripts.insert(Name::of(path));
+            self.facts.named.insert(Name::of(path));
+            self.follow(path);
+        }
+    }
+
+    fn add_script(&mut self, path: &Path, top: &Path, depth: usize) {
+        self.protect_script(path);
+        if self.is_inside(path) && (path.extension().is_none() || is_shell_script(path)) {
+            self.read_script(path, top, depth + 1);
+        }
+    }
+
+    /// Protects the files that a path with wildcards matches, also those that are yet to be made.
+    fn add_pattern(&mut self, path: &Path, top: &Path, depth: usize) {
+        let Some(folder) = path.ancestors().find(|above| !above.as_os_str().as_bytes().contains(&b'*')) else { return };
+        let (rest, folder) = (path.strip_prefix(folder).unwrap_or(path), self.lead_to(folder));
+        if self.scope.root_of(&folder).is_none() {
+            return;
+        }
+        self.facts.patterns.insert((fold(&folder), fold(rest)));
+        let mut matches = vec![folder];
+        for part in rest {
+            let fits =
+                |file: &PathBuf| glob_matches(part.as_bytes(), file.file_name().unwrap_or_default().as_bytes(), false);
+            matches = matches.iter().flat_map(|folder| self.files_in(folder)).filter(fits).collect();
+        }
+        matches.iter().filter(|file| !file.is_dir()).for_each(|file| self.add_script(file, top, depth));
+    }
+
+    /// A package manager takes the nearest `package.json`.
+    fn add_package_script(&mut self, folder: &Path, name: &str, depth: usize) {
+        let scope = self.scope;
+        for folder in folder.ancestors().take_while(|folder| scope.root_of(folder).is_some()) {
+            let file = folder.join("package.json");
+            self.facts.package_scripts.insert((fold(&file), name.to_owned()));
+            let package = self.read_once(&file, name, depth).and_then(|text| commands::json(&text)).unwrap_or_default();
+            for (_, script) in commands::of_package(&package, name) {
+                self.facts.named.insert(Name::of(&file));
+                self.add_scripts(script.as_str().unwrap_or_default(), &[folder], depth + 1);
+            }
+            if file.exists() {
+                break;
+            }
+        }
+    }
+
+    fn add_makefiles(&mut self, folder: &Path, targets: &[String], depth: usize) {
+        for file in MAKEFILES.map(|name| folder.join(name)) {
+            self.protect_script(&file);
+            if let Some(text) = self.read_once(&file, targets.join(" "), depth) {
+                self.add_scripts(&commands::of_makefile(&text, targets), &[folder], depth + 1);
             }
         }
     }
@@ -271,24 +347,11 @@ impl Reach<'_> {
     }
 }
 
+fn is_shell_script(path: &Path) -> bool {
+    path.extension().is_some_and(|end| ["sh", "bash", "zsh"].iter().any(|shell| end == *shell))
+}
+
 /// Whether another folder on PATH than the real folder `folder` has a program of this name.
 pub fn shadows(scope: &Scope, folder: &Path, name: &OsStr) -> bool {
     scope.path_folders.iter().any(|other| other.join(name).is_file() && crate::host::paths::real(other) != folder)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::scripts_in;
-
-    #[test]
-    fn only_what_is_run_is_named() {
-        for (text, scripts) in [
-            ("source_env scripts/env.sh\nwatch_file package.json\n# . old.sh", &["scripts/env.sh"][..]),
-            ("\"$CLAUDE_PROJECT_DIR\"/tools/check && eslint src/index.js", &["tools/check"]),
-            ("preload = [\"./pre.js\"]", &["./pre.js"]),
-            ("node --no-warnings server.js", &["--no-warnings", "server.js"]),
-        ] {
-            assert_eq!(scripts_in(text), scripts);
-        }
-    }
 }

@@ -15,6 +15,7 @@ use crate::host::machine::Machine;
 use crate::host::paths::real;
 use crate::host::tree::{HOST, Tree};
 use crate::workspace::secrets::without_logins;
+use crate::workspace::secrets::words::is_random;
 
 pub const MAX_BYTES: u64 = 4 << 20;
 /// Git's own limit.
@@ -162,6 +163,8 @@ impl Config {
             let mut endings = crate::config::SECRET_WORDS.iter().chain(&["extraheader", "password"]);
             (endings.any(|end| setting.key.ends_with(end)) && setting.key != "user.signingkey")
                 || (setting.key == "credential.helper" && setting.value.starts_with(b"!"))
+                || (setting.key == "core.sshcommand"
+                    && (setting.value.contains_str("sshpass") || is_random(&setting.value.to_str_lossy())))
         };
         let clean = |setting: &Setting| {
             // A proxy is often written without a scheme.

@@ -136,9 +136,18 @@ impl Tracked {
         Some(index.entry_by_path(name.into())?.id.to_string())
     }
 
-    /// Whether git has exactly this content for `path`, so that the jail could read it there anyway.
-    /// An agent can put any name in the index, but not content that it never saw.
+    /// The same, if HEAD has that blob there too. Of a HEAD that cannot be read here, as in a reftable, the index speaks.
+    pub fn committed(&self, path: &Path) -> Option<String> {
+        let (id, checkout) = (self.id(path)?, Checkout::around(path.parent()?)?);
+        let git = gix::open::Options::isolated().open_path_as_is(true).open(&checkout.own).ok();
+        let Some(git) = git.filter(|_| !HOST.is_folder(&checkout.common.join("reftable"))) else { return Some(id) };
+        let entry = git.head_tree().ok()?.lookup_entry_by_path(path.strip_prefix(&checkout.top).ok()?).ok()??;
+        (entry.object_id().to_string() == id).then_some(id)
+    }
+
+    /// Whether exactly this content is committed at `path`, so that the jail could read it there anyway.
+    /// An agent can commit any name, but not content that it never saw.
     pub fn has(&self, path: &Path, content: &[u8]) -> bool {
-        self.id(path).is_some_and(|id| HashKind::is_blob(&id, content))
+        self.id(path).is_some_and(|id| HashKind::is_blob(&id, content)) && self.committed(path).is_some()
     }
 }

@@ -19,4 +19,5 @@ pub mod quarantine;
 mod reftable;
 pub mod repository;
 pub mod snapshot;
+pub mod tips;
 pub mod transaction;

@@ -1,5 +1,6 @@
 //! Which of the user's files hold secrets, and what the jail gets in their place.
 
+mod git_folder;
 mod kinds;
 mod script;
 mod settings;
@@ -8,9 +9,10 @@ mod telling;
 mod text;
 pub mod words;
 
+pub use self::git_folder::holds_token;
 pub use self::kinds::{Secret, holds_private_key, is_in_package, is_template, kind_of};
 pub use self::settings::has_token;
-pub use self::stand_in::{has_placeholder, is_stand_in, restore, without_logins};
+pub use self::stand_in::{HEADER, has_placeholder, is_stand_in, restore, without_logins};
 pub use self::telling::{News, Telling};
 
 /// What the jail gets of a file.

@@ -8,7 +8,7 @@ use super::kinds::Secret;
 use super::words::{is_among, names_credential, regex};
 use super::{script, settings};
 
-const HEADER: &str = "# brig has hidden the secret values in this file.\n";
+pub const HEADER: &str = "# brig has hidden the secret values in this file.\n";
 pub const PLACEHOLDER: &str = "hidden-by-brig";
 const HARMLESS_WORDS: &str = "true false yes no on off dev development test testing staging prod production local localhost debug info warn error";
 

@@ -1,6 +1,7 @@
 //! What gives away a file that was made from a hidden one: its unusual values, or all its bytes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 
 use aho_corasick::AhoCorasick;
 
@@ -61,6 +62,22 @@ impl Telling {
 
     pub fn finds_value(&self, content: &[u8]) -> bool {
         self.searcher.as_ref().is_some_and(|searcher| searcher.is_match(content))
+    }
+
+    pub fn has_values(&self) -> bool {
+        self.searcher.is_some()
+    }
+
+    /// As [`Telling::finds_value`], for a file that is too large to hold in memory.
+    pub fn finds_value_in(&self, mut source: impl Read) -> std::io::Result<bool> {
+        let (overlap, mut window) = (self.searcher.as_ref().map_or(0, AhoCorasick::max_pattern_len), Vec::new());
+        while source.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
+            if self.finds_value(&window) {
+                return Ok(true);
+            }
+            window.drain(..window.len().saturating_sub(overlap));
+        }
+        Ok(false)
     }
 
     pub fn is_copy(&self, content: &[u8]) -> bool {

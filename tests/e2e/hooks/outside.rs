@@ -70,7 +70,7 @@ fn a_formatter_only_reads_the_project_whatever_the_variables_claim() {
         ("project", "cat style".to_owned()),
         ("write", "touch made".into()),
         ("home", format!("cat {secret}")),
-        ("dotenv", "grep -q TOKEN .env".into()),
+        ("dotenv", "grep -qs TOKEN .env .env.local api/.env".into()),
         ("variable", "test -n \"$API_TOKEN\"".into()),
         ("network", format!("exec 3<>/dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port())),
     ];
@@ -79,7 +79,7 @@ fn a_formatter_only_reads_the_project_whatever_the_variables_claim() {
         probes.map(|(name, probe)| format!("({probe}) >/dev/null 2>&1 && echo {name}\n")).concat() + "true",
     );
     world.write("style", "");
-    world.write(".env", "TOKEN=made-up");
+    [".env", ".env.local", "api/.env"].iter().for_each(|path| drop(world.write(path, "TOKEN=made-up")));
     formatters(&world, "txt: bash probe");
     for claim in ["", "1"] {
         world.write("a.txt", "");

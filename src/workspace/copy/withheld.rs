@@ -1,0 +1,171 @@
+//! Secrets that git has stored though no commit has them, as after `git add` or `git stash -u`.
+//! The jail finds another object in place of each.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use gix::bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
+
+use super::{Copy, lent_path};
+use crate::host::name::Name;
+use crate::host::text::shown;
+use crate::host::tree::HOST;
+use crate::workspace::git::objects;
+use crate::workspace::git::program::lines;
+use crate::workspace::git::repository::Reading;
+use crate::workspace::git::snapshot::{HashKind, Item, Value, stash_id};
+use crate::workspace::merge::MAX_TEXT_BYTES;
+use crate::workspace::secrets::{self, Shown};
+
+/// So many hidden files are hashed, and so many of the latest commits are asked for the same content.
+const MAX_FILES: usize = 256;
+const MAX_COMMITS: &str = "-n1000";
+/// Without mounts, one object can be withheld only from a copy of the store.
+const MAX_COPIED_BYTES: u64 = 256 << 20;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Withheld {
+    pub id: String,
+    path: Name,
+    /// Only a stash has it.
+    is_stashed: bool,
+}
+
+impl Withheld {
+    fn file(&self) -> PathBuf {
+        ["objects", &self.id[..2], &self.id[2..]].iter().collect()
+    }
+
+    /// A stashed one is unreadable, so that `git stash pop` fails and keeps the stash.
+    fn replacement(&self) -> std::io::Result<Vec<u8>> {
+        if self.is_stashed {
+            return Ok(Vec::new());
+        }
+        let mut object = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::none());
+        write!(object, "blob {}\0{}", secrets::HEADER.len(), secrets::HEADER)?;
+        object.finish()
+    }
+}
+
+/// Those of `all` that a pack of the repository at `folder` has.
+fn packed<'a>(folder: &Name, all: impl Iterator<Item = &'a Withheld>) -> Vec<&'a Withheld> {
+    let (packs, mut all) = (folder.join("objects/pack"), all.peekable());
+    let Some(hash) = all.peek().map(|it| HashKind::of(&it.id).gix()) else { return Vec::new() };
+    let names = HOST.names(&packs).filter(|name| name.as_encoded_bytes().ends_with(b".idx"));
+    let indexes = Vec::from_iter(names.filter_map(|it| gix::odb::pack::index::File::at(packs.join(it), hash).ok()));
+    let is_packed = |id: gix::ObjectId| indexes.iter().any(|index| index.lookup(id).is_some());
+    all.filter(|it| gix::ObjectId::from_hex(it.id.as_bytes()).is_ok_and(is_packed)).collect()
+}
+
+impl Copy {
+    /// The blobs that the hidden files would be, and those that the index has for them.
+    fn blobs_of_hidden(&self, host: &Reading, hash: HashKind) -> Vec<Withheld> {
+        let mut found = Vec::new();
+        for (checkout, top) in &host.tops {
+            let mut paths = Vec::from_iter(self.hidden_in(top));
+            paths.sort_by_key(|path| secrets::kind_of(path).is_none());
+            for path in paths.into_iter().take(MAX_FILES) {
+                let content = HOST.read(&top.join(path), MAX_TEXT_BYTES).unwrap_or_default();
+                if content.is_empty() {
+                    continue;
+                }
+                let forms = [content.replace("\r\n", "\n"), content];
+                let ids = forms.iter().flat_map(|it| gix::objs::compute_hash(hash.gix(), gix::objs::Kind::Blob, it));
+                let staged = Value::stages(host.snapshot.0.get(&Item::entry(checkout, path)));
+                let staged = staged.iter().filter(|it| !it.intends_to_add).map(|it| it.id.clone());
+                let ids = ids.map(|id| id.to_string()).chain(staged);
+                found.extend(ids.map(|id| Withheld { id, path: top.child(path), is_stashed: false }));
+            }
+        }
+        found
+    }
+
+    /// The secret files in the stashes.
+    fn blobs_of_stashes(&self, folder: &Name, host: &Reading, hash: HashKind) -> Result<Vec<Withheld>> {
+        let stashes = Vec::from_iter(Value::lines(host.snapshot.0.get(&Item::Stash)).iter().map(stash_id));
+        let (quarantine, top) = (self.quarantine(folder), host.tops.values().next().unwrap_or(folder));
+        let commits = quarantine.new_commits(hash, &stashes, &host.snapshot.branch_tips())?;
+        let touches = commits.iter().flat_map(|commit| &commit.touches).filter(|touch| touch.mode != 0);
+        let paths = BTreeMap::from_iter(touches.filter_map(|touch| {
+            let path = top.child(&touch.path);
+            Some((&touch.id, (self.secret_kind(&path)?, path)))
+        }));
+        let is_secret = |id: &str, content: &[u8]| {
+            let is_hidden = |(kind, _): &(_, Name)| secrets::shown(*kind, Some(content)) != Shown::Whole;
+            !content.is_empty() && paths.get(&id.to_owned()).is_some_and(is_hidden)
+        };
+        let secret = quarantine.blobs_where(hash, &Vec::from_iter(paths.keys().copied()), is_secret)?;
+        let found = paths.into_iter().filter(|(id, _)| secret.contains(*id));
+        Ok(found.map(|(id, (_, path))| Withheld { id: id.clone(), path, is_stashed: true }).collect())
+    }
+
+    /// The secrets that the repository at `folder` has stored, and that none of its latest commits has.
+    pub(super) fn uncommitted_secrets(&self, folder: &Name, host: &Reading, hash: HashKind) -> Result<Vec<Withheld>> {
+        if self.scope().git.is_none() {
+            return Ok(Vec::new());
+        }
+        let all = [self.blobs_of_stashes(folder, host, hash)?, self.blobs_of_hidden(host, hash)].concat();
+        let loose = all.iter().filter(|it| HOST.kind(&folder.join(it.file())).is_some());
+        let stored = loose.chain(packed(folder, all.iter()));
+        let mut stored = BTreeMap::from_iter(stored.map(|it| (it.id.as_bytes(), it)));
+        let head = host.snapshot.head(&Name::default()).and_then(Value::id).map(str::to_owned);
+        for (tips, count) in [(Vec::from_iter(head), "-n1"), (host.snapshot.tips(), MAX_COMMITS)] {
+            if !stored.is_empty() && !tips.is_empty() {
+                let args = "rev-list --objects --no-object-names --missing=allow-any --ignore-missing --stdin";
+                let args = Vec::from_iter(args.split(' ').chain([count]));
+                let listed = self.quarantine(folder).run(hash, &args, lines(tips))?;
+                let committed = std::collections::HashSet::<&[u8]>::from_iter(listed.lines());
+                stored.retain(|id, _| !committed.contains(id));
+            }
+        }
+        Ok(stored.into_values().cloned().collect())
+    }
+
+    /// Whether the jail must have a copy of the store for these to be withheld.
+    pub(super) fn needs_own_store(&self, folder: &Name, all: &[Withheld]) -> bool {
+        self.scope().jail_prefix.is_some()
+            && packed(folder, all.iter()).len() < all.len()
+            && objects::size(folder) <= MAX_COPIED_BYTES
+    }
+
+    /// For a repository that has its own copy of the store.
+    pub(super) fn replace_objects(&self, folder: &Name, all: &[Withheld]) -> std::io::Result<()> {
+        for object in all {
+            let file = folder.join(object.file());
+            if self.tree.kind(&file).is_some() {
+                self.tree.remove_tree(&file).and_then(|()| self.tree.write(&file, &object.replacement()?))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each path among the lent objects that is to be covered, with its cover. Notes what cannot be withheld.
+    pub fn cover_objects(&mut self) -> std::io::Result<Vec<(PathBuf, PathBuf)>> {
+        let (mut covers, mut notes) = (Vec::new(), Vec::new());
+        for (folder, mirror) in self.ledger.mirrors() {
+            let mut readable = packed(folder, mirror.withheld.iter());
+            let loose = mirror.withheld.iter().filter(|it| HOST.kind(&folder.join(it.file())).is_some());
+            for object in loose.filter(|_| mirror.is_lent) {
+                if self.scope().jail_prefix.is_some() {
+                    readable.push(object);
+                    continue;
+                }
+                let cover = self.folder.join(if object.is_stashed { "no-object" } else { "blank-object" });
+                std::fs::write(&cover, object.replacement()?)?;
+                covers.push((lent_path(self.scope(), &folder.join(object.file())), cover));
+            }
+            notes.extend(readable.iter().map(|object| {
+                format!(
+                    "the jail can read {} among git's objects, where a `git add` or a stash left it. To remove it, \
+                     unstage it or drop that stash, and run: git gc --prune=now",
+                    shown(self.scope().relative(&object.path))
+                )
+            }));
+        }
+        self.notes.extend(notes);
+        Ok(covers)
+    }
+}

@@ -1,0 +1,77 @@
+//! Secrets that have strayed from their files: into git's folder and objects, logs and build output.
+
+use super::{Shell, repository};
+
+const OBJECTS: &str =
+    "git cat-file --batch-all-objects --batch-check='%(objectname)' | xargs -n1 git cat-file -p; cat .env";
+
+#[test]
+fn backups_of_gits_config_and_hooks_with_tokens_stay_outside() {
+    let world = repository();
+    let set_up = "git config http.extraHeader canary && cp .git/config .git/config~ && printf 'b0VIM\\0canary' > .git/.config.swp \
+        && git remote add origin https://me:canary@example.com/r && cp .git/config .git/old \
+        && git config core.sshCommand 'sshpass -p canary ssh' && echo 'curl https://me:canary@example.com' > .git/hooks/a \
+        && echo API_TOKEN=canaryZk3vQ9xLm2Rt7bWc5 > .git/hooks/b && echo 'make lint' > .git/hooks/c";
+    assert_eq!(world.outside(&format!("{set_up} && grep -rl canary .git | wc -l")).ok().stdout, "6\n");
+    assert_eq!(
+        world.inside(&[], "grep -rl canary .git; cat .git/hooks/c").ok().says("hooks/a is hidden").stdout,
+        "make lint\n"
+    );
+}
+
+#[test]
+fn an_object_that_no_commit_has_is_withheld() {
+    for step in ["git stash -uq", "git stash -uq && git stash pop -q", "git add -A && git reset -q", "git add -A"] {
+        let world = repository();
+        world.outside(&format!("echo KEY=canary > .env && {step}; {OBJECTS}")).prints("canary");
+        let script = format!("{OBJECTS}; git stash list && git status && echo 2 > a.txt && git commit -qm two a.txt");
+        world.inside(&[], &script).ok().never_shows("canary").never_shows("held back");
+        world.inside(&[], &format!("git stash pop; git gc -q; {OBJECTS}; true")).ok().never_shows("canary");
+        world.outside(&format!("git fsck && ({OBJECTS}; true)")).ok().prints("canary");
+        assert_eq!(world.outside("git stash list").stdout.is_empty(), step != "git stash -uq");
+    }
+}
+
+#[test]
+fn a_withheld_object_cannot_be_committed_and_a_packed_one_is_named() {
+    let world = repository();
+    let id = world.outside("echo KEY=canary > .env && git hash-object -w .env").ok().stdout;
+    let commit = format!("git update-index --add --cacheinfo 100644,{},x && git commit -qm x", id.trim());
+    world.inside(&[], &commit).ok().says("never lands");
+    world.outside("git gc -q").ok();
+    world.inside(&[], "true").ok().says("the jail can read .env").says("git gc --prune=now");
+    world.outside("git gc -q --prune=now").ok();
+    assert_eq!(world.inside(&[], "true").ok().stderr, "");
+}
+
+#[test]
+fn content_that_a_commit_has_stays_readable() {
+    let world = repository();
+    world.outside("echo KEY=sample > .env.example && git add -A && git commit -qm x && cp .env.example .env").ok();
+    assert_eq!(world.inside(&[], "git show HEAD:.env.example").ok().stdout, "KEY=sample\n");
+}
+
+#[test]
+fn large_and_ignored_files_are_searched_too() {
+    let world = repository();
+    let set_up = "echo out > .gitignore && mkdir out && echo canary-2 > out/a && echo KEY=canary-1 > .env && seq 300000 > b.log \
+        && (cat b.log; echo canary-1) > a.log && (cat b.log; echo canary-2) > out/c.log";
+    world.outside(set_up).ok();
+    let mut shell = Shell::start(&world, &[]);
+    assert_eq!(shell.run("ls *.log out/*").stdout, "b.log\nout/a\nout/c.log\n");
+    world.outside("echo canary-1 >> b.log && echo TOKEN=canary-2 >> .env").ok();
+    shell.sees("test ! -e b.log && ! grep -r canary .");
+    shell.finish().ok();
+    assert!(world.exists("b.log") && world.exists("out/a"));
+}
+
+#[test]
+fn a_renamed_secret_stays_hidden_after_clean() {
+    let world = repository();
+    world.write(".env", "K=canary\n");
+    for step in ["true", "mv .env settings", "sed -i s/K/L/ settings"] {
+        world.outside(step).ok();
+        world.inside(&[], "! grep -r canary .").ok();
+        world.run(&["clean"]).ok();
+    }
+}
