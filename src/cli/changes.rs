@@ -106,7 +106,7 @@ pub fn run(machine: &Machine, command: Command) -> Result<u8> {
             continue;
         }
         if verb == Verb::Undo && !(is_earlier && paths.is_empty()) {
-            say(format_args!("this is {}", described(&record)));
+            say(format_args!("undoing {}", described(&record)));
         }
         let is_other = |other: &Record| other.dir != record.dir && is_here(other) && other.holds_changes();
         if let Some(other) = store.records().take(RECENT).filter(|_| verb != Verb::Undo).find(is_other) {

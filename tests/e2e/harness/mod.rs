@@ -171,6 +171,13 @@ impl World {
         self.jail(flags, script).ran()
     }
 
+    /// Runs `script` in a jail, and then takes whatever was held, as a user who does not read it would.
+    #[track_caller]
+    pub fn plant(&self, flags: &[&str], script: &str) {
+        self.inside(flags, script).ok();
+        self.run(&["apply", "--protected"]).ok();
+    }
+
     /// The probe is [refused](Ran::is_refused) in the jail, and succeeds outside it.
     #[track_caller]
     pub fn guards(&self, flags: &[&str], probe: &str) {
@@ -293,8 +300,9 @@ impl Ran {
     fn shows_refusal(&self) -> bool {
         // 125 is brig's own failure, 126 and 127 a program that could not be run, and 128 + N death by signal N.
         let has_run = matches!(self.code, 1..=124 | 128 | 255);
+        let of_probe = self.stderr.split("brig: held back").next().unwrap();
         let complaints =
-            Vec::from_iter(self.stderr.lines().filter(|line| !line.is_empty() && !line.starts_with("brig: ")));
+            Vec::from_iter(of_probe.lines().filter(|line| !line.is_empty() && !line.starts_with("brig: ")));
         let is_broken = |line: &&str| BREAKAGES.iter().any(|words| line.contains(words));
         // `test`, `grep` and `getent` answer "no" with their exit code alone.
         let has_reason = complaints.last().is_none_or(|line| REFUSALS.iter().any(|words| line.contains(words)));

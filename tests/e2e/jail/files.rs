@@ -85,7 +85,7 @@ pub fn a_grant_follows_the_users_link_but_not_the_agents() {
     world.write("~/real/file", "data");
     symlink("real", world.path("~/link")).unwrap();
     world.inside(&["--allow-read", "~/link"], "cat ../link/file").ok().prints("data");
-    world.inside(&[], "ln -s ../real planted").ok();
+    world.plant(&[], "ln -s ../real planted");
     world
         .inside(&["--allow-read", "planted"], "cat planted/file")
         .exits(125)

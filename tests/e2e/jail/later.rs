@@ -14,7 +14,7 @@ fn a_link_in_a_skill_leads_to_no_secret() {
     let look = [bash("ls ~/.claude/skills/skill; cat ~/.claude/skills/skill/*")];
     world.inside(&[], "ln -s ../.env skill/near").ok();
     scripted(&world, &config, &look).arg("--workdir=.").ran().ok().prints("SKILL.md").never_shows("canary");
-    world.inside(&[], "ln -s ../../private skill/far").ok();
+    world.plant(&[], "ln -s ../../private skill/far");
     scripted(&world, &config, &look).ran().exits(1).says("a link that an agent could have made");
     world.outside("cat skill/near skill/far/key").ok().prints("canarycanary");
 }
@@ -32,7 +32,7 @@ fn a_recording_is_not_written_through_a_link() {
             .ran()
     };
     record().ok().says("out  (is denied to the agent");
-    world.inside(&[], &format!("rm out/* && {swap}")).ok();
+    world.plant(&[], &format!("rm out/* && {swap}"));
     record().exits(1).says("a link that an agent could have made");
     assert_eq!(world.read("out/replies.yaml"), "mine");
 }
@@ -117,7 +117,7 @@ fn an_agents_link_chooses_no_workspace_and_no_file_that_brig_hands_over() {
     let world = World::new();
     world.write("~/private/key", "agent: [{text: canary}]");
     world.write(".env", "canary");
-    world.inside(&[], "ln -s ../private sub && ln -s ../private/key far.md && ln -s .env near.md").ok();
+    world.plant(&[], "ln -s ../private sub && ln -s ../private/key far.md && ln -s .env near.md");
     let refused =
         |args: &[&str], cause| world.run(&[args, &["--print"]].concat()).exits(125).says(cause).never_shows("canary");
     let with_brief = |name: &str| world.write("~/own.yaml", format!("brief: work/{name}"));
@@ -135,7 +135,7 @@ fn a_link_in_an_earlier_grant_or_in_a_package_store_is_not_followed() {
     world.write("~/shared/file", "");
     world.write("Cargo.toml", "");
     let plant = "ln -s ../private ../shared/data && mkdir cargo && ln -s ../../private cargo/registry";
-    world.inside(&["--allow-write", "~/shared"], plant).ok();
+    world.plant(&["--allow-write", "~/shared"], plant);
     world.inside(&["--allow-read", "~/shared/data"], "true").exits(125).says("a link that an agent could have made");
     let look = "echo ran; cat ~/.cargo/registry/key";
     world.jail(&[], look).env("CARGO_HOME", world.path("cargo")).ran().prints("ran").never_shows("canary");
@@ -188,7 +188,7 @@ fn a_link_on_path_in_an_earlier_grant_is_explained_and_can_be_trusted_again() {
 fn a_report_is_not_written_through_an_agents_link() {
     let world = World::new();
     world.write("~/elsewhere/page.html", "mine");
-    world.inside(&[], "ln -s ../elsewhere out").ok();
+    world.plant(&[], "ln -s ../elsewhere out");
     world.run(&["report", "--out", "out/page.html"]).exits(1).says("a link that an agent could have made");
     assert_eq!(world.read("~/elsewhere/page.html"), "mine");
 }
