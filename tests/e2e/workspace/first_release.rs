@@ -74,7 +74,9 @@ fn what_the_user_did_since_is_not_overwritten() {
     world.run(&["apply"]).exits(1).says("refs/brig/0123abcd/main");
     let look =
         "git status --porcelain; cat a.txt; git log -1 --format=%s; git log -1 --format=%s refs/brig/0123abcd/main";
-    assert_eq!(world.outside(look).stdout, "?? c\nmine\nmine\nagent\n");
+    assert_eq!(world.outside(look).stdout, "mine\nmine\nagent\n");
+    world.run(&["apply", "c"]).ok();
+    assert_eq!(world.read("c"), "new\n");
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn what_the_user_has_changed_since_is_left_and_named() {
     let ran =
         world.run(&["undo"]).exits(1).says("left a.txt, because you have changed it since").says("left .git/HEAD");
     assert_eq!(world.outside("git status --porcelain").stdout, "?? new\n");
-    let earlier = ran.stderr.lines().find(|line| line.contains("a.txt")).unwrap().rsplit(' ').next().unwrap();
+    let earlier = ran.stderr.lines().find(|line| line.contains("left a.txt")).unwrap().rsplit(' ').next().unwrap();
     assert_eq!(std::fs::read_to_string(earlier).unwrap(), "one\n");
     assert_eq!(
         world.outside("cat a.txt new; git log --format=%s; git branch").stdout,
