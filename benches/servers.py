@@ -47,7 +47,7 @@ def responses(request: bytes) -> list[dict[str, Any]]:
     if done < SHELL_CALLS:
         name, key = ("exec_command", "cmd") if b"exec_command" in request else ("bash", "command")
         item = {"type": "function_call", "id": f"fc_{done}", "call_id": f"call_{done}", "name": name, "arguments": json.dumps({key: "true"}), "status": "completed"}
-    response = {"id": f"resp_{done}", "created_at": 1, "model": "gpt-5.5", "usage": {"input_tokens": 100, "output_tokens": 10}}
+    response = {"id": f"resp_{done}", "created_at": 1, "model": "gpt-5.5", "usage": {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}}
     steps = [{"type": f"response.output_item.{step}", "output_index": 0, "item": item} for step in ("added", "done")]
     return [{"type": "response.created", "response": response}, *steps, {"type": "response.completed", "response": response}]
 

@@ -84,16 +84,22 @@ pub fn run(machine: &Machine, command: Command) -> Result<u8> {
         let paths = paths.iter().map(|path| Name::from(crate::host::paths::tidy(&base.join(path)))).collect();
         with_held(machine, record, |held| held.perform(&Request { verb, paths }))
     };
-    if let Some(record) = named {
-        let reply = perform(&record)?;
-        let lack = if verb == Verb::Undo { "has nothing there to undo" } else { "holds no changes" };
-        ensure!(!reply.is_empty, "session {} {lack}", record.facts.id);
-        return show(reply);
-    }
-
     let is_wanted = |record: &Record| {
         if verb == Verb::Undo { record.can_undo() } else { record.holds_changes() || is_listening(&store, record) }
     };
+    if let Some(record) = named {
+        let reply = perform(&record)?;
+        let lack = if verb == Verb::Undo { "has nothing there to undo" } else { "holds no changes" };
+        let is_heir =
+            |other: &Record| other.facts.home == record.facts.home && other.facts.home.is_some() && is_wanted(other);
+        if reply.is_empty {
+            let heir = store.records().take_while(|other| other.dir != record.dir).find(is_heir);
+            let hint = heir.map(|heir| format!("; it was resumed as session {}, so give that id", heir.facts.id));
+            bail!("session {} {lack}{}", record.facts.id, hint.unwrap_or_default());
+        }
+        return show(reply);
+    }
+
     let is_here = |record: &Record| machine.cwd.starts_with(&record.facts.workspace) && is_wanted(record);
     let latest = || store.records().find(|record| machine.cwd.starts_with(&record.facts.workspace));
     for record in store.records().filter(is_here) {
@@ -130,7 +136,7 @@ pub fn run(machine: &Machine, command: Command) -> Result<u8> {
 }
 
 fn described(record: &Record) -> String {
-    format!("session {} ({})", record.facts.id, text::inert_line(&text::clip(&record.facts.title, 60)))
+    format!("session {}: {}", record.facts.id, text::inert_line(&text::clip(&record.facts.title, 60)))
 }
 
 /// Names a session that is not the latest here, and on a terminal asks whether it is meant.

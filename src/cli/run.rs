@@ -10,7 +10,7 @@ use super::flags::{Launching, Model};
 use crate::config::{ApiName, Defaults, Layers, Profile};
 use crate::host::machine::Machine;
 use crate::host::paths::real;
-use crate::host::text::shown;
+use crate::host::text::{shell_word, shown};
 use crate::launch::has_conversation;
 use crate::plan::{Job, Task};
 use crate::store::{Kind, Record, Store};
@@ -103,10 +103,12 @@ impl Agent {
         let (store, folder) = (Store::of(machine), real(&machine.absolute(folder, &machine.cwd)));
         let is_here = |Record { facts, .. }: &Record| {
             facts.workspace.join(facts.subfolder.as_deref().unwrap_or(Path::new(""))) == folder
-                && (facts.agent, &facts.branch) == (name, &self.launching.branch)
+                && facts.agent == name
                 && facts.state.is_some()
         };
-        let latest = store.records().find(|record| is_here(record) && has_conversation(record));
+        let mut conversations = store.records().filter(|it| is_here(it) && has_conversation(it)).peekable();
+        let last_branch = conversations.peek().and_then(|last| last.facts.branch.clone());
+        let latest = conversations.find(|record| record.facts.branch == self.launching.branch);
         // Under another profile, what the earlier session was allowed must not come along.
         match latest.filter(|it| it.facts.profile.as_ref() == Some(&profile.name) && !store.is_running(it)) {
             Some(earlier) => {
@@ -114,7 +116,13 @@ impl Agent {
                 self.launching.review |= earlier.facts.review && earlier.holds_changes();
                 Ok(Some(earlier))
             }
-            None if self.launching.branch.is_none() => Ok(None),
+            None if self.launching.branch.is_none() => match last_branch.as_deref().map(shell_word) {
+                Some(branch) => bail!(
+                    "the latest conversation here is on a branch; add --branch {branch}, or leave out {}",
+                    self.args[index]
+                ),
+                None => Ok(None),
+            },
             None => bail!("this profile has no ended conversation on that branch; leave out {}", self.args[index]),
         }
     }

@@ -130,13 +130,17 @@ fn the_agents_continue_flag_keeps_to_its_branch_and_has_what_is_held() {
     let run = |flags: &[&str], prompt: &str, rest: &[&str], command: &str| {
         last_request(&world, &[&["default", "."], flags, &["-p", prompt, "--"], rest].concat(), &[bash(command)])
     };
+    run(&["--branch", "one"], "on-one", &[], "true");
+    let mock = Mock::model(Vec::new());
+    mock.upstream_of(world.brig(&["default", ".", "-p", "go", "--", "-c"])).ran().exits(125).says("add --branch one");
     run(&["--review"], "on-no-branch", &[], "echo held-$((1 + 1)) > work");
-    ["one", "two"].iter().for_each(|name| drop(run(&["--branch", name], &format!("on-{name}"), &[], "true")));
+    let first = world.records().pop().unwrap().to_str().unwrap().rsplit('-').next().unwrap().to_owned();
+    run(&["--branch", "two"], "on-two", &[], "true");
     let continued = run(&["--branch", "one"], "go", &["--continue"], "true");
     assert!(continued.contains("on-one") && !continued.contains("on-two"));
     let continued = run(&[], "go", &["-c"], "cat work");
     assert!(continued.contains("on-no-branch") && !continued.contains("on-one"));
-    let mock = Mock::model(Vec::new());
+    world.run(&["diff", &first]).exits(1).says("it was resumed as session");
     let mut other = mock.upstream_of(world.brig(&["default", ".", "--branch", "three", "-p", "go", "--", "-c"]));
     other.ran().exits(125).says("no ended conversation on that branch");
     assert!(!world.exists("work"));
