@@ -16,6 +16,7 @@ mod changes;
 mod classify;
 mod copy;
 mod facts;
+mod freshness;
 mod git;
 pub mod held;
 mod ignores;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::blobs::Blob;
 use super::changes::{Changes, Subject};
 use super::classify::{Facts, Holds, Reason};
+use super::freshness::{self, Sources};
 use super::land::journal::{Journal, Row};
 use super::land::undo::Why;
 use super::land::{self, Landing, Selection, Settled};
@@ -15,6 +16,7 @@ use super::show;
 use crate::host::name::Name;
 use crate::host::node::Node;
 use crate::host::text::{count, shell_word, shown};
+use crate::host::tree::HOST;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verb {
@@ -165,6 +167,14 @@ fn discard(changes: &mut Changes, selection: &Selection, journal: &mut Journal) 
         }
         changes.staged.remove(change.staged);
         settled.files.push((path, change, Some(Node::unknown())));
+    }
+    // What is still held may have been built from what is dropped.
+    if changes.files.values().any(|change| change.new.is_some_and(|new| !new.is_folder())) {
+        let mut sources = Sources::new(&changes.scope);
+        let dropped = settled.files.iter().filter(|(_, change, _)| !change.is_folder() && change.new.is_some());
+        let dropped = dropped.filter(|(path, change, _)| !change.is_hidden && !changes.scope.denied.cover(path));
+        let times = dropped.filter_map(|(path, ..)| Some((path.clone(), HOST.find(path)?.modified_ns)));
+        freshness::set(&freshness::renewed(times.filter(|(path, _)| sources.has(path)).collect()));
     }
     let (id, folder) = (changes.session_id(), shown(changes.scope.workspace()));
     Ok((Reply::saying(format!("discarded {} of session {id} in {folder}", describe(&settled))), settled))

@@ -44,6 +44,7 @@ impl Facts {
     pub fn is_protected(&self, scope: &Scope, path: &Path, is_link: bool) -> bool {
         let folded = fold(path);
         let in_environment = |top: &Name| folded.strip_prefix(top).is_ok_and(list::runs_with_environment);
+        let shadows = |top: &Name| folded.strip_prefix(top).is_ok_and(super::modules::shadows_module);
         let fits = |(folder, pattern): &(Name, Name)| {
             let rest = folded.strip_prefix(folder);
             rest.is_ok_and(|rest| glob_matches(pattern.bytes(), rest.as_os_str().as_encoded_bytes(), false))
@@ -52,6 +53,7 @@ impl Facts {
             || folded.ancestors().any(|above| self.protected.contains(above.as_os_str()))
             || (is_link && self.on_the_way.contains(&folded))
             || self.patterns.iter().any(fits)
+            || self.module_folders.iter().any(shadows)
             || scope.protected.cover(path)
             || self.environments.iter().any(in_environment)
     }

@@ -6,6 +6,7 @@
 mod files;
 mod git;
 pub mod list;
+mod modules;
 mod units;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ pub use self::git::Evidence;
 use self::list::fold;
 pub use self::units::{Unit, spread, units};
 use super::changes::{Changes, Subject};
+use super::freshness::Recent;
 use crate::host::name::Name;
 
 /// Why a change is held. Where several reasons hold, the later one here is given.
@@ -69,6 +71,8 @@ pub struct Facts {
     pub patterns: BTreeSet<(Name, Name)>,
     /// Each `package.json` with the name of a script that is run from it.
     pub package_scripts: BTreeSet<(Name, String)>,
+    /// The folders that come first on the path of a Python that is run.
+    pub module_folders: BTreeSet<Name>,
     /// The files that protected files run, as they are spelled.
     pub named: BTreeSet<Name>,
     /// The agent's links that lead to what the jail could not read, as they are spelled.
@@ -90,6 +94,7 @@ pub struct Facts {
     pub checked_out: BTreeSet<Name>,
     /// By git folder.
     pub repositories: BTreeMap<Name, Evidence>,
+    pub recent: Recent,
 }
 
 impl Reason {

@@ -1,42 +1,23 @@
 //! Bringing one file of the user's into the copy, or what stands in for it.
 
-use std::collections::HashSet;
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::Copy;
-use super::ledger::{Entry, Remembered, View};
+use super::ledger::{Entry, View};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::place::{Content, Place};
 use crate::host::text::{shell_word, shown};
-use crate::host::threads;
 use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
 use crate::workspace::changes::database_of;
-use crate::workspace::git::index::Tracked;
-use crate::workspace::git::{layout, objects};
+use crate::workspace::git::layout;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
 use crate::workspace::scope::Scope;
-use crate::workspace::secrets::{self, News, Secret, Shown, Telling};
+use crate::workspace::secrets::{self, Shown};
 use crate::workspace::swap::{self, swap_in};
 use crate::workspace::walk::git_folder_of;
-
-/// Of a larger text file, this much at its end is searched for hidden values.
-const MAX_SEARCHED_BYTES: u64 = 256 << 20;
-
-/// What this session has learnt from the hidden files.
-#[derive(Default)]
-pub struct Learnt {
-    telling: Telling,
-    /// Of hidden files that have other hard links.
-    inodes: HashSet<(u64, i64)>,
-    has_read_ledger: bool,
-    /// Read anew for each refresh.
-    tracked: Tracked,
-    /// Where the secret files are remembered beyond this copy.
-    pub(super) file: Option<PathBuf>,
-}
 
 /// A file as the jail is to have it.
 pub struct Incoming {
@@ -44,152 +25,13 @@ pub struct Incoming {
     /// Absent for a large file, which is copied as it is.
     pub content: Option<Vec<u8>>,
     pub note: Option<String>,
+    /// See [`Entry::is_excused`].
+    pub is_excused: bool,
 }
 
-const ABSENT: Incoming = Incoming { view: View::Absent, content: None, note: None };
+const ABSENT: Incoming = Incoming { view: View::Absent, content: None, note: None, is_excused: false };
 
 impl Copy {
-    pub(super) fn secret_kind(&self, path: &Name) -> Option<Secret> {
-        let header = &self.ledger.header;
-        let kind = (header.aliases.get(path).copied())
-            .or_else(|| secrets::kind_of(self.scope().relative(path)))
-            .or_else(|| header.secrets.renamed.get(path).copied());
-        kind.filter(|_| !self.scope().revealed.contains(path))
-    }
-
-    /// Learns from the secrets among the host's changes, and the first time from all, before any other file is copied.
-    pub(super) fn learn_secrets(&mut self) {
-        self.learnt.tracked = Tracked::default();
-        self.follow_renames();
-        let mut candidates =
-            Vec::from_iter(self.host_changes.iter().filter_map(|(path, it)| Some((path.clone(), (*it)?))));
-        if !std::mem::replace(&mut self.learnt.has_read_ledger, true) {
-            candidates.extend(self.hidden().filter_map(|path| Some((path.clone(), self.ledger.get(path).host?))));
-        }
-        while let Some((path, node)) = candidates.pop() {
-            let kind = if node.is_folder() { None } else { self.secret_kind(&path) };
-            if node.kind == Kind::Link {
-                candidates.extend(kind.and_then(|kind| self.add_alias(&path, kind)));
-                continue;
-            }
-            let content = kind.and_then(|_| HOST.read(&path, MAX_TEXT_BYTES).ok());
-            let is_secret = kind.is_some_and(|kind| secrets::shown(kind, content.as_deref()) != Shown::Whole)
-                && !content.as_ref().is_some_and(|content| self.learnt.tracked.has(&path, content));
-            if node.kind == Kind::File && node.links > 1 && (is_secret || self.scope().hidden.cover(&path)) {
-                self.learnt.inodes.insert(node.identity());
-            }
-            if let Some(kind) = kind.filter(|_| is_secret && node.inode != 0) {
-                self.ledger.header.secrets.identities.insert(node.identity(), kind);
-            }
-            if let Some((kind, content)) = kind.zip(content).filter(|_| is_secret) {
-                self.learnt.telling.learn(kind, &content);
-            }
-        }
-        self.remember_secrets();
-        let news = self.learnt.telling.prepare(&mut self.ledger.header.secrets.searched);
-        if !news.is_empty() {
-            self.search_again(&news);
-        }
-    }
-
-    /// Keeps a secret file secret under its new name, unless that is a template's.
-    fn follow_renames(&mut self) {
-        let Remembered { identities, renamed, .. } = &mut self.ledger.header.secrets;
-        for (path, now) in &self.host_changes {
-            let Some(node) = now.filter(|node| node.kind == Kind::File) else {
-                renamed.remove(path);
-                continue;
-            };
-            let is_unnamed = || secrets::kind_of(self.ledger.header.scope.relative(path)).is_none();
-            if let Some(kind) = identities.get(&node.identity()).filter(|_| is_unnamed() && !secrets::is_template(path))
-            {
-                renamed.insert(path.clone(), *kind);
-            }
-        }
-    }
-
-    /// Counts as changed each file that entered before its secret was known.
-    fn search_again(&mut self, news: &News) {
-        let is_searched = |path: &Name, host: &Node| {
-            host.kind == Kind::File
-                && news.bears_on(host.size)
-                && !self.host_changes.contains_key(path)
-                && !self.copy_changes.contains_key(path)
-                && !self.scope().revealed.contains(path)
-                && !secrets::is_in_package(self.scope().relative(path))
-        };
-        let whole = self.ledger.entries().iter().filter(|(_, entry)| entry.view == View::Whole);
-        let files = whole.filter_map(|(path, entry)| Some((path, entry.host.filter(|host| is_searched(path, host))?)));
-        let found = threads::map(&Vec::from_iter(files), super::refresh::FILES_WORTH_A_THREAD, |(path, host)| {
-            let tells = match HOST.read(path, MAX_TEXT_BYTES) {
-                Ok(content) => self.tells(path, &content),
-                Err(_) => self.large_file_tells(path, host).unwrap_or(false),
-            };
-            tells.then(|| ((*path).clone(), *host))
-        });
-        for (path, host) in found.into_iter().flatten() {
-            // With another ctime, every scan finds it changed until it has been dealt with.
-            self.ledger.set(&path, Entry { host: Some(Node { changed_ns: 0, ..host }), ..self.ledger.get(&path) });
-            self.host_changes.insert(path.clone(), HOST.find(&path));
-        }
-    }
-
-    fn has_entered_tracked(&self, path: &Name) -> bool {
-        let entry = self.ledger.get(path);
-        entry.host.is_some() && entry.view == View::Whole && self.learnt.tracked.committed(path).is_some()
-    }
-
-    /// As [`Copy::tells`], for a text file that is too large to read at once.
-    fn large_file_tells(&self, path: &Name, node: &Node) -> io::Result<bool> {
-        if node.size <= MAX_TEXT_BYTES || !self.learnt.telling.has_values() {
-            return Ok(false);
-        }
-        let (place, mut start) = (HOST.place(path)?, Vec::new());
-        let mut file = place.open()?;
-        file.by_ref().take(4096).read_to_end(&mut start)?;
-        file.seek(io::SeekFrom::Start(node.size.saturating_sub(MAX_SEARCHED_BYTES)))?;
-        Ok(is_text(&start)
-            && self.learnt.telling.finds_value_in(file.take(MAX_SEARCHED_BYTES))?
-            && !self.has_entered_tracked(path)
-            && !self.learnt.tracked.committed(path).is_some_and(|id| objects::is_stored_as(&place, node, &id)))
-    }
-
-    /// Whether a file is a copy of a hidden one, or holds one of its values. A committed file that has entered stays.
-    fn tells(&self, path: &Name, content: &[u8]) -> bool {
-        let telling = &self.learnt.telling;
-        (telling.finds_value(content) || (telling.is_copy(content) && !secrets::is_template(path)))
-            && !self.has_entered_tracked(path)
-    }
-
-    /// Makes the file behind a link as secret as the link's name, and returns it if that is news.
-    fn add_alias(&mut self, link: &Name, kind: Secret) -> Option<(Name, Node)> {
-        let target = Name::from(crate::host::paths::real(link));
-        let node = HOST.node(&target).ok()?.filter(|node| node.kind == Kind::File && self.scope().covers(&target))?;
-        let is_news =
-            self.secret_kind(&target).is_none() && self.ledger.header.aliases.insert(target.clone(), kind).is_none();
-        is_news.then(|| {
-            self.host_changes.insert(target.clone(), Some(node));
-            (target, node)
-        })
-    }
-
-    /// Whether the jail gets nothing at `path`, whatever it holds.
-    pub(super) fn is_withheld(&self, path: &Name, node: &Node) -> bool {
-        // Root could read another user's private files, and its jail must not.
-        let root = || self.scope().root_of(path).filter(|root| *root != path);
-        let is_anothers = rustix::process::geteuid().is_root()
-            && node.mode & 0o004 == 0
-            && root().and_then(|root| self.ledger.get(root).host).is_some_and(|root| root.owner.0 != node.owner.0);
-        is_anothers
-            || node.kind == Kind::Special
-            || self.scope().hidden.cover(path)
-            || path.parent().is_some_and(|folder| self.ledger.get(folder).view == View::Absent)
-            || (node.links > 1
-                && self.learnt.inodes.contains(&node.identity())
-                && self.secret_kind(path).is_none()
-                && !self.scope().revealed.contains(path))
-    }
-
     pub(super) fn incoming(&self, path: &Name, node: &Node, is_ignored: bool) -> io::Result<Incoming> {
         if self.is_withheld(path, node) {
             return Ok(ABSENT);
@@ -200,7 +42,7 @@ impl Copy {
             content => content?,
         };
         if node.kind == Kind::Link || self.scope().revealed.contains(path) {
-            return Ok(Incoming { view: View::Whole, content, note: None });
+            return Ok(Incoming { view: View::Whole, content, ..ABSENT });
         }
         let (bytes, relative) = (content.as_deref().unwrap_or_default(), self.scope().relative(path));
         let in_git = git_folder_of(self.git_folders(), path).map(|(_, inner)| layout::split_checkout(inner).1);
@@ -212,23 +54,26 @@ impl Copy {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(false),
             tells => tells,
         };
-        let (shown, note) =
-            match self.secret_kind(path).map_or(Shown::Whole, |kind| secrets::shown(kind, content.as_deref())) {
-                Shown::Whole if secrets::is_in_package(relative) => (Shown::Whole, None),
-                Shown::Whole if secrets::holds_private_key(bytes) => (Shown::Nothing, None),
-                // Ignored files are searched too, since the agent can write the ignore rules.
-                Shown::Whole if self.tells(path, bytes) || large_file_tells()? => {
-                    (Shown::Nothing, (!is_ignored).then(|| note_on(relative, "a value from a hidden file")))
-                }
-                shown => (shown, None),
-            };
+        let (mut stays, mut note) = (false, None);
+        let shown = match self.secret_kind(path).map_or(Shown::Whole, |kind| secrets::shown(kind, content.as_deref())) {
+            Shown::Whole if secrets::is_in_package(relative) => Shown::Whole,
+            Shown::Whole if secrets::holds_private_key(bytes) => Shown::Nothing,
+            // Ignored files are searched too, since the agent can write the ignore rules.
+            Shown::Whole if self.tells(path, bytes) || large_file_tells()? => {
+                stays = self.has_entered_tracked(path) || (content.is_none() && self.is_committed(path, node));
+                note = (!is_ignored).then(|| note_on(relative, "a value from a hidden file"));
+                Shown::Nothing
+            }
+            shown => shown,
+        };
+        let is_excused =
+            shown != Shown::Whole && (stays || (content.is_some() && self.learnt.tracked.has(path, bytes)));
         Ok(match shown {
-            _ if shown == Shown::Whole || (content.is_some() && self.learnt.tracked.has(path, bytes)) => Incoming {
-                view: View::Whole,
-                content: content.map(|content| self.redirect(path, content, Scope::in_jail)),
-                note: None,
-            },
-            Shown::StandIn(content) => Incoming { view: View::StandIn, content: Some(content), note: None },
+            _ if shown == Shown::Whole || is_excused => {
+                let content = content.map(|content| self.redirect(path, content, Scope::in_jail));
+                Incoming { view: View::Whole, content, note: None, is_excused }
+            }
+            Shown::StandIn(content) => Incoming { view: View::StandIn, content: Some(content), ..ABSENT },
             _ => Incoming { note, ..ABSENT },
         })
     }
@@ -267,13 +112,20 @@ impl Copy {
     }
 
     /// Copies a file that the agent has not changed. Returns its new entry, and what to tell the user.
-    pub(super) fn bring(&self, path: &Name, node: &Node, is_ignored: bool) -> io::Result<(Entry, Option<String>)> {
-        let Incoming { view, content, note } = self.incoming(path, node, is_ignored)?;
+    pub(super) fn bring(
+        &self,
+        path: &Name,
+        node: &Node,
+        is_ignored: bool,
+        modified_ns: i64,
+    ) -> io::Result<(Entry, Option<String>)> {
+        let Incoming { view, content, note, is_excused } = self.incoming(path, node, is_ignored)?;
+        let like = &Node { modified_ns, ..*node };
         let (old, source) = (self.ledger.get(path), HOST.place(path)?);
         let is_as_read = || swap::expect_unchanged(&source, node);
         let make = |place: &Place| match &content {
-            Some(bytes) => is_as_read().and_then(|()| place.make(Content::Bytes(bytes), node)),
-            None => place.make_copy(&source, node).and_then(|()| is_as_read().inspect_err(|_| drop(place.remove()))),
+            Some(bytes) => is_as_read().and_then(|()| place.make(Content::Bytes(bytes), like)),
+            None => place.make_copy(&source, like).and_then(|()| is_as_read().inspect_err(|_| drop(place.remove()))),
         };
         let copy = match view {
             View::Absent => old.copy.map(|copy| self.take_away(path, &copy)).transpose().map(|_| None),
@@ -287,7 +139,7 @@ impl Copy {
             copy => copy?,
         };
         let base = content.filter(|bytes| !is_ignored && is_text(bytes)).and_then(|bytes| self.bases.add(&bytes));
-        Ok((Entry { host: Some(*node), copy, base, view }, note))
+        Ok((Entry { host: Some(*node), copy, base, view, is_excused }, note))
     }
 
     /// Spares the jail's watchers a file that is the same, and its readers one that has only grown.

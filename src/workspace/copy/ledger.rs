@@ -17,7 +17,7 @@ use crate::workspace::scope::Scope;
 use crate::workspace::secrets::Secret;
 
 /// A copy with another version is made anew.
-const HEADER: &[u8] = b"brig copy 4\n";
+const HEADER: &[u8] = b"brig copy 5\n";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum View {
@@ -35,6 +35,8 @@ pub struct Entry {
     pub base: Option<Extent>,
     /// What the jail gets of the host's file.
     pub view: View,
+    /// It would be hidden, were it not committed.
+    pub is_excused: bool,
 }
 
 /// A repository that is in the copy. The snapshot on which both sides last agreed is in a file of its own.

@@ -13,6 +13,7 @@
 mod build;
 mod checkout;
 mod close;
+mod hiding;
 mod incoming;
 pub mod kept;
 mod ledger;
@@ -34,12 +35,13 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 pub use self::checkout::{Files, files_of};
-use self::incoming::Learnt;
+use self::hiding::Learnt;
 use self::ledger::{Ledger, View};
 pub use self::stage::Staging;
 use super::blobs::Blobs;
 use super::changes::Changes;
 use super::facts::{self, Survey};
+use super::freshness::Recent;
 use super::merge::Bases;
 use super::scope::Scope;
 use crate::host::name::Name;
@@ -178,7 +180,14 @@ impl Copy {
             node.iter().for_each(|node| survey.add(self.scope(), path, node.kind));
         }
         survey.git_folders.clone_from(&self.ledger.header.git_folders);
+        survey.recent = self.recent_on_host();
         facts::gather(self.scope(), &survey)
+    }
+
+    fn recent_on_host(&self) -> Recent {
+        let (mut recent, known) = (Recent::default(), self.ledger.entries().iter().map(|(path, it)| (path, &it.host)));
+        recent.add(known.chain(&self.host_changes).filter_map(|(path, node)| Some((path, node.as_ref()?))));
+        recent
     }
 
     /// Whether a file that has just landed at `path` could change what [`Copy::facts`] finds.

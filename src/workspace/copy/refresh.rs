@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use super::Copy;
 use super::ledger::{Entry, View};
 use crate::host::name::Name;
-use crate::host::node::{Kind, Node, is_unchanged};
+use crate::host::node::{Kind, Node, is_unchanged, now_ns};
 use crate::host::place::{Content, same_content};
 use crate::host::text::shown;
 use crate::host::threads;
 use crate::host::tree::{HOST, is_absent};
 use crate::workspace::changes::{database_files, database_of};
+use crate::workspace::freshness;
 use crate::workspace::git::jail::excludes;
 use crate::workspace::ignores::Ignores;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text, merge, merge_modes};
@@ -103,9 +104,10 @@ impl Copy {
         let files = ready.iter().filter(|(path, _)| !self.copy_changes.contains_key(path));
         let files = files.filter_map(|(path, now)| Some((path, now.filter(|node| !node.is_folder())?)));
         let files = Vec::from_iter(files.map(|(path, node)| (path, node, ignores.is_ignored(path, false))));
-        let brought = threads::map(&files, FILES_WORTH_A_THREAD, |(path, node, is_ignored)| {
+        let files = Vec::from_iter(files.iter().zip(files.iter().copied().map(self.times_in_copy())));
+        let brought = threads::map(&files, FILES_WORTH_A_THREAD, |((path, node, is_ignored), time)| {
             progress(node.size);
-            (*path, self.bring(path, node, *is_ignored))
+            (*path, self.bring(path, node, *is_ignored, *time))
         });
         for (path, brought) in brought {
             let agreed = brought.map(|(entry, note)| {
@@ -130,6 +132,20 @@ impl Copy {
                 Err(io::Error::new(error.kind(), format!("cannot copy {}: {error}", shown(path))))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Gives the time that a file of the user's, ignored or not, gets beside the agent's changes. See [`freshness`].
+    fn times_in_copy(&self) -> impl Fn((&Name, Node, bool)) -> i64 {
+        let changed = self.copy_changes.iter().filter_map(|(path, now)| Some((path, now.as_ref()?)));
+        let (sources, others): (Vec<_>, Vec<_>) = changed.partition(|(path, _)| self.ledger.get(path).base.is_some());
+        let before_sources = freshness::before(sources.into_iter().map(|(_, node)| node)).unwrap_or(i64::MAX);
+        let latest_ns = others.into_iter().filter_map(|(_, node)| freshness::written_ns(node)).max().unwrap_or(0);
+        let now = now_ns();
+        move |(path, node, is_ignored)| match self.ledger.get(path) {
+            _ if is_ignored => node.modified_ns.min(before_sources),
+            Entry { host: Some(old), base: Some(_), .. } if freshness::is_late(&old, &node, latest_ns) => now,
+            _ => node.modified_ns,
         }
     }
 
@@ -210,7 +226,10 @@ impl Copy {
             && same_content((&source, &host), (place, &copy))
         {
             let base = next_base.and_then(|bytes| self.bases.add(bytes));
-            self.agree(path, Entry { host: Some(host), copy: Some(copy), base, view: View::Whole });
+            self.agree(
+                path,
+                Entry { host: Some(host), copy: Some(copy), base, view: View::Whole, is_excused: incoming.is_excused },
+            );
             return Some(());
         }
         let was = old.host.filter(|was| was.kind == host.kind)?;
@@ -225,7 +244,7 @@ impl Copy {
             let theirs = place.content(Kind::File, MAX_TEXT_BYTES).ok()?;
             let merged = merge(&base?, next_base?, &theirs)?;
             let mode = merge_modes(old.copy?.mode, host.mode, copy.mode);
-            let like = Node { mode, modified_ns: crate::host::node::now_ns(), ..copy };
+            let like = Node { mode, modified_ns: now_ns(), ..copy };
             let now = self.put(path, Some(copy), |place| place.make(Content::Bytes(&merged), &like)).ok()?;
             self.copy_changes.insert(path.clone(), Some(now));
             (entry.base, entry.copy) = (self.bases.add(next_base?), Some(Node { mode: host.mode, ..Node::unknown() }));

@@ -63,8 +63,10 @@ impl Copy {
             let remove = if change.is_folder() { Place::remove_empty_folder } else { Place::remove };
             let _ = self.tree.place(path).and_then(|place| remove(&place));
         }
+        let times = crate::workspace::freshness::of_late_sources(held, &self.recent_on_host());
         for (path, change) in &files {
-            match change.new {
+            let timed = |new: Node| Node { modified_ns: times.get(*path).copied().unwrap_or(new.modified_ns), ..new };
+            match change.new.map(timed) {
                 Some(new) if new.is_folder() && self.tree.is_folder(path) => {
                     self.tree.place(path)?.set_mode(new.mode | 0o700)?
                 }

@@ -266,7 +266,7 @@ impl Copy {
             let view = if is_secret { View::StandIn } else { View::Whole };
             let later =
                 self.copy_changes.get(path).copied().filter(|now| !is_unchanged(now.as_ref(), change.new.as_ref()));
-            self.agree(path, Entry { host, copy: change.new, base: change.next_base, view });
+            self.agree(path, Entry { host, copy: change.new, base: change.next_base, view, ..self.ledger.get(path) });
             self.copy_changes.extend(later.map(|now| (path.clone(), now)));
             if host.is_some_and(|host| host.inode == 0) {
                 self.host_changes.insert(path.clone(), HOST.find(path));

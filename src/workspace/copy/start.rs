@@ -60,6 +60,7 @@ impl Copy {
         copy.recall_secrets(secrets);
         let scanned = if copy.is_behind { copy.scan_top_level() } else { copy.scan_all(Side::Host, None) };
         scanned.with_context(|| format!("cannot look through {}", shown(copy.scope().workspace())))?;
+        copy.doubt_excuses();
         copy.leave_out_large_folders();
         copy.wait_beside_secrets()?;
         copy.check_room()?;
@@ -201,11 +202,8 @@ impl Copy {
         let (hidden, lenders) = (Vec::from_iter(self.hidden()), AtomicUsize::new(self.lenders().len()));
         let built = threads::map(&found, 16, |folder| {
             let rules_fingerprint = self.rules_fingerprint(folder, &hidden);
-            let is_current = self.ledger.mirrors().get(folder).is_some_and(|mirror| {
-                mirror.built_fingerprint != 0
-                    && mirror.rules_fingerprint == rules_fingerprint
-                    && mirror.host_fingerprint == layout::fingerprint(&HOST, folder, false)
-            });
+            let has_same_rules = |mirror: &Mirror| mirror.rules_fingerprint == rules_fingerprint;
+            let is_current = self.ledger.mirrors().get(folder).is_some_and(has_same_rules) && self.is_as_built(folder);
             let build =
                 || self.build(folder, self.lends(folder, &lenders)).map(|it| Mirror { rules_fingerprint, ..it });
             (!is_current && self.is_copied_repository(folder)).then(|| (folder, build()))
@@ -217,6 +215,12 @@ impl Copy {
             }
             self.ledger.set_mirror(folder, mirror.ok());
         }
+    }
+
+    /// Whether neither side has changed a repository since the copy's was built.
+    pub(super) fn is_as_built(&self, folder: &Name) -> bool {
+        let mirror = self.ledger.mirrors().get(folder).filter(|mirror| mirror.built_fingerprint != 0);
+        mirror.is_some_and(|mirror| mirror.host_fingerprint == layout::fingerprint(&HOST, folder, false))
     }
 
     /// Of what a built repository depends on besides the user's. `hidden` is sorted.

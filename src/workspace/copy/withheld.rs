@@ -13,10 +13,10 @@ use super::{Copy, lent_path};
 use crate::host::name::Name;
 use crate::host::text::shown;
 use crate::host::tree::HOST;
-use crate::workspace::git::objects;
 use crate::workspace::git::program::lines;
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{HashKind, Item, Value, stash_id};
+use crate::workspace::git::{layout, objects};
 use crate::workspace::merge::MAX_TEXT_BYTES;
 use crate::workspace::secrets::{self, Shown};
 
@@ -85,7 +85,8 @@ impl Copy {
 
     /// The secret files in the stashes.
     fn blobs_of_stashes(&self, folder: &Name, host: &Reading, hash: HashKind) -> Result<Vec<Withheld>> {
-        let stashes = Vec::from_iter(Value::lines(host.snapshot.0.get(&Item::Stash)).iter().map(stash_id));
+        let listed = Value::lines(host.snapshot.0.get(&Item::Stash)).iter().map(stash_id);
+        let stashes = Vec::from_iter(listed.chain(layout::autostashes(folder, hash)));
         let (quarantine, top) = (self.quarantine(folder), host.tops.values().next().unwrap_or(folder));
         let commits = quarantine.new_commits(hash, &stashes, &host.snapshot.branch_tips())?;
         let touches = commits.iter().flat_map(|commit| &commit.touches).filter(|touch| touch.mode != 0);

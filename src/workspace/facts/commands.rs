@@ -9,6 +9,10 @@ use serde_json::Value;
 use crate::host::json::items;
 use crate::workspace::scope::glob_matches;
 
+/// The keys of agents' settings whose values are commands.
+const HELPERS: [&str; 5] =
+    ["apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper"];
+
 fn plain(value: &ast::Value<'_>) -> Value {
     match value {
         ast::Value::StringLit(text) => text.value.as_ref().into(),
@@ -33,10 +37,17 @@ fn strings(value: &Value) -> impl Iterator<Item = &str> {
     [value].into_iter().chain(items(value)).filter_map(Value::as_str)
 }
 
+/// Every string in `value`, each on a line.
+fn all_strings(value: &Value) -> String {
+    let inner = value.as_object().into_iter().flat_map(|map| map.values()).chain(items(value));
+    value.as_str().map_or_else(|| inner.map(all_strings).collect(), |text| format!("{text}\n"))
+}
+
 /// Each `command`, with its `args`, after its `cwd`.
 fn add_commands(value: &Value, lines: &mut String) {
     lines.extend(value["cwd"].as_str().map(|folder| format!("cd \"{folder}\"\n")));
     lines.extend(value["script"].as_str().map(|script| format!("npm run {script}\n")));
+    lines.extend(HELPERS.map(|key| all_strings(&value[key])));
     lines.extend(value["command"].as_str());
     let words = items(&value["command"]).iter().chain(items(&value["args"])).filter_map(Value::as_str);
     lines.extend(words.map(|word| format!(" \"{word}\"")));
@@ -61,6 +72,12 @@ fn automatic_tasks(file: &Value) -> Value {
 
 /// What the file at `path` runs unasked.
 pub fn of_file(path: &Path, text: &str) -> String {
+    if path.ends_with("mise/config.toml") || path.as_os_str().as_encoded_bytes().ends_with(b"mise.toml") {
+        let settings: Value = toml::from_str(text).unwrap_or_default();
+        let sourced = all_strings(&settings["env"]["_"]["source"]);
+        return String::from_iter(sourced.lines().map(|file| format!("source {file}\n")))
+            + &all_strings(&settings["hooks"]);
+    }
     let settings = match path.extension().and_then(|end| end.to_str()) {
         _ if path.ends_with("tasks.json") => Some(automatic_tasks(&json(text).unwrap_or_default())),
         _ if path.ends_with("config.toml") => toml::from_str(text).ok(),
@@ -71,6 +88,15 @@ pub fn of_file(path: &Path, text: &str) -> String {
     let mut lines = String::new();
     add_commands(&settings, &mut lines);
     lines
+}
+
+/// The commands that the file at `path` gives lint-staged.
+pub fn of_lint_staged(path: &Path, text: &str) -> String {
+    match json(text) {
+        package if path.ends_with("package.json") => all_strings(&package.unwrap_or_default()["lint-staged"]),
+        Some(settings) => all_strings(&settings),
+        None => text.replace(['`', '{', '}'], " "),
+    }
 }
 
 /// The scripts of a `package.json` that running `name` starts, each with its name. `name` may have wildcards.

@@ -36,6 +36,7 @@ fn survey(scope: &Scope) -> Result<Survey> {
         let listing = Walk { tree: &HOST, scope, git_folders: &BTreeSet::new(), watcher: None }.list(root)?;
         listing.nodes.iter().for_each(|(path, node)| survey.add(scope, path, node.kind));
         survey.git_folders.extend(listing.git_folders);
+        survey.recent.add(listing.nodes.iter().map(|(path, node)| (path, node)));
     }
     Ok(survey)
 }
@@ -97,6 +98,7 @@ pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Rea
         let after = gather(scope, &survey);
         if after.named.is_subset(&facts.named)
             && after.patterns.is_subset(&facts.patterns)
+            && after.module_folders.is_subset(&facts.module_folders)
             && after.package_scripts.is_subset(&facts.package_scripts)
         {
             break;
@@ -105,6 +107,7 @@ pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Rea
         facts.on_the_way.extend(after.on_the_way);
         facts.hook_folders.extend(after.hook_folders);
         facts.patterns.extend(after.patterns);
+        facts.module_folders.extend(after.module_folders);
         facts.package_scripts.extend(after.package_scripts);
         facts.named.extend(after.named);
         failures = add_changes(facts, changes, hosts);

@@ -15,10 +15,12 @@ use crate::host::paths::{real, tidy};
 use crate::host::tree::HOST;
 use crate::workspace::classify::Facts;
 use crate::workspace::classify::list::{fold, is_listed};
+use crate::workspace::freshness::Recent;
 use crate::workspace::git::config::{Config, MAX_INCLUDE_DEPTH};
 use crate::workspace::git::layout::{self, Checkout};
 use crate::workspace::merge::is_text;
 use crate::workspace::scope::{Scope, glob_matches};
+use crate::workspace::secrets::is_in_package;
 
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 const MAX_SCRIPT_DEPTH: usize = 6;
@@ -27,7 +29,9 @@ const MAX_FOLDERS: usize = 16;
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 /// Listed files that are read for what they run. VS Code's settings name ordinary sources too, and are not.
 const NAMING: &str = ".envrc .mcp.json settings.json settings.local.json hooks.json mcp.json bunfig.toml .yarnrc .yarnrc.yml \
-    .pre-commit-config.yaml lefthook.yml lefthook.yaml opencode.json opencode.jsonc config.toml tasks.json";
+    .pre-commit-config.yaml lefthook.yml lefthook.yaml opencode.json opencode.jsonc config.toml tasks.json mise.toml .mise.toml";
+/// The sections of git's config that hold commands which it runs unasked.
+const SECTIONS: &str = "core filter diff merge gpg credential hook pager sequence interactive";
 
 /// The host's files that bear on what is protected.
 #[derive(Default)]
@@ -35,10 +39,13 @@ pub struct Survey {
     links: Vec<Name>,
     /// Files that may name others.
     naming: Vec<Name>,
+    /// Files that may configure lint-staged.
+    linting: Vec<Name>,
     pub git_folders: BTreeSet<Name>,
     /// The files that are about to land, which are read in place of the host's, and the tops of their checkouts.
     pub landing: BTreeMap<Name, Vec<u8>>,
     pub tops: BTreeSet<Name>,
+    pub recent: Recent,
 }
 
 impl Survey {
@@ -58,6 +65,11 @@ impl Survey {
         if kind != Kind::Folder && (name == b".git" || (is_naming() && is_listed(&fold(scope.relative(path))))) {
             self.naming.push(path.clone());
         }
+        let is_linting =
+            name == b"package.json" || name.starts_with(b".lintstagedrc") || name.starts_with(b"lint-staged.");
+        if is_linting && !is_in_package(scope.relative(path)) {
+            self.linting.push(path.clone());
+        }
     }
 }
 
@@ -71,12 +83,14 @@ struct Reach<'a> {
     /// As they are spelled.
     hook_folders: BTreeSet<Name>,
     scripts: BTreeSet<Name>,
+    runs_lint_staged: bool,
 }
 
 /// The facts that hold whatever the agent has changed.
 pub fn gather(scope: &Scope, survey: &Survey) -> Facts {
-    let (facts, read, hooks, hook_folders, scripts) = Default::default();
-    let mut reach = Reach { scope, landing: &survey.landing, facts, read, hooks, hook_folders, scripts };
+    let (facts, read, hooks, hook_folders, scripts, runs_lint_staged) = Default::default();
+    let mut reach =
+        Reach { scope, landing: &survey.landing, facts, read, hooks, hook_folders, scripts, runs_lint_staged };
     // Git also obeys the repository around the workspace, and the user's own files.
     let around = Checkout::around(scope.workspace());
     let mut tops = BTreeSet::from_iter(around.iter().map(|checkout| Name::of(&checkout.top)));
@@ -107,12 +121,17 @@ pub fn gather(scope: &Scope, survey: &Survey) -> Facts {
         folders.iter().chain(&reach.hooks.clone()).for_each(|folder| reach.read_hooks(folder, top));
         folders.iter().for_each(|folder| reach.follow(folder));
     }
+    for file in Vec::from_iter(survey.linting.iter().filter(|_| reach.runs_lint_staged)) {
+        let commands = reach.text(file).map(|text| commands::of_lint_staged(file, &text)).unwrap_or_default();
+        let around = file.ancestors().skip(1).filter(|it| Some(*it) == file.parent() || tops.contains(it.as_os_str()));
+        around.for_each(|folder| reach.add_scripts(&commands, &[folder], 1));
+    }
     reach.spread_scripts(&tops, survey);
     reach.add_path_folders();
     let ruled = [&scope.denied, &scope.hidden, &scope.protected].into_iter().flat_map(|rules| &rules.paths);
     ruled.for_each(|path| reach.facts.lead_to(path));
     reach.follow_links(&survey.links, &survey.git_folders);
-    reach.facts
+    Facts { recent: survey.recent.clone(), ..reach.facts }
 }
 
 impl Reach<'_> {
@@ -181,7 +200,7 @@ impl Reach<'_> {
                 self.read_config(&setting.path_from(file.parent().unwrap_or(file), &self.scope.home), top, depth + 1);
             } else if setting.key == "core.hookspath" {
                 self.add_hook_folder(setting.path_from(Path::new(""), &self.scope.home));
-            } else if ["core.", "filter.", "diff.", "merge.", "gpg."].iter().any(|it| setting.key.starts_with(it)) {
+            } else if SECTIONS.split(' ').any(|section| setting.key.split('.').next() == Some(section)) {
                 self.add_scripts(&setting.value.to_str_lossy(), &[top], 0);
             }
         }
@@ -261,7 +280,9 @@ impl Reach<'_> {
                 }
             }
         }
+        self.runs_lint_staged |= named.runs_lint_staged;
         for folder in &work_folders {
+            self.facts.module_folders.extend(named.runs_module.then(|| fold(&real(folder))));
             named.package_scripts.iter().for_each(|name| self.add_package_script(folder, name, depth));
             if !named.targets.is_empty() {
                 self.add_makefiles(folder, &named.targets, depth);
@@ -284,6 +305,9 @@ impl Reach<'_> {
 
     fn add_script(&mut self, path: &Path, top: &Path, depth: usize) {
         self.protect_script(path);
+        if path.extension().is_some_and(|end| end == "py") && self.is_inside(path) && path.is_file() {
+            self.facts.module_folders.extend(real(path).parent().map(fold));
+        }
         if self.is_inside(path) && (path.extension().is_none() || is_shell_script(path)) {
             self.read_script(path, top, depth + 1);
         }

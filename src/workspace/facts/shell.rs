@@ -12,11 +12,20 @@ const CHECKERS: &str = "--check --test pytest vitest jest mocha";
 /// A command starts after these.
 const PREFIXES: &str =
     "if then else elif do while until { env time sudo nice nohup command export local readonly declare";
-const FOLDER_FLAGS: &str = "cd pushd -C --prefix --cwd --dir --directory";
+const FOLDER_FLAGS: &str = "cd pushd -C --prefix --cwd --dir --directory root";
 const PACKAGE_RUNNERS: &str = "npm pnpm yarn bun --run npm-run-all run-s run-p";
 /// Stands for a value that cannot be known, and for a space within quotes.
 const UNKNOWN: &str = "\u{1}";
 const SPACE: &str = "\u{2}";
+/// Stands for a wildcard that a loop expands, unlike one of `case`.
+const EACH: &str = "\u{3}";
+/// What direnv's `use` evaluates.
+const USED: [(&str, &str); 4] = [
+    ("flake", "flake.nix flake.lock"),
+    ("nix", "shell.nix default.nix"),
+    ("devenv", "devenv.nix devenv.yaml"),
+    ("devbox", "devbox.json"),
+];
 /// Of the spellings of one command, as its variables take their values.
 const MAX_SPELLINGS: usize = 32;
 
@@ -32,6 +41,9 @@ pub struct Named {
     pub package_scripts: Vec<String>,
     /// Words that may name targets of `make`. The empty one is the default target.
     pub targets: Vec<String>,
+    /// It runs `python -m`, which looks for every module in its work folder first.
+    pub runs_module: bool,
+    pub runs_lint_staged: bool,
     variables: BTreeMap<String, Vec<String>>,
 }
 
@@ -51,7 +63,7 @@ fn path_in(word: &str) -> Option<String> {
         rest = after;
     }
     let has_name = rest.contains(char::is_alphanumeric) && !rest.starts_with('-');
-    has_name.then(|| rest.replace(UNKNOWN, "*").replace(SPACE, " "))
+    has_name.then(|| rest.replace(UNKNOWN, "*").replace(EACH, "*").replace(SPACE, " "))
 }
 
 /// Each command substitution of a line, and then the line with those made unknown.
@@ -118,12 +130,16 @@ impl Named {
     fn add_variables(&mut self, command: &str) {
         let words = Vec::from_iter(command.split_whitespace().skip_while(|word| is_among(PREFIXES, word)));
         let pairs = match &words[..] {
-            ["for", name, "in", values @ ..] => Vec::from_iter(values.iter().map(|value| (*name, *value))),
-            _ => words.iter().map_while(|word| word.split_once('=')).collect(),
+            ["for", name, "in", values @ ..] => {
+                Vec::from_iter(values.iter().map(|value| (*name, value.replace('*', EACH))))
+            }
+            _ => {
+                words.iter().map_while(|word| word.split_once('=')).map(|(name, value)| (name, value.into())).collect()
+            }
         };
         for (name, value) in pairs.into_iter().filter(|(_, value)| *value != UNKNOWN) {
             let values = self.variables.entry(name.to_owned()).or_default();
-            values.extend((values.len() < MAX_SPELLINGS).then(|| value.to_owned()));
+            values.extend((values.len() < MAX_SPELLINGS).then_some(value));
         }
     }
 
@@ -136,7 +152,9 @@ impl Named {
             Some("echo" | "printf") => return,
             Some("." | UNKNOWN) => self.add_run(&words[start + 1..]),
             Some(first) if first.contains('/') && !first.contains('*') => self.scripts.extend(path_in(first)),
-            _ => {}
+            Some("find") => self.add_found(&words[start + 1..]),
+            Some(first) => self.add_on_path(first),
+            None => {}
         }
         for (index, word) in words.iter().enumerate() {
             self.add_tasks(program(word), &words[index + 1..]);
@@ -147,6 +165,12 @@ impl Named {
             let rest = &parts[index + 1..];
             if is_among(RUNNERS, program(part)) {
                 self.add_run(rest);
+                let bare = rest
+                    .first()
+                    .and_then(|it| path_in(it))
+                    .filter(|it| *part == "node" && std::path::Path::new(it).extension().is_none());
+                self.scripts
+                    .extend(bare.iter().flat_map(|name| [".js", "/index.js"].map(|end| format!("{name}{end}"))));
             } else if is_among(FOLDER_FLAGS, part) {
                 self.folders.extend(rest.iter().find(|it| **it != "--").and_then(|folder| path_in(folder)));
             } else if *part == "run-parts" {
@@ -156,20 +180,46 @@ impl Named {
         }
     }
 
+    /// A command may be in a folder that the script has put on PATH. Installed programs are ordinary files.
+    fn add_on_path(&mut self, name: &str) {
+        let folders = self.variables.get("PATH").into_iter().flatten().flat_map(|value| value.split(':'));
+        let own = folders.filter(|folder| !folder.contains("node_modules") && !folder.contains("venv"));
+        self.scripts.extend(own.filter_map(|folder| Some(format!("{}/{}", path_in(folder)?, path_in(name)?))));
+    }
+
+    /// `arguments` are those of `find`, which may run the files that it finds.
+    fn add_found(&mut self, arguments: &[&str]) {
+        let after = |flag: &str| arguments.iter().skip_while(|word| **word != flag).nth(1).copied();
+        let is_checked = arguments.iter().any(|word| is_among(CHECKERS, program(word)));
+        if after("-exec").is_some_and(|it| it == "{}" || is_among(RUNNERS, program(it))) && !is_checked {
+            let pattern = format!("{}/{}", arguments[0], after("-name").unwrap_or("*"));
+            self.scripts.extend(path_in(&pattern));
+        }
+    }
+
     /// `arguments` are those of an interpreter.
     fn add_run(&mut self, arguments: &[&str]) {
+        let arguments = match arguments {
+            [UNKNOWN, flag, ..] if flag.starts_with("-m") => &arguments[1..],
+            _ => arguments,
+        };
         let flags = arguments.iter().take_while(|word| word.starts_with('-')).count();
-        let Some(path) = arguments.get(flags).and_then(|word| path_in(word)) else { return };
-        if flags == 0 || arguments[flags - 1] != "-m" {
-            return self.scripts.push(path);
-        }
-        let module = path.replace('.', "/");
+        let path = arguments.get(flags).and_then(|word| path_in(word));
+        let Some(joined) = arguments[..flags].iter().find_map(|flag| flag.strip_prefix("-m")) else {
+            return self.scripts.extend(path);
+        };
+        let Some(module) = path_in(joined).or(path).map(|name| name.replace('.', "/")) else { return };
+        self.runs_module = true;
         let packages = module.match_indices('/').map(|(end, _)| format!("{}/__init__.py", &module[..end]));
         self.scripts.extend(packages.chain([".py", "/__main__.py", "/__init__.py"].map(|end| module.clone() + end)));
     }
 
     fn add_tasks(&mut self, program: &str, arguments: &[&str]) {
         let names = || arguments.iter().take_while(|word| **word != "--").filter_map(|word| path_in(word));
+        self.runs_lint_staged |= program.starts_with("lint-staged");
+        let kind = program.strip_prefix("use_").or(arguments.first().copied().filter(|_| program == "use"));
+        let used = USED.iter().filter(|(name, _)| kind == Some(name)).flat_map(|(_, files)| files.split(' '));
+        self.scripts.extend(used.map(String::from));
         if is_among(PACKAGE_RUNNERS, program) {
             self.package_scripts.extend(names());
             if names().any(|name| is_among("install ci i", &name)) {

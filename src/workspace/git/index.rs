@@ -142,7 +142,7 @@ impl Tracked {
         let git = gix::open::Options::isolated().open_path_as_is(true).open(&checkout.own).ok();
         let Some(git) = git.filter(|_| !HOST.is_folder(&checkout.common.join("reftable"))) else { return Some(id) };
         let entry = git.head_tree().ok()?.lookup_entry_by_path(path.strip_prefix(&checkout.top).ok()?).ok()??;
-        (entry.object_id().to_string() == id).then_some(id)
+        (gix::ObjectId::from_hex(id.as_bytes()).ok()? == entry.object_id()).then_some(id)
     }
 
     /// Whether exactly this content is committed at `path`, so that the jail could read it there anyway.

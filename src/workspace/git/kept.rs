@@ -40,6 +40,7 @@ pub fn keep(quarantine: &Quarantine<'_>, record: &Path, host: &Snapshot, edits: 
     }));
     let mut commits = needs(&refs);
     commits.extend(logs.iter().flat_map(|(_, log)| commits_in(hash, log)));
+    commits.extend(super::layout::autostashes(quarantine.repository, hash));
     let mut after = Snapshot(host.without_entries().map(|(item, value)| (item.clone(), value.clone())).collect());
     after.apply(edits);
     let heads = host.without_entries().filter(|(item, _)| item.checkout().is_some());
@@ -67,6 +68,13 @@ pub fn keep(quarantine: &Quarantine<'_>, record: &Path, host: &Snapshot, edits: 
         }
     }
     Ok(())
+}
+
+/// Gives back the commits of the autostashes that the host has, now that their files are back.
+pub fn restore_autostashes(kept: &Quarantine<'_>, host: &Snapshot) -> Result<()> {
+    let Some(hash) = host.hash_kind() else { return Ok(()) };
+    let commits = super::layout::autostashes(kept.repository, hash);
+    if commits.is_empty() { Ok(()) } else { kept.export(hash, &commits, &host.tips()) }
 }
 
 /// Gives a ref that has just come back the reflog that it had, ahead of the line that tells of its return.

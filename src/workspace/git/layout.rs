@@ -9,6 +9,7 @@ use std::time::Duration;
 use gix::bstr::ByteSlice;
 
 use super::config::Config;
+use super::snapshot::HashKind;
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node, now_ns};
 use crate::host::tree::{HOST, Tree};
@@ -23,6 +24,8 @@ const OTHERS_START: [&str; 5] = ["sharedindex.", "index.", "next-index-", "gc.",
 /// One of these is there while a merge, a rebase or the like is under way.
 pub const OPERATIONS: [&str; 7] =
     ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG"];
+/// Each names the commit in which an operation has put the user's uncommitted work aside.
+pub const AUTOSTASHES: [&str; 3] = ["rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH"];
 /// Git refuses a ref that is nested far less deeply, since its file's name would be too long.
 pub const MAX_REF_DEPTH: usize = 64;
 const STILL_AFTER: Duration = Duration::from_millis(900);
@@ -59,6 +62,12 @@ pub fn checkouts(tree: &Tree, folder: &Name) -> Vec<Name> {
     let linked = tree.names(&folder.join("worktrees")).map(|name| Name::of("worktrees").child(name));
     let linked = linked.filter(|own| tree.kind(&folder.join(own).join("HEAD")) == Some(Kind::File));
     Vec::from_iter(BTreeSet::from_iter(linked.chain([Name::default()])))
+}
+
+/// The commits that the host's [`AUTOSTASHES`] name, in every checkout of a repository.
+pub fn autostashes(folder: &Name, hash: HashKind) -> Vec<String> {
+    let files = checkouts(&HOST, folder).into_iter().flat_map(|own| AUTOSTASHES.map(|it| folder.child(&own).child(it)));
+    files.filter_map(|file| hash.parse(HOST.read(&file, 128).ok()?.trim_ascii())).collect()
 }
 
 /// Removes all that is managed in a git folder, and in those of its linked worktrees.

@@ -15,6 +15,7 @@ use crate::workspace::blobs::Blob;
 use crate::workspace::changes::{Change, Changes, Subject};
 use crate::workspace::classify::Reason;
 use crate::workspace::classify::list::fold;
+use crate::workspace::freshness::{self, Recent, Times};
 use crate::workspace::swap;
 
 /// What the host has at each path that has landed. It is [`Node::unknown`] where that is not the agent's own version.
@@ -23,9 +24,16 @@ pub type Landed = BTreeMap<Name, Option<Node>>;
 struct Lander<'a> {
     changes: &'a Changes,
     journal: &'a mut Journal,
+    times: Times,
 }
 
-pub fn land(changes: &Changes, verdict: &mut Verdict, journal: &mut Journal) -> Landed {
+pub fn land(changes: &Changes, verdict: &mut Verdict, journal: &mut Journal, recent: &Recent) -> Landed {
+    let stays = |path: &Name| {
+        let hold = verdict.holds.get(&Subject::File(path.clone()));
+        hold.is_some_and(|hold| !hold.reason.is_users_call() && !hold.reason.is_temporary())
+    };
+    let mut times = freshness::of_late_sources(changes, recent);
+    times.append(&mut freshness::of_outputs(changes, stays));
     let steps = std::mem::take(&mut verdict.steps);
     let ready = steps.iter().filter(|(path, _)| verdict.lands(&Subject::File((*path).clone())));
     let (removals, additions): (Vec<_>, Vec<_>) = ready.partition(|(_, step)| step.action == Action::Remove);
@@ -37,7 +45,7 @@ pub fn land(changes: &Changes, verdict: &mut Verdict, journal: &mut Journal) -> 
     let (early, late): (Vec<_>, Vec<_>) =
         removals.into_iter().rev().partition(|(path, _)| in_the_way.iter().any(|top| path.starts_with(top)));
 
-    let (mut lander, mut landed) = (Lander { changes, journal }, Landed::new());
+    let (mut lander, mut landed) = (Lander { changes, journal, times }, Landed::new());
     for stage in [early, additions, late] {
         let mut has_failed = false;
         for (path, step) in stage {
@@ -66,11 +74,16 @@ impl Lander<'_> {
             .filter(|now| now.links > 1 && !now.is_folder())
             .and_then(|now| HOST.find(path).filter(|it| it.is_same_file(&now)));
         let now = &current.or(*now);
-        match (action, change.new) {
+        let time = self.times.get(path).copied();
+        match (action, change.new.map(|new| Node { modified_ns: time.unwrap_or(new.modified_ns), ..new })) {
             (Action::Nothing, _) => Ok(*now),
             (Action::Remove, _) | (_, None) => self.remove(path, *now),
             (Action::MakeFolder, Some(new)) => self.make_folder(path, *now, &new),
-            (Action::Replace, Some(new)) => self.replace(path, *now, &self.changes.source(change)?, &new),
+            (Action::Replace, Some(new)) => {
+                let source = self.changes.source(change)?;
+                time.into_iter().try_for_each(|time| source.set_modified(time))?;
+                self.replace(path, *now, &source, &new)
+            }
             (Action::Append(offset), Some(new)) => {
                 self.append(path, change, (now.ok_or_else(swap::changed_meanwhile)?, new), *offset)
             }

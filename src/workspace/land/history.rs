@@ -34,6 +34,11 @@ impl History {
             || sums.any(|sum| *own.get_or_insert_with(|| checksum(&place()?, node?)) == Some(sum))
     }
 
+    /// Whether the host has had a file of the agent's here.
+    pub fn was_replaced(&self) -> bool {
+        self.landed.iter().any(|(node, _)| node.is_some_and(|node| !node.is_folder()))
+    }
+
     /// What the host has, if that is the agent's version. It is `None` if the user's is back already.
     pub fn agents_version(&self, path: &Name, blobs: &Blobs) -> io::Result<Option<Option<Node>>> {
         let now = HOST.node(path)?;

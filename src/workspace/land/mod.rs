@@ -90,7 +90,7 @@ pub fn land(changes: &mut Changes, facts: &Facts, selection: &Selection, journal
             Err(error) => hold_edits(changes, &mut verdict, folder, &edits, &error),
         }
     }
-    let landed = files::land(changes, &mut verdict, journal);
+    let landed = files::land(changes, &mut verdict, journal, &facts.recent);
     for (folder, mut transaction) in transactions {
         transaction.edits.retain(|item, _| verdict.lands(&Subject::git(folder, item)));
         let edits = transaction.edits.clone();

@@ -16,8 +16,9 @@ use crate::host::tree::HOST;
 use crate::workspace::blobs::Blob;
 use crate::workspace::changes::Subject;
 use crate::workspace::classify::Reason;
+use crate::workspace::freshness::{self, Sources, Times};
 use crate::workspace::git::kept;
-use crate::workspace::git::layout::{OPERATIONS, remove_managed_folder};
+use crate::workspace::git::layout::{AUTOSTASHES, OPERATIONS, remove_managed_folder};
 use crate::workspace::git::quarantine::Quarantine;
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{Edits, Item, Snapshot, Standing, entry_edits, needs, removes_repository};
@@ -54,11 +55,13 @@ struct Undo<'a> {
     record: &'a Path,
     selection: &'a Selection,
     undone: Undone,
+    /// The files that have come back in place of the agent's, from which a build may have been made.
+    replaced: Times,
 }
 
 pub fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<Undone> {
     let rows = journal.read()?;
-    let mut undo = Undo { journal, record, selection, undone: Undone::default() };
+    let mut undo = Undo { journal, record, selection, undone: Undone::default(), replaced: Times::new() };
     let spared = undo.spared_folders(&rows);
     let is_spared = |path: &Name| spared.iter().any(|folder| path.starts_with(folder));
     // Paths mean other files before and after a folder is moved, so the rows between two moves are undone together.
@@ -213,9 +216,8 @@ impl Undo<'_> {
     /// Returns the rows that are left.
     fn run(&mut self, mut rows: Vec<Row>) -> Vec<Row> {
         let mut left = Vec::new();
-        for folder in Vec::from_iter(net_edits(&rows).into_keys().cloned()) {
-            left.extend(self.undo_repository(&mut rows, &folder));
-        }
+        let folders = Vec::from_iter(net_edits(&rows).into_keys().cloned());
+        folders.iter().for_each(|folder| left.extend(self.undo_repository(&mut rows, folder)));
 
         let mut histories = histories(&rows, &self.journal.kept);
         histories.retain(|path, _| self.is_chosen(&Subject::File((*path).clone())));
@@ -226,6 +228,17 @@ impl Undo<'_> {
         for (path, history) in histories.iter().filter(|(path, _)| !failures.contains_key(*path)).collect::<Vec<_>>() {
             failures.extend(HOST.despite_mode(path, || self.restore(path, history)).err().map(|error| (*path, error)));
         }
+        for path in histories.keys().filter(|path| AUTOSTASHES.iter().any(|name| path.ends_with(name))) {
+            let Some(folder) = folders.iter().rfind(|folder| path.starts_with(folder)) else { continue };
+            let kept = Undo::quarantine(self.journal, self.record, folder);
+            let host = kept.side(&HOST).read(&Snapshot::default());
+            if let Err(error) = host.and_then(|host| kept::restore_autostashes(&kept, &host.snapshot)) {
+                self.undone.left.push(((*path).clone(), Why::Held(super::hold_for(&error).reason), None));
+            }
+        }
+        let (mut replaced, mut sources) = (std::mem::take(&mut self.replaced), Sources::new(&self.journal.scope));
+        replaced.retain(|path, _| sources.has(path));
+        freshness::set(&freshness::renewed(replaced));
         let stays = |row: &&Row| matches!(row, Row::File { path, .. } if !histories.contains_key(path) || failures.contains_key(path));
         left.extend(rows.iter().filter(stays).cloned());
         for (path, error) in failures {
@@ -267,6 +280,7 @@ impl Undo<'_> {
         put(&source, &place, now.as_ref(), &aside, old.owner)?;
         let _ = aside.remove();
         self.undone.files += 1;
+        self.replaced.extend(history.was_replaced().then(|| (path.clone(), old.modified_ns)));
         self.undone.earlier.extend(history.first.map(|blob| (path.clone(), self.journal.kept.path(blob))));
         Ok(())
     }

@@ -4,6 +4,7 @@ mod agent;
 mod attributes;
 mod branch;
 mod branch_rest;
+mod builds;
 mod differential;
 mod diverged;
 mod faults;

@@ -23,6 +23,17 @@ fn what_is_run_unasked_is_held_and_sources_land() {
         (hook, "cd tools && node x.js; timeout 9 ./x.sh", "tools/x.js tools/x.sh"),
         (hook, r#"for f in tools/*.sh; do sh "$f"; done"#, "tools/x.sh tools/new.sh"),
         (hook, "python3 -m tools.x", "tools/x.py tools/__init__.py"),
+        (hook, r#"for f in tools/*.sh; do "$f"; done"#, "tools/x.sh tools/new.sh"),
+        (hook, r"find tools -name '*.sh' -exec sh {} \;", "tools/x.sh tools/new.sh"),
+        (hook, "PATH=tools:$PATH; check", "tools/check"),
+        (hook, "node tools/x", "tools/x.js"),
+        (hook, r#"exec "$PYTHON" -mpre_commit "${ARGS[@]}""#, "pre_commit.py argparse.py yaml.abi3.so"),
+        (hook, "python3 tools/x.py", "tools/x.py tools/json.py"),
+        (".envrc", "use flake", "flake.nix flake.lock"),
+        ("mise.toml", "[env]\n_.source = 'tools/x.sh'\n[tasks.a]\nrun = 'node src/a.js'", "tools/x.sh"),
+        ("lefthook.yml", "pre-commit:\n  commands:\n    a:\n      root: tools/\n      run: node x.js", "tools/x.js"),
+        (".claude/settings.json", r#"{"apiKeyHelper": "sh tools/x.sh"}"#, "tools/x.sh"),
+        ("~/.gitconfig", "[credential]\nhelper = !sh ./tools/x.sh", "tools/x.sh"),
         (hook, "npm run -s lint", "tools/x.js"),
         (hook, "make lint", "Makefile GNUmakefile tools/x.py"),
         (".codex/config.toml", "[mcp_servers.a]\ncommand = 'node'\nargs = [\n'x.js']\ncwd = 'tools'", "tools/x.js"),
@@ -38,6 +49,23 @@ fn what_is_run_unasked_is_held_and_sources_land() {
         world.write(file, text);
         world.inside(&[], &format!("echo agent | tee src/a.js {paths}")).ok();
         assert_eq!(world.outside("grep -rl agent *").stdout, "src/a.js\n", "{text}");
+    }
+}
+
+#[test]
+fn what_lint_staged_runs_is_held() {
+    for (file, text) in [
+        ("package.json", r#"{"lint-staged":{"src/a.js":"node tools/x.js"},"scripts":{"a":"node src/a.js"}}"#),
+        (".lintstagedrc", r#"{"*":["eslint","node tools/x.js"]}"#),
+        (".lintstagedrc.yml", "'*': node tools/x.js"),
+        ("lint-staged.config.mjs", "export default {'*': (files) => `node tools/x.js ${files}`}"),
+        ("tools/package.json", r#"{"lint-staged": {"*": "node x.js"}}"#),
+    ] {
+        let world = project();
+        world.write(".git/hooks/pre-commit", "npx lint-staged -q");
+        world.write(file, text);
+        world.inside(&[], "echo agent | tee src/a.js app.py tools/x.js").ok();
+        assert_eq!(world.outside("grep -rl agent * | sort").stdout, "app.py\nsrc/a.js\n", "{text}");
     }
 }
 

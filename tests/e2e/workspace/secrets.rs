@@ -208,6 +208,59 @@ fn allow_read_hands_in_the_real_file_for_that_session_alone() {
 }
 
 #[test]
+fn a_secret_that_is_no_longer_committed_leaves_the_kept_copy() {
+    for take_back in [
+        "git reset -q HEAD~",
+        "git reset -q --soft HEAD~",
+        "git rm -q --cached prod.env a.key notes && git commit -q --amend --allow-empty -m x",
+    ] {
+        let world = repository();
+        world.write("prod.env", "API_KEY=sk-canary01aB3dE5fG7hJ9");
+        world.write("a.key", "canary");
+        world.write("notes", "The key is sk-canary01aB3dE5fG7hJ9.");
+        world.outside("git add -A && git commit -qm oops").ok();
+        assert_eq!(world.inside(&[], "grep -l canary *").stdout, "a.key\nnotes\nprod.env\n");
+        world.outside(take_back).ok();
+        world.inside(&[], "cat *; git show HEAD@{1}").prints("API_KEY=").never_shows("canary");
+    }
+}
+
+#[test]
+fn a_denial_follows_the_users_rename_or_link() {
+    for step in ["mv a/private a/other", "mv a b", "mv d.csv d.txt", "ln a/private/x y"] {
+        let world = repository();
+        ["a/private/x", "d.csv"].iter().for_each(|path| drop(world.write(path, "canary")));
+        let mut shell = Shell::start(&world, &["--deny-read", "a/private", "--deny-read", "*.csv"]);
+        world.outside(&format!("{step} && sleep .1 && touch done")).ok();
+        shell.sees("test -e done");
+        assert_eq!(shell.run("grep -rl canary *").stdout, "", "{step}");
+        assert_eq!(shell.finish().ok().stderr, "");
+        assert_eq!(
+            world.inside(&[], "grep -rl canary * | sort").stdout,
+            world.outside("grep -rl canary * | sort").stdout
+        );
+    }
+}
+
+#[test]
+fn an_autostash_keeps_its_secrets_and_comes_back_with_undo() {
+    let world = repository();
+    let clash = "echo A=1 > app.env && touch b && git add -A && git commit -qm env && git switch -qc t && echo t > a.txt \
+        && git commit -qam t && git switch -q main && echo m > a.txt && git commit -qam m && git switch -q t";
+    world.outside(clash).ok();
+    world.outside("echo API_KEY=sk-canary01aB3dE5fG7hJ9 > app.env; git rebase --autostash main").exits(1);
+    world.inside(&["--review"], "git rebase --abort; cat app.env").says("autostash").never_shows("canary");
+    world.run(&["discard"]).ok();
+    world.outside("git rebase --abort && grep canary app.env && git restore app.env").ok();
+
+    world.outside("echo mine > b; git rebase --autostash main").exits(1);
+    world.inside(&[], "git rebase --abort; git checkout -q .").ok();
+    world.outside("test ! -s b && git gc -q --prune=now").ok();
+    world.run(&["undo"]).ok();
+    world.outside("git rebase --abort && grep mine b").ok();
+}
+
+#[test]
 fn tokens_in_gits_config_and_reflogs_stay_outside() {
     let world = repository();
     let set_up = "git remote add origin https://me:canary@example.com/r.git && git config http.proxy me:canary@proxy.test:80 \
