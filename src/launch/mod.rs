@@ -37,7 +37,7 @@ pub use self::control::{Session, save};
 pub use self::conversation::has_conversation;
 pub use self::foreground::run;
 pub use self::held::{tidy_abandoned, with_held};
-pub use self::projects::{make_project, remove_old_projects};
+pub use self::projects::{make_project, make_projects_folder, remove_old_projects};
 pub use self::running::{JailEvent, RunningJail};
 pub use self::scaffold::{CannotMake, init_repository, is_eval};
 use self::secrets::Secrets;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use brig_sandbox::{Access, Grant, Policy};
 
 use super::files::{grant_links, is_system_root};
-use super::{Draft, Scaffold};
+use super::{Draft, Prepared, Scaffold};
 use crate::host::paths::{real, resolve};
 
 impl Draft {
@@ -30,7 +30,11 @@ impl Draft {
     pub(super) fn add_home(&mut self) {
         self.scaffold.extend(self.record.facts.home.clone().map(|path| Scaffold::Folder { path }));
         let remaps_paths = self.backend.capabilities().remaps_paths;
-        if remaps_paths && self.can_have_users_home() {
+        let earlier = self.prepared.as_ref().and_then(Prepared::earlier_home).filter(|_| remaps_paths);
+        if let Some(earlier) = &earlier {
+            self.places.home.clone_from(earlier);
+        }
+        if remaps_paths && earlier.is_none() && self.can_have_users_home() {
             self.places.home = self.machine.home.clone();
         } else if self.policy.grant_for(&self.machine.home).is_some_and(|grant| grant.path != self.machine.home) {
             // The user's stays absent even where it lies in a folder that the jail has.

@@ -42,7 +42,7 @@ pub use self::model::{ModelPlan, ModelSource};
 pub use self::network::{direct_addresses, routes};
 pub use self::oracle::OracleJail;
 pub use self::prepared::{FIXTURE_DATES, FIXTURE_PATH, Prepared, SetupHome};
-pub use self::project::{PROJECT_HOME_ENDING, PROJECT_ID_DIGITS, Scaffold, fresh_project, projects_folder};
+pub use self::project::{Scaffold, fresh_project, is_project_name, project_home, projects_folder};
 pub use self::render::{render, render_json};
 pub use self::shared::is_service;
 pub use self::tools::Kept;

@@ -10,7 +10,7 @@ use crate::config::SettingSource;
 use crate::host::paths::real;
 use crate::store::Kind;
 
-/// Where every jail has a fixture's project, since tools write down the path at which they were set up.
+/// Where a jail that can remap paths has a fixture's project, since tools write down the path at which they were set up.
 pub const FIXTURE_PATH: &str = "/run/brig/project";
 /// A fixture that is prepared anew must have the same commits, since those of a kept run build on them.
 pub const FIXTURE_DATES: [(&str, &str); 2] =
@@ -42,6 +42,11 @@ pub enum SetupHome {
 impl Prepared {
     pub(super) fn kept_home(&self) -> Option<PathBuf> {
         if let Some(SetupHome::Kept(home)) = &self.home { Some(home.clone()) } else { None }
+    }
+
+    /// Where a jail that could not remap paths had the set-up's HOME, if this project has the path of such a run.
+    pub(super) fn earlier_home(&self) -> Option<PathBuf> {
+        (self.home.is_some() && self.seen_at != Path::new(FIXTURE_PATH)).then(|| super::project_home(&self.seen_at))
     }
 
     /// The place in the lower folder for what `real` names in the upper one.

@@ -1,5 +1,6 @@
 //! Fresh work folders, and what the `project` section puts in a folder or hands to the agent.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -11,9 +12,9 @@ use crate::host::machine::Machine;
 use crate::host::paths::resolve;
 use crate::store::Kind;
 
-pub const PROJECT_ID_DIGITS: usize = 10;
+const PROJECT_ID_DIGITS: usize = 10;
 /// After a project folder's name, that of the HOME that goes with it.
-pub const PROJECT_HOME_ENDING: &str = "-home";
+const PROJECT_HOME_ENDING: &str = "-home";
 
 /// One step of readying the host.
 #[derive(Debug, Clone, Serialize)]
@@ -81,6 +82,19 @@ pub fn projects_folder(machine: &Machine) -> PathBuf {
 /// A name there that is not taken.
 pub fn fresh_project(machine: &Machine) -> Result<PathBuf> {
     Ok(projects_folder(machine).join(format!("project-{}", crate::host::random::hex(PROJECT_ID_DIGITS)?)))
+}
+
+/// Whether this names a project folder, or the HOME that goes with one.
+pub fn is_project_name(name: &OsStr) -> bool {
+    let id = name.to_str().and_then(|name| name.strip_prefix("project-"));
+    id.is_some_and(|id| id.trim_end_matches(PROJECT_HOME_ENDING).bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// The HOME that goes with a project folder.
+pub fn project_home(project: &Path) -> PathBuf {
+    let mut path = project.as_os_str().to_owned();
+    path.push(PROJECT_HOME_ENDING);
+    path.into()
 }
 
 pub fn fresh_folder(machine: &Machine, kind: Kind, profile: &str) -> Result<PathBuf> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use super::{Examiner, Finding, output_file};
 use crate::config::{Check, Config, Seconds, looks_secret};
 use crate::eval::command::{End, Jailed, Ran, last_characters};
-use crate::eval::project::{Changes, Folder, archive};
+use crate::eval::project::{Changes, Folder, Location, archive};
 use crate::plan::{Prepared, Trust};
 
 const TIME_LIMIT: Seconds = Seconds(600);
@@ -59,7 +59,8 @@ impl Examiner<'_> {
             return Ok(Finding { holds: false, reason: TOO_DEEP.into() });
         }
         let is_whole = self.config.project.as_ref().is_some_and(|project| project.copy);
-        let mut folder = Folder::new(self.machine, self.fixture, is_whole)?;
+        let location = Location::of_run(self.machine, self.job.remaps_paths(self.config), self.seen_at)?;
+        let mut folder = Folder::new(self.machine, &location, self.fixture, is_whole)?;
         let (ran, is_layered) = (self.run_in(&mut folder, check, command), folder.lower.is_some());
         folder.remove();
         let ran = ran?;
@@ -99,9 +100,7 @@ impl Examiner<'_> {
             Rebuild::TooDeep => bail!(TOO_DEEP),
             Rebuild::Impossible(why) => bail!("{why}"),
         }
-        if !self.job.remaps_paths(self.config) {
-            folder.relocate(crate::agent::named(self.config.agent).config_folder())?;
-        }
+        folder.ready_home(crate::agent::named(self.config.agent).config_folder())?;
         let lay = |files: &Path| {
             let trust = Trust::of(self.machine);
             folder.lay_over(&trust.follow(files)?, &trust).with_context(|| format!("cannot copy {}", files.display()))
@@ -116,7 +115,7 @@ impl Examiner<'_> {
             machine: &machine,
             session: self.job,
             config: config_for(self.config, check),
-            folder: Prepared { read_only, ..folder.prepared(self.seen_at) },
+            folder: Prepared { read_only, ..folder.prepared() },
             time_limit: check.timeout.unwrap_or(TIME_LIMIT).duration(),
         };
         jailed.run(command)

@@ -2,11 +2,13 @@
 //!
 //! It is one file because a CI artifact loses modes, and its uploader would follow the agent's links. `files/PATH` is
 //! what the agent left at PATH, and an empty `removed/PATH` says that PATH is gone. The first entry, `prepared`, has
-//! the time at which the fixture was ready.
+//! the time at which the fixture was ready, and holds the path at which the agent had the project.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use flate2::Compression;
@@ -20,19 +22,22 @@ use crate::host::place::Content;
 
 pub const LIMIT: u64 = 512 << 20;
 const SECOND_NS: i64 = 1_000_000_000;
+const PATH_MAX: u64 = 4096;
 const PREPARED: &str = "prepared";
 /// Between two times that had to be moved.
 const STEP_NS: i64 = 1000;
 
-/// `ready_ns` is when the fixture was ready, or zero without one.
-pub fn write(changes: &Changes<'_>, ready_ns: i64, path: &Path) -> io::Result<()> {
+/// `ready_ns` is when the fixture was ready, or zero without one. The agent had the project at `seen_at`.
+pub fn write(changes: &Changes<'_>, ready_ns: i64, seen_at: &Path, path: &Path) -> io::Result<()> {
     let sizes = changes.list.iter().filter_map(|change| change.new).map(|new| new.size);
     if sizes.fold(0, u64::saturating_add) > LIMIT {
         return Err(io::Error::other(format!("they are over the limit of {} MiB", LIMIT >> 20)));
     }
     let mut tar = Builder::new(GzEncoder::new(BufWriter::new(File::create(path)?), Compression::fast()));
     let mut header = header_for(&mut tar, 0o644, ready_ns)?;
-    tar.append_data(&mut header, PREPARED, io::empty())?;
+    let seen_at = seen_at.as_os_str().as_bytes();
+    header.set_size(seen_at.len() as u64);
+    tar.append_data(&mut header, PREPARED, seen_at)?;
     changes.outermost().try_for_each(|change| append(&mut tar, changes, change))?;
     tar.into_inner()?.finish()?.flush()
 }
@@ -78,6 +83,13 @@ pub fn ready_ns(path: &Path) -> Option<i64> {
     let mut archive = tar::Archive::new(GzDecoder::new(File::open(path).ok()?));
     let mut first = archive.entries().ok()?.next()?.ok()?;
     modified_ns(&mut first)
+}
+
+/// Where the agent had the project.
+pub fn seen_at(path: &Path) -> Option<PathBuf> {
+    let (mut archive, mut bytes) = (tar::Archive::new(GzDecoder::new(File::open(path).ok()?)), Vec::new());
+    archive.entries().ok()?.next()?.ok()?.take(PATH_MAX).read_to_end(&mut bytes).ok()?;
+    (!bytes.is_empty()).then(|| OsStr::from_bytes(&bytes).into())
 }
 
 /// Makes the changes in a folder that starts from the same base, which was ready at `ready_ns`.

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::relocate::relocated;
 use super::walk::{at, list, open_up};
 use super::{Folder, overlay};
 use crate::host::node::{Kind, Node};
@@ -110,13 +109,7 @@ impl<'a> Changes<'a> {
             return Ok(false);
         }
         let (before, after) = (base.place(path)?, self.result.place(path)?);
-        if same_content((&before, &old), (&after, &new)) {
-            return Ok(true);
-        }
-        // What brig wrote into the run's copy is no change of the agent's.
-        let project: PathBuf = self.result.real_path(Path::new("")).components().collect();
-        let given = relocated(&before, &old, &project)?;
-        Ok(given.is_some_and(|given| after.content(new.kind, new.size + 1).is_ok_and(|content| content == given)))
+        Ok(same_content((&before, &old), (&after, &new)))
     }
 
     /// The changes that a reader cares for: of files, and outside git's own folders.

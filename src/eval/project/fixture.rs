@@ -1,4 +1,4 @@
-//! A project that is prepared once, for all the runs that start from it.
+//! A project that is prepared once, for all the runs that start from it. A set-up serves only those at its own path.
 //!
 //! ```text
 //! fixture-DIGEST     locked while one session prepares it; then says where it is
@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::walk::{open_up, walk};
-use super::{Folder, Source, setup};
+use super::{Folder, Location, Source, setup};
 use crate::config::{Config, Loaded};
 use crate::eval::command::{End, Jailed};
 use crate::eval::digest::Digest;
@@ -43,6 +43,9 @@ pub struct Fixture {
     pub ready_ns: i64,
     /// Present if a run has an overlay: the small folders that it copies all the same, so that it can rename them.
     pub(super) copied: Option<Vec<Name>>,
+    /// Its set-up ran at the path of one run, so no note tells other sessions of it.
+    #[serde(skip)]
+    is_private: bool,
 }
 
 /// What the runs of one batch have in common.
@@ -102,26 +105,40 @@ impl Fixture {
     }
 
     /// The fixture of a session, prepared now unless another session has done so. `log` gets the set-up's output.
-    pub fn of(machine: &Machine, loaded: &Loaded, job: &Job, sharing: &Sharing, log: Option<&Path>) -> Result<Fixture> {
+    pub fn of(
+        machine: &Machine,
+        loaded: &Loaded,
+        job: &Job,
+        location: &Location,
+        sharing: &Sharing,
+        log: Option<&Path>,
+    ) -> Result<Fixture> {
         let config = &loaded.config;
         let source = config.fixture_folder().map(|named| Source::new(machine, named, &job.hidden)).transpose()?;
         let state = |source: &Source| sharing.states.get(&source.folder).cloned().map_or_else(|| source.state(), Ok);
         let state = source.as_ref().map(state).transpose()?.unwrap_or_default();
-        let mut fixture = Fixture { top: fresh_project(machine)?, state, ready_ns: 0, copied: None };
+        let is_private = config.setup.is_some() && !location.is_shared();
+        let mut fixture = Fixture { top: fresh_project(machine)?, state, ready_ns: 0, copied: None, is_private };
         // This also makes sure of the folder that the note lies in.
         make_project(&fixture.top)?;
-        let path = note_path(machine, config, job, &fixture.state);
-        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-        file.lock()?;
-        let note = match read_note(&mut file, sharing) {
-            Some(note) => std::fs::remove_dir(&fixture.top).map(|()| note)?,
-            None => {
-                let note = fixture.prepare_for_note(machine, loaded, job, source.as_ref(), sharing)?;
-                file.set_len(0).and_then(|()| file.write_all_at(&serde_json::to_vec(&note)?, 0))?;
-                if let Some(latest) = source.map(|it| note_path(machine, config, job, &it.folder.to_string_lossy())) {
-                    let _ = (std::fs::remove_file(&latest), std::fs::hard_link(&path, &latest));
+        let (path, top) = (note_path(machine, config, job, &fixture.state), fixture.top.clone());
+        let mut prepare = || fixture.prepare_for_note(machine, loaded, job, location, source.as_ref(), sharing);
+        let note = if is_private {
+            prepare()?
+        } else {
+            let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+            file.lock()?;
+            match read_note(&mut file, sharing) {
+                Some(note) => std::fs::remove_dir(top).map(|()| note)?,
+                None => {
+                    let note = prepare()?;
+                    file.set_len(0).and_then(|()| file.write_all_at(&serde_json::to_vec(&note)?, 0))?;
+                    if let Some(latest) = source.map(|it| note_path(machine, config, job, &it.folder.to_string_lossy()))
+                    {
+                        let _ = (std::fs::remove_file(&latest), std::fs::hard_link(&path, &latest));
+                    }
+                    note
                 }
-                note
             }
         };
         let (written, found) = match note {
@@ -130,6 +147,13 @@ impl Fixture {
         };
         log.filter(|_| written.exists()).map(|log| std::fs::copy(written, log)).transpose()?;
         found
+    }
+
+    /// Removes it, unless other sessions can use it.
+    pub fn release(&self) {
+        if self.is_private {
+            let _ = remove_tree(&self.top);
+        }
     }
 
     /// The latest large fixture of a session, and a thread that finds out whether its files are still the same.
@@ -149,12 +173,13 @@ impl Fixture {
         machine: &Machine,
         loaded: &Loaded,
         job: &Job,
+        location: &Location,
         source: Option<&Source>,
         sharing: &Sharing,
     ) -> Result<Note> {
         let planned = Plan::build(machine, loaded.clone(), job);
         let plan = planned.inspect_err(|_| drop(remove_tree(&self.top)))?;
-        let folder = Folder::new(machine, None, true)?;
+        let folder = Folder::new(machine, location, None, true)?;
         let prepared = self.prepare(machine, &plan, job, source, &folder);
         folder.remove();
         let Err(error) = prepared else { return Ok(Note::Ready(self.clone())) };
@@ -165,7 +190,7 @@ impl Fixture {
         Ok(Note::Failed { batch: sharing.batch.clone(), error: format!("{error:#}"), log: self.log() })
     }
 
-    /// It is made in `stage`, so that the paths that its set-up writes down have the form of every run's.
+    /// It is made in `stage`, so that the paths that its set-up writes down are the run's.
     fn prepare(
         &mut self,
         machine: &Machine,
@@ -189,8 +214,7 @@ impl Fixture {
         if project.git_init && tree.kind(".git".as_ref()).is_none() {
             init_repository(plan, &stage.path, project.git_commit.then_some(&["."]))?;
         }
-        let prepared =
-            Prepared { home: Some(SetupHome::Kept(stage.own_home())), ..stage.prepared(FIXTURE_PATH.as_ref()) };
+        let prepared = Prepared { home: Some(SetupHome::Kept(stage.own_home())), ..stage.prepared() };
         setup::run(machine, job, &plan.config, &prepared, &self.log())?;
         crate::host::files::reopen_folder(&stage.path)?;
         std::fs::rename(&stage.path, self.files())?;
@@ -205,8 +229,10 @@ impl Fixture {
 
     /// An overlay's upper folder cannot lie on every filesystem, such as on a container's own overlay.
     fn can_be_layered(&self, machine: &Machine, job: &Job) -> bool {
-        let Ok(folder) = Folder::new(machine, Some(self), false) else { return false };
-        let (config, prepared) = (Config::default(), folder.prepared(FIXTURE_PATH.as_ref()));
+        let Ok(folder) = Folder::new(machine, &Location::Mounted(FIXTURE_PATH.into()), Some(self), false) else {
+            return false;
+        };
+        let (config, prepared) = (Config::default(), folder.prepared());
         let jailed = Jailed { machine, session: job, config, folder: prepared, time_limit: Duration::from_secs(60) };
         let is_marked = folder
             .tree

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::relocate::relocate;
+use super::location::SetAside;
 use super::walk::{at, copy_one, copy_tree, walk};
-use super::{Fixture, overlay};
+use super::{Fixture, Location, overlay};
 use crate::host::files::remove_tree;
 use crate::host::machine::Machine;
 use crate::host::node::{Kind, Node, now_ns};
 use crate::host::place::Place;
 use crate::host::tree::Tree;
-use crate::launch::make_project;
-use crate::plan::{PROJECT_HOME_ENDING, Prepared, SetupHome, Trust, fresh_project};
+use crate::launch::{make_project, make_projects_folder};
+use crate::plan::{Prepared, SetupHome, Trust, fresh_project, project_home};
 
 /// The most links to folders that are followed, one inside the other.
 const LINK_DEPTH: usize = 8;
@@ -26,25 +26,39 @@ pub struct Folder {
     /// The fixture's files, if this is an overlay on them.
     pub lower: Option<Tree>,
     home: Option<SetupHome>,
+    location: Location,
+    /// What lay at its path, and comes back once it is removed.
+    _set_aside: SetAside,
 }
 
 impl Folder {
     /// Without a fixture it is empty. With `is_whole` it is never an overlay.
-    pub fn new(machine: &Machine, fixture: Option<&Fixture>, is_whole: bool) -> Result<Folder> {
-        let top = fresh_project(machine)?;
+    pub fn new(machine: &Machine, location: &Location, fixture: Option<&Fixture>, is_whole: bool) -> Result<Folder> {
+        let fresh = fresh_project(machine)?;
+        let (top, set_aside) = match location {
+            Location::Mounted(_) => (fresh, SetAside::default()),
+            Location::Real(path) => {
+                make_projects_folder(path.parent().unwrap_or(path))?;
+                let moved = SetAside::new(path, &fresh);
+                (path.clone(), moved.with_context(|| format!("cannot move {} aside", path.display()))?)
+            }
+        };
         make_project(&top)?;
-        let made = Folder::fill(top.clone(), fixture, is_whole).inspect_err(|_| drop(remove_tree(&top)));
-        made.with_context(|| format!("cannot make {}; make room there, or set TMPDIR", top.display()))
+        let made = Folder::fill(top.clone(), location.clone(), fixture, is_whole);
+        let made = made.inspect_err(|_| drop(remove_tree(&top)));
+        let folder = made.with_context(|| format!("cannot make {}; make room there, or set TMPDIR", top.display()))?;
+        Ok(Folder { _set_aside: set_aside, ..folder })
     }
 
-    fn fill(top: PathBuf, fixture: Option<&Fixture>, is_whole: bool) -> io::Result<Folder> {
+    fn fill(top: PathBuf, location: Location, fixture: Option<&Fixture>, is_whole: bool) -> io::Result<Folder> {
+        let _set_aside = SetAside::default();
         let home = fixture.map(Fixture::home).filter(|home| home.is_dir()).map(SetupHome::Lent);
         let base = fixture.map(|it| Tree::at(&it.files())).transpose()?;
         let copied = fixture.and_then(|fixture| fixture.copied.as_ref()).filter(|_| !is_whole);
         let Some((copied, base)) = copied.zip(base.as_ref()) else {
             let tree = Tree::at(&top)?;
             base.map(|base| copy_tree(&base, &tree, Path::new(""), |_, _| true)).transpose()?;
-            return Ok(Folder { path: top.clone(), top, tree, lower: None, home });
+            return Ok(Folder { path: top.clone(), top, tree, lower: None, home, location, _set_aside });
         };
         let path = top.join("upper");
         [&path, &top.join("work")].into_iter().try_for_each(std::fs::create_dir)?;
@@ -54,14 +68,22 @@ impl Folder {
             overlay::make_opaque(&tree, folder)?;
             copy_tree(base, &tree, folder, |_, _| true)?;
         }
-        Ok(Folder { top, path, tree, lower: Some(Tree::at(&base.real_path(Path::new("")))?), home })
+        Ok(Folder {
+            top,
+            path,
+            tree,
+            lower: Some(Tree::at(&base.real_path(Path::new("")))?),
+            home,
+            location,
+            _set_aside,
+        })
     }
 
-    pub fn prepared(&self, seen_at: &Path) -> Prepared {
+    pub fn prepared(&self) -> Prepared {
         Prepared {
             folder: self.path.clone(),
             lower: self.lower.as_ref().map(|lower| lower.real_path(Path::new("")).components().collect()),
-            seen_at: seen_at.to_owned(),
+            seen_at: self.location.path().to_owned(),
             home: self.home.clone(),
             read_only: Vec::new(),
         }
@@ -69,27 +91,20 @@ impl Folder {
 
     /// Where its jail's HOME lies, if that is kept.
     pub(super) fn own_home(&self) -> PathBuf {
-        let mut path = self.top.clone().into_os_string();
-        path.push(PROJECT_HOME_ENDING);
-        path.into()
+        project_home(&self.top)
     }
 
-    /// For a jail that sees it at its real path, and cannot borrow a folder: copies the folders of the set-up's HOME,
-    /// apart from the agent's own, and makes all that names another project folder name this one.
-    pub fn relocate(&mut self, agents_folder: &str) -> Result<()> {
-        let (top, own) = (self.top.clone(), self.own_home());
-        let mut work = || {
-            if let Some(SetupHome::Lent(lent)) = self.home.take() {
-                self.home = Some(SetupHome::Kept(own.clone()));
-                let (from, to) = (Tree::at(&lent)?, Tree::create(&own)?);
-                copy_tree(&from, &to, Path::new(""), |path, node| {
-                    path.iter().count() > 1 || (node.is_folder() && path != Path::new(agents_folder))
-                })?;
-                relocate(&to, &top)?;
-            }
-            relocate(&self.tree, &top)
+    /// For a jail that cannot borrow a folder: copies the folders of the set-up's HOME, apart from the agent's own.
+    pub fn ready_home(&mut self, agents_folder: &str) -> Result<()> {
+        let (Location::Real(_), Some(SetupHome::Lent(lent))) = (&self.location, &self.home) else { return Ok(()) };
+        let own = self.own_home();
+        let is_wanted = |path: &Path, node: &Node| {
+            path.iter().count() > 1 || (node.is_folder() && path != Path::new(agents_folder))
         };
-        work().with_context(|| format!("cannot fill {}; make room there, or set TMPDIR", top.display()))
+        let copy = || copy_tree(&Tree::at(lent)?, &Tree::create(&own)?, Path::new(""), is_wanted);
+        copy().with_context(|| format!("cannot fill {}; make room there, or set TMPDIR", own.display()))?;
+        self.home = Some(SetupHome::Kept(own));
+        Ok(())
     }
 
     pub fn remove(self) {

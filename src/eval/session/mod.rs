@@ -32,12 +32,12 @@ use self::ending::Ending;
 pub use self::exits::interrupted;
 pub use self::oracle::consult;
 use self::transcript::Format;
-use super::project::{Fixture, Folder, Sharing, Unprepared, hidden};
+use super::project::{Fixture, Folder, Location, Sharing, Unprepared, hidden};
 use crate::config::Loaded;
 use crate::host::machine::Machine;
 use crate::host::paths::real;
 use crate::model::batch_link::Link;
-use crate::plan::{FIXTURE_PATH, Job, Plan, Task};
+use crate::plan::{Job, Plan, Task};
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -96,9 +96,9 @@ impl Session {
         Session { machine: machine.clone(), job, options, fixture: None, is_fixture_current: None, folder: None }
     }
 
-    fn find_fixture(&mut self, loaded: &Loaded) -> Result<()> {
+    fn find_fixture(&mut self, loaded: &Loaded, location: &Location) -> Result<()> {
         let log = self.options.keep_in.as_ref().map(|run| run.join(artifacts::SETUP_LOG));
-        let find = || Fixture::of(&self.machine, loaded, &self.job, &self.options.sharing, log.as_deref());
+        let find = || Fixture::of(&self.machine, loaded, &self.job, location, &self.options.sharing, log.as_deref());
         self.fixture = loaded.config.has_fixture().then(find).transpose()?;
         Ok(())
     }
@@ -106,21 +106,23 @@ impl Session {
     /// Readies the project, if it has a fixture. Build the plan from `job` afterwards. With `may_presume`, running
     /// the session may fail with [`Outdated`].
     pub fn prepare(&mut self, loaded: &Loaded, may_presume: bool) -> Result<()> {
+        let location = Location::for_new_run(&self.machine, self.job.remaps_paths(&loaded.config))?;
         // The plan refuses a fixture together with a folder of the user's.
         if self.job.folder.is_none() && !loaded.config.review {
             match may_presume.then(|| Fixture::presumed(&self.machine, &loaded.config, &self.job)).flatten() {
                 Some((fixture, is_current)) => {
                     (self.fixture, self.is_fixture_current) = (Some(fixture), Some(is_current))
                 }
-                None => self.find_fixture(loaded)?,
+                None => self.find_fixture(loaded, &location)?,
             }
         }
         let is_whole = loaded.config.project.as_ref().is_some_and(|project| project.copy);
-        self.folder = self.fixture.as_ref().map(|it| Folder::new(&self.machine, Some(it), is_whole)).transpose()?;
-        if let Some(folder) = self.folder.as_mut().filter(|_| !self.job.remaps_paths(&loaded.config)) {
-            folder.relocate(crate::agent::named(loaded.config.agent).config_folder())?;
+        self.folder =
+            self.fixture.as_ref().map(|it| Folder::new(&self.machine, &location, Some(it), is_whole)).transpose()?;
+        if let Some(folder) = &mut self.folder {
+            folder.ready_home(crate::agent::named(loaded.config.agent).config_folder())?;
         }
-        self.job.prepared = self.folder.as_ref().map(|folder| folder.prepared(FIXTURE_PATH.as_ref()));
+        self.job.prepared = self.folder.as_ref().map(Folder::prepared);
         Ok(())
     }
 
@@ -134,6 +136,12 @@ impl Session {
         ending.write_into(&mut footer, None);
         transcript::print_whole([("footer".into(), footer)].into_iter(), &self.options)?;
         Ok(ending.announce(&[]))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.fixture.iter().for_each(Fixture::release);
     }
 }
 

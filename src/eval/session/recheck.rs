@@ -11,7 +11,7 @@ use super::footer::usd;
 use super::{Ending, Session, artifacts, transcript};
 use crate::config::{Config, Loaded};
 use crate::eval::checks::{self, Examiner, Rebuild};
-use crate::eval::project::{Fixture, archive};
+use crate::eval::project::{Fixture, Location, archive};
 use crate::host::files::remove_tree;
 use crate::launch::Services;
 use crate::plan::{FIXTURE_PATH, Job, Plan};
@@ -28,10 +28,15 @@ impl Session {
         let part =
             |wanted: &str| transcript::lines(&file).ok()?.find(|(event, _)| event == wanted).map(|(_, part)| part);
         let (header, mut footer) = part("header").zip(part("footer")).context("the run's transcript is not whole")?;
-        if config.checks.iter().any(|check| check.run.is_some()) {
+        let seen_at = agents_path(config, &run, &header);
+        // Where there is none, each command says why it cannot run.
+        let location = Location::of_run(&self.machine, self.job.remaps_paths(config), &seen_at).ok();
+        let mut _lock = None;
+        if let Some(location) = location.filter(|_| config.checks.iter().any(|check| check.run.is_some())) {
+            _lock = location.lock()?;
             // No login is needed to prepare a fixture.
             self.job.is_for_show = true;
-            self.find_fixture(&loaded)?;
+            self.find_fixture(&loaded, &location)?;
         }
         self.warn_of_new_fixture(config, &run, &mut footer);
         let has_judge = config.checks.iter().any(|check| check.judge.is_some());
@@ -40,14 +45,12 @@ impl Session {
         let services = plan.as_ref().map(|plan| Services::for_oracle(plan, self.options.batch.clone())).transpose()?;
         remove_tree(&run.join(checks::FOLDER))?;
 
-        let project =
-            header["project"].as_str().map(PathBuf::from).filter(|path| path.is_absolute() && !config.has_fixture());
         let mut examiner = Examiner {
             machine: &self.machine,
             config,
             job: &job,
             fixture: self.fixture.as_ref(),
-            seen_at: &project.unwrap_or_else(|| FIXTURE_PATH.into()),
+            seen_at: &seen_at,
             rebuild: Rebuild::Archive(&run.join(artifacts::ARCHIVE)),
             transcript: Some(&file),
             has_dropped_lines: footer["lines_dropped"] == true,
@@ -79,6 +82,12 @@ impl Session {
         }
         footer["warnings"] = warnings.into();
     }
+}
+
+/// Where the agent had the project. An archive that does not say is taken for one that was made with namespaces.
+fn agents_path(config: &Config, run: &Path, header: &Value) -> PathBuf {
+    let of_header = header["project"].as_str().filter(|_| !config.has_fixture()).map(PathBuf::from);
+    archive::seen_at(&run.join(artifacts::ARCHIVE)).or(of_header).unwrap_or_else(|| FIXTURE_PATH.into())
 }
 
 /// Adds the judge's cost, requests and verdicts to what the run has.

@@ -108,8 +108,12 @@ impl Aftermath<'_> {
         }
         let file = run.join(artifacts::ARCHIVE);
         if let (Some(Ok(changes)), Ending::Completed) = (&survey.changes, ending)
-            && let Err(error) =
-                archive::write(changes, self.session.fixture.as_ref().map_or(0, |it| it.ready_ns), &file)
+            && let Err(error) = archive::write(
+                changes,
+                self.session.fixture.as_ref().map_or(0, |it| it.ready_ns),
+                &self.plan.policy.cwd,
+                &file,
+            )
         {
             let _ = std::fs::remove_file(file);
             self.driver.warn(format!("the changes are not kept, so a changed check will run the agent again: {error}"));

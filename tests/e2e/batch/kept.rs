@@ -138,3 +138,36 @@ fn another_version_of_the_agent_runs_again_and_an_unknown_one_does_not() {
     assert_eq!(programs.map(is_kept), [false, true, false, false, true, true, true]);
     assert_eq!(each(&world, "agent_version"), ["1.0.2"]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn checks_run_again_at_the_agents_path_on_any_backend_or_say_why_not() {
+    let setup = json!({"run": "pwd > conf; mkdir ~/.tool; touch ~/.tool/x"});
+    let cases = [
+        ("landlock", &setup, &["namespaces", "landlock"][..]),
+        ("namespaces", &json!(null), &["landlock", "namespaces"]),
+        ("namespaces", &setup, &["refused", "namespaces"]),
+    ];
+    for (first, setup, later) in cases {
+        let world = suite(&[]);
+        script(&world, "~/done.yaml", "pwd | gzip > w; ln -s ~/.tool/x link");
+        let of_setup = if setup.is_null() { "" } else { "test $(cat conf) = $PWD; test -f link" };
+        let run = |name: &str, backend: &str| {
+            let check = json!({"name": name, "run": format!("test $(zcat < w) = $PWD; {of_setup}")});
+            world.write("a.yaml", json!({"prompt": "go", "setup": setup, "checks": [check]}).to_string());
+            world.run(&batch(&format!("{RUN} --backend {backend}")))
+        };
+        run("first", first).ok();
+        for &backend in later {
+            if backend == "refused" {
+                run(backend, "landlock").exits(2).says("without the namespaces backend");
+                assert!(summary(&world)["runs"][0]["passed"].is_null());
+            } else {
+                run(backend, backend).ok().says("only the checks");
+            }
+        }
+        // As on another machine.
+        world.outside("chmod -R u+rwx $TMPDIR; rm -rf $TMPDIR/brig-*").ok();
+        run("last", first).ok().says("only the checks");
+    }
+}

@@ -144,3 +144,39 @@ fn paths_that_the_set_up_and_the_agent_write_down_stay_true_on_either_backend() 
         assert_eq!(transcript.0["passed"], true, "{backend}");
     }
 }
+
+#[test]
+fn no_byte_of_a_file_that_names_the_project_is_changed() {
+    let work = bash("git status -s; pwd > log; sha256sum log > sums; gzip -k log; echo worked");
+    let checks = ["sha256sum -c sums", "test $(zcat log.gz) = $PWD", "git diff --exit-code HEAD"];
+    let config = json!({
+        "prompt": "go", "project": {"git_init": true, "git_commit": true},
+        "checks": checks.map(|run| json!({"run": run})),
+    });
+    let mut with_setup = config.clone();
+    with_setup["setup"] = json!({"run": "pwd > conf; git add conf; git commit -qm conf"});
+    for config in [config, with_setup] {
+        for backend in ["landlock", "namespaces"] {
+            let world = World::new();
+            let mut session = scripted(&world, &config.to_string(), std::slice::from_ref(&work));
+            session.args(["--backend", backend]);
+            let transcript = completed(session);
+            assert_eq!(transcript.texts("text"), ["worked"], "{backend}");
+            // The agent's own folder is back, with its log.
+            assert!(transcript.read("sums").ends_with("log\n"));
+            assert!(std::path::Path::new(transcript.0["transcript"].as_str().unwrap()).is_file());
+        }
+    }
+}
+
+#[test]
+fn a_check_at_the_agents_real_path_leaves_nothing_behind() {
+    let world = World::new();
+    let check = json!({"run": "test ! -e mark -a ! -e ~/.tool/mark; touch mark ~/.tool/mark"});
+    let config = json!({"prompt": "go", "setup": {"run": "mkdir ~/.tool"}, "checks": [check, check]});
+    let mut session = scripted(&world, &config.to_string(), &[bash("touch own")]);
+    session.args(["--backend", "landlock"]);
+    let project = completed(session).project().display().to_string();
+    assert_eq!(world.outside(&format!("ls {project}")).stdout, "own\n");
+    assert_eq!(world.outside("ls -d $TMPDIR/brig-*/*").stdout, format!("{project}\n{project}-home\n"));
+}
