@@ -4,12 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::OpenCode;
 use crate::agent::claude::ClaudeCode;
 use crate::agent::codex::Codex;
-use crate::agent::keys::refuse;
 use crate::agent::{Agent, LoginFacts, Variable, api, read_json};
-use crate::config::{ApiName, Auth, Config};
+use crate::config::{ApiName, Config};
 use crate::host::machine::Machine;
 use crate::model::{Upstream, openai};
 
@@ -34,7 +32,6 @@ pub fn read_model(model: &str) -> (Option<ApiName>, &str) {
 }
 
 pub fn find(machine: &Machine, config: &Config) -> Result<(LoginFacts, Upstream)> {
-    refuse(&OpenCode, "auth", config.auth == Auth::Subscription, "is `subscription`, and OpenCode gets only keys")?;
     let stored = read_json(&file(machine));
     let key = |api: ApiName| api::any_login(api, machine, stored[provider(api)]["key"].as_str());
     // A server of the user's choice may have any maker's models.

@@ -9,7 +9,7 @@ use super::{CONFIG_FOLDER, DATABASE, OpenCode, PLUGIN_FOLDER, tools};
 use crate::agent::handed::{CLAUDE_SKILLS, GATE, GATE_TIMEOUT_S, SHARED_SKILLS};
 use crate::agent::keys::{self, refuse};
 use crate::agent::{Setup, Situation, api};
-use crate::config::{ApiName, FromProject, McpServer, Transport, without_unset};
+use crate::config::{ApiName, Auth, FromProject, McpServer, Transport, without_unset};
 use crate::host::json::text;
 
 /// Each follows `OPENCODE_DISABLE_`. They keep it from calling home, and from loading what it was not handed.
@@ -41,6 +41,7 @@ fn check(at: &Situation<'_>) -> Result<()> {
     let (config, sandbox) = (at.config, &at.config.sandbox);
     keys::refuse_those_of_claude(&OpenCode, config)?;
     keys::check_tools(&OpenCode, config, &tools::offered(at.is_headless()))?;
+    refuse(&OpenCode, "auth", config.auth == Auth::Subscription, "is `subscription`, and OpenCode gets only keys")?;
     let why = "has no effect on the model that OpenCode picks by itself; name a `model` too";
     refuse(&OpenCode, "effort", config.effort.is_some() && provider_and_model(at).1.is_none(), why)?;
     if !at.is_scripted {

@@ -156,7 +156,9 @@ impl<'a> Suite<'a> {
     pub fn job(&self, run: &Run, is_quick: bool) -> Job {
         let hidden = self.hidden[if is_quick { self.scenarios.len() } else { 0 }..].to_vec();
         let (folder, script) = (self.batch.session.workdir.clone(), self.script(run));
-        Job { folder, script, hidden, is_for_show: true, ..Job::new(Task::Session) }
+        let job = Job::new(Task::Session);
+        let backend = self.batch.session.launching.backend(job.backend);
+        Job { folder, script, hidden, backend, is_for_show: true, ..job }
     }
 
     /// This shard's runs. A bad scenario is among them, to fail in its turn; if all are bad, that is the error.

@@ -40,6 +40,7 @@ fn each_refuses_what_only_it_lacks() {
     refuses(&CODEX, "disallowed_tools: [Write, Edit]", "disallowed_tools");
     refuses(&CODEX, "sdk: {mcp_servers: {a: {type: sse, url: 'https://example.com'}}}", "sdk.mcp_servers.a.type");
     refuses(&CODEX, "disallowed_tools: [Read, Glob, Grep]", "disallowed_tools");
+    refuses(&OPENCODE, "auth: subscription", "auth");
     refuses(&OPENCODE, "effort: high", "effort");
     refuses(&OPENCODE, "user: {answers: {colour: Green}}", "user.answers");
     refuses(&OPENCODE, "sandbox: {network: {allow_local_binding: false}}", "sandbox.network.allow_local_binding");
@@ -60,4 +61,19 @@ fn an_unknown_agent_and_a_shell_beside_a_tool_are_errors() {
     crate::session::live(&world, "prompt: Go.\nagent: codx").ran().exits(1).says("session.yaml:2").says("codex");
     let both = serde_json::json!({"shell": "true", "tool": "Bash"});
     CODEX.session(&world, "prompt: Go.", &[both]).ran().exits(1).says("a `shell`");
+}
+
+#[test]
+fn a_dry_run_with_no_login_refuses_what_the_real_run_does() {
+    let world = World::new();
+    let cases = [
+        ("auth: subscription", "namespaces", "cannot honour `auth`"),
+        ("sandbox: {limits: {tmp_size: 1GiB}}", "landlock", "landlock"),
+    ];
+    for (config, backend, cause) in cases {
+        world.write("a.yaml", format!("prompt: Go.\n{config}"));
+        let run = |args: &[&str]| OPENCODE.brig(&world, args).args(["a.yaml", "--backend", backend]).ran();
+        run(&["session", "-n"]).exits(1).says(cause);
+        run(&["batch", "-n", "--out=out"]).exits(1).says(cause).prints("invalid");
+    }
 }
