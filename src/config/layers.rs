@@ -7,12 +7,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::yaml::{self, Document, Problem};
-use super::{AgentName, Check, Config, Profile, evals, rules};
+use super::{AgentName, Check, Config, ENV_FILE, Profile, evals, rules};
 use crate::host::machine::Machine;
 
+const DENY_WRITE: &str = "sandbox.filesystem.deny_write";
 /// The lists that never lose an entry that a profile gave.
 const PROTECTING: [&str; 4] =
-    ["sandbox.filesystem.deny_read", "sandbox.filesystem.deny_write", "sandbox.filesystem.protect", "disallowed_tools"];
+    ["sandbox.filesystem.deny_read", DENY_WRITE, "sandbox.filesystem.protect", "disallowed_tools"];
 /// The keys that name files, which are found beside the config. `*` is each item of a list.
 const FILE_KEYS: [&str; 7] = [
     "brief",
@@ -106,7 +107,7 @@ fn defaults(kind: Defaults, agent: AgentName) -> Value {
     let mut defaults = serde_json::to_value(Config::default()).unwrap_or_default();
     let for_kind = match kind {
         Defaults::Session => {
-            json!({"max_turns": 50, "timeout": 300, "sandbox": {"filesystem": {"deny_write": [".env"]}}})
+            json!({"max_turns": 50, "timeout": 300, "sandbox": {"filesystem": {"deny_write": [ENV_FILE]}}})
         }
         Defaults::Run => json!({"sandbox": {"network": {"allow_local_binding": true}}}),
     };
@@ -217,6 +218,9 @@ impl Layers {
             }
         }
         let agent = AgentName::deserialize(&self.merged["agent"]).unwrap_or_default();
+        let is_env_rule_default = matches!(kind, Defaults::Session)
+            && list(&self.merged, DENY_WRITE).is_none()
+            && !self.additions.contains(&(DENY_WRITE, ENV_FILE.into()));
         let mut value = defaults(kind, agent);
         if self.merged["gate"].is_object() {
             // The agent is to act through the gate alone, unless the config names other tools.
@@ -234,6 +238,7 @@ impl Layers {
         let mut config: Config = checked.map_err(|problem| self.blame(&problem))?;
         config.hooks.status_line &= agent == AgentName::Claude || self.asks_for_status_line();
         config.checks = self.checks;
+        config.sandbox.filesystem.is_env_rule_default = is_env_rule_default;
         if let Some(tools) = &mut config.tools {
             let all: indexmap::IndexSet<String> = tools.drain(..).chain(config.additional_tools.drain(..)).collect();
             tools.extend(all);

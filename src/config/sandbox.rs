@@ -49,12 +49,18 @@ pub struct Filesystem {
     pub deny_read: Vec<PathBuf>,
     /// Wins over every grant.
     pub deny_write: Vec<PathBuf>,
+    /// `deny_write` has `.env` only because every session does, and no file or flag asked for it.
+    #[serde(skip)]
+    pub is_env_rule_default: bool,
     /// Paths and patterns whose changes are held, like those to the files that run by themselves.
     pub protect: Vec<PathBuf>,
     /// The host's Unix sockets that the jail may connect to.
     pub allow_sockets: Vec<PathBuf>,
     pub allow_devices: Vec<PathBuf>,
 }
+
+/// What a session may not write, unless its config has another `deny_write`.
+pub const ENV_FILE: &str = ".env";
 
 impl Default for Filesystem {
     fn default() -> Filesystem {
@@ -63,6 +69,7 @@ impl Default for Filesystem {
             allow_write: Vec::new(),
             deny_read: ["~/.ssh", "~/.aws", "~/.config/gcloud"].map(PathBuf::from).into(),
             deny_write: Vec::new(),
+            is_env_rule_default: false,
             protect: Vec::new(),
             allow_sockets: Vec::new(),
             allow_devices: Vec::new(),

@@ -104,7 +104,7 @@ impl Draft {
     }
 
     /// Whether the work folder has, or will have, something at this path in it.
-    fn project_has(&self, path: &Path, branch: Option<&BranchFiles>) -> bool {
+    pub(super) fn project_has(&self, path: &Path, branch: Option<&BranchFiles>) -> bool {
         let on_host = self.record.facts.workspace.join(path);
         let mut given = self.config.project.iter().flat_map(|project| project.clean_files());
         (on_host.symlink_metadata().is_ok() && branch.is_none_or(|branch| branch.keeps_users(path)))

@@ -8,9 +8,9 @@ use anyhow::{Result, ensure};
 use brig_sandbox::{Access, Denies, Grant, Guard};
 
 use super::Draft;
+use crate::config::ENV_FILE;
 use crate::host::name::Name;
 use crate::host::paths::{Resolved, resolve};
-use crate::store::Kind;
 use crate::workspace::{Rules, glob_escaped};
 
 /// A rule with wildcards.
@@ -77,10 +77,13 @@ impl Draft {
             paths.iter().try_for_each(|path| self.deny(path, Denies::Reading, "deny_read").map(drop))?;
         }
         for written in &rules.deny_write {
+            // Tools would trip over a folder named `.env`. A fresh project is nobody's, and in a copy a new one is held.
+            let is_default = rules.is_env_rule_default && written == Path::new(ENV_FILE);
+            if is_default && self.is_fresh && !self.starts_with_env_file() {
+                continue;
+            }
             let path = self.rule_path(written, "deny_write")?;
             self.deny(&path, Denies::Writing, "deny_write")?;
-            // Tools would trip over a folder named `.env`. In a copy a new one is held, and a fresh project is nobody's.
-            let is_default = self.record.facts.kind == Kind::Session && written == Path::new(".env");
             if !(is_default && (self.layout.is_some() || self.is_fresh)) {
                 self.add_placeholder(&path);
             }
@@ -97,6 +100,12 @@ impl Draft {
         self.policy.guards.sort();
         self.policy.guards.dedup();
         Ok(())
+    }
+
+    /// A plan that is only shown has no fixture yet, so the folder that it would be made from counts too.
+    fn starts_with_env_file(&self) -> bool {
+        let is_in_source = self.config.fixture_folder().is_some_and(|folder| folder.join(ENV_FILE).exists());
+        self.project_has(ENV_FILE.as_ref(), None) || self.is_for_show && is_in_source
     }
 
     fn hide_own_files(&mut self, of_batch: &[PathBuf]) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::config::{Config, DEFAULT_ORACLE_MODEL, without_unset};
+use crate::config::{Config, DEFAULT_ORACLE_MODEL, ENV_FILE, without_unset};
 use crate::eval::digest::Digest;
 
 /// The sections of a config, each with the keys that count even when they are empty or false. Stored digests have
@@ -30,6 +30,10 @@ fn settings_of(config: &Config) -> Value {
         let Some(Value::Object(keys)) = settings.pointer_mut(section) else { continue };
         let is_empty = |value: &Value| *value == false || value.as_array().is_some_and(Vec::is_empty);
         keys.retain(|key, value| !is_empty(value) || counted.split(' ').any(|name| name == key));
+    }
+    let rules = &config.sandbox.filesystem;
+    if !rules.is_env_rule_default && rules.deny_write.iter().any(|path| path == Path::new(ENV_FILE)) {
+        settings["denies_new_env_file"] = true.into();
     }
     settings
 }

@@ -105,3 +105,32 @@ fn an_agent_can_make_an_env_file_in_a_fresh_project() {
         completed(scripted(&World::new(), &config, &[bash("echo A=1 > .env")]));
     }
 }
+
+#[test]
+fn an_env_file_that_is_denied_outright_cannot_be_made() {
+    let probe = [bash("echo A=1 > .env || echo refused")];
+    let in_file = "sandbox: {filesystem: {deny_write: [.env]}}";
+    for backend in ["namespaces", "landlock"] {
+        for (more, flags) in
+            [("", &["--deny-write=.env"][..]), (in_file, &[]), ("setup: {run: 'true'}", &["--deny-write=.env"])]
+        {
+            let world = World::new();
+            let mut session =
+                scripted(&world, &format!("prompt: go\nchecks: [{{run: test ! -e .env}}]\n{more}"), &probe);
+            session.args(flags).args(["--backend", backend]);
+            let transcript = completed(session);
+            assert!(transcript.texts("text")[0].ends_with("Is a directory\nrefused"), "{}", transcript.0);
+            assert_eq!(transcript.0.get("files_changed"), None);
+        }
+    }
+}
+
+#[test]
+fn a_plan_lists_the_default_rule_for_an_env_file_only_where_it_holds() {
+    let world = World::new();
+    let is_listed = |config: &str| {
+        let plan = scripted(&world, config, &[]).args(["--print", "--json"]).ran().ok().stdout;
+        plan.contains("/.env\"")
+    };
+    assert_eq!(["prompt: go", "prompt: go\nproject: {files: {.env: A=1}}"].map(is_listed), [false, true]);
+}
