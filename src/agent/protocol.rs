@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::host::text::clip;
 use crate::model::dialect::{Call, CallResult};
-use crate::model::{CallOutcome, Overheard};
+use crate::model::{CallOutcome, InnerCall, Overheard};
 
 const RECENT_LIMIT: usize = 1000;
 
@@ -107,6 +107,12 @@ pub enum Event {
     Thought(String),
     Called(ToolCall),
     Returned(ToolResult),
+    /// A call that the code of the call `outer` made has returned. `text` is its result.
+    InnerEnded {
+        outer: String,
+        inner: InnerCall,
+        text: String,
+    },
     /// All the work that now runs in the background.
     Background(Vec<Task>),
     /// Work that a call left running has ended.

@@ -36,7 +36,7 @@ pub use self::login::{ANTHROPIC_HOST, Login, Rotating, Upstream, base_url};
 pub use self::messages::Messages;
 pub use self::oracle::{OracleOutcome, OracleRequest, Question};
 pub use self::replay::FILLER;
-pub use self::script::{CallOutcome, Judgement, OracleReply, Script};
+pub use self::script::{CallOutcome, InnerCall, Judgement, OracleReply, Script};
 pub use self::secret::Secret;
 pub use self::service::Credential;
 use crate::net::egress::Interceptor;

@@ -55,6 +55,9 @@ pub struct Reply {
     /// How the call must end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<CallOutcome>,
+    /// How the calls that this call's code makes must end, as those of Codex's `exec`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inner: Vec<InnerCall>,
     /// How the work that the call leaves running must end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub background: Option<CallOutcome>,
@@ -93,6 +96,15 @@ pub enum CallOutcome {
     /// A command such as `grep` or `test` said no, which the agent does not report as an error.
     Negative,
     Error,
+}
+
+/// A call that the model did not make itself, and so has no step of its own.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InnerCall {
+    /// The command; or else the tool's name, and the file that it names.
+    pub call: String,
+    pub outcome: CallOutcome,
 }
 
 /// What a judge returns, whether scripted or real.

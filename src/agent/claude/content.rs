@@ -34,10 +34,11 @@ pub(super) fn of_user(message: &Value) -> Vec<Event> {
 }
 
 /// `parent` is the call that started the subagent.
-pub(super) fn of_overheard(seen: Overheard, parent: &str) -> Event {
+pub(super) fn of_overheard(seen: Overheard, parent: &str) -> Option<Event> {
     match seen {
-        Overheard::Call(call) => Event::Called(tool_call(&call.id, &call.tool, &call.input, Some(parent))),
-        Overheard::Result(result) => Event::Returned(result.into()),
+        Overheard::Opening(_) => None,
+        Overheard::Call(call) => Some(Event::Called(tool_call(&call.id, &call.tool, &call.input, Some(parent)))),
+        Overheard::Result(result) => Some(Event::Returned(result.into())),
     }
 }
 

@@ -35,12 +35,12 @@ impl Subagents {
 
     pub fn overhear(&mut self, agent: String, seen: Overheard) -> Vec<Event> {
         match self.parents.get(&agent) {
-            Some(parent) => Vec::from_iter(parent.as_ref().map(|parent| content::of_overheard(seen, parent))),
+            Some(parent) => Vec::from_iter(parent.as_ref().and_then(|parent| content::of_overheard(seen, parent))),
             None => {
                 self.unplaced.push((agent, seen));
                 // Too many to keep are listed without their parent.
                 let oldest = self.unplaced.drain(..self.unplaced.len().saturating_sub(UNPLACED_LIMIT));
-                oldest.map(|(_, seen)| content::of_overheard(seen, "")).collect()
+                oldest.filter_map(|(_, seen)| content::of_overheard(seen, "")).collect()
             }
         }
     }

@@ -6,9 +6,10 @@
 use serde_json::Value;
 
 use super::{items, raw};
-use crate::agent::protocol::{Event, Recent, ToolCall, ToolKind};
+use crate::agent::protocol::{Event, Recent, ToolCall, ToolKind, ToolResult};
 use crate::host::json::text;
 use crate::host::text::clip;
+use crate::model::InnerCall;
 
 enum Stage {
     /// The model has made it, and an item may follow.
@@ -26,6 +27,10 @@ pub struct Calls {
     stages: Recent<Stage>,
     /// The commands under way, until they have been told of as left running.
     running: Recent<Option<String>>,
+    /// The latest `exec` of each agent, by the call that started the agent.
+    latest_exec: Recent<String>,
+    /// For each item that the model did not call for: the `exec` whose code did, and what the item does.
+    inner: Recent<(String, String)>,
 }
 
 /// Codex decides only later whether a command goes on after its first result.
@@ -38,6 +43,12 @@ fn told(calls: Vec<ToolCall>) -> Vec<Event> {
     calls.into_iter().map(Event::Called).collect()
 }
 
+/// What tells an inner call from the others of its `exec`, in any run.
+fn description(item: &Value, calls: &[ToolCall]) -> String {
+    let words = calls.iter().flat_map(|call| [Some(call.name.as_str()), call.path.as_deref()]).flatten();
+    items::command(item).unwrap_or_else(|| Vec::from_iter(words).join(" "))
+}
+
 impl Calls {
     pub fn on_raw(&mut self, item: &Value, parent: &Option<String>) -> Vec<Event> {
         let Some(id) = item["call_id"].as_str() else { return Vec::new() };
@@ -46,6 +57,9 @@ impl Calls {
         }
         let calls = called(raw::calls(item), parent);
         if calls.iter().any(raw::is_runner) {
+            if item["name"] == raw::EXEC {
+                self.latest_exec.put(parent.as_deref().unwrap_or_default(), id.to_owned());
+            }
             self.stages.put(id, Stage::WithoutItem);
             return told(calls);
         }
@@ -76,6 +90,10 @@ impl Calls {
         if calls.is_empty() || !matches!(self.stages.get(id), None | Some(Stage::Made(_))) {
             return Vec::new();
         }
+        if let (None, Some(outer)) = (self.stages.get(id), self.latest_exec.get(parent.as_deref().unwrap_or_default()))
+        {
+            self.inner.put(id, (outer.clone(), description(item, &calls)));
+        }
         self.stages.put(id, Stage::WithItem);
         if let Some(command) = items::command(item) {
             self.running.put(id, Some(clip(&command, 200).into_owned()));
@@ -90,6 +108,10 @@ impl Calls {
             Some(Stage::Yielded) => Event::BackgroundEnded(items::result(item)),
             _ => return events,
         });
+        if let Some((outer, call)) = self.inner.take(id) {
+            let ToolResult { outcome, text, .. } = items::result(item);
+            events.push(Event::InnerEnded { outer, inner: InnerCall { call, outcome }, text });
+        }
         self.close(id);
         events
     }

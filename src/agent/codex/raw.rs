@@ -7,8 +7,9 @@ use crate::host::json::text;
 use crate::model::CallOutcome;
 use crate::model::messages::result_text;
 
+pub const EXEC: &str = "exec";
 /// These run commands or read what they print, and have no item. `exec` takes JavaScript that calls other tools.
-const RUNNERS: [&str; 3] = ["exec", "wait", "write_stdin"];
+const RUNNERS: [&str; 3] = [EXEC, "wait", "write_stdin"];
 /// How an output's first line starts or goes on if the call failed. The API has no field for that.
 const FAILURES: [&str; 5] = ["unsupported ", "failed", "unable to ", "error", "aborted"];
 

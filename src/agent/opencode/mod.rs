@@ -3,6 +3,7 @@
 mod login;
 mod protocol;
 mod setup;
+mod subagents;
 mod tools;
 
 use std::path::{Path, PathBuf};

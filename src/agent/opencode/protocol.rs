@@ -4,8 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::subagents::Subagents;
 use super::tools;
-use crate::agent::protocol::{Event, Protocol, Recent, Start, ToolCall, ToolResult};
+use crate::agent::protocol::{Event, Protocol, Recent, Start, ToolResult};
 use crate::agent::rpc::{self, Message};
 use crate::config::Config;
 use crate::host::json::{items, text};
@@ -29,9 +30,7 @@ pub struct Acp<'a> {
     words: (String, [Value; 2]),
     /// The tool of each call under way, until the call has been told of. Its input comes later than its name.
     calls: Recent<Option<String>>,
-    /// The call that started each subagent, and the latest such call.
-    parents: Recent<String>,
-    last_task: String,
+    subagents: Subagents,
     /// It tells of a call of a tool that it lacks without the call's input, so the broker's copy is shown. These are
     /// the calls that only the broker has told of so far, and the rejected ones that only the agent has.
     overheard: Recent<Call>,
@@ -63,15 +62,7 @@ impl Protocol for Acp<'_> {
 
     /// Its output has nothing of a subagent's calls.
     fn overhear(&mut self, subagent: String, seen: Overheard) -> Vec<Event> {
-        let parent = self.parents.get(&subagent).unwrap_or(&self.last_task).clone();
-        self.parents.put(&subagent, parent.clone());
-        match seen {
-            Overheard::Call(call) => {
-                let calls = tools::calls(self.config, &call.id, &call.tool, &call.input).into_iter();
-                calls.map(|call| Event::Called(ToolCall { parent: Some(parent.clone()), ..call })).collect()
-            }
-            Overheard::Result(result) => vec![Event::Returned(result.into())],
-        }
+        self.subagents.overhear(self.config, subagent, seen)
     }
 
     fn overhear_own(&mut self, call: Call) -> Vec<Event> {
@@ -105,8 +96,7 @@ impl<'a> Acp<'a> {
             waiting: None,
             words: Default::default(),
             calls: Recent::default(),
-            parents: Recent::default(),
-            last_task: String::new(),
+            subagents: Subagents::default(),
             overheard: Recent::default(),
             rejected: Recent::default(),
         }
@@ -128,7 +118,10 @@ impl<'a> Acp<'a> {
                 [Event::Started(start)].into_iter().chain(first.map(Event::Respond)).collect()
             }
             "session/prompt" if result["stopReason"] == "cancelled" => vec![rpc::failure("its turn was cancelled")],
-            "session/prompt" => self.rejected.values_mut().flat_map(std::mem::take).chain([Event::Idle]).collect(),
+            "session/prompt" => {
+                let rejected = self.rejected.values_mut().flat_map(std::mem::take);
+                rejected.chain(self.subagents.all(self.config)).chain([Event::Idle]).collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -156,13 +149,18 @@ impl<'a> Acp<'a> {
             self.calls.put(id, untold);
             return Vec::new();
         }
-        if untold.as_deref() == Some("task") {
-            self.last_task = id.to_owned();
-        }
         let calls = untold.iter().flat_map(|tool| tools::calls(self.config, id, tool, &update["rawInput"]));
         let mut events = Vec::from_iter(calls.map(Event::Called));
+        if untold.as_deref() == Some(tools::TASK) {
+            self.subagents.begin_task(id, &update["rawInput"]);
+            events.extend(self.subagents.placed(self.config));
+        }
         match status {
-            "completed" | "failed" => events.push(Event::Returned(result(id, update))),
+            "completed" | "failed" => {
+                let subagent = update["rawOutput"]["metadata"]["sessionId"].as_str();
+                events.extend(self.subagents.end_task(self.config, id, subagent));
+                events.push(Event::Returned(result(id, update)));
+            }
             _ => {
                 self.calls.put(id, None);
                 return events;
@@ -201,5 +199,52 @@ fn result(call: &str, update: &Value) -> ToolResult {
     match output["metadata"]["exit"].as_i64() {
         Some(code) => ToolResult::of_command(call, code, said),
         None => ToolResult { call: call.into(), outcome: CallOutcome::of(is_error), text: said.to_owned() },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn task(acp: &mut Acp<'_>, id: &str, status: &str, input: Value) -> Vec<Event> {
+        acp.on_call(&json!({"toolCallId": id, "title": "task", "status": status, "rawInput": input}))
+    }
+
+    fn runs(acp: &mut Acp<'_>, subagent: &str, prompt: &str, id: &str) -> Vec<Event> {
+        let call = Call { id: id.into(), tool: "bash".into(), input: json!({"command": "true"}) };
+        let seen = [Overheard::Opening(prompt.into()), Overheard::Call(call)];
+        seen.into_iter().flat_map(|seen| acp.overhear(subagent.into(), seen)).collect()
+    }
+
+    /// Each call as `ID<PARENT`.
+    fn calls(events: Vec<Event>) -> Vec<String> {
+        let shown = |event| match event {
+            Event::Called(call) => Some(format!("{}<{}", call.id, call.parent.unwrap_or_default())),
+            _ => None,
+        };
+        events.into_iter().filter_map(shown).collect()
+    }
+
+    #[test]
+    fn a_subagents_call_follows_its_own_task_whichever_is_heard_first() {
+        let config = Config::default();
+        let acp = &mut Acp::new(&config, Path::new("/"));
+        assert_eq!(runs(acp, "second", "Two.", "b"), []);
+        assert_eq!(calls(task(acp, "1", "in_progress", json!({"prompt": "One."}))), ["1<"]);
+        assert_eq!(calls(task(acp, "2", "in_progress", json!({"prompt": "Two."}))), ["2<", "b<2"]);
+        assert_eq!(calls(runs(acp, "first", "One.", "a")), ["a<1"]);
+
+        task(acp, "1", "completed", Value::Null);
+        assert_eq!(runs(acp, "first", "One.", "c"), []);
+        let resumed = json!({"prompt": "More.", "task_id": "first"});
+        assert_eq!(calls(task(acp, "3", "in_progress", resumed)), ["3<", "c<3"]);
+    }
+
+    #[test]
+    fn a_call_with_no_task_is_listed_at_the_end_of_the_turn() {
+        let config = Config::default();
+        let acp = &mut Acp::new(&config, Path::new("/"));
+        assert_eq!(runs(acp, "stray", "Unasked.", "a"), []);
+        assert_eq!(calls(acp.on_result("session/prompt", &json!({}))), ["a<"]);
     }
 }

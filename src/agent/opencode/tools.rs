@@ -6,6 +6,8 @@ use crate::agent::protocol::{ToolCall, patch_calls};
 use crate::config::Config;
 use crate::host::json::text;
 
+/// The tool that starts a subagent.
+pub const TASK: &str = "task";
 const QUESTIONS: &str = "AskUserQuestion";
 /// Each with the permission that gives it.
 const TOOLS: [(&str, &str); 11] = [
@@ -18,7 +20,7 @@ const TOOLS: [(&str, &str); 11] = [
     ("WebFetch", "webfetch"),
     ("TodoWrite", "todowrite"),
     ("Skill", "skill"),
-    ("Agent", "task"),
+    ("Agent", TASK),
     (QUESTIONS, "question"),
 ];
 
@@ -57,7 +59,7 @@ pub fn calls(config: &Config, id: &str, tool: &str, input: &Value) -> Vec<ToolCa
         "glob" => showing("Glob", "pattern"),
         "grep" => showing("Grep", "pattern"),
         "todowrite" => showing("TodoWrite", "todos"),
-        "task" => ToolCall::subagent(id, input),
+        TASK => ToolCall::subagent(id, input),
         _ => ToolCall::other(id, &common_name(config, tool), input),
     };
     vec![call.or_whole(input)]

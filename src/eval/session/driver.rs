@@ -148,7 +148,7 @@ impl<'a> Driver<'a> {
                     let events = match (subagent, seen) {
                         (Some(subagent), seen) => self.protocol.overhear(subagent, seen),
                         (None, Overheard::Call(call)) => self.protocol.overhear_own(call),
-                        (None, Overheard::Result(_)) => Vec::new(),
+                        (None, Overheard::Result(_) | Overheard::Opening(_)) => Vec::new(),
                     };
                     self.on_events(events)?
                 }
@@ -301,6 +301,7 @@ impl<'a> Driver<'a> {
                 self.api.note_result(&result.call, result.outcome, &result.text);
                 self.note_overlay_fault(&result.text);
             }
+            Event::InnerEnded { outer, inner, text } => self.api.note_inner_result(&outer, inner, &text),
             Event::OutOfTurns => return Ok(Some(Ending::MaxTurns)),
             Event::Failed(why) => return Ok(Some(Ending::Error(why))),
             Event::Said(_) | Event::Thought(_) | Event::HookRan(_) | Event::Compacted { .. } => {}

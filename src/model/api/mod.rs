@@ -105,6 +105,8 @@ pub enum Stop {
 /// What the broker saw an agent do.
 #[derive(Debug)]
 pub enum Overheard {
+    /// The prompt that a subagent started with.
+    Opening(String),
     Call(Call),
     Result(CallResult),
 }
@@ -447,6 +449,9 @@ impl Api {
             return Ok(News::default());
         }
         let news = dialect.news(body);
+        if news.results.is_empty() && self.is_overheard(speaker) {
+            self.overhear(speaker, [Overheard::Opening(dialect.opening_texts(body).concat())].into_iter());
+        }
         self.overhear(speaker, news.results.iter().cloned().map(Overheard::Result));
         self.hear(speaker, &news, || dialect.opening_texts(body)).map(|()| news)
     }

@@ -12,7 +12,7 @@ use crate::model::content;
 use crate::model::dialect::News;
 use crate::model::replay::{Readiness, Speaker};
 use crate::model::reply::{BYTES_PER_TOKEN, Reading, Usage};
-use crate::model::script::{CallOutcome, Judgement, OracleReply, Script, WORKSPACE};
+use crate::model::script::{CallOutcome, InnerCall, Judgement, OracleReply, Script, WORKSPACE};
 use crate::net::http::Response;
 
 /// The longest that a reply waits for another agent's call. In a script that was edited, that may never come.
@@ -57,6 +57,16 @@ impl Api {
         state.recorder.end_call(call, outcome);
         if let Some(Err(difference)) = state.player.as_ref().map(|player| player.end_call(call, outcome, text)) {
             self.out_of_step(difference);
+        }
+    }
+
+    pub fn note_inner_result(&self, outer: &str, inner: InnerCall, text: &str) {
+        let mut state = locked(&self.state);
+        if let Some(Err(difference)) = state.player.as_mut().map(|player| player.end_inner(outer, &inner, text)) {
+            self.out_of_step(difference);
+        }
+        if self.setup.record_to.is_some() {
+            state.recorder.end_inner(outer, inner);
         }
     }
 

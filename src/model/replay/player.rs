@@ -9,7 +9,7 @@ use super::names::Renames;
 use crate::host::text::{clip, count};
 use crate::model::dialect::{Call, News};
 use crate::model::reply::Usage;
-use crate::model::script::{CallOutcome, OracleReply, Reply, Script, rewritten};
+use crate::model::script::{CallOutcome, InnerCall, OracleReply, Reply, Script, rewritten};
 
 /// Answers a notice of background work for which the script has no reply. A transcript leaves it out.
 pub const FILLER: &str = "[brig: the script has no reply to this notice]";
@@ -38,6 +38,8 @@ struct Expected {
     number: Option<usize>,
     outcome: Option<CallOutcome>,
     background: Option<CallOutcome>,
+    /// Those that have yet to end.
+    inner: Vec<InnerCall>,
 }
 
 /// What the next reply waits for.
@@ -139,6 +141,14 @@ impl Player {
         self.calls.get(call).map_or(Ok(()), |call| compare(&call.step, call.outcome, outcome, text))
     }
 
+    /// Code may make its calls all at once, so they are matched by what they do and not by their order.
+    pub fn end_inner(&mut self, outer: &str, found: &InnerCall, text: &str) -> Result<(), String> {
+        let Some(call) = self.calls.get_mut(outer) else { return Ok(()) };
+        let Some(index) = call.inner.iter().position(|inner| inner.call == found.call) else { return Ok(()) };
+        let step = format!("`{}` in {}", clip(&found.call, 120), call.step);
+        compare(&step, Some(call.inner.remove(index).outcome), found.outcome, text)
+    }
+
     pub fn end_background(&mut self, call: &str, is_error: bool, text: &str) -> Result<(), String> {
         self.has_background_work = true;
         let Some(call) = self.calls.get(call) else { return Ok(()) };
@@ -213,7 +223,13 @@ impl Player {
     pub fn expect(&mut self, place: &str, reply: &Reply, calls: &[Call]) {
         for (block, call) in reply.calls().into_iter().zip(calls) {
             let step = format!("step `{place}`, {} {},", call.tool, clip(&call.input.to_string(), 120));
-            let expected = Expected { step, number: block.id, outcome: block.outcome, background: block.background };
+            let expected = Expected {
+                step,
+                number: block.id,
+                outcome: block.outcome,
+                background: block.background,
+                inner: block.inner.clone(),
+            };
             self.calls.insert(call.id.clone(), expected);
         }
     }

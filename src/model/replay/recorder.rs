@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use super::{Speaker, names};
 use crate::model::dialect::{Call, News};
-use crate::model::script::{CallOutcome, Reply, Script, Subagent};
+use crate::model::script::{CallOutcome, InnerCall, Reply, Script, Subagent};
+
+/// The most inner calls that are kept for one call.
+const INNER_LIMIT: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Recorder {
@@ -16,6 +19,8 @@ pub struct Recorder {
     numbers: HashMap<String, usize>,
     outcomes: HashMap<usize, Option<CallOutcome>>,
     told: HashMap<usize, CallOutcome>,
+    /// By the API's id for the outer call, whose code may run before its reply is whole and it has a number.
+    inner: HashMap<String, Vec<InnerCall>>,
     background: HashMap<usize, CallOutcome>,
     /// In order, with whose call it was; or `None` for the end of its background work.
     ended: Vec<(Option<Speaker>, usize)>,
@@ -56,6 +61,13 @@ impl Recorder {
     /// As the agent's own output tells it, which says more than its next request.
     pub fn end_call(&mut self, call: &str, outcome: CallOutcome) {
         self.told.extend(self.numbers.get(call).map(|number| (*number, outcome)));
+    }
+
+    pub fn end_inner(&mut self, outer: &str, inner: InnerCall) {
+        let ended = self.inner.entry(outer.to_owned()).or_default();
+        if ended.len() < INNER_LIMIT {
+            ended.push(inner);
+        }
     }
 
     pub fn end_background(&mut self, call: &str, is_error: bool) {
@@ -107,6 +119,8 @@ impl Recorder {
     /// The script so far, without the numbers and names that nothing uses.
     pub fn finished(&self) -> Script {
         let mut script = Script { recorded: true, ..self.script.clone() };
+        let numbered = |(call, ended)| Some((*self.numbers.get(call)?, ended));
+        let inner = HashMap::<usize, &Vec<InnerCall>>::from_iter(self.inner.iter().filter_map(numbered));
         let (mut awaited, mut said) = (HashSet::new(), String::new());
         for reply in script.replies_mut() {
             awaited.extend(reply.after.iter().chain(&reply.after_background).copied());
@@ -122,6 +136,7 @@ impl Recorder {
                     self.told.get(&number).copied().or(self.outcomes.get(&number).copied().flatten()),
                     self.background.get(&number).copied(),
                 );
+                block.inner = inner.get(&number).map(|ended| ended.to_vec()).unwrap_or_default();
                 block.id.take_if(|number| !awaited.contains(number));
             });
         }

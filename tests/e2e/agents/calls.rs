@@ -81,3 +81,17 @@ fn a_command_that_codex_comes_back_to_replays() {
         assert_eq!(transcript.texts("text"), ["Exit code 3\nlate"; 2]);
     }
 }
+
+#[test]
+fn a_command_in_codexs_code_that_ends_otherwise_spoils_a_replay() {
+    let world = World::new();
+    let code = "const run = cmd => tools.exec_command({cmd});\n\
+                await run('cat made'); await run('touch made'); await Promise.all(['cat made', 'cat f'].map(run))";
+    let item = json!({"type": "custom_tool_call", "call_id": "outer", "name": "exec", "input": code});
+    let mock = Mock::start(super::playing([json!({"item": item})]));
+    let with_file = world.write("~/with.yaml", "prompt: Go.\nproject: {files: {f: x}}");
+    CODEX.live(&world, &mock, &["session", &with_file, "--record=../replies.yaml"]).ran().ok();
+    let replay = |config: &str| CODEX.brig(&world, &["session", config, "--script=../replies.yaml"]).ran();
+    assert_eq!(replay(&with_file).ok().transcript().texts("command").len(), 4);
+    replay(&world.write("~/without.yaml", "prompt: Go.")).exits(2).says("replay differs").says("`cat f` in step");
+}

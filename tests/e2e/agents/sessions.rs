@@ -141,6 +141,25 @@ fn a_subagents_commands_are_in_the_transcript() {
 }
 
 #[test]
+fn opencodes_subagents_at_once_each_keep_their_own_task() {
+    let task = |name: &str| json!({"tool": "task", "input": {"description": name, "prompt": format!("Do {name}."), "subagent_type": "general"}});
+    let own = |name: &str| json!({"prompt": format!("Do {name}."), "replies": [shell(&format!("echo {name}")), {"text": "Did."}]});
+    let world = World::new();
+    let mut command = OPENCODE.session(&world, "prompt: Go.", &[]);
+    let mut both = task("one");
+    both["also"] = json!([task("two")]);
+    let script = json!({"agent": [both, {"text": "Done."}], "subagents": [own("one"), own("two")]});
+    world.write("~/suite/script.yaml", script.to_string());
+    let transcript = command.ran().ok().transcript();
+    let calls = transcript.entries("tool");
+    for name in ["one", "two"] {
+        let parent = calls.iter().position(|call| call.to_string().contains(&format!("Do {name}."))).unwrap();
+        let child = calls.iter().position(|call| call["command"] == format!("echo {name}")).unwrap();
+        assert!(parent < child && calls[child]["subagent_of"] == calls[parent]["id"], "{}", transcript.0);
+    }
+}
+
+#[test]
 fn the_synthetic_user_answers_codex_at_the_end_of_its_turn() {
     let world = World::new();
     let questions = json!([{"title": "Which colour?", "options": ["Red", "Green"]}]);
