@@ -180,3 +180,10 @@ fn a_check_at_the_agents_real_path_leaves_nothing_behind() {
     assert_eq!(world.outside(&format!("ls {project}")).stdout, "own\n");
     assert_eq!(world.outside("ls -d $TMPDIR/brig-*/*").stdout, format!("{project}\n{project}-home\n"));
 }
+
+#[test]
+fn without_a_jail_the_set_up_the_agent_and_a_check_have_one_path() {
+    let config = "prompt: go\nsandbox: {enabled: false}\nsetup: {run: pwd | gzip > set-ups}\n\
+                  checks: [{run: test $(zcat < set-ups) = $PWD -a $(zcat < agents) = $PWD}]";
+    completed(scripted(&World::new(), config, &[bash("pwd | gzip > agents")]));
+}
