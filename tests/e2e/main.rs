@@ -18,6 +18,7 @@ mod batch;
 mod broker;
 #[cfg(target_os = "linux")]
 mod containers;
+#[cfg(target_os = "linux")]
 mod dialects;
 #[cfg(target_os = "linux")]
 mod guards;
