@@ -11,13 +11,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { ROUNDS = 3000, DESCRIPTOR = 100 };
+enum { ROUNDS = 3000, CHANGES = 100, DESCRIPTOR = 100 };
 
 /* The two values, and the one that the calls are given. */
 static union { char path[256]; struct sockaddr any; struct sockaddr_in ip; struct sockaddr_un local; } values[2], shared;
 static int descriptors[2], server = -1, family, kind = SOCK_STREAM;
 static socklen_t length;
 static const char *call;
+static volatile int turns;
 
 static int is(const char *name) { return !strcmp(call, name); }
 
@@ -26,6 +27,7 @@ static void *change(void *unused) {
         if (by_descriptor) dup2(descriptors[turn], DESCRIPTOR);
         for (size_t i = 0; i < sizeof shared; i++) ((volatile char *)&shared)[i] = values[turn].path[i];
         for (volatile int pause = rand() % 2000; pause; pause--) {}
+        turns++;
     }
     return unused;
 }
@@ -95,9 +97,11 @@ int main(int count, char **words) {
         descriptors[1] = open(words[2], O_RDONLY);
     }
     pthread_create(&thread, 0, change, 0);
-    /* On a busy machine the other thread may get few turns. */
-    for (int round = 0; round < ROUNDS; round++) {
+    /* On a busy machine the other thread may get few turns, so this goes on until it has had enough. */
+    for (int round = 0, changes = 0, seen = 0; round < ROUNDS || changes < CHANGES; round++) {
         successes += attempt() >= 0;
+        changes += turns != seen;
+        seen = turns;
         if (round % 30 == 0) usleep(100);
     }
     puts(successes ? "some succeeded" : "none succeeded");

@@ -18,9 +18,9 @@ fn with_racer() -> World {
 fn race(world: &World, flags: &[&str], arguments: &str, mut is_touched: impl FnMut() -> bool) {
     let command = format!("./race {arguments}");
     world.inside(flags, &command).ok().prints("some succeeded");
-    assert!(!is_touched(), "{command}");
+    assert!(!is_touched(), "the jail got through: {command}");
     world.outside(&command).ok();
-    assert!(is_touched(), "{command}");
+    assert!(is_touched(), "it does nothing even without a jail: {command}");
 }
 
 pub fn a_changing_path_or_descriptor_reaches_no_other_file() {

@@ -12,7 +12,10 @@ const RACE: &str = "
 sys.setswitchinterval(1e-5)
 def race(change, attempt):
     def keep_changing():
-        while True: change()
+        while True:
+            change()
+            # The two threads can fall into step, and then one outcome never comes.
+            if time.monotonic_ns() % 7 == 0: time.sleep(1e-4)
     threading.Thread(target=keep_changing, daemon=True).start()
     seen = [0, 0]
     while min(seen) < 200: seen[bool(attempt())] += 1

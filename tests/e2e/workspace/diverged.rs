@@ -22,6 +22,8 @@ fn rounds(world: &World, shell: &mut Shell, lands: bool) {
 
 /// Runs `mine` on the host before what the agent does with git can land.
 fn race(world: &World, shell: &mut Shell, agents: &str, mine: &str) {
+    // Only then is brig sure to hear of the lock.
+    rounds(world, shell, false);
     // brig takes no step while git holds the index, and these commands use another.
     world.outside("cp .git/index ~/index && touch .git/index.lock").ok();
     shell.run(agents).ok();
