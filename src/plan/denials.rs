@@ -1,5 +1,6 @@
 //! What the jail must not read or write, whatever is granted.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use super::Draft;
 use crate::config::ENV_FILE;
 use crate::host::name::Name;
 use crate::host::paths::{Resolved, resolve};
-use crate::workspace::{Rules, glob_escaped};
+use crate::workspace::{Rules, glob_escaped, originals};
 
 /// A rule with wildcards.
 pub(super) struct Pattern {
@@ -19,6 +20,13 @@ pub(super) struct Pattern {
     /// The real folder in which all its matches lie, and how deep.
     top: PathBuf,
     depth: usize,
+}
+
+/// The swap files and backups that editors have left beside `files`.
+fn backups_of(files: BTreeSet<&PathBuf>) -> Vec<PathBuf> {
+    let folders = BTreeSet::from_iter(files.iter().filter(|file| file.is_file()).filter_map(|file| file.parent()));
+    let beside = folders.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    beside.filter(|path| originals(path).any(|original| files.contains(&original))).collect()
 }
 
 impl Draft {
@@ -120,6 +128,8 @@ impl Draft {
         let is_near = |path: &&PathBuf| granted.iter().any(|grant| path.starts_with(grant) || grant.starts_with(path));
         let of_others = of_batch.iter().filter(is_near).filter(|path| path.exists());
         own.extend(of_others.map(|path| (path.clone(), "the batch's own files")));
+        let outside = own.iter().map(|(path, _)| path).filter(|path| is_near(path) && !self.is_in_copy(path));
+        own.extend(backups_of(outside.collect()).into_iter().map(|path| (path, "a backup of brig's own config")));
         for (path, rule) in own {
             let real = self.deny(&path, Denies::Reading, rule)?;
             if let Some(layout) = self.layout.as_mut().filter(|layout| layout.scope.covers(&real)) {

@@ -164,7 +164,7 @@ pub fn remove_all(record: &Path) -> std::io::Result<()> {
 fn convert(record: &Path, folder: &Path, stored: &Stored, scope: Scope) -> Result<()> {
     let mut changes = Changes::new(record, scope.clone(), None);
     super::land::check_roots(&changes)?;
-    let mut copy = Copy::start(folder, scope, record, false, None)?;
+    let mut copy = Copy::start(folder, scope, record, false, None, &[])?;
     let git_folders: BTreeSet<Name> = copy.git_folders().clone();
     let ended = BTreeSet::from_iter(git_folders.iter().filter(|folder| ends(stored, folder)));
     let mut diverged = BTreeSet::new();

@@ -39,7 +39,7 @@ mod watch;
 pub use self::branch::Branch;
 pub use self::branch_files::BranchFiles;
 pub use self::changes::{Changes, database_files};
-pub use self::copy::kept;
+pub use self::copy::{blank_staged, kept};
 pub use self::git::alternates;
 pub use self::git::filters::key_notes;
 pub use self::git::jail::{JailSettings, Network};
@@ -49,7 +49,7 @@ pub use self::live::{Conclusion, Turns};
 pub use self::outer::outer_repository;
 pub use self::requests::{Reply, Request, Verb};
 pub use self::scope::{Rules, Scope, Sight, glob_escaped};
-pub use self::secrets::words;
+pub use self::secrets::{originals, words};
 pub use self::session::Workspace;
 pub use self::show::patch;
 

@@ -1,5 +1,6 @@
 //! `diff`, `apply`, `discard` and `undo`, the same whether the session runs or has ended.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -10,6 +11,7 @@ use super::changes::{Changes, Subject};
 use super::classify::{Facts, Holds, Reason};
 use super::freshness::{self, Sources};
 use super::land::journal::{Journal, Row};
+use super::land::orphans::Orphan;
 use super::land::undo::Why;
 use super::land::{self, Landing, Selection, Settled};
 use super::show;
@@ -155,9 +157,24 @@ fn report(changes: &Changes, Landing { settled, holds, rescued }: &Landing) -> R
     Reply { messages, code: has_failed.into(), ..Reply::default() }
 }
 
+/// Where the chosen files were moved from. Were that removal to land alone, they would be nowhere.
+fn origins_of_chosen(changes: &Changes, selection: &Selection) -> BTreeSet<Name> {
+    if selection.paths.is_empty() {
+        return BTreeSet::new();
+    }
+    let is_chosen = |path: &Name| selection.covers(&Subject::File(path.clone()));
+    let ends = changes.files.iter().filter(|(path, change)| is_chosen(path) == change.new.is_some());
+    let renames = changes.renames().into_iter().chain(show::exact_renames(changes, ends));
+    renames.filter(|(to, _)| is_chosen(to)).map(|(_, from)| from.clone()).collect()
+}
+
 fn discard(changes: &mut Changes, selection: &Selection, journal: &mut Journal) -> Result<(Reply, Settled)> {
     let mut settled = Settled { files: Vec::new(), edits: changes.take_edits(|subject| selection.covers(subject)) };
-    let chosen = changes.files.extract_if(.., |path, _| selection.covers(&Subject::File(path.clone())));
+    let origins = origins_of_chosen(changes, selection);
+    let chosen = changes.files.extract_if(.., |path, change| {
+        let is_moved = || change.new.is_none() && path.ancestors().any(|above| origins.contains(above.as_os_str()));
+        selection.covers(&Subject::File(path.clone())) || is_moved()
+    });
     for (path, change) in Vec::from_iter(chosen) {
         if changes.were_swept && change.old.is_none() && change.staged.is_some() {
             // It may be the user's own, so `undo` can still put it back.
@@ -194,6 +211,13 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
     for (name, commit) in undone.tips.iter().take(20) {
         messages.push(format!("{} was at {commit} until this undo", shown(name)));
     }
+    for Orphan { was_at, kept_at } in undone.orphans.iter().take(20) {
+        messages.push(format!(
+            "a commit that was at {} may hold work of yours, so it is kept. To read it: git show {1}. To drop it: git update-ref -d {1}",
+            shown(was_at),
+            shown(kept_at)
+        ));
+    }
     for (path, earlier) in undone.earlier.iter().take(20) {
         let (name, earlier) = (name(path), shown(earlier));
         messages.push(format!("{name} is as you last saved it. Its version from before the session is at {earlier}"));
@@ -206,6 +230,7 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
                 "you have moved it since. What the agent committed or staged before that stays; `git revert` takes a commit back"
                     .to_owned()
             }
+            Why::InBuiltOn => "you have built on the agent's version, which replaced uncommitted work of yours".to_owned(),
             Why::Pruned(id) => format!("git no longer has all of {id}, which it needs"),
             Why::PartChanged(inner) => format!(
                 "you have changed {} in it since. To undo the rest of it all the same: brig undo {}",

@@ -42,6 +42,9 @@ pub struct Scope {
     /// Granted paths outside the copy. Below a `jail_prefix` each has a link, so that `../library` leads to it.
     #[serde(default)]
     pub neighbours: Vec<Name>,
+    /// Below a `jail_prefix`: the store that pnpm has on the host, and the one that it has in the jail.
+    #[serde(default)]
+    pub pnpm_stores: Option<(Name, Name)>,
     /// The uid and gid that own the copy's files, as the jail sees them.
     pub jail_ids: (u32, u32),
     #[serde(default)]
@@ -114,14 +117,14 @@ impl Scope {
         self.root_of(path).is_some() && !self.shared.cover(path)
     }
 
+    /// Whether a rule hides `path`, or the file of which it is an editor's backup.
+    pub fn hides(&self, path: &Path) -> bool {
+        self.hidden.cover(path) || super::secrets::originals(path).any(|original| self.hidden.name(&original))
+    }
+
     /// Whether the jail has the checkout whose files are in `top`.
     pub fn has_checkout(&self, top: &Path) -> bool {
         self.root_of(top).is_some() && !self.hidden.cover(top)
-    }
-
-    /// Whether the file at `path` may be a pointer of git's that must lead elsewhere in the jail than on the host.
-    pub fn redirects(&self, path: &Path) -> bool {
-        self.jail_prefix.is_some() && (path.ends_with(".git") || path.ends_with("gitdir"))
     }
 
     /// Also keeps from landing all that `earlier` did.

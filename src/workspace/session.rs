@@ -74,7 +74,7 @@ impl Workspace {
         let mut scope = layout.scope.clone();
         held.iter().for_each(|held| scope.hold_as(&held.scope));
         let secrets = kept::secrets_file(&self.store, workspace);
-        let mut copy = Copy::start(&layout.place, scope, record, may_be_early, Some(secrets))?;
+        let mut copy = Copy::start(&layout.place, scope, record, may_be_early, Some(secrets), &layout.logins)?;
         let cannot_continue =
             |held: &Changes| format!("cannot carry on with the changes of session {}", held.session_id());
         if let Some((branch, start)) = layout.scope.branch.as_ref().zip(start) {

@@ -17,6 +17,12 @@ pub fn expect_unchanged(place: &Place, expected: &Node) -> io::Result<()> {
     if place.node()?.is_unchanged(expected) { Ok(()) } else { Err(changed_meanwhile()) }
 }
 
+/// `known` as it is now. Replacing one name of a file moves the ctime of its others, as with cargo's outputs.
+pub fn relinked(place: &Place, known: Node) -> Node {
+    let now = (known.links > 1 && !known.is_folder()).then(|| place.node().ok()).flatten();
+    now.filter(|now| now.is_same_file(&known)).unwrap_or(known)
+}
+
 fn is_as_expected(aside: &Place, expected: &Node) -> bool {
     aside.node().is_ok_and(|node| node.is_same_file(expected))
         && !(expected.kind == Kind::File && aside.is_open_for_writing())

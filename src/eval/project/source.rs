@@ -13,6 +13,7 @@ use crate::host::node::Node;
 use crate::host::paths::real;
 use crate::host::tree::Tree;
 use crate::plan::{Plan, Trust, is_system_root, projects_folder};
+use crate::workspace::{blank_staged, originals};
 
 const FILE_LIMIT: usize = 2_000_000;
 
@@ -39,6 +40,7 @@ impl Source {
     /// A `.git` that is no folder points to a repository that the jail does not have. A batch's output has solutions.
     fn is_wanted(&self, path: &Path, node: &Node) -> bool {
         !self.hidden.contains(path)
+            && !originals(path).any(|original| self.hidden.contains(&original))
             && if node.is_folder() { !holds_runs(&self.folder.join(path)) } else { path != Path::new(".git") }
     }
 
@@ -75,6 +77,8 @@ impl Source {
         };
         let wanted = |path: &Path, node: &Node| self.is_wanted(path, node) && !is_denied(path);
         let copied = Tree::at(&self.folder).and_then(|from| copy_tree(&from, to, Path::new(""), wanted));
+        let is_hidden = |path: &Path| path.ancestors().any(|above| self.hidden.contains(above) || is_denied(above));
+        let copied = copied.and_then(|()| blank_staged(&self.folder, to, is_hidden));
         copied.with_context(|| format!("cannot copy the fixture {}", self.folder.display()))
     }
 }

@@ -14,16 +14,18 @@ use crate::plan::Draft;
 const CONFIG: &[&str] = &["$XDG_CONFIG_HOME/pnpm"];
 
 impl Draft {
-    pub(super) fn pin_pnpm_store(&self, settings: &mut Settings) -> Option<()> {
+    pub(super) fn pin_pnpm_store(&mut self, settings: &mut Settings) -> Option<()> {
         let values = settings.values_of(TOOLS.iter().find(|tool| tool.name == "pnpm")?);
         let find = |places| places::find(&self.machine, &values, places);
+        let (named, usual) = PNPM_STORE.split_at(4);
+        let hosts = find(named).or_else(|| self.store_beside_workspace()).or_else(|| find(usual));
         let (store, config) = match self.has_users_home() {
-            true => {
-                let (named, usual) = PNPM_STORE.split_at(4);
-                (find(named).or_else(|| self.store_beside_workspace()).or_else(|| find(usual))?, find(CONFIG)?)
-            }
+            true => (hosts.clone()?, find(CONFIG)?),
             false => (places::usual(&self.places.home, PNPM_STORE)?, places::usual(&self.places.home, CONFIG)?),
         };
+        if let Some(layout) = self.layout.as_mut().filter(|layout| layout.scope.jail_prefix.is_some()) {
+            layout.scope.pnpm_stores = hosts.map(|hosts| (hosts.into(), store.clone().into()));
+        }
         let store = store.to_str()?;
         // Since version 11 it reads the second.
         settings.set(config.join("rc"), "store-dir", format!("store-dir={store}\n"));

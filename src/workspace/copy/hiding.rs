@@ -80,6 +80,14 @@ impl Copy {
         }
     }
 
+    /// Hides the files that hold one of `logins`, also if they entered before it was known.
+    pub(super) fn learn_logins(&mut self, logins: &[crate::model::Secret]) {
+        logins.iter().for_each(|login| self.learnt.telling.learn_login(login.expose()));
+        if self.learnt.telling.has_unsearched(&self.ledger.header.secrets.searched) {
+            self.learn_secrets();
+        }
+    }
+
     /// Hides what a rule hides under its other names too, until the session ends.
     fn follow_denials(&mut self, candidates: &[(Name, Node)]) {
         let rules = &self.ledger.header.scope.hidden;
@@ -208,7 +216,7 @@ impl Copy {
             && root().and_then(|root| self.ledger.get(root).host).is_some_and(|root| root.owner.0 != node.owner.0);
         is_anothers
             || node.kind == Kind::Special
-            || self.scope().hidden.cover(path)
+            || self.scope().hides(path)
             || self.learnt.moved.contains(path)
             || path.parent().is_some_and(|folder| self.ledger.get(folder).view == View::Absent)
             || (node.links > 1

@@ -1,10 +1,10 @@
 //! Bringing one file of the user's into the copy, or what stands in for it.
 
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::Copy;
 use super::ledger::{Entry, View};
+use super::{Copy, relocate};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node};
 use crate::host::place::{Content, Place};
@@ -14,7 +14,6 @@ use crate::workspace::blobs::Blob;
 use crate::workspace::changes::database_of;
 use crate::workspace::git::layout;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
-use crate::workspace::scope::Scope;
 use crate::workspace::secrets::{self, Shown};
 use crate::workspace::swap::{self, swap_in};
 use crate::workspace::walk::git_folder_of;
@@ -41,8 +40,10 @@ impl Copy {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(ABSENT),
             content => content?,
         };
+        let relocated =
+            |it: Vec<u8>| relocate::for_jail(self.scope(), (path, node.kind), &it, is_ignored).unwrap_or(it);
         if node.kind == Kind::Link || self.scope().revealed.contains(path) {
-            return Ok(Incoming { view: View::Whole, content, ..ABSENT });
+            return Ok(Incoming { view: View::Whole, content: content.map(relocated), ..ABSENT });
         }
         let (bytes, relative) = (content.as_deref().unwrap_or_default(), self.scope().relative(path));
         let in_git = git_folder_of(self.git_folders(), path).map(|(_, inner)| layout::split_checkout(inner).1);
@@ -61,7 +62,7 @@ impl Copy {
             // Ignored files are searched too, since the agent can write the ignore rules.
             Shown::Whole if self.tells(path, bytes) || large_file_tells()? => {
                 stays = self.has_entered_tracked(path) || (content.is_none() && self.is_committed(path, node));
-                note = (!is_ignored).then(|| note_on(relative, "a value from a hidden file"));
+                note = (!is_ignored).then(|| note_on(relative, "a value from a hidden file or variable"));
                 Shown::Nothing
             }
             shown => shown,
@@ -70,20 +71,11 @@ impl Copy {
             shown != Shown::Whole && (stays || (content.is_some() && self.learnt.tracked.has(path, bytes)));
         Ok(match shown {
             _ if shown == Shown::Whole || is_excused => {
-                let content = content.map(|content| self.redirect(path, content, Scope::in_jail));
-                Incoming { view: View::Whole, content, note: None, is_excused }
+                Incoming { view: View::Whole, content: content.map(relocated), note: None, is_excused }
             }
             Shown::StandIn(content) => Incoming { view: View::StandIn, content: Some(content), ..ABSENT },
             _ => Incoming { note, ..ABSENT },
         })
-    }
-
-    /// Where the jail has the copy at a path of its own, git's pointers must lead there on its side alone.
-    pub(super) fn redirect(&self, path: &Name, content: Vec<u8>, move_target: fn(&Scope, &Path) -> PathBuf) -> Vec<u8> {
-        let is_pointer = self.scope().redirects(path);
-        let Some(target) = is_pointer.then(|| layout::parse_pointer(path, &content)).flatten() else { return content };
-        let start: &[u8] = if path.ends_with(".git") { b"gitdir: " } else { b"" };
-        [start, move_target(self.scope(), target).as_os_str().as_encoded_bytes(), b"\n"].concat()
     }
 
     /// Writes a file into the copy in place of `expected`, and returns what is then there.
@@ -102,7 +94,7 @@ impl Copy {
                 place.node().map_or(Ok(()), |_| place.remove_tree())?;
                 return make(&place).and_then(|()| place.node());
             }
-            let new = self.temporaries.place(Blob::new())?;
+            let (new, expected) = (self.temporaries.place(Blob::new())?, expected.map(|it| swap::relinked(&place, it)));
             let made = make(&new).and_then(|()| new.node());
             let swapped = made.and_then(|made| swap_in(&new, &place, expected.as_ref()).map(|()| made));
             let _ = new.remove_tree();
@@ -138,7 +130,8 @@ impl Copy {
             }
             copy => copy?,
         };
-        let base = content.filter(|bytes| !is_ignored && is_text(bytes)).and_then(|bytes| self.bases.add(&bytes));
+        let needs_base = !is_ignored || view == View::StandIn;
+        let base = content.filter(|bytes| needs_base && is_text(bytes)).and_then(|bytes| self.bases.add(&bytes));
         Ok((Entry { host: Some(*node), copy, base, view, is_excused }, note))
     }
 
@@ -167,7 +160,7 @@ impl Copy {
     /// Removes a file from the copy, if it is as `expected`.
     pub(super) fn take_away(&self, path: &Name, expected: &Node) -> io::Result<()> {
         let (place, aside) = (self.tree.place(path)?, self.temporaries.place(Blob::new())?);
-        self.tree.despite_mode(path, || swap::take_out(&place, &aside, expected))?;
+        self.tree.despite_mode(path, || swap::take_out(&place, &aside, &swap::relinked(&place, *expected)))?;
         aside.remove_tree()
     }
 }

@@ -17,7 +17,7 @@ use crate::workspace::scope::Scope;
 use crate::workspace::secrets::Secret;
 
 /// A copy with another version is made anew.
-const HEADER: &[u8] = b"brig copy 5\n";
+const HEADER: &[u8] = b"brig copy 6\n";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum View {
@@ -31,7 +31,7 @@ pub enum View {
 pub struct Entry {
     pub host: Option<Node>,
     pub copy: Option<Node>,
-    /// What the copy had, for a text file that git does not ignore.
+    /// What the copy had, for a stand-in and for a text file that git does not ignore.
     pub base: Option<Extent>,
     /// What the jail gets of the host's file.
     pub view: View,

@@ -88,6 +88,7 @@ impl Copy {
             if waits || self.is_blocked(&mut ignores, &path, now) || busy.contains(&path) {
                 continue;
             }
+            self.accept_relinked(&path);
             match self.copy_changes.get(&path).copied() {
                 Some(theirs) => self.reconcile(&path, (now, theirs)),
                 None => ready.push((path, now)),
@@ -132,6 +133,17 @@ impl Copy {
                 Err(io::Error::new(error.kind(), format!("cannot copy {}: {error}", shown(path))))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// A file to which the jail has only made or removed a hard link is no change of the agent's.
+    fn accept_relinked(&mut self, path: &Name) {
+        let Some(now) = self.copy_changes.get(path).copied().flatten() else { return };
+        let entry = self.ledger.get(path);
+        if entry.copy.is_some_and(|was| was.kind == Kind::File && was.links.max(now.links) > 1 && was.looks_like(&now))
+        {
+            self.ledger.set(path, Entry { copy: Some(now), ..entry });
+            self.copy_changes.remove(path);
         }
     }
 

@@ -2,15 +2,16 @@
 
 use anyhow::Result;
 
-use super::Copy;
 use super::ledger::{Entry, View};
+use super::{Copy, relocate};
 use crate::host::name::Name;
 use crate::host::node::Node;
-use crate::host::place::Place;
+use crate::host::place::{Content, Place};
 use crate::host::tree::Tree;
 use crate::workspace::changes::{Changes, RepositoryChange};
 use crate::workspace::git::objects;
 use crate::workspace::git::snapshot::{Item, Snapshot, removes_repository};
+use crate::workspace::merge::MAX_TEXT_BYTES;
 use crate::workspace::watch::Dirty;
 
 impl Copy {
@@ -71,7 +72,17 @@ impl Copy {
                     self.tree.place(path)?.set_mode(new.mode | 0o700)?
                 }
                 Some(new) if new.is_folder() => drop(self.put(path, None, |place| place.make_folder(Some(new.mode)))?),
-                Some(new) => drop(self.put(path, None, |place| place.make_copy(&held.source(change)?, &new))?),
+                Some(new) => {
+                    let may_differ = self.scope().jail_prefix.is_some() && relocate::may_differ(path, new.kind);
+                    let content = may_differ.then(|| held.content(change, MAX_TEXT_BYTES)).flatten();
+                    let is_ignored = change.next_base.is_none();
+                    let moved =
+                        content.and_then(|it| relocate::for_jail(self.scope(), (path, new.kind), &it, is_ignored));
+                    self.put(path, None, |place| match &moved {
+                        Some(bytes) => place.make(Content::Bytes(bytes), &new),
+                        None => place.make_copy(&held.source(change)?, &new),
+                    })?;
+                }
                 None => {}
             }
         }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, ErrorKind, Read};
 
-use super::Copy;
 use super::ledger::{Entry, View};
 use super::refresh::FILES_WORTH_A_THREAD;
+use super::{Copy, relocate};
 use crate::host::name::Name;
 use crate::host::node::{Kind, Node, is_unchanged};
 use crate::host::place::{Content, Place, same_content};
@@ -18,7 +18,6 @@ use crate::workspace::git::layout;
 use crate::workspace::ignores::Ignores;
 use crate::workspace::land::Settled;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
-use crate::workspace::scope::Scope;
 use crate::workspace::secrets;
 use crate::workspace::swap::{changed_meanwhile, expect_unchanged};
 
@@ -181,14 +180,14 @@ impl Copy {
         let content = (node.size <= MAX_TEXT_BYTES).then(|| place.content(node.kind, MAX_TEXT_BYTES)).transpose();
         let content = content.map_err(|error| if self.is_live { changed_meanwhile() } else { error })?;
         let is_as_read = || expect_unchanged(&place, &node);
-        if self.is_as_agreed(path, entry, (&place, &node), content.as_deref()) {
+        let moved = content.as_ref().and_then(|it| relocate::for_host(self.scope(), (path, node.kind), it, is_ignored));
+        if self.is_as_agreed(path, entry, (&place, &node), content.as_deref(), moved.as_deref()) {
             return is_as_read().map(|()| StagedFile::Same(node));
         }
 
         let blob = Blob::new();
         let target = changes.staged.place(blob)?;
-        let content =
-            content.map(|it| if node.kind == Kind::File { self.redirect(path, it, Scope::on_host) } else { it });
+        let content = moved.or(content);
         let like = Node { size: content.as_ref().map_or(node.size, |content| content.len() as u64), ..node };
         let copy = || match &content {
             Some(bytes) => target.make(Content::Bytes(bytes), &like).and_then(|()| is_as_read()),
@@ -219,14 +218,26 @@ impl Copy {
     }
 
     /// Whether the copy's file has the bytes and the mode that it had when both sides agreed.
-    fn is_as_agreed(&self, path: &Name, entry: &Entry, (place, node): (&Place, &Node), content: Option<&[u8]>) -> bool {
+    /// `moved` is what would land, if that is not `content`.
+    fn is_as_agreed(
+        &self,
+        path: &Name,
+        entry: &Entry,
+        (place, node): (&Place, &Node),
+        content: Option<&[u8]>,
+        moved: Option<&[u8]>,
+    ) -> bool {
         let host = entry.host.filter(|host| (host.kind, host.mode) == (node.kind, node.mode));
         let Some(host) = host.filter(|_| entry.view != View::Absent) else { return false };
         match self.bases.get(entry.base) {
             Some(base) => content == Some(&base),
             None => {
                 let source = HOST.place(path).ok().filter(|source| source.is_unchanged(&host));
-                entry.view == View::Whole && source.is_some_and(|source| same_content((&source, &host), (place, node)))
+                let is_same = |source: Place| match moved {
+                    Some(moved) => source.content(host.kind, MAX_TEXT_BYTES).is_ok_and(|it| it == moved),
+                    None => same_content((&source, &host), (place, node)),
+                };
+                entry.view == View::Whole && source.is_some_and(is_same)
             }
         }
     }
@@ -264,9 +275,11 @@ impl Copy {
             let is_secret = change.is_hidden || change.is_stand_in;
             let host = if is_secret { Some(Node::unknown()) } else { *host };
             let view = if is_secret { View::StandIn } else { View::Whole };
+            let copy = change.new.map(|new| self.before_relocation(path, new));
+            let later = self.copy_changes.get(path).copied();
             let later =
-                self.copy_changes.get(path).copied().filter(|now| !is_unchanged(now.as_ref(), change.new.as_ref()));
-            self.agree(path, Entry { host, copy: change.new, base: change.next_base, view, ..self.ledger.get(path) });
+                later.filter(|now| [change.new, copy].iter().all(|it| !is_unchanged(now.as_ref(), it.as_ref())));
+            self.agree(path, Entry { host, copy, base: change.next_base, view, ..self.ledger.get(path) });
             self.copy_changes.extend(later.map(|now| (path.clone(), now)));
             if host.is_some_and(|host| host.inode == 0) {
                 self.host_changes.insert(path.clone(), HOST.find(path));
@@ -279,6 +292,12 @@ impl Copy {
         let landed = settled.files.iter().filter(|(_, _, host)| host.is_none_or(|host| host.inode != 0));
         self.pass_folder_times(landed.map(|(path, ..)| path), (&self.tree, &HOST));
         settled.edits.iter().for_each(|(folder, edits)| self.settle_edits(folder, edits));
+    }
+
+    /// The copy's file that was staged as `new`. Their sizes differ if paths in it were changed on the way.
+    fn before_relocation(&self, path: &Name, new: Node) -> Node {
+        let now = self.scope().jail_prefix.as_ref().filter(|_| !new.is_folder()).and_then(|_| self.tree.find(path));
+        now.filter(|now| now.is_unchanged(&Node { size: now.size, ..new })).unwrap_or(new)
     }
 
     /// Whether the user has changed something that is held, which may now be able to land.

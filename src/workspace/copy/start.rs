@@ -11,12 +11,14 @@ use bytesize::ByteSize;
 use super::Copy;
 use super::ledger::{Entry, Ledger, Mirror, View};
 use super::refresh::MOMENT;
+use super::relocate::{self, PNPM_NOTES};
 use crate::host::name::{Name, paths_at_or_inside};
 use crate::host::node::Kind;
 use crate::host::progress::Bar;
 use crate::host::text::{shell_word, shown};
 use crate::host::threads;
 use crate::host::tree::HOST;
+use crate::model::Secret;
 use crate::workspace::git::{layout, objects};
 use crate::workspace::hash;
 use crate::workspace::ignores::Ignores;
@@ -34,12 +36,14 @@ impl Copy {
     /// Makes the copy in `folder` the same as the user's files. It may hold one that an earlier session kept.
     /// With `may_be_early`, what lies below the top of the folder may be left to the first round.
     /// `secrets` is the file in which all copies of this folder remember its secret files.
+    /// A file that holds one of `logins` is hidden.
     pub fn start(
         folder: &Path,
         scope: Scope,
         record: &Path,
         may_be_early: bool,
         secrets: Option<PathBuf>,
+        logins: &[Secret],
     ) -> Result<Copy> {
         let ledger = match Ledger::load(&folder.join("ledger")) {
             Some(ledger) => ledger,
@@ -63,6 +67,7 @@ impl Copy {
         copy.doubt_excuses();
         copy.leave_out_large_folders();
         copy.wait_beside_secrets()?;
+        copy.learn_logins(logins);
         copy.check_room()?;
         copy.fill().with_context(|| {
             format!("cannot copy {} to {}; {REMEDY}", shown(copy.scope().workspace()), shown(folder))
@@ -99,18 +104,23 @@ impl Copy {
     fn adopt(&mut self, scope: Scope) -> Result<()> {
         let old = std::mem::replace(&mut self.ledger.header.scope, scope);
         old.neighbours.iter().try_for_each(|link| self.tree.remove_tree(link))?;
+        if old.pnpm_stores != self.scope().pnpm_stores {
+            let notes = self.ledger.entries().keys().filter(|path| path.bytes().ends_with(PNPM_NOTES.as_bytes()));
+            Vec::from_iter(notes.cloned()).iter().try_for_each(|path| self.forget(path))?;
+        }
         let new = self.scope();
         if old.copies_like(new) {
             return Ok(());
         }
         let differs = |path: &&Name| {
-            let file = self.ledger.get(path).host.filter(|host| host.kind == Kind::File);
-            let treatment =
-                |scope: &Scope| (scope.covers(path), scope.hidden.cover(path), scope.revealed.contains(*path));
+            let Entry { host, copy, .. } = self.ledger.get(path);
+            let file = host.filter(|host| host.kind == Kind::File);
+            let is_relocated = host.zip(copy).is_some_and(|(host, copy)| {
+                relocate::may_differ(path, host.kind) || (!host.is_folder() && host.size != copy.size)
+            });
+            let treatment = |scope: &Scope| (scope.covers(path), scope.hides(path), scope.revealed.contains(*path));
             treatment(&old) != treatment(new)
-                || (file.is_some()
-                    && old.jail_prefix != new.jail_prefix
-                    && (old.redirects(path) || new.redirects(path)))
+                || (old.jail_prefix != new.jail_prefix && is_relocated)
                 || (file.is_some_and(|file| file.links > 1) && old.hidden != new.hidden)
         };
         let differing = Vec::from_iter(self.ledger.entries().keys().filter(differs).cloned());

@@ -1,9 +1,9 @@
 //! Secrets that git has stored though no commit has them, as after `git add` or `git stash -u`.
 //! The jail finds another object in place of each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gix::bstr::ByteSlice;
@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::{Copy, lent_path};
 use crate::host::name::Name;
 use crate::host::text::shown;
-use crate::host::tree::HOST;
+use crate::host::tree::{HOST, Tree};
+use crate::workspace::git::index::{self, Tracked};
 use crate::workspace::git::program::lines;
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{HashKind, Item, Value, stash_id};
@@ -48,6 +49,13 @@ impl Withheld {
         write!(object, "blob {}\0{}", secrets::HEADER.len(), secrets::HEADER)?;
         object.finish()
     }
+
+    /// If the repository at `folder` of `tree` has it loose.
+    fn replace(&self, tree: &Tree, folder: &Path) -> std::io::Result<()> {
+        let file = folder.join(self.file());
+        tree.kind(&file)
+            .map_or(Ok(()), |_| tree.remove_tree(&file).and_then(|()| tree.write(&file, &self.replacement()?)))
+    }
 }
 
 /// Those of `all` that a pack of the repository at `folder` has.
@@ -58,6 +66,21 @@ fn packed<'a>(folder: &Name, all: impl Iterator<Item = &'a Withheld>) -> Vec<&'a
     let indexes = Vec::from_iter(names.filter_map(|it| gix::odb::pack::index::File::at(packs.join(it), hash).ok()));
     let is_packed = |id: gix::ObjectId| indexes.iter().any(|index| index.lookup(id).is_some());
     all.filter(|it| gix::ObjectId::from_hex(it.id.as_bytes()).is_ok_and(is_packed)).collect()
+}
+
+/// `copy` is a copy of the checkout at `top`. Replaces there the loose blobs that are only staged, for hidden paths alone.
+pub fn blank_staged(top: &Path, copy: &Tree, is_hidden: impl Fn(&Path) -> bool) -> std::io::Result<()> {
+    let checkout = layout::Checkout::around(top).filter(|checkout| checkout.top == top);
+    let Some(index) = checkout.as_ref().and_then(index::of_host) else { return Ok(()) };
+    let entries = index.entries().iter().map(|entry| (entry.id, Name::from_bytes(entry.path(&index).to_vec())));
+    let tracked = Tracked::default();
+    let (staged, others): (Vec<_>, Vec<_>) =
+        entries.partition(|(_, path)| is_hidden(path) && tracked.committed(&top.join(path)).is_none());
+    let shared = HashSet::<_>::from_iter(others.into_iter().map(|(id, _)| id));
+    for (id, path) in staged.into_iter().filter(|(id, _)| !id.is_empty_blob() && !shared.contains(id)) {
+        Withheld { id: id.to_string(), path, is_stashed: false }.replace(copy, ".git".as_ref())?;
+    }
+    Ok(())
 }
 
 impl Copy {
@@ -118,7 +141,7 @@ impl Copy {
                 let args = "rev-list --objects --no-object-names --missing=allow-any --ignore-missing --stdin";
                 let args = Vec::from_iter(args.split(' ').chain([count]));
                 let listed = self.quarantine(folder).run(hash, &args, lines(tips))?;
-                let committed = std::collections::HashSet::<&[u8]>::from_iter(listed.lines());
+                let committed = HashSet::<&[u8]>::from_iter(listed.lines());
                 stored.retain(|id, _| !committed.contains(id));
             }
         }
@@ -134,13 +157,7 @@ impl Copy {
 
     /// For a repository that has its own copy of the store.
     pub(super) fn replace_objects(&self, folder: &Name, all: &[Withheld]) -> std::io::Result<()> {
-        for object in all {
-            let file = folder.join(object.file());
-            if self.tree.kind(&file).is_some() {
-                self.tree.remove_tree(&file).and_then(|()| self.tree.write(&file, &object.replacement()?))?;
-            }
-        }
-        Ok(())
+        all.iter().try_for_each(|object| object.replace(&self.tree, folder))
     }
 
     /// Each path among the lent objects that is to be covered, with its cover. Notes what cannot be withheld.

@@ -1,6 +1,7 @@
 //! What `brig undo` needs of a repository and `git gc` could take: objects that nothing reaches any more, and the
 //! reflogs of deleted refs. They lie in a quarantine within the record's undo folder, and go when that does.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -15,6 +16,7 @@ use crate::host::tree::HOST;
 use crate::store::UNDO_FOLDER;
 use crate::workspace::scope::Scope;
 
+const BRANCHES: &str = "branches.json";
 const MAX_LOG_BYTES: u64 = 64 << 20;
 
 pub fn store<'a>(scope: &'a Scope, record: &Path, repository: &'a Name) -> Quarantine<'a> {
@@ -67,7 +69,23 @@ pub fn keep(quarantine: &Quarantine<'_>, record: &Path, host: &Snapshot, edits: 
             tree.write(&file, &log)?;
         }
     }
+    note_branches(&kept, hash, host, edits)
+}
+
+/// The agent may have merged any other branch, and the user may then delete it.
+fn note_branches(kept: &Quarantine<'_>, hash: HashKind, host: &Snapshot, edits: &Edits) -> Result<()> {
+    let others = host.without_entries().map(|(item, _)| item).filter(|it| it.is_branch() && !edits.contains_key(it));
+    let (mut all, mut has_grown) = (branches(kept), false);
+    others.filter(|_| edits.keys().any(Item::is_branch)).for_each(|branch| has_grown |= all.insert(branch.clone()));
+    if has_grown {
+        kept.tree(hash)?.write(BRANCHES.as_ref(), &serde_json::to_vec(&all)?)?;
+    }
     Ok(())
+}
+
+/// The other branches that the repository had whenever the agent moved one.
+pub fn branches(kept: &Quarantine<'_>) -> BTreeSet<Item> {
+    serde_json::from_slice(&std::fs::read(kept.folder.join(BRANCHES)).unwrap_or_default()).unwrap_or_default()
 }
 
 /// Gives back the commits of the autostashes that the host has, now that their files are back.

@@ -69,11 +69,8 @@ pub fn land(changes: &Changes, verdict: &mut Verdict, journal: &mut Journal, rec
 
 impl Lander<'_> {
     fn take_step(&mut self, path: &Name, change: &Change, Step { now, action }: &Step) -> io::Result<Option<Node>> {
-        // Replacing one name of a file moves the ctime of its others, as with cargo's outputs.
-        let current = now
-            .filter(|now| now.links > 1 && !now.is_folder())
-            .and_then(|now| HOST.find(path).filter(|it| it.is_same_file(&now)));
-        let now = &current.or(*now);
+        let is_linked = |now: &Node| now.links > 1 && !now.is_folder();
+        let now = &now.filter(is_linked).and_then(|now| Some(swap::relinked(&HOST.place(path).ok()?, now))).or(*now);
         let time = self.times.get(path).copied();
         match (action, change.new.map(|new| Node { modified_ns: time.unwrap_or(new.modified_ns), ..new })) {
             (Action::Nothing, _) => Ok(*now),

@@ -73,6 +73,28 @@ pub fn histories<'a>(rows: &'a [Row], blobs: &Blobs) -> BTreeMap<&'a Name, Histo
     histories
 }
 
+/// The removed files that are now, byte for byte, at a path that `is_chosen`.
+pub fn origins<'a>(
+    histories: &BTreeMap<&'a Name, History>,
+    blobs: &Blobs,
+    is_chosen: impl Fn(&Name) -> bool,
+) -> BTreeSet<&'a Name> {
+    let last = |history: &History| history.landed.last().and_then(|(node, _)| *node);
+    let mut by_size = BTreeMap::<u64, Vec<(&Name, Node)>>::new();
+    for (path, history) in histories.iter().filter(|(path, _)| is_chosen(path)) {
+        let new = last(history).filter(|new| !new.is_folder() && new.size > 0);
+        new.into_iter().for_each(|new| by_size.entry(new.size).or_default().push((path, new)));
+    }
+    let is_moved = |history: &History| {
+        let (old, kept) = (history.old?, blobs.place(history.kept?).ok()?);
+        let is_same =
+            |(path, new): &(&Name, Node)| HOST.place(path).is_ok_and(|it| same_content((&it, new), (&kept, &old)));
+        by_size.get(&old.size)?.iter().any(is_same).then_some(())
+    };
+    let removed = histories.iter().filter(|(path, history)| !is_chosen(path) && last(history).is_none());
+    removed.filter(|(_, history)| is_moved(history).is_some()).map(|(path, _)| *path).collect()
+}
+
 #[derive(Default)]
 pub struct NetEdits {
     /// From the user's last own value to the agent's last.
@@ -94,7 +116,7 @@ pub fn net_edits(rows: &[Row]) -> BTreeMap<&Name, NetEdits> {
                     let stash = Snapshot(edit.old.iter().map(|value| (Item::Stash, value.clone())).collect());
                     stash.after(item, &earlier.reversed())
                 }
-                Some(earlier) if earlier.new == edit.old => earlier.old,
+                Some(earlier) if earlier.new == edit.old || earlier.old == edit.old => earlier.old,
                 Some(_) => {
                     net.interrupted.extend(item.is_branch().then(|| item.clone()));
                     edit.old.clone()
@@ -116,7 +138,8 @@ pub fn last_row_built_on(rows: &[Row], folder: &Name, head: &Item, now: &Value) 
         let edit = edits.get(head).filter(|_| own == folder);
         let branch = reached.unwrap_or(now).branch().cloned().map(Item::Ref);
         let is_break = match edit {
-            Some(edit) => reached.is_some() && edit.new.as_ref() != reached,
+            // A kill may have come between a row and its step, which a later row then repeats.
+            Some(edit) => reached.is_some() && edit.new.as_ref() != reached && edit.old.as_ref() != reached,
             // The user has since switched to a branch that the agent moved.
             None => own == folder && branch.is_some_and(|branch| edits.contains_key(&branch)),
         };

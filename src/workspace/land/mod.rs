@@ -6,12 +6,14 @@ mod diverged;
 mod files;
 mod history;
 pub mod journal;
+pub mod orphans;
 mod put;
 mod step;
 pub mod undo;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 
@@ -27,7 +29,7 @@ use super::classify::{Facts, Hold, Holds, Reason};
 use super::git::quarantine::Quarantine;
 use super::git::repository::Reading;
 use super::git::snapshot::{
-    Edit, Edits, Item, RESCUED, Snapshot, Target, Value, entry_edits, needs, removes_repository,
+    Edit, Edits, HashKind, Item, RESCUED, Snapshot, Target, Value, entry_edits, needs, removes_repository,
 };
 use super::git::transaction::{Busy, Transaction};
 use super::git::{kept, objects};
@@ -206,12 +208,17 @@ fn rescue(changes: &Changes, verdict: &Verdict, quarantine: &Quarantine<'_>) -> 
         HOST.read(&folder.join(name), 128).is_ok_and(|content| content.trim_ascii() == id.as_bytes())
     };
     if !stranded.iter().all(is_there) {
-        let repository = quarantine.side(&HOST);
-        let host = repository.read(&Snapshot::default())?;
-        quarantine.export(change.hash, &Vec::from_iter(stranded.values().cloned()), &host.snapshot.tips())?;
-        let edit = |id: &String| Edit { old: None, new: Some(Value::Ref(Target::Id(id.clone()))) };
-        let edits = stranded.iter().map(|(name, id)| (Item::Ref(name.clone()), edit(id))).collect();
-        Transaction::begin(repository, &host, &edits, Some(&changes.record))?.commit("brig", &|_, _| {})?;
+        add_refs(quarantine, &changes.record, change.hash, &stranded)?;
     }
     Ok(stranded.into_iter().collect())
+}
+
+/// Gives the user's repository these refs of brig's own, with their commits.
+fn add_refs(quarantine: &Quarantine<'_>, record: &Path, hash: HashKind, refs: &BTreeMap<Name, String>) -> Result<()> {
+    let repository = quarantine.side(&HOST);
+    let host = repository.read(&Snapshot::default())?;
+    quarantine.export(hash, &Vec::from_iter(refs.values().cloned()), &host.snapshot.tips())?;
+    let edit = |id: &String| Edit { old: None, new: Some(Value::Ref(Target::Id(id.clone()))) };
+    let edits = refs.iter().map(|(name, id)| (Item::Ref(name.clone()), edit(id))).collect();
+    Transaction::begin(repository, &host, &edits, Some(record))?.commit("brig", &|_, _| {})
 }

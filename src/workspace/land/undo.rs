@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::history::{History, NetEdits, histories, last_row_built_on, net_edits};
+use super::history::{History, NetEdits, histories, last_row_built_on, net_edits, origins};
 use super::journal::{Journal, Row};
+use super::orphans::{self, Orphan};
 use super::put::{move_folder, put, take};
 use super::verdict::Selection;
 use crate::host::name::Name;
@@ -31,6 +32,7 @@ pub struct Undone {
     pub has_git: bool,
     /// Each ref that was moved back or removed, with the commit that it had.
     pub tips: Vec<(Name, String)>,
+    pub orphans: Vec<Orphan>,
     /// Whether the session had changed anything at the paths that were asked for.
     pub has_found: bool,
     /// Each with the reason, and where the user's earlier version is.
@@ -44,6 +46,8 @@ pub enum Why {
     Held(Reason),
     /// The user has moved this HEAD or branch after the agent did. What the agent did until then stays.
     BuiltOn,
+    /// It goes with such a HEAD, and had changes that the user had not committed.
+    InBuiltOn,
     /// Git no longer has this object, or all that it leads to.
     Pruned(String),
     /// It is an ignored folder, and the user has changed this path in it.
@@ -185,11 +189,34 @@ impl Undo<'_> {
         taken
     }
 
+    /// Of the files that are `built_on`, gives back to `rows` those whose uncommitted changes the agent only threw away.
+    /// The others that had such changes are named.
+    fn spare_uncommitted(
+        &mut self,
+        git: &Quarantine<'_>,
+        host: &Reading,
+        built_on: &mut Vec<Row>,
+        rows: &mut Vec<Row>,
+    ) {
+        let blobs = &self.journal.kept;
+        let uncommitted = orphans::uncommitted_files(git, host, built_on, blobs);
+        let named = histories(built_on, blobs).into_iter().filter(|(path, _)| uncommitted.get(*path) == Some(&false));
+        self.undone
+            .left
+            .extend(named.map(|(path, it)| (path.clone(), Why::InBuiltOn, it.kept.map(|it| blobs.path(it)))));
+        let is_free = |row: &mut Row| matches!(row, Row::File { path, .. } if uncommitted.get(path) == Some(&true));
+        rows.splice(..0, built_on.extract_if(.., is_free));
+    }
+
     /// Undoes what `rows` did to one repository. Returns the rows that are left, with the files that must stay for them.
     fn undo_repository(&mut self, rows: &mut Vec<Row>, folder: &Name) -> Vec<Row> {
         let quarantine = Undo::quarantine(self.journal, self.record, folder);
         let host = quarantine.side(&HOST).read(&Snapshot::default());
+        let (mut whole, told) = (orphans::whole_edits(rows, folder), self.undone.left.len());
+        whole.retain(|item, _| self.selection.covers(&Subject::git(folder, item)));
         let mut left = host.as_ref().map(|host| self.take_built_on(rows, folder, host)).unwrap_or_default();
+        let is_built_on = !left.is_empty();
+        host.iter().for_each(|host| self.spare_uncommitted(&quarantine, host, &mut left, rows));
         let NetEdits { edits, interrupted } = net_edits(rows).remove(folder).unwrap_or_default();
         let (chosen, mut others): (Edits, Edits) =
             edits.into_iter().partition(|(item, _)| self.is_chosen(&Subject::git(folder, item)));
@@ -203,6 +230,14 @@ impl Undo<'_> {
             self.undone.left.push((hold.cause.unwrap_or_else(|| folder.clone()), Why::Held(hold.reason), None));
             chosen
         });
+        let is_relied_on =
+            is_built_on || host.iter().any(|it| orphans::is_relied_on(&quarantine, &it.snapshot, &whole));
+        if is_relied_on || self.undone.left.len() > told {
+            match orphans::keep(&quarantine, self.record, &whole, is_relied_on) {
+                Ok(kept) => self.undone.orphans.extend(kept),
+                Err(error) => self.undone.left.push((folder.clone(), Why::Held(super::hold_for(&error).reason), None)),
+            }
+        }
         let heads = stuck.keys().filter(|item| matches!(item, Item::Head { .. })).filter_map(Item::checkout);
         let files = heads.flat_map(|checkout| host.iter().flat_map(|host| files_of(folder, host, checkout, &stuck)));
         let mut rest = Vec::from_iter(rows.drain(..).map(Some));
@@ -220,7 +255,8 @@ impl Undo<'_> {
         folders.iter().for_each(|folder| left.extend(self.undo_repository(&mut rows, folder)));
 
         let mut histories = histories(&rows, &self.journal.kept);
-        histories.retain(|path, _| self.is_chosen(&Subject::File((*path).clone())));
+        let moved = origins(&histories, &self.journal.kept, |path| self.selection.covers(&Subject::File(path.clone())));
+        histories.retain(|path, _| self.is_chosen(&Subject::File((*path).clone())) || moved.contains(path));
         let mut failures = BTreeMap::new();
         for (path, history) in histories.iter().rev() {
             failures.extend(HOST.despite_mode(path, || self.clear(path, history)).err().map(|error| (*path, error)));

@@ -1,6 +1,6 @@
 //! Telling a secret by its name. docs/review.md publishes these kinds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gix::bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,13 @@ fn original(name: &str) -> Option<&str> {
     (swapped.map(|(stem, _)| stem).or(undone))
         .or_else(|| name.strip_prefix('#')?.strip_suffix('#'))
         .or_else(|| BACKUPS.iter().find_map(|end| name.strip_suffix(end)))
+}
+
+/// The files of which the one at `path` may be an editor's swap file or backup.
+pub fn originals(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let stem = path.file_name().and_then(|name| original(name.to_str()?));
+    let names = stem.into_iter().chain(stem.and_then(|stem| stem.strip_prefix('.')));
+    names.filter(|name| !matches!(*name, "" | "." | "..")).map(|name| path.with_file_name(name))
 }
 
 fn kind_by_name(folder: &str, name: &str) -> Option<Secret> {

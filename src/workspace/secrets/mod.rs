@@ -10,7 +10,7 @@ mod text;
 pub mod words;
 
 pub use self::git_folder::holds_token;
-pub use self::kinds::{Secret, holds_private_key, is_in_package, is_template, kind_of};
+pub use self::kinds::{Secret, holds_private_key, is_in_package, is_template, kind_of, originals};
 pub use self::settings::has_token;
 pub use self::stand_in::{HEADER, has_placeholder, is_stand_in, restore, without_logins};
 pub use self::telling::{News, Telling};

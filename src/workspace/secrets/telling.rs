@@ -48,6 +48,18 @@ impl Telling {
         }
     }
 
+    /// Takes note of a login, unless it is a word such as local servers take for a key.
+    pub fn learn_login(&mut self, value: &str) {
+        if value.len() >= 2 * MIN_LENGTH && value.contains(|letter: char| letter.is_ascii_digit()) {
+            self.values.insert(value.to_owned());
+        }
+    }
+
+    /// Whether it has a value that is not among the hashes in `searched`.
+    pub fn has_unsearched(&self, searched: &BTreeSet<u64>) -> bool {
+        self.values.iter().any(|value| !searched.contains(&hash(value)))
+    }
+
     /// Readies the search, and replaces `searched`, the hashes of what the last one looked for.
     pub fn prepare(&mut self, searched: &mut BTreeSet<u64>) -> News {
         if self.searcher.as_ref().map_or(0, AhoCorasick::patterns_len) < self.values.len() {

@@ -1,14 +1,13 @@
 //! `brig diff`: the agent's own changes, with comment lines for what a patch cannot say.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use gix::bstr::ByteSlice;
 
-use super::patch::{self, MAX_BYTES, Side, quoted};
+use super::patch::{self, MAX_BYTES, quoted};
+use super::renames::{exact_renames, sides};
 use crate::host::name::Name;
-use crate::host::node::Node;
 use crate::host::text::{count, inert_line, shown};
 use crate::host::tree::HOST;
 use crate::workspace::changes::{Change, Changes, RepositoryChange, Subject};
@@ -102,38 +101,9 @@ impl<'a> Diff<'a> {
         )
     }
 
-    /// What the agent began from, and what it left.
-    fn sides(&self, path: &Name, change: &Change) -> (Option<Side>, Option<Side>) {
-        // Without a base the host's file must do, unless the agent could not see it.
-        let on_host = |old: &Node| HOST.place(path).and_then(|place| place.content(old.kind, MAX_BYTES)).ok();
-        let base =
-            |old| self.changes.base(change).or_else(|| if change.is_hidden { Some(Vec::new()) } else { on_host(old) });
-        let [old, new] = [&change.old, &change.new].map(|node| node.as_ref().filter(|node| !node.is_folder()));
-        (
-            old.map(|old| Side::new(old, base(old))),
-            new.map(|new| Side::new(new, self.changes.content(change, MAX_BYTES))),
-        )
-    }
-
     fn pair_renames(&self, files: Vec<(&'a Name, &'a Change)>) -> Vec<Entry<'a>> {
-        let is_movable = |(path, change): &&(&Name, &Change)| {
-            change.old.xor(change.new).is_some_and(|node| node.size > 0)
-                && !self.verdict.classified.contains_key(&Subject::File((*path).clone()))
-        };
-        let (removed, added): (Vec<_>, Vec<_>) =
-            files.iter().filter(is_movable).partition(|(_, change)| change.new.is_none());
-        let hasher = RandomState::new();
-        let digest = |(path, change): (&Name, &Change)| {
-            let (old, new) = self.sides(path, change);
-            old.or(new).filter(|side| side.content.is_some()).map(|side| hasher.hash_one(side))
-        };
-        let mut gone = HashMap::<u64, Vec<&Name>>::new();
-        for file in removed.into_iter().rev().filter(|_| !added.is_empty()) {
-            digest(file).into_iter().for_each(|digest| gone.entry(digest).or_default().push(file.0));
-        }
-        let added = added.into_iter().take(if gone.is_empty() { 0 } else { usize::MAX });
-        let origins: HashMap<&Name, &Name> =
-            added.filter_map(|file: (&Name, &Change)| Some((file.0, gone.get_mut(&digest(file)?)?.pop()?))).collect();
+        let is_sound = |path: &Name| !self.verdict.classified.contains_key(&Subject::File(path.clone()));
+        let origins = exact_renames(self.changes, files.iter().copied().filter(|(path, _)| is_sound(path)));
         let moved: BTreeSet<&Name> = origins.values().copied().collect();
         let files = files.into_iter().filter(|(path, _)| !moved.contains(path));
         files.map(|(path, change)| Entry { path, change, renames: origins.get(path).copied() }).collect()
@@ -149,12 +119,12 @@ impl<'a> Diff<'a> {
         if let Some(from) = entry.renames {
             return patch::rename(scope.relative(from), scope.relative(entry.path));
         }
-        let (old, new) = self.sides(entry.path, entry.change);
+        let (old, new) = sides(self.changes, entry.path, entry.change);
         patch::patch(scope.relative(entry.path), old.as_ref(), new.as_ref())
     }
 
     fn stat_line(&self, entry: &Entry<'_>) -> String {
-        let (old, new) = self.sides(entry.path, entry.change);
+        let (old, new) = sides(self.changes, entry.path, entry.change);
         let verb = match (&old, &new) {
             _ if entry.renames.is_some() => "renamed",
             (None, _) => "added",

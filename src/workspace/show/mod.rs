@@ -2,10 +2,12 @@
 
 mod diff;
 pub mod patch;
+mod renames;
 
 use std::collections::BTreeMap;
 
 pub use self::diff::diff;
+pub use self::renames::exact_renames;
 use super::changes::{Change, Changes, Subject};
 use super::classify::{Hold, Holds, Reason};
 use super::scope::Scope;

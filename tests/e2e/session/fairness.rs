@@ -134,3 +134,20 @@ fn a_plan_lists_the_default_rule_for_an_env_file_only_where_it_holds() {
     };
     assert_eq!(["prompt: go", "prompt: go\nproject: {files: {.env: A=1}}"].map(is_listed), [false, true]);
 }
+
+#[test]
+fn neither_a_backup_nor_the_index_shows_the_session_file() {
+    let probe = "grep -ra CANARY . ~/suite; git show :session.yaml";
+    for (config, flags) in [
+        ("project: {from: .}", &[][..]),
+        ("", &["--workdir", "../suite"]),
+        ("sandbox: {filesystem: {allow_read: ['~/suite']}}", &[]),
+    ] {
+        let world = World::new();
+        let mut session = scripted(&world, &format!("prompt: go\n{config}\n# CANARY-TEXT"), &[bash(probe)]);
+        let copies = "tee session.yaml~ .session.yaml.swp < session.yaml; echo CANARY-SHOWN > shown";
+        world.outside(&format!("cd ~/suite; git init -q; git add session.yaml; {copies}")).ok();
+        world.outside(&format!("cd ~/suite; {probe}")).prints("CANARY-TEXT");
+        session.args(flags).ran().ok().prints("CANARY-SHOWN").never_shows("CANARY-TEXT");
+    }
+}

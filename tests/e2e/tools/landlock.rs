@@ -42,3 +42,31 @@ fn a_version_manager_reads_its_settings_without_their_comments() {
         shop.inside(FLAGS, "cat $RUSTUP_HOME/settings.toml").ok().prints("12").never_shows("canary");
     }
 }
+
+#[test]
+fn an_environment_works_on_both_sides_whichever_made_it() {
+    let shop = Shop::new();
+    shop.world.write("src/app.py", "print('app runs')");
+    let make = "rm -rf .venv; python3 -m venv --without-pip .venv; cd .venv; echo '*' > .gitignore
+        echo ${PWD%/*}/src > $(echo lib/*/site-packages)/app.pth; ln -s $PWD/bin/app bin/linked
+        printf \"#!$PWD/bin/python\\nimport app\" > bin/app; chmod +x bin/app";
+    let run = ".venv/bin/linked; . .venv/bin/activate; test \"$VIRTUAL_ENV\" = $PWD/.venv";
+    shop.outside(&format!("git init -q; {make}")).ok();
+    shop.inside(FLAGS, run).ok().prints("app runs");
+    shop.inside(&[], run).ok().prints("app runs");
+    shop.inside(FLAGS, make).ok();
+    shop.outside(run).ok().prints("app runs");
+    shop.inside(FLAGS, run).ok().prints("app runs");
+    shop.inside(&[], run).ok().prints("app runs");
+}
+
+#[test]
+fn pnpm_adds_packages_by_turns() {
+    let shop = Shop::new();
+    let start = "ln -s @TOOLS/node/node_modules/pnpm/pnpm ~/bin; echo {} > package.json; echo node_modules > .gitignore
+        for name in a b c d; do mkdir $name; echo '{\"name\": \"'$name'\"}' > $name/package.json; done; git init -q";
+    shop.outside(&format!("{start}; pnpm add --offline file:a")).ok();
+    shop.inside(FLAGS, "pnpm add --offline file:b").ok();
+    shop.inside(FLAGS, "pnpm add --offline file:c").ok();
+    shop.outside("pnpm add --offline file:d; test -e node_modules/c/package.json").ok();
+}

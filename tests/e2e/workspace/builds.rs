@@ -116,3 +116,17 @@ fn a_whole_build_that_lands_is_not_run_again() {
         world.inside(&[], "make -q").ok();
     }
 }
+
+#[test]
+fn the_users_changes_reach_each_name_of_a_file_that_the_jail_has_linked() {
+    for ignored in ["one\ntwo\n", ""] {
+        let world = repository();
+        world.write(".gitignore", ignored);
+        let mut shell = Shell::start(&world, &[]);
+        shell.run("echo jail > one; ln one two; ln one three").ok();
+        eventually("the landing", || world.outside("grep jail two && grep jail three").code == 0);
+        world.outside("echo first > one; echo second > two; rm three").ok();
+        shell.sees("grep first one && grep second two && ! test -e three");
+        shell.finish().ok().never_shows("held");
+    }
+}

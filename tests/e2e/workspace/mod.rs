@@ -15,6 +15,7 @@ pub mod hostile;
 mod leftovers;
 mod live;
 mod meanwhile;
+mod orphans;
 mod outside;
 pub mod protected;
 mod reach;

@@ -288,3 +288,40 @@ pub fn a_folder_on_path_gives_its_programs_and_not_what_lies_beside_them() {
     assert_eq!(world.jail(&[], &search).env("PATH", &path).ran().ok().stdout, "ran\n0\n");
     assert_eq!(world.command("sh").args(["-c", &search]).env("PATH", &path).ran().stdout, "ran\n10\n");
 }
+
+#[test]
+fn the_diff_of_a_hidden_file_shows_what_would_go() {
+    let world = repository();
+    world.outside("printf '.env\\n.netrc\\n' > .gitignore; echo TOKEN=canary | tee .env .netrc").ok();
+    world.inside(&[], "echo OTHER= | tee .env .netrc").ok();
+    world.run(&["diff"]).ok().prints("-TOKEN=hidden-by-brig").prints("-(all of your file").never_shows("canary");
+}
+
+#[test]
+fn an_ignored_stand_in_that_is_only_touched_is_no_change() {
+    let world = repository();
+    world.outside("echo .env > .gitignore; echo TOKEN=canary > .env").ok();
+    world.inside(&[], "touch .env").ok().never_shows("held");
+}
+
+#[test]
+fn a_file_that_holds_a_brokered_login_is_hidden() {
+    let (world, key) = (repository(), "made-up-canary-0123456789");
+    world.write("scratch.py", format!("KEY = '{key}'\n"));
+    world.inside(&[], SEARCH).ok().prints("scratch.py");
+    for name in ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"] {
+        assert_eq!(world.jail(&[], SEARCH).env(name, key).ran().ok().stdout, "");
+    }
+}
+
+#[test]
+fn an_editors_backups_of_a_denied_file_are_denied() {
+    let world = repository();
+    world.outside("echo canary | tee plan.md plan.md~ plan.md.bak").ok();
+    world.inside(&[], SEARCH).ok().prints("plan.md~");
+    let mut shell = Shell::start(&world, &["--deny-read", "plan.md"]);
+    world.outside("echo canary > .plan.md.swp; touch later").ok();
+    shell.sees("test -e later");
+    assert_eq!(shell.run(SEARCH).stdout, "");
+    shell.finish().ok();
+}

@@ -247,3 +247,12 @@ fn a_kill_at_the_instant_of_taking_a_lock_leaves_none() {
         assert_eq!(world.outside("find .git -name '*.lock'; git log --format=%s").stdout, "two\nfirst\n");
     }
 }
+
+#[test]
+fn a_step_that_a_kill_made_brig_note_twice_is_undone() {
+    let world = repository();
+    world.inside(&[], "git rm -q a.txt && git commit -qm agent").ok();
+    world.outside(r#"sed -i '/^{"git"/p' ~/.local/state/brig/sessions/*/undo.jsonl"#).ok();
+    world.run(&["undo"]).ok();
+    assert_eq!(world.outside("git log --format=%s; git status -s; cat a.txt").stdout, "first\none\n");
+}
