@@ -112,7 +112,7 @@ impl Launch {
             scaffold::build(plan)?;
             plan.needs_trust_store().then(|| secrets.write_trust_store()).transpose()?;
             note_written(plan, &store)?;
-            policy.grants.extend(workspace.open(&plan.placeholders)?);
+            policy.grants.extend(workspace.open(&machine, &plan.placeholders)?);
             // Until now, Ctrl-C ends a long first copy at once.
             let signals = Signals::catch()?;
             let mut jail = spawn(&policy)?.or(jail).context("there is no jail")?;

@@ -16,7 +16,6 @@ use crate::host::name::Name;
 use crate::host::paths::{resolve, tidy};
 use crate::host::text::shown;
 use crate::host::tree::HOST;
-use crate::model::Secret;
 use crate::store::{Record, Store};
 use crate::workspace::{self, Branch, BranchFiles, Checkout, Layout, Sight};
 
@@ -45,13 +44,12 @@ pub fn named_workspace(machine: &Machine, folder: &Path, job: &Job) -> Result<Pa
 
 impl Draft {
     /// Those of every agent count, whichever runs, so that a kept copy is not searched anew for each.
-    fn logins(&self) -> Vec<Secret> {
+    fn login_variables(&self) -> Vec<String> {
         let is_login = |name: &str| {
             let is_brokered = agents::ALL.iter().any(|agent| agent.variable(name) == Some(Variable::Login));
             (is_brokered && looks_secret(name, "")) || self.config.sandbox.credentials.iter().any(|it| it.env == name)
         };
-        let logins = self.machine.env.iter().filter(|(name, _)| is_login(name));
-        logins.filter_map(|(name, value)| Secret::new(value.trim(), name).ok()).collect()
+        self.machine.env.keys().filter(|name| is_login(name)).cloned().collect()
     }
 
     pub(super) fn add_workspace(&mut self, job: &Job) -> Result<()> {
@@ -102,7 +100,7 @@ impl Draft {
 
         let mut layout = Layout::new(&self.machine, &self.record, self.backend, outer.as_ref(), job.is_for_show);
         layout.continues = resumed(job).filter(|earlier| earlier.holds_changes()).cloned();
-        layout.logins = self.logins();
+        layout.login_variables = self.login_variables();
         self.add_branch(&mut layout)?;
         for written in &self.config.sandbox.filesystem.protect {
             match self.pattern(written) {

@@ -18,7 +18,6 @@ use crate::host::machine::Machine;
 use crate::host::name::Name;
 use crate::host::paths;
 use crate::host::tree::HOST;
-use crate::model::Secret;
 use crate::store::{Kind, Record, Store};
 
 #[derive(Debug, Clone)]
@@ -32,8 +31,8 @@ pub struct Layout {
     pub may_start_early: bool,
     /// The session whose held changes this one carries on with.
     pub continues: Option<Record>,
-    /// The credentials in the user's variables that brig keeps from the jail.
-    pub logins: Vec<Secret>,
+    /// The names of the user's variables whose credentials brig keeps from the jail.
+    pub login_variables: Vec<String>,
     /// Keeps a session that starts at the same moment from planning with the same `place`.
     _reservation: Option<Arc<File>>,
 }
@@ -104,7 +103,7 @@ impl Layout {
             lands,
             may_start_early,
             continues: None,
-            logins: Vec::new(),
+            login_variables: Vec::new(),
             _reservation: reservation.filter(|_| is_stable).map(Arc::new),
         }
     }

@@ -13,6 +13,7 @@ use super::layout::Layout;
 use super::live::{Conclusion, Crossing, Live, Turns, control};
 use super::placeholder;
 use crate::host::files::remove_tree;
+use crate::host::machine::Machine;
 use crate::host::name::Name;
 use crate::host::text::say;
 use crate::store::{COPY_IN_USE, Kind, Record, Store};
@@ -54,7 +55,7 @@ impl Workspace {
 
     /// Readies the copy, and mount points for the absent `deny_write` paths in shared folders. Name those that
     /// exist too: one may be another session's. Returns what the jail borrows from the user's repositories.
-    pub fn open(&mut self, placeholders: &[PathBuf]) -> Result<Vec<Grant>> {
+    pub fn open(&mut self, machine: &Machine, placeholders: &[PathBuf]) -> Result<Vec<Grant>> {
         let (record, workspace) = (&self.record.dir, &self.record.facts.workspace);
         let mut claims = Claims { copy: None, placeholders: placeholders.iter().map(Name::of).collect() };
         if !placeholders.is_empty() {
@@ -74,7 +75,8 @@ impl Workspace {
         let mut scope = layout.scope.clone();
         held.iter().for_each(|held| scope.hold_as(&held.scope));
         let secrets = kept::secrets_file(&self.store, workspace);
-        let mut copy = Copy::start(&layout.place, scope, record, may_be_early, Some(secrets), &layout.logins)?;
+        let logins = Vec::from_iter(layout.login_variables.iter().filter_map(|name| machine.var(name)));
+        let mut copy = Copy::start(&layout.place, scope, record, may_be_early, Some(secrets), &logins)?;
         let cannot_continue =
             |held: &Changes| format!("cannot carry on with the changes of session {}", held.session_id());
         if let Some((branch, start)) = layout.scope.branch.as_ref().zip(start) {

@@ -17,10 +17,10 @@ pub fn expect_unchanged(place: &Place, expected: &Node) -> io::Result<()> {
     if place.node()?.is_unchanged(expected) { Ok(()) } else { Err(changed_meanwhile()) }
 }
 
-/// `known` as it is now. Replacing one name of a file moves the ctime of its others, as with cargo's outputs.
+/// `known` as it is now, if only its ctime has moved. That is what a hard link does to a file when it is made or
+/// removed, as among cargo's outputs, and no event tells of it.
 pub fn relinked(place: &Place, known: Node) -> Node {
-    let now = (known.links > 1 && !known.is_folder()).then(|| place.node().ok()).flatten();
-    now.filter(|now| now.is_same_file(&known)).unwrap_or(known)
+    place.node().ok().filter(|now| now.is_same_file(&known)).unwrap_or(known)
 }
 
 fn is_as_expected(aside: &Place, expected: &Node) -> bool {

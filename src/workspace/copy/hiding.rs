@@ -81,8 +81,8 @@ impl Copy {
     }
 
     /// Hides the files that hold one of `logins`, also if they entered before it was known.
-    pub(super) fn learn_logins(&mut self, logins: &[crate::model::Secret]) {
-        logins.iter().for_each(|login| self.learnt.telling.learn_login(login.expose()));
+    pub(super) fn learn_logins(&mut self, logins: &[&str]) {
+        logins.iter().for_each(|login| self.learnt.telling.learn_login(login.trim()));
         if self.learnt.telling.has_unsearched(&self.ledger.header.secrets.searched) {
             self.learn_secrets();
         }

@@ -111,9 +111,10 @@ impl Copy {
         is_ignored: bool,
         modified_ns: i64,
     ) -> io::Result<(Entry, Option<String>)> {
+        let (old, source) = (self.ledger.get(path), HOST.place(path)?);
+        let node = &if self.is_live { swap::relinked(&source, *node) } else { *node };
         let Incoming { view, content, note, is_excused } = self.incoming(path, node, is_ignored)?;
         let like = &Node { modified_ns, ..*node };
-        let (old, source) = (self.ledger.get(path), HOST.place(path)?);
         let is_as_read = || swap::expect_unchanged(&source, node);
         let make = |place: &Place| match &content {
             Some(bytes) => is_as_read().and_then(|()| place.make(Content::Bytes(bytes), like)),

@@ -140,8 +140,8 @@ impl Copy {
     fn accept_relinked(&mut self, path: &Name) {
         let Some(now) = self.copy_changes.get(path).copied().flatten() else { return };
         let entry = self.ledger.get(path);
-        if entry.copy.is_some_and(|was| was.kind == Kind::File && was.links.max(now.links) > 1 && was.looks_like(&now))
-        {
+        let is_linked = |was: &Node| was.links.max(now.links) > 1 || (entry.base.is_none() && was.inode == now.inode);
+        if entry.copy.is_some_and(|was| was.kind == Kind::File && is_linked(&was) && was.looks_like(&now)) {
             self.ledger.set(path, Entry { copy: Some(now), ..entry });
             self.copy_changes.remove(path);
         }

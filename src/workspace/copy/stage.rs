@@ -19,7 +19,7 @@ use crate::workspace::ignores::Ignores;
 use crate::workspace::land::Settled;
 use crate::workspace::merge::{MAX_TEXT_BYTES, is_text};
 use crate::workspace::secrets;
-use crate::workspace::swap::{changed_meanwhile, expect_unchanged};
+use crate::workspace::swap::{changed_meanwhile, expect_unchanged, relinked};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Staging {
@@ -170,6 +170,9 @@ impl Copy {
         };
         let Some(mut node) = now.filter(|node| !node.is_folder()) else { return Ok(StagedFile::Change(change.into())) };
         let place = self.tree.place(path)?;
+        if self.is_live {
+            node = relinked(&place, node);
+        }
         if node.kind == Kind::File && node.mode & 0o400 == 0 && place.open().is_err() {
             place.set_mode(node.mode | 0o400)?;
             node = place.node()?;

@@ -18,7 +18,6 @@ use crate::host::progress::Bar;
 use crate::host::text::{shell_word, shown};
 use crate::host::threads;
 use crate::host::tree::HOST;
-use crate::model::Secret;
 use crate::workspace::git::{layout, objects};
 use crate::workspace::hash;
 use crate::workspace::ignores::Ignores;
@@ -43,7 +42,7 @@ impl Copy {
         record: &Path,
         may_be_early: bool,
         secrets: Option<PathBuf>,
-        logins: &[Secret],
+        logins: &[&str],
     ) -> Result<Copy> {
         let ledger = match Ledger::load(&folder.join("ledger")) {
             Some(ledger) => ledger,

@@ -7,15 +7,17 @@ use std::os::unix::net::UnixListener;
 
 use super::*;
 
-/// ctypes lets go of Python's lock during a call, so `change` runs beside `attempt`.
+/// ctypes lets go of Python's lock during a call, so the `steps` run beside `attempt`.
 const RACE: &str = "
+import itertools, random
+chance = random.Random(1)
 sys.setswitchinterval(1e-5)
-def race(change, attempt):
+def race(steps, attempt):
     def keep_changing():
-        while True:
-            change()
-            # The two threads can fall into step, and then one outcome never comes.
-            if time.monotonic_ns() % 7 == 0: time.sleep(1e-4)
+        for step in itertools.cycle(steps):
+            step()
+            # On a busy machine the threads take turns, and an attempt meets only the states in which this one rests.
+            if chance.random() < 0.1: time.sleep(1e-4)
     threading.Thread(target=keep_changing, daemon=True).start()
     seen = [0, 0]
     while min(seen) < 200: seen[bool(attempt())] += 1
@@ -24,9 +26,9 @@ def flipping(one, other):
     size = max(len(one), len(other)) + 1
     values = [value.ljust(size, b'\\0') for value in (one, other)]
     memory = ctypes.create_string_buffer(size)
-    return memory, lambda: [ctypes.memmove(memory, value, size) for value in values]
+    return memory, [lambda value=value: ctypes.memmove(memory, value, size) for value in values]
 def exchanging(one, other):
-    return lambda: libc.renameat2(-100, one, -100, other, 2)
+    return [lambda: libc.renameat2(-100, one, -100, other, 2)]
 def read(path):
     fd = libc.open(path, os.O_RDWR)
     if fd < 0: return False
@@ -107,7 +109,7 @@ fn a_socket_of_the_hosts_does_not_become_the_jails_by_taking_a_new_ones_name() {
     let world = World::new();
     let hosts = UnixListener::bind(world.path("hosts")).unwrap();
     let code = "
-def change(): libc.link(b'hosts', b'second'); libc.rename(b'second', b'own'); libc.unlink(b'own')
+change = [lambda: libc.link(b'hosts', b'second'), lambda: libc.rename(b'second', b'own'), lambda: libc.unlink(b'own')]
 def attempt():
     try: socket.socket(socket.AF_UNIX).bind('own')
     except OSError: return False
@@ -125,7 +127,7 @@ fn a_udp_socket_that_is_swapped_in_sends_nothing_to_the_host() {
     let code = format!(
         "udp, (stream, other) = socket.socket(type=socket.SOCK_DGRAM), socket.socketpair()
 to = struct.pack('=H', socket.AF_INET) + struct.pack('!H4B8x', {}, 127, 0, 0, 1)
-race(lambda: [libc.dup2(it.fileno(), 99) for it in (udp, stream)], lambda: libc.sendto(99, b'x', 1, socket.MSG_NOSIGNAL, to, 16) == 1)",
+race([lambda it=it: libc.dup2(it.fileno(), 99) for it in (udp, stream)], lambda: libc.sendto(99, b'x', 1, socket.MSG_NOSIGNAL, to, 16) == 1)",
         hosts.local_addr().unwrap().port()
     );
     race(&World::new(), &[], &code);

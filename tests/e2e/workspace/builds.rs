@@ -130,3 +130,33 @@ fn the_users_changes_reach_each_name_of_a_file_that_the_jail_has_linked() {
         shell.finish().ok().never_shows("held");
     }
 }
+
+#[test]
+fn a_hard_link_that_the_jail_makes_does_not_keep_the_users_changes_out() {
+    let (lasting, passing) = ("ln out/$f out/$f.2", "ln out/$f out/$f.2; rm out/$f.2");
+    for (ignored, link) in [("out", lasting), ("out", passing), ("", lasting), ("", passing)] {
+        let world = repository();
+        world.write(".gitignore", ignored);
+        world.outside("mkdir out; printf 'old\\0' | tee out/changed out/removed").ok();
+        let mut shell = Shell::start(&world, &[]);
+        world.write("watched", "");
+        shell.sees("test -e watched");
+        shell.run(&format!("for f in changed removed; do {link}; done")).ok();
+        world.outside("rm out/changed out/removed; printf 'new\\0' > out/changed").ok();
+        shell.sees("grep -q new out/changed && ! test -e out/removed");
+        shell.finish().ok().never_shows("held");
+    }
+}
+
+#[test]
+fn a_file_crosses_though_it_gets_a_hard_link_while_it_waits() {
+    let world = repository();
+    world.write(".gitignore", "out\n");
+    world.outside("mkdir out").ok();
+    let mut shell = Shell::start(&world, &[]);
+    shell.run("echo jail > out/one; sleep .2; ln out/one out/two").ok();
+    eventually("the landing", || world.outside("grep jail out/one && grep jail out/two").code == 0);
+    world.outside("echo host > out/three; sleep .15; ln out/three out/four").ok();
+    shell.sees("grep host out/three && grep host out/four");
+    shell.finish().ok().never_shows("held");
+}
