@@ -62,7 +62,11 @@ struct Judge<'a> {
     evidence: &'a Evidence,
     /// Every folder in which a commit of this repository could be checked out.
     tops: Vec<&'a Name>,
+    in_submodules: &'a Tainted,
 }
+
+/// The commits that must not land unasked.
+pub type Tainted = HashMap<String, Hold>;
 
 /// Whether git itself would refuse to check this path out. An index that has it makes git look outside its checkout.
 fn is_bad_path(path: &Name) -> bool {
@@ -79,14 +83,23 @@ fn is_plain_address(address: &[u8]) -> bool {
 }
 
 impl Facts {
-    pub(super) fn judge_repository(&self, scope: &Scope, folder: &Name, change: &RepositoryChange) -> Holds {
+    /// `known` has the tainted commits of its submodules, and gains its own.
+    pub(super) fn judge_repository(
+        &self,
+        scope: &Scope,
+        folder: &Name,
+        change: &RepositoryChange,
+        known: &mut Tainted,
+    ) -> Holds {
         let unknown = Evidence::default();
         let evidence = self.repositories.get(folder).unwrap_or(&unknown);
         let tops = change.all_tops(scope, &evidence.tops);
-        let judge = Judge { facts: self, scope, folder, change, evidence, tops };
+        let judge = Judge { facts: self, scope, folder, change, evidence, tops, in_submodules: known };
         let tainted = judge.tainted_commits();
         let judged = |(item, edit)| Some((Subject::git(folder, item), judge.edit(item, edit, &tainted)?));
-        change.edits.iter().filter_map(judged).collect()
+        let holds = change.edits.iter().filter_map(judged).collect();
+        known.extend(tainted);
+        holds
     }
 
     /// Whether a file at this path of a commit or an index would be protected in any of these checkouts.
@@ -111,6 +124,9 @@ impl Facts {
 impl Judge<'_> {
     fn touch(&self, touch: &Touch) -> Option<Hold> {
         let Touch { path, mode, id } = touch;
+        if let Some(hold) = self.in_submodules.get(id).filter(|_| *mode == GITLINK) {
+            return Some(hold.clone());
+        }
         let is_shared = || self.tops.iter().any(|top| self.scope.shared.cover(&top.join(path)));
         let reason = if is_bad_path(path) {
             Reason::BadPath
@@ -134,17 +150,17 @@ impl Judge<'_> {
     }
 
     /// Each new commit that touches what it must not, or descends from one that does.
-    fn tainted_commits(&self) -> HashMap<&str, Hold> {
-        let mut tainted: HashMap<&str, Hold> = HashMap::new();
+    fn tainted_commits(&self) -> Tainted {
+        let mut tainted = Tainted::new();
         for commit in &self.evidence.commits {
             let inherited = commit.parents.iter().filter_map(|parent| tainted.get(parent.as_str()).cloned());
             let worst = gravest(inherited.chain(commit.touches.iter().filter_map(|touch| self.touch(touch))));
-            tainted.extend(worst.map(|hold| (commit.id.as_str(), hold)));
+            tainted.extend(worst.map(|hold| (commit.id.clone(), hold)));
         }
         tainted
     }
 
-    fn edit(&self, item: &Item, edit: &Edit, tainted: &HashMap<&str, Hold>) -> Option<Hold> {
+    fn edit(&self, item: &Item, edit: &Edit, tainted: &Tainted) -> Option<Hold> {
         let file = self.folder.child(item.file());
         let mut holds = Vec::<Hold>::new();
         if !self.scope.covers(&file) || self.scope.denied.cover(&file) || self.scope.hidden.cover(&file) {
@@ -190,7 +206,7 @@ impl Judge<'_> {
         }
         if new.is_empty() {
             let goes_whole = self.change.edits.get(&Item::head(checkout)).is_some_and(|head| head.new.is_none());
-            let hold = self.touch(&Touch { path: path.clone(), mode: 0, id: String::new() });
+            let hold = self.touch(&Touch::removed(path));
             return hold.filter(|hold| !goes_whole && hold.reason != Reason::BadPath);
         }
         let changed = new.iter().filter(|stage| !old.iter().any(|old| (old.mode, &old.id) == (stage.mode, &stage.id)));

@@ -153,8 +153,11 @@ pub fn classify(changes: &Changes, facts: &Facts) -> Holds {
     let judged =
         |(path, change)| Some((Subject::File(Name::of(path)), facts.judge_file(changes, path, change)?.into()));
     let mut holds = Holds::from_iter(changes.files.iter().filter_map(judged));
-    for (folder, repository) in &changes.repositories {
-        holds.extend(facts.judge_repository(&changes.scope, folder, repository));
+    // A submodule's git folder lies deeper than its parent's.
+    let (mut repositories, mut tainted) = (Vec::from_iter(&changes.repositories), git::Tainted::new());
+    repositories.sort_by_cached_key(|(folder, _)| std::cmp::Reverse(folder.iter().count()));
+    for (folder, repository) in repositories {
+        holds.extend(facts.judge_repository(&changes.scope, folder, repository, &mut tainted));
     }
     holds
 }

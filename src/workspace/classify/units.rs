@@ -60,10 +60,38 @@ fn rename_units(changes: &Changes) -> Vec<Unit> {
         let whole = at_or_inside(&changes.repositories, top).filter(|(_, it)| it.edits.contains_key(&Item::Repository));
         Vec::from_iter(files.chain(whole.map(|(folder, _)| Subject::git(folder, &Item::Repository))))
     };
-    let outermost = renames.iter().filter(|(to, from)| is_outermost(to, from));
-    outermost
-        .map(|(to, from)| Unit { members: [members_at(to), members_at(from)].concat(), ..Unit::default() })
-        .collect()
+    let mut units = Vec::new();
+    for (to, from) in renames.iter().filter(|(to, from)| is_outermost(to, from)) {
+        // What `git mv` has staged waits for the files, which may land without it.
+        let members = [entries_at(changes, to), entries_at(changes, from)].concat();
+        units.extend((!members.is_empty()).then(|| Unit {
+            members,
+            needs: vec![Subject::File(Name::of(to))],
+            is_checkout: true,
+        }));
+        units.push(Unit { members: [members_at(to), members_at(from)].concat(), ..Unit::default() });
+    }
+    units
+}
+
+/// The edits to the index entries at or inside `path`.
+fn entries_at(changes: &Changes, path: &Name) -> Vec<Subject> {
+    let mut entries = Vec::new();
+    for (folder, repository) in &changes.repositories {
+        for (checkout, inner) in repository.tops.iter().filter_map(|(it, top)| Some((it, path.strip_prefix(top).ok()?)))
+        {
+            let entry = |end: &[u8]| {
+                Item::entry(checkout, &Name::from_bytes([inner.as_os_str().as_encoded_bytes(), end].concat()))
+            };
+            let edits = repository
+                .edits
+                .get_key_value(&entry(b""))
+                .into_iter()
+                .chain(repository.edits.range(entry(b"/")..entry(b"0")));
+            entries.extend(edits.map(|(item, _)| Subject::git(folder, item)));
+        }
+    }
+    entries
 }
 
 /// A stash may be all that is left of the user's edits, so taking them out of the files waits for it.
@@ -108,6 +136,8 @@ fn checkout_unit(
         files.extend(top.map(|top| top.child(path)));
     }
     items.extend(hosts_branch);
+    let is_mark = |item: &&Item| matches!(item, Item::Ref(name) if name.starts_with("refs/bisect"));
+    items.extend(repository.edits.keys().filter(|item| checkout.bytes().is_empty() && is_mark(item)).cloned());
     let mut needs = Vec::from_iter(head.and_then(|edit| edit.new.as_ref()?.branch()).cloned().map(Item::Ref));
     if head.is_some_and(|edit| edit.old.is_none() || edit.new.is_none()) {
         files.extend([own.child("commondir"), own.child("gitdir")].into_iter().chain(top.map(|top| top.child(".git"))));

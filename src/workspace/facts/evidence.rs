@@ -52,6 +52,7 @@ pub fn add(facts: &mut Facts, changes: &Changes, folder: &Name, host: &Reading) 
     for (item, edit) in &change.edits {
         let Item::Entry { path, .. } = item else { continue };
         touches.extend(Value::stages(edit.new.as_ref()).iter().map(|stage| Touch::staged(path, stage)));
+        touches.extend(edit.new.is_none().then(|| Touch::removed(path)));
     }
     touches.retain(|touch| touch.path.components().all(|part| matches!(part, std::path::Component::Normal(_))));
     let tops = change.all_tops(scope, &host.tops);

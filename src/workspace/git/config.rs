@@ -15,7 +15,7 @@ use crate::host::machine::Machine;
 use crate::host::paths::real;
 use crate::host::tree::{HOST, Tree};
 use crate::workspace::secrets::without_logins;
-use crate::workspace::secrets::words::is_random;
+use crate::workspace::secrets::words::{has_unreadable_run, is_random};
 
 pub const MAX_BYTES: u64 = 4 << 20;
 /// Git's own limit.
@@ -92,6 +92,17 @@ impl Setting {
         Path::new(OsStr::from_bytes(&self.value))
     }
 
+    pub fn without_logins(&self) -> Setting {
+        // A proxy is often written without a scheme.
+        let is_bare_proxy = self.key.ends_with("proxy") && !self.value.contains_str("://");
+        let login = self.value.rfind_byte(b'@').filter(|_| is_bare_proxy);
+        Setting {
+            key: self.key.clone(),
+            subsection: self.subsection.as_ref().map(|name| without_logins(name).into()),
+            value: without_logins(&self.value[login.map_or(0, |at| at + 1)..]).into(),
+        }
+    }
+
     pub fn is_include(&self) -> bool {
         matches!(self.key.as_str(), "include.path" | "includeif.path")
     }
@@ -163,20 +174,11 @@ impl Config {
             let mut endings = crate::config::SECRET_WORDS.iter().chain(&["extraheader", "password"]);
             (endings.any(|end| setting.key.ends_with(end)) && setting.key != "user.signingkey")
                 || (setting.key == "credential.helper" && setting.value.starts_with(b"!"))
+                || (setting.key.starts_with("alias.") && has_unreadable_run(&setting.value.to_str_lossy()))
                 || (setting.key == "core.sshcommand"
                     && (setting.value.contains_str("sshpass") || is_random(&setting.value.to_str_lossy())))
         };
-        let clean = |setting: &Setting| {
-            // A proxy is often written without a scheme.
-            let is_bare_proxy = setting.key.ends_with("proxy") && !setting.value.contains_str("://");
-            let login = setting.value.rfind_byte(b'@').filter(|_| is_bare_proxy);
-            Setting {
-                key: setting.key.clone(),
-                subsection: setting.subsection.as_ref().map(|name| without_logins(name).into()),
-                value: without_logins(&setting.value[login.map_or(0, |at| at + 1)..]).into(),
-            }
-        };
-        Config(self.0.iter().filter(|setting| !is_secret(setting)).map(clean).collect())
+        Config(self.0.iter().filter(|setting| !is_secret(setting)).map(Setting::without_logins).collect())
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -43,6 +43,10 @@ pub struct Whole {
 }
 
 impl Touch {
+    pub fn removed(path: &Name) -> Touch {
+        Touch { path: path.clone(), mode: 0, id: String::new() }
+    }
+
     pub fn staged(path: &Name, stage: &Stage) -> Touch {
         Touch { path: path.clone(), mode: stage.mode, id: stage.id.clone() }
     }

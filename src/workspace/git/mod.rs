@@ -13,6 +13,7 @@ mod index_bytes;
 pub mod jail;
 pub mod kept;
 pub mod layout;
+mod logins;
 pub mod objects;
 pub mod program;
 pub mod quarantine;

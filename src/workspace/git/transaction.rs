@@ -10,6 +10,7 @@ use gix::bstr::ByteSlice;
 use super::config::{self, Config, Setting};
 use super::index::Index;
 use super::layout;
+use super::logins::Logins;
 use super::reftable;
 use super::repository::{MAX_PACKED_BYTES, Reading, Repository};
 use super::snapshot::{Edit, Edits, HashKind, Item, Snapshot, Standing, Target, Value, entry_edits, stash_id};
@@ -328,21 +329,24 @@ impl<'a> Transaction<'a> {
     /// The user's own file keeps its layout, its comments and its credentials. Any other is written anew.
     fn next_config(&self, file: &Name, edits: &Edits) -> Result<Vec<u8>> {
         let Repository { tree, quarantine } = self.repository;
-        let edits = edits.iter().filter(|(item, _)| item.file() == *file);
+        let edits = Vec::from_iter(edits.iter().filter(|(item, _)| item.file() == *file));
         let own = self.repository.file(file, config::MAX_BYTES)?;
         let Some(own) = own.filter(|_| tree.is_host()) else {
             let rows = self.reading.snapshot.without_entries().map(|(item, value)| (item.clone(), value.clone()));
             let mut settings = Snapshot(rows.collect());
-            edits.for_each(|(item, edit)| settings.set(item, edit.new.clone()));
+            edits.iter().for_each(|(item, edit)| settings.set(item, edit.new.clone()));
             return Ok(settings_in(&settings, file).to_bytes());
         };
+        let record = self.journal.as_deref().and_then(Path::parent).context("it has no record")?;
+        let logins = Logins::keep((quarantine, self.hash), record, (file, &own), &edits)?;
         let (ours, edited) = (quarantine.tree(self.hash)?, Name::of("edited-config"));
         ours.write(&edited, &own)?;
         let path = Name::from(ours.real_path(&edited));
-        for (item, edit) in edits {
+        for (item, edit) in &edits {
             let run = |action: &str, value: Option<&Name>| {
+                let value = value.map(|value| logins.restore(item, value));
                 let words = [Name::of("config"), Name::of("--file"), path.clone(), Name::of(action), Name::of("--")];
-                let words = Vec::from_iter(words.into_iter().chain(item.key()).chain(value.cloned()));
+                let words = Vec::from_iter(words.into_iter().chain(item.key()).chain(value));
                 quarantine.run(self.hash, &words, io::empty())
             };
             let mut values = Value::lines(edit.new.as_ref()).iter();

@@ -9,6 +9,7 @@ pub mod journal;
 pub mod orphans;
 mod put;
 mod step;
+mod submodules;
 pub mod undo;
 mod verdict;
 
@@ -82,6 +83,18 @@ pub fn land(changes: &mut Changes, facts: &Facts, selection: &Selection, journal
     let quarantines: BTreeMap<&Name, Quarantine<'_>> =
         hosts.keys().map(|folder| (folder, changes.quarantine(folder))).collect();
     let reason = format!("brig: session {}", changes.session_id());
+
+    for (folder, refs) in submodules::named_commits(changes, &verdict.facts, &verdict.holds) {
+        let Some((quarantine, change)) = quarantines.get(&folder).zip(changes.repositories.get(&folder)) else {
+            continue;
+        };
+        if let Err(error) = add_refs(quarantine, &changes.record, change.hash, &refs) {
+            for parent in quarantines.keys() {
+                let edits = ready_edits(changes, &verdict, parent);
+                hold_edits(changes, &mut verdict, parent, &edits, &error);
+            }
+        }
+    }
 
     // Git's locks are taken before any file lands, and its own files change last, as in a checkout.
     let mut transactions = Vec::new();
@@ -204,17 +217,18 @@ fn rescue(changes: &Changes, verdict: &Verdict, quarantine: &Quarantine<'_>) -> 
     let folder = quarantine.repository;
     let Some(change) = changes.repositories.get(folder) else { return Ok(Vec::new()) };
     let stranded = stranded(changes, verdict, folder, change);
-    let is_there = |(name, id): (&Name, &String)| {
-        HOST.read(&folder.join(name), 128).is_ok_and(|content| content.trim_ascii() == id.as_bytes())
-    };
-    if !stranded.iter().all(is_there) {
-        add_refs(quarantine, &changes.record, change.hash, &stranded)?;
-    }
+    add_refs(quarantine, &changes.record, change.hash, &stranded)?;
     Ok(stranded.into_iter().collect())
 }
 
 /// Gives the user's repository these refs of brig's own, with their commits.
 fn add_refs(quarantine: &Quarantine<'_>, record: &Path, hash: HashKind, refs: &BTreeMap<Name, String>) -> Result<()> {
+    let is_there = |(name, id): (&Name, &String)| {
+        HOST.read(&quarantine.repository.join(name), 128).is_ok_and(|content| content.trim_ascii() == id.as_bytes())
+    };
+    if refs.iter().all(is_there) {
+        return Ok(());
+    }
     let repository = quarantine.side(&HOST);
     let host = repository.read(&Snapshot::default())?;
     quarantine.export(hash, &Vec::from_iter(refs.values().cloned()), &host.snapshot.tips())?;

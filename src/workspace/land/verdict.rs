@@ -34,6 +34,8 @@ pub struct Verdict {
     pub classified: Holds,
     /// Git's edits that the host has already.
     pub done: BTreeSet<Subject>,
+    /// With what has been found out about the changes.
+    pub facts: Facts,
 }
 
 impl Selection {
@@ -122,7 +124,7 @@ pub fn judge(changes: &Changes, facts: &Facts, selection: &Selection) -> Verdict
         let unchosen = changes.subjects().filter(|subject| !chosen.contains(subject));
         holds.extend(unchosen.map(|subject| (subject, Reason::Unchosen.into())));
     }
-    let mut verdict = Verdict { steps, holds, units, hosts, classified, done };
+    let mut verdict = Verdict { steps, holds, units, hosts, classified, done, facts };
     verdict.spread(changes);
     if selection.paths.is_empty() && super::diverged::hold_files(changes, &mut verdict) {
         verdict.spread(changes);

@@ -28,6 +28,7 @@ mod setuid;
 mod soak;
 mod stored;
 mod subfolder;
+mod together;
 pub mod undo;
 
 use std::io::{BufRead, BufReader, Write};

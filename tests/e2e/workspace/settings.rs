@@ -106,3 +106,41 @@ fn the_key_of_git_crypt_is_hidden_until_it_is_handed_in() {
     world.inside(&[], "true").ok().says(&format!("--allow-read {key}"));
     world.inside(&["--allow-read", &key], &probe).ok().prints("canary").never_shows("brig: ");
 }
+
+#[test]
+fn a_settings_login_outlives_the_agents_edit_and_its_undo() {
+    let scripts = [
+        "git remote rename origin upstream",
+        "git remote set-url --add origin https://example.com/b",
+        "git remote set-url origin https://example.com/b",
+        "git remote remove origin",
+        "git branch -d pr",
+        "git branch -m pr other",
+    ];
+    for script in scripts {
+        let [plain, world] = [repository(), repository()];
+        let set_up = "git remote add origin https://me:one@example.com/a; git remote add open https://example.com/a; \
+                      git branch pr; git config branch.pr.remote https://me:two@example.com/a";
+        let settings = |world: &World| world.outside("git config --local --list | sort").ok().stdout;
+        plain.outside(&format!("{set_up}; {script}")).ok();
+        world.outside(set_up).ok();
+        let before = settings(&world);
+        world.inside(&[], &format!("git config --list; {script}")).ok().never_shows("me:");
+        world.run(&["apply", "--protected"]);
+        assert_eq!(settings(&world), settings(&plain), "{script}");
+        world.run(&["undo"]).ok();
+        assert_eq!(settings(&world), before, "{script}");
+    }
+}
+
+#[test]
+fn an_alias_that_holds_a_token_stays_outside() {
+    let world = repository();
+    let aliases = r#"[alias]
+deploy = "!curl -H 'Authorization: Bearer x7Kq92LmZp04Wd' example.com"
+lg = log --graph --pretty=format:'%Cred%h%Creset -%C(yellow)%d%Creset %s %Cgreen(%cr)' --abbrev-commit
+"#;
+    world.write(".git/config", world.read(".git/config") + aliases);
+    world.outside("git config --list").ok().prints("x7Kq");
+    world.inside(&[], "git config --list; git lg").ok().never_shows("x7Kq").prints("first");
+}
