@@ -286,10 +286,10 @@ impl Copy {
             self.notes.insert(format!("the jail did not see all of your changes: {error}"));
         }
         let is_busy = self.apply_updates(updates);
-        if std::mem::take(&mut self.has_new_hidden) {
+        if self.has_new_hidden {
             let _ = self.write_excludes();
-            self.flag_hidden_entries();
+            self.has_new_hidden = self.flag_hidden_entries();
         }
-        is_busy
+        is_busy || self.has_new_hidden
     }
 }

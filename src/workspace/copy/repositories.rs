@@ -188,24 +188,24 @@ impl Copy {
         Transaction::begin(quarantine.side(&self.tree), jail, edits, None)?.commit("brig: from the host", &adjust)
     }
 
-    /// Rewrites each index of the jail's that has a file which has just been hidden.
-    pub(super) fn flag_hidden_entries(&self) {
+    /// Rewrites each index of the jail's that has a hidden file. Returns whether git was at work in one, which is then left.
+    pub(super) fn flag_hidden_entries(&self) -> bool {
         let holds_hidden = |folder: &&Name| {
             folder.parent().is_some_and(|top| self.hidden().any(|path| path.starts_with(top)))
                 || self.scope().roots.contains(folder)
         };
-        for folder in self.ledger.mirrors().keys().filter(holds_hidden) {
-            let Ok(jail) = self.read_jail(folder, &Snapshot::default()) else { continue };
-            let mut edits = Edits::new();
+        let flag = |folder: &Name| -> Result<()> {
+            let (jail, mut edits) = (self.read_jail(folder, &Snapshot::default())?, Edits::new());
             for (checkout, top) in &jail.tops {
                 for item in self.hidden_in(top).map(|path| Item::entry(checkout, path)) {
                     let value = jail.snapshot.0.get(&item).cloned();
                     edits.extend(value.is_some().then(|| (item, Edit { old: value.clone(), new: value })));
                 }
             }
-            // If git is at work there, a commit of the stand-in is held instead.
-            let _ = (!edits.is_empty()).then(|| self.write_to_jail(folder, &jail, &edits));
-        }
+            if edits.is_empty() { Ok(()) } else { self.write_to_jail(folder, &jail, &edits) }
+        };
+        let errors = self.ledger.mirrors().keys().filter(holds_hidden).filter_map(|folder| flag(folder).err());
+        errors.filter(|error| error.is::<Busy>()).count() > 0
     }
 
     pub(super) fn stage_repositories(&mut self, changes: &mut Changes, staging: Staging) -> Staged {

@@ -112,6 +112,20 @@ fn a_tracked_file_with_the_users_own_edit_is_hidden_and_stays_out_of_commits() {
 }
 
 #[test]
+fn a_tracked_file_that_is_hidden_while_git_is_at_work_stays_out_of_commits() {
+    let world = repository();
+    world.outside("echo KEY=example > .env && git add -A && git commit -qm env").ok();
+    let mut shell = Shell::start(&world, &[]);
+    shell.run("touch .git/index.lock").ok();
+    world.write(".env", "KEY=canary");
+    world.write("later", "");
+    shell.sees("test -e later && grep hidden-by-brig .env");
+    shell.run("rm .git/index.lock later").ok();
+    shell.sees("test -z \"$(git status --porcelain)\"");
+    assert_eq!(shell.finish().ok().stderr, "");
+}
+
+#[test]
 fn one_behind_a_link_or_in_a_copy_is_hidden_too() {
     let world = World::new();
     world.write("config/dev", "KEY=canary");
