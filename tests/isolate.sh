@@ -10,8 +10,9 @@ run() {
   local home status=0
   home=$(mktemp -d)
   chmod 1777 "$home"
+  # Tests often wait for a jail, so two to a core keep the cores busy.
   env -i PATH="$PATH" HOME="$home" TMPDIR="$home" BRIG_TEST_ISOLATED=1 BRIG_TEST_TOOLS_HOME="$HOME" \
-    BRIG_TEST_MANAGERS="${BRIG_TEST_MANAGERS:-}" \
+    RUST_TEST_THREADS=$((2 * $(getconf _NPROCESSORS_ONLN))) BRIG_TEST_MANAGERS="${BRIG_TEST_MANAGERS:-}" \
     BRIG_TEST_CODEX="${BRIG_TEST_CODEX:-}" BRIG_TEST_OPENCODE="${BRIG_TEST_OPENCODE:-}" \
     BRIG_TEST_ROUNDS="${BRIG_TEST_ROUNDS:-}" BRIG_TEST_CLAUDE="${BRIG_TEST_CLAUDE:-}" BRIG_TEST_BINARY="${BRIG_TEST_BINARY:-}" "$@" || status=$?
   chmod -R u+rwx "$home" 2>/dev/null || true
