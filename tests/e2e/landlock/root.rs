@@ -45,6 +45,20 @@ fn two_jails_share_a_folder_below_a_closed_home_and_leave_it_as_their_launcher_w
 }
 
 #[test]
+fn in_a_shared_folder_each_side_keeps_its_umask_and_the_jail_can_change_what_the_user_adds() {
+    let (world, model) = (World::new(), World::new());
+    let make = |side: &str| format!("echo > {side}; mkdir {side}s; (umask 077; echo > {side}-key; mkdir {side}-keys)");
+    let by_user = format!("{}; mkdir -p a/b gone; echo | tee a/b/f gone/f > run", make("user"));
+    let then = "echo >> user; echo >> user-key; echo > users/new; mv a/b users; ln user link; chmod +x run; rm -r gone";
+    [&world, &model].iter().for_each(|world| drop(world.outside("chmod 777 .").ok()));
+    let (jail, _) = paused(&world, &["--allow-write", "."], &format!("{}; echo", make("jail")), then);
+    world.outside(&by_user).ok();
+    finish(jail);
+    model.outside(&format!("{}; {by_user}; {then}", make("jail"))).ok();
+    assert_eq!(listing(&world), listing(&model).replace(model.root.to_str().unwrap(), world.root.to_str().unwrap()));
+}
+
+#[test]
 fn a_killed_launcher_leaves_no_access_list() {
     let world = World::new();
     world.outside("chmod 700 ~; echo > old").ok();

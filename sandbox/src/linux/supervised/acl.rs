@@ -4,9 +4,7 @@ use std::os::fd::OwnedFd;
 
 use super::caller::by_descriptor;
 
-pub const ACCESS: &str = "system.posix_acl_access";
-/// What a folder's new entries start with.
-pub const DEFAULT: &str = "system.posix_acl_default";
+const ACCESS: &str = "system.posix_acl_access";
 
 const VERSION: u32 = 2;
 const OWNER: u16 = 0x01;
@@ -32,9 +30,9 @@ impl Acl {
         Acl { owner, group, others, named: Vec::new() }
     }
 
-    pub fn read(file: &OwnedFd, name: &str) -> Option<Acl> {
+    pub fn read(file: &OwnedFd) -> Option<Acl> {
         let mut bytes = vec![0; 8192];
-        let length = rustix::fs::getxattr(by_descriptor(file), name, &mut bytes[..]).ok()?;
+        let length = rustix::fs::getxattr(by_descriptor(file), ACCESS, &mut bytes[..]).ok()?;
         Acl::parse(&bytes[..length])
     }
 
@@ -65,11 +63,8 @@ impl Acl {
         VERSION.to_le_bytes().into_iter().chain(entries.into_iter().flat_map(entry)).collect()
     }
 
-    pub fn write(&self, file: &OwnedFd, name: &str) -> rustix::io::Result<()> {
-        if name == DEFAULT && self.is_plain() {
-            return rustix::fs::removexattr(by_descriptor(file), name);
-        }
-        rustix::fs::setxattr(by_descriptor(file), name, &self.bytes(), rustix::fs::XattrFlags::empty())
+    pub fn write(&self, file: &OwnedFd) -> rustix::io::Result<()> {
+        rustix::fs::setxattr(by_descriptor(file), ACCESS, &self.bytes(), rustix::fs::XattrFlags::empty())
     }
 
     fn is_plain(&self) -> bool {

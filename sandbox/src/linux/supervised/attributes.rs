@@ -36,6 +36,7 @@ pub fn answer(caller: &Caller<'_>, reach: &Reach, loan: Option<&Loan<'_>>) -> ni
     if !is_nameless && reach.level_of_open(&file.path) != Level::Write {
         return Err(Errno::EPERM);
     }
+    loan.into_iter().for_each(|loan| loan.catch_up(&file));
     // The jail gives no file away, and sets no attribute that would take a capability.
     let is_for_owner = matches!(change, Change::Mode(_) | Change::Times(_));
     match loan.filter(|loan| is_for_owner && loan.is_shared(&file.fd)) {

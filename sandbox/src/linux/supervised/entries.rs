@@ -15,6 +15,7 @@ use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::caller::{Caller, Entry, Held, by_descriptor};
+use super::lending::Loan;
 use super::members::Members;
 use super::reach::{Level, Mediation, Reach};
 use super::{procfs, terminals, with_umask};
@@ -26,10 +27,11 @@ type Attempt = Option<nix::Result<Reply>>;
 struct Request<'a> {
     caller: &'a Caller<'a>,
     reach: &'a Reach,
+    loan: Option<&'a Loan<'a>>,
 }
 
-pub fn answer(caller: &Caller<'_>, reach: &Reach, members: &Members) -> nix::Result<Reply> {
-    let request = Request { caller, reach };
+pub fn answer(caller: &Caller<'_>, reach: &Reach, members: &Members, loan: Option<&Loan<'_>>) -> nix::Result<Reply> {
+    let request = Request { caller, reach, loan };
     let attempt = if caller.call.number == libc::SYS_openat { request.open(members) } else { request.change() };
     attempt.unwrap_or(Ok(Reply::Continue))
 }
@@ -54,7 +56,13 @@ impl Request<'_> {
     }
 
     fn entry_at(&self, at: i32, path: &Path) -> Option<Entry> {
-        self.caller.find_entry(at, path).ok().filter(|entry| self.reach.may_replace(&entry.path()))
+        let entry = self.caller.find_entry(at, path).ok().filter(|entry| self.reach.may_replace(&entry.path()));
+        entry.inspect(|entry| self.borrow(&entry.folder))
+    }
+
+    /// For a file or folder that the policy lets the jail write.
+    fn borrow(&self, file: &Held) {
+        self.loan.into_iter().for_each(|loan| loan.catch_up(file));
     }
 
     fn change(&self) -> Attempt {
@@ -76,6 +84,12 @@ impl Request<'_> {
             libc::SYS_symlinkat => symlinkat(&caller.text(0).ok()?, folder, name),
             libc::SYS_renameat2 => {
                 let (from, flags) = (self.entry(0)?, rustix::fs::RenameFlags::from_bits_retain(call.int(4) as u32));
+                // A folder that moves has its `..` written.
+                caller
+                    .find(call.int(0), &caller.text(1).ok()?, libc::AT_SYMLINK_NOFOLLOW)
+                    .iter()
+                    .filter(|moved| self.reach.may_replace(&moved.path))
+                    .for_each(|moved| self.borrow(moved));
                 rustix::fs::renameat_with(&from.folder.fd, &from.name, folder, name, flags)
                     .map_err(|error| Errno::from_raw(error.raw_os_error()))
             }
@@ -92,7 +106,8 @@ impl Request<'_> {
         let (call, path) = (&self.caller.call, self.concerning(self.caller.text(1).ok()?)?);
         let follows = call.int(4) & libc::AT_SYMLINK_FOLLOW != 0;
         let flags = call.int(4) & libc::AT_EMPTY_PATH | if follows { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
-        self.caller.find(call.int(0), &path, flags).ok().filter(|file| self.reach.may_replace(&file.path))
+        let file = self.caller.find(call.int(0), &path, flags).ok().filter(|file| self.reach.may_replace(&file.path));
+        file.inspect(|file| self.borrow(file))
     }
 
     fn open(&self, members: &Members) -> Attempt {
@@ -137,6 +152,7 @@ impl Request<'_> {
             return Some(Err(Errno::ENOENT));
         }
         let file = found.ok().filter(|file| self.reach.level_of_open(&file.path) == Level::Write)?;
+        self.borrow(&file);
         match fstat(&file.fd).ok()?.st_mode & libc::S_IFMT {
             _ if is_exclusive => Some(Err(Errno::EEXIST)),
             libc::S_IFDIR if flags.contains(OFlag::O_TMPFILE) => {

@@ -2,7 +2,8 @@
 //! root lends it what it needs for as long as it runs:
 //!
 //! - A folder that is the jail's alone changes owner.
-//! - A writable folder that others use too keeps its owner, and names the id in its access lists.
+//! - A writable folder that others use too keeps its owner, and names the id in its access lists. What others
+//!   add to it is lent when the jail first writes it. A default list would do that too, but it overrides every umask.
 //! - A closed folder on the way to a grant, such as /root, lets the id pass and no more.
 //!
 //! At the end the lists are as they were, and what the jail made belongs to the owner of the folder.
@@ -19,8 +20,8 @@ use nix::sys::stat::{FileStat, fstat};
 use nix::unistd::{self, fchownat};
 use rustix::fs::CWD;
 
-use super::acl::{ACCESS, Acl, DEFAULT};
-use super::caller::by_descriptor;
+use super::acl::Acl;
+use super::caller::{Held, by_descriptor};
 use super::reach::{Level, Reach};
 use super::slot::{self, Slot};
 use crate::error::{During, Error, Result, Step};
@@ -108,6 +109,11 @@ fn terms<'a>(policy: &'a Policy, reach: &Reach) -> BTreeMap<&'a Path, (Terms, bo
     all
 }
 
+/// Whether root's jail is to write in a folder that others use too.
+pub fn shares_a_folder(policy: &Policy, reach: &Reach) -> bool {
+    unistd::geteuid().is_root() && terms(policy, reach).iter().any(|(path, it)| it.0 == Terms::Shared && path.is_dir())
+}
+
 /// Switches on the capabilities that are held, for `work` alone.
 fn with_capabilities<T>(work: impl FnOnce() -> T) -> T {
     let _ = caps::read(None, CapSet::Permitted).and_then(|held| caps::set(None, CapSet::Effective, &held));
@@ -135,6 +141,17 @@ fn walk(file: &OwnedFd, path: &Path, depth: usize, visit: &Visit<'_>) -> io::Res
         }
     }
     Ok(())
+}
+
+impl Item<'_> {
+    fn is_owners(&self, stat: &FileStat) -> bool {
+        stat.st_uid == self.owner.0 || is_jails_id(stat.st_uid)
+    }
+
+    fn may_share(&self, stat: &FileStat) -> bool {
+        let is_setid = !is_folder(stat) && stat.st_mode & (libc::S_ISUID | libc::S_ISGID) != 0;
+        self.is_owners(stat) && !is_setid && stat.st_mode & libc::S_IFMT != libc::S_IFLNK
+    }
 }
 
 impl<'a> Loan<'a> {
@@ -194,48 +211,51 @@ impl<'a> Loan<'a> {
     }
 
     fn lend(&self, item: &Item<'_>) -> io::Result<()> {
-        let is_owners = |stat: &FileStat| stat.st_uid == item.owner.0 || is_jails_id(stat.st_uid);
         match item.terms {
-            Terms::Entered(rights) => self.enter(&item.top, ACCESS, rights),
+            Terms::Entered(rights) => self.enter(&item.top, rights),
             Terms::Shared => walk(&item.top, item.path, 0, &|file, path, stat| {
-                let is_setid = !is_folder(stat) && stat.st_mode & (libc::S_ISUID | libc::S_ISGID) != 0;
-                let is_link = stat.st_mode & libc::S_IFMT == libc::S_IFLNK;
-                let is_lent = is_owners(stat) && !is_setid && !is_link && self.reach.level(path) > Level::Nothing;
-                if is_lent { self.share(file) } else { Ok(()) }
+                if item.may_share(stat) && self.reach.level(path) > Level::Nothing { self.share(file) } else { Ok(()) }
             }),
             Terms::Owned | Terms::Given => walk(&item.top, item.path, 0, &|file, _, stat| {
-                if stat.st_uid != self.id && is_owners(stat) { change_owner(file, (self.id, self.id)) } else { Ok(()) }
+                if stat.st_uid != self.id && item.is_owners(stat) {
+                    change_owner(file, (self.id, self.id))
+                } else {
+                    Ok(())
+                }
             }),
+        }
+    }
+
+    /// Lends a file that the jail may write, if another has added it to a shared folder since the start.
+    pub fn catch_up(&self, file: &Held) {
+        let item = self.items.iter().rfind(|item| file.path.starts_with(item.path));
+        let is_owed = |item: &Item<'_>| {
+            item.terms == Terms::Shared && fstat(&file.fd).is_ok_and(|it| it.st_uid != self.id && item.may_share(&it))
+        };
+        if item.is_some_and(is_owed) && !self.is_shared(&file.fd) {
+            let _ = with_capabilities(|| self.share(&file.fd));
         }
     }
 
     /// Gives the id those of `rights` that the owner has.
-    fn enter(&self, file: &OwnedFd, list: &str, rights: u16) -> io::Result<()> {
-        let mode = fstat(file)?.st_mode;
-        let acl = Acl::read(file, list).or_else(|| Acl::read(file, ACCESS)).unwrap_or(Acl::of_mode(mode));
+    fn enter(&self, file: &OwnedFd, rights: u16) -> io::Result<()> {
+        let acl = Acl::read(file).unwrap_or(Acl::of_mode(fstat(file)?.st_mode));
         let rights = rights & acl.owner;
-        Ok(acl.with(self.id, rights).write(file, list)?)
+        Ok(acl.with(self.id, rights).write(file)?)
     }
 
     fn share(&self, file: &OwnedFd) -> io::Result<()> {
-        if is_folder(&fstat(file)?) {
-            self.enter(file, DEFAULT, 7)?;
-        }
-        self.enter(file, ACCESS, 7)
+        self.enter(file, 7)
     }
 
     fn leave(&self, file: &OwnedFd) -> io::Result<()> {
-        for list in [ACCESS, DEFAULT] {
-            if let Some(acl) = Acl::read(file, list).filter(|acl| acl.names(self.id)) {
-                acl.without(self.id).write(file, list)?;
-            }
-        }
-        Ok(())
+        let acl = Acl::read(file).filter(|acl| acl.names(self.id));
+        Ok(acl.map_or(Ok(()), |acl| acl.without(self.id).write(file))?)
     }
 
     /// Whether `file` names the id in its access list.
     pub fn is_shared(&self, file: &OwnedFd) -> bool {
-        Acl::read(file, ACCESS).is_some_and(|acl| acl.names(self.id))
+        Acl::read(file).is_some_and(|acl| acl.names(self.id))
     }
 
     /// Changes the mode or times of a shared file, as only its owner could. The list follows the new mode.

@@ -38,7 +38,7 @@ use self::filter::Topic;
 use self::lending::Loan;
 pub use self::lending::usual_owner;
 use self::members::Members;
-use self::reach::Reach;
+use self::reach::{Mediation, Reach};
 use self::slot::Slot;
 use self::sockets::Sockets;
 use super::notify::{self, Call, Reply};
@@ -89,7 +89,10 @@ pub(crate) fn run(supervisor: Supervisor<'_>) -> Result<()> {
     identity::refuse_disguised_root()?;
     let slot =
         Slot::take(policy.shared.lasting_folder.as_ref().map_or(&policy.cwd, AsRef::as_ref)).during(Step::Network)?;
-    let reach = Reach::of(policy)?;
+    let mut reach = Reach::of(policy)?;
+    if lending::shares_a_folder(policy, &reach) {
+        reach.mediation = reach.mediation.max(Mediation::Writes);
+    }
     let loan = Loan::for_root(policy, &reach, &slot)?;
     let (is_cleared, cleared) = io::pipe().during(Step::Supervisor)?;
     prctl::set_child_subreaper(true).during(Step::Supervisor)?;
@@ -154,7 +157,7 @@ impl SupervisedWalls<'_> {
         }
         let reply = match filter::topic(caller.call.number) {
             Topic::Attributes => attributes::answer(&caller, self.reach, self.loan),
-            Topic::Entries => entries::answer(&caller, self.reach, &self.members),
+            Topic::Entries => entries::answer(&caller, self.reach, &self.members, self.loan),
             Topic::Sockets => self.sockets.answer(&caller, self.reach, &self.members),
             Topic::Targets => targets::answer(&call, &self.members),
             Topic::Tracing => tracing::judge(&call),
