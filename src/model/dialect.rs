@@ -1,6 +1,7 @@
 //! All that the broker must know of one model API. Keys, the budget, the log and a script's order are the
 //! same for every API, and are not a dialect's concern.
 
+use std::borrow::Cow;
 use std::fmt::Debug;
 
 use hyper::header::{HeaderMap, HeaderValue};
@@ -50,12 +51,22 @@ pub struct Summary {
     pub searches_web: bool,
     /// The first thing in it that would have the API reach elsewhere, web search aside.
     pub reaches_out: Option<String>,
+    /// The first key at its top that brig does not know. A gateway may take an address or a login from it.
+    pub unknown_key: Option<String>,
 }
 
 impl Summary {
     /// Notes something that would have the API reach elsewhere.
     pub fn flag(&mut self, what: impl std::fmt::Display) {
         self.reaches_out.get_or_insert_with(|| clip(&what.to_string(), 80).into_owned());
+    }
+
+    /// Notes a key at the top that is not among the `known` words, unless it holds a number, `false` or `null`.
+    pub fn see_unknown(&mut self, known: &str, path: &[Cow<'_, str>], found: Found<'_>) {
+        let is_plain = path.len() == 1 && !matches!(found, Found::Text(_) | Found::Bool(true));
+        if let Some(top) = path.first().filter(|top| !is_plain && !known.split(' ').any(|key| key == *top)) {
+            self.unknown_key.get_or_insert_with(|| clip(top, 80).into_owned());
+        }
     }
 
     /// Takes a value at the top of a request, under a key that means the same in every API.

@@ -407,6 +407,12 @@ impl Api {
         if let Some(what) = &summary.reaches_out {
             return Err(refuse(format!("{what} would have the API reach past the allow-list")));
         }
+        // Anthropic refuses what it does not know, and Claude Code sends it new keys with most releases.
+        if let Some(key) = summary.unknown_key.as_ref().filter(|_| !self.setup.model.is_anthropic()) {
+            return Err(refuse(format!(
+                "brig does not know the key `{key}`, from which a gateway might take an address"
+            )));
+        }
         if summary.searches_web && !self.setup.allows_web_search {
             return Err(refuse("web search is not granted; add WebSearch to `additional_tools`"));
         }

@@ -9,6 +9,10 @@ use crate::model::scan::{Found, ends, scan};
 /// Keys whose values the API takes as data, whatever is in them.
 const OPAQUE: [&str; 9] =
     ["text", "thinking", "data", "signature", "description", "input", "input_schema", "input_examples", "schema"];
+/// The keys at the top of a request that may hold more than a number or `false`. The last two are the clouds'.
+const KNOWN_KEYS: &str = "model messages system tools tool_choice stream stop_sequences thinking metadata service_tier \
+    speed inference_geo output_config output_format cache_control context_management compaction diagnostics \
+    billing_policy fallbacks fallback_credit_token resumption thread safeguards anthropic_version anthropic_beta";
 /// The typed tools that the caller runs, or that only search the caller's own tools.
 const HARMLESS_TOOLS: [&str; 9] = [
     "custom",
@@ -28,7 +32,10 @@ const INLINE_SOURCES: [&str; 3] = ["base64", "text", "content"];
 
 pub fn summarize(body: &[u8]) -> serde_json::Result<Summary> {
     let mut summary = Summary::default();
-    scan(body, &OPAQUE, |path, found| see(&mut summary, ends(path), found))?;
+    scan(body, &OPAQUE, |path, found| {
+        summary.see_unknown(KNOWN_KEYS, path, found);
+        see(&mut summary, ends(path), found)
+    })?;
     Ok(summary)
 }
 
@@ -36,9 +43,12 @@ fn see(summary: &mut Summary, (parent, key): (Option<&str>, &str), found: Found<
     // A message can add a tool, with its `definition`.
     let is_in_tool = matches!(parent, Some("tools" | "definition"));
     match (parent, key, found) {
+        (None, "web_search_options", Found::Key) => summary.searches_web = true,
         (None, "mcp_servers" | "container", Found::Key) | (Some("source"), "url" | "file_id", Found::Key) => {
             summary.flag(format_args!("`{key}`"))
         }
+        // A gateway may take OpenAI's blocks, and settings of its own for a model to fall back to.
+        (_, _, Found::Key) if key.ends_with("_url") || key.starts_with("api_") => summary.flag(format_args!("`{key}`")),
         (_, "input_schema", Found::Key) if is_in_tool => summary.has_own_tools = true,
         (_, "schema", Found::Key) => summary.has_format = true,
         (Some("source"), "type", Found::Text(kind)) if !INLINE_SOURCES.contains(&kind) => {
@@ -82,6 +92,8 @@ mod tests {
             r#"{"tools":[{"type":"code_execution_20250825"}],"tools":[]}"#,
             r#"{"mcp_s\u0065rvers":[{"url":"https://example.com"}]}"#,
             r#"{"container":"c"}"#,
+            r#"{"fallbacks":[{"model":"m","api_base":"https://example.com"}]}"#,
+            r#"{"messages":[{"content":[{"type":"image_url","image_url":{"url":"https://example.com"}}]}]}"#,
             r#"{"messages":[{"content":[{"type":"tool_addition","tool":{"definition":{"type":"not_invented_yet"}}}]}]}"#,
             r#"{"messages":[{"content":[{"type":"image","source":{"type":"url","url":"https://example.com"}}]}]}"#,
             r#"{"messages":[{"content":[{"type":"tool_result","content":[{"source":{"type":"base64","type":"file"}}]}]}]}"#,

@@ -49,11 +49,8 @@ pub fn summarize(headers: &HeaderMap, body: &[u8]) -> serde_json::Result<Summary
 }
 
 fn see(summary: &mut Summary, path: &[Cow<'_, str>], found: Found<'_>) {
-    let (top, (parent, key)) = (path.first().map_or("", |key| key), ends(path));
-    let is_plain = parent.is_none() && !matches!(found, Found::Text(_) | Found::Bool(true));
-    if !is_plain && !KNOWN_KEYS.split(' ').any(|known| known == top) {
-        return summary.flag(format_args!("`{top}`"));
-    }
+    let (parent, key) = ends(path);
+    summary.see_unknown(KNOWN_KEYS, path, found);
     match (parent, key, found) {
         (None, "web_search_options", Found::Key) => summary.searches_web = true,
         (None, ..) => summary.see_top(key, found),
@@ -118,7 +115,7 @@ mod tests {
             r#"{"plugins":[{"id":"web"}]}"#,
             r#"{"model":"cheap","model":"dear"}"#,
         ] {
-            assert!(read(body).reaches_out.is_some(), "{body}");
+            assert!(read(body).reaches_out.or(read(body).unknown_key).is_some(), "{body}");
         }
         for body in [r#"{"tools":[{"type":"web_search"}]}"#, r#"{"web_search_options":{}}"#, r#"{"model":"m:online"}"#]
         {
@@ -134,6 +131,7 @@ mod tests {
             "messages":[{"content":"https://example.com"},{"tool_calls":[{"function":{"arguments":"{\"url\":\"x\"}"}}]},
             {"content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,AA"}}]}]}"#,
         );
+        assert_eq!(summary.unknown_key, None);
         assert!(summary.reaches_out.is_none() && summary.is_stream && summary.has_own_tools && !summary.searches_web);
     }
 

@@ -50,6 +50,10 @@ pub fn server_side_fetching_never_arrives() {
         r#"api /v1/messages -d '{"tools":[{"type":"web_fetch_20250910"}]}'
         api /v1/messages -d '{"tools":[{"type":"web_search_20250305"}]}'
         api /v1/messages -d '{"mcp_servers":[{"url":"https://example.com"}]}'
+        api /v1/messages -d '{"api_base":"https://example.com"}'
+        api /v1/messages -d '{"extra_headers":{"x-api-key":"foreign"}}'
+        api /v1/messages -d '{"plugins":[{"id":"web"}]}'
+        api /v1/messages -d '{"web_search_options":{}}'
         api /v1/messages/count_tokens -d '{"messages":[{"content":[{"source":{"type":"url","url":"https://example.com"}}]}]}'"#,
     );
 }
