@@ -10,7 +10,7 @@ use super::flags::{Launching, Model};
 use super::report;
 use crate::config::{Config, Defaults, Layers, Loaded, Profile};
 use crate::eval::batch::Greeting;
-use crate::eval::project::{Source, Unprepared, hidden};
+use crate::eval::project::{Source, Unprepared};
 use crate::eval::session::transcript::{Format, legend};
 use crate::eval::session::{self, Options, Outdated};
 use crate::host::machine::Machine;
@@ -140,7 +140,6 @@ pub fn show(config: &Config, more: Value) -> String {
 /// The plan of a dry run, which also looks at the fixture.
 pub fn dry_plan(machine: &Machine, loaded: Loaded, job: Job) -> Result<Plan> {
     loaded.config.fixture_folder().map(|folder| Source::new(machine, folder, &[])).transpose()?;
-    hidden::tracked_warning(&loaded.config).into_iter().for_each(crate::host::text::say);
     Plan::build(machine, loaded, &Job { is_for_show: true, ..job })
 }
 

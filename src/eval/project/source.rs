@@ -1,6 +1,7 @@
 //! The folder that `project.from` names.
 
 use std::collections::HashSet;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,14 +9,18 @@ use anyhow::{Context, Result, ensure};
 use super::walk::{copy_tree, walk};
 use crate::eval::batch::output::holds_runs;
 use crate::eval::digest::Digest;
+use crate::eval::report::is_report;
+use crate::eval::session::transcript::is_transcript;
 use crate::host::machine::Machine;
-use crate::host::node::Node;
+use crate::host::node::{Kind, Node};
 use crate::host::paths::real;
 use crate::host::tree::Tree;
 use crate::plan::{Plan, Trust, is_system_root, projects_folder};
-use crate::workspace::{blank_staged, originals};
+use crate::workspace::{blank_hidden, originals};
 
 const FILE_LIMIT: usize = 2_000_000;
+/// So much of a file's start tells whether brig wrote it.
+const HEAD_BYTES: u64 = 8192;
 
 pub struct Source {
     pub folder: PathBuf,
@@ -75,10 +80,29 @@ impl Source {
             let (on_host, in_project) = (self.folder.join(path), plan.record.facts.workspace.join(path));
             [on_host, in_project].iter().any(|path| denied.contains(path) || plan.hides_by_kind(path))
         };
-        let wanted = |path: &Path, node: &Node| self.is_wanted(path, node) && !is_denied(path);
-        let copied = Tree::at(&self.folder).and_then(|from| copy_tree(&from, to, Path::new(""), wanted));
-        let is_hidden = |path: &Path| path.ancestors().any(|above| self.hidden.contains(above) || is_denied(above));
-        let copied = copied.and_then(|()| blank_staged(&self.folder, to, is_hidden));
+        let mut left_out = Vec::from_iter(self.hidden.iter().cloned());
+        let tops = [&self.folder, &plan.record.facts.workspace];
+        left_out.extend(
+            denied.iter().flat_map(|path| tops.map(|top| path.strip_prefix(top))).flatten().map(Path::to_owned),
+        );
+        let mut copy = || {
+            let from = Tree::at(&self.folder)?;
+            copy_tree(&from, to, Path::new(""), |path, node| {
+                let is_wanted = self.is_wanted(path, node) && !is_denied(path) && !tells_of_a_run(&from, path, node);
+                left_out.extend((!is_wanted).then(|| path.to_owned()));
+                is_wanted
+            })?;
+            blank_hidden(to, &left_out, plan.trust().git().as_deref())
+        };
+        let copied = copy();
         copied.with_context(|| format!("cannot copy the fixture {}", self.folder.display()))
     }
+}
+
+/// An earlier run's transcript or report has the checks, and what they printed.
+fn tells_of_a_run(tree: &Tree, path: &Path, node: &Node) -> bool {
+    let mut head = Vec::new();
+    node.kind == Kind::File
+        && tree.place(path).and_then(|place| place.open()?.take(HEAD_BYTES).read_to_end(&mut head)).is_ok()
+        && (is_transcript(&head) || is_report(&head))
 }

@@ -28,6 +28,12 @@ const STYLE: &str = include_str!("style.css");
 /// About the most bytes of conversations and trails on a page. A batch's runs get equal shares.
 const PAGE_LIMIT: usize = 24 << 20;
 
+/// Whether a file that starts with `head` is one of these pages.
+pub fn is_report(head: &[u8]) -> bool {
+    head.starts_with(DOCTYPE.0.as_bytes())
+        && memchr::memmem::find(head, br#"<meta name="generator" content="brig "#).is_some()
+}
+
 fn page(title: &str, kind: &str, body: Markup) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, STYLE.as_bytes());
     let policy = format!(

@@ -10,7 +10,7 @@ use super::transcript::Transcript;
 use super::work::{Survey, Work};
 use super::{Ending, Outdated, Session, artifacts, footer, piped_stdio, snapshot};
 use crate::eval::checks::{Checked, Examiner, Rebuild};
-use crate::eval::project::{archive, hidden};
+use crate::eval::project::archive;
 use crate::host::files::remove_tree;
 use crate::host::text::{count, say};
 use crate::launch::{Launch, Services, remove_old_projects};
@@ -53,7 +53,6 @@ impl Session {
         let api = services.broker.api.as_ref().context("there is no model")?;
         let transcript = Transcript::new(&plan, work.shown_at(&plan), self.options.format);
         let mut driver = Driver::new(&plan, &services, api, transcript, self.options.verbose);
-        hidden::tracked_warning(&plan.config).into_iter().for_each(|warning| driver.warn(warning));
         let driven = launch.runtime.block_on(driver.drive(&mut launch.running, &mut launch.signals, talk, errors));
         let (ending, duration) =
             (driven.unwrap_or_else(|error| Ending::Error(format!("{error:#}"))), started.elapsed());

@@ -44,6 +44,13 @@ pub fn legend() -> Value {
     })
 }
 
+/// Whether a file that starts with `head` is a transcript, in either format.
+pub fn is_transcript(head: &[u8]) -> bool {
+    let has = |text: &str| memchr::memmem::find(head, text.as_bytes()).is_some();
+    head.starts_with(b"---\n") && has("\noracle_model: ") && has("\nrecord: ")
+        || head.starts_with(br#"{"event":"header","#) && has(r#""oracle_model":"#)
+}
+
 pub struct Transcript {
     format: Format,
     /// Until it has been written, with the entries that wait for it.

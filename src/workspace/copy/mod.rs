@@ -39,7 +39,6 @@ pub use self::checkout::{Files, files_of};
 use self::hiding::Learnt;
 use self::ledger::{Ledger, View};
 pub use self::stage::Staging;
-pub use self::withheld::blank_staged;
 use super::blobs::Blobs;
 use super::changes::Changes;
 use super::facts::{self, Survey};

@@ -2,24 +2,24 @@
 //! The jail finds another object in place of each.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gix::bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
 use super::{Copy, lent_path};
 use crate::host::name::Name;
 use crate::host::text::shown;
 use crate::host::tree::{HOST, Tree};
-use crate::workspace::git::index::{self, Tracked};
+use crate::workspace::git::blank::{blank_object, loose_file};
 use crate::workspace::git::program::lines;
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{HashKind, Item, Value, stash_id};
 use crate::workspace::git::{layout, objects};
 use crate::workspace::merge::MAX_TEXT_BYTES;
-use crate::workspace::secrets::{self, Shown};
+use crate::workspace::secrets::{self, Secret, Shown};
 
 /// So many hidden files are hashed, and so many of the latest commits are asked for the same content.
 const MAX_FILES: usize = 256;
@@ -37,17 +37,12 @@ pub struct Withheld {
 
 impl Withheld {
     fn file(&self) -> PathBuf {
-        ["objects", &self.id[..2], &self.id[2..]].iter().collect()
+        loose_file(&self.id)
     }
 
     /// A stashed one is unreadable, so that `git stash pop` fails and keeps the stash.
     fn replacement(&self) -> std::io::Result<Vec<u8>> {
-        if self.is_stashed {
-            return Ok(Vec::new());
-        }
-        let mut object = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::none());
-        write!(object, "blob {}\0{}", secrets::HEADER.len(), secrets::HEADER)?;
-        object.finish()
+        if self.is_stashed { Ok(Vec::new()) } else { blank_object() }
     }
 
     /// If the repository at `folder` of `tree` has it loose.
@@ -68,21 +63,6 @@ fn packed<'a>(folder: &Name, all: impl Iterator<Item = &'a Withheld>) -> Vec<&'a
     all.filter(|it| gix::ObjectId::from_hex(it.id.as_bytes()).is_ok_and(is_packed)).collect()
 }
 
-/// `copy` is a copy of the checkout at `top`. Replaces there the loose blobs that are only staged, for hidden paths alone.
-pub fn blank_staged(top: &Path, copy: &Tree, is_hidden: impl Fn(&Path) -> bool) -> std::io::Result<()> {
-    let checkout = layout::Checkout::around(top).filter(|checkout| checkout.top == top);
-    let Some(index) = checkout.as_ref().and_then(index::of_host) else { return Ok(()) };
-    let entries = index.entries().iter().map(|entry| (entry.id, Name::from_bytes(entry.path(&index).to_vec())));
-    let tracked = Tracked::default();
-    let (staged, others): (Vec<_>, Vec<_>) =
-        entries.partition(|(_, path)| is_hidden(path) && tracked.committed(&top.join(path)).is_none());
-    let shared = HashSet::<_>::from_iter(others.into_iter().map(|(id, _)| id));
-    for (id, path) in staged.into_iter().filter(|(id, _)| !id.is_empty_blob() && !shared.contains(id)) {
-        Withheld { id: id.to_string(), path, is_stashed: false }.replace(copy, ".git".as_ref())?;
-    }
-    Ok(())
-}
-
 impl Copy {
     /// The blobs that the hidden files would be, and those that the index has for them.
     fn blobs_of_hidden(&self, host: &Reading, hash: HashKind) -> Vec<Withheld> {
@@ -90,8 +70,10 @@ impl Copy {
         for (checkout, top) in &host.tops {
             let mut paths = Vec::from_iter(self.hidden_in(top));
             paths.sort_by_key(|path| secrets::kind_of(path).is_none());
-            for path in paths.into_iter().take(MAX_FILES) {
-                let content = HOST.read(&top.join(path), MAX_TEXT_BYTES).unwrap_or_default();
+            let files = paths.into_iter().flat_map(|path| WalkDir::new(top.join(path)).follow_root_links(false));
+            for file in files.flatten().take(MAX_FILES) {
+                let Ok(path) = file.path().strip_prefix(top) else { continue };
+                let content = HOST.read(file.path(), MAX_TEXT_BYTES).unwrap_or_default();
                 if content.is_empty() {
                     continue;
                 }
@@ -115,7 +97,8 @@ impl Copy {
         let touches = commits.iter().flat_map(|commit| &commit.touches).filter(|touch| touch.mode != 0);
         let paths = BTreeMap::from_iter(touches.filter_map(|touch| {
             let path = top.child(&touch.path);
-            Some((&touch.id, (self.secret_kind(&path)?, path)))
+            let denied = self.scope().hidden.cover(&path).then_some(Secret::Whole);
+            Some((&touch.id, (denied.or_else(|| self.secret_kind(&path))?, path)))
         }));
         let is_secret = |id: &str, content: &[u8]| {
             let is_hidden = |(kind, _): &(_, Name)| secrets::shown(*kind, Some(content)) != Shown::Whole;

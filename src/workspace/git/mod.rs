@@ -5,6 +5,7 @@
 //! [`quarantine::Quarantine`], the only repository in which brig runs git on what the agent made.
 
 pub mod alternates;
+pub mod blank;
 pub mod config;
 pub mod filters;
 pub mod history;

@@ -29,8 +29,17 @@ const VARIABLES: [(&str, &str); 7] = [
 
 /// Git, for the repository at `folder`.
 pub fn git<A: AsRef<OsStr>>(scope: &Scope, folder: &Path, args: impl IntoIterator<Item = A>) -> Result<Command> {
+    command(scope.git.as_deref(), folder, args)
+}
+
+/// The same with no session: `program` is a git that no agent could have written.
+pub fn command<A: AsRef<OsStr>>(
+    program: Option<&Path>,
+    folder: &Path,
+    args: impl IntoIterator<Item = A>,
+) -> Result<Command> {
     const MISSING: &str = "brig needs git for this; install it, outside any folder that a jail could write";
-    let mut command = Command::new(scope.git.as_ref().context(MISSING)?);
+    let mut command = Command::new(program.context(MISSING)?);
     command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(args);
     // A group of its own keeps Ctrl-C from it.
     command.env_clear().envs(VARIABLES).env("GIT_DIR", folder).current_dir("/").process_group(0);

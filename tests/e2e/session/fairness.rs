@@ -69,7 +69,7 @@ fn what_the_links_in_a_checks_files_lead_to_is_laid_and_hidden() {
 }
 
 #[test]
-fn files_that_cannot_be_hidden_are_refused_or_warned_of() {
+fn files_that_cannot_be_hidden_are_refused() {
     let world = World::new();
     world.write("~/suite/shop/tests/t.sh", "");
     let dry = |files: &str| {
@@ -77,10 +77,55 @@ fn files_that_cannot_be_hidden_are_refused_or_warned_of() {
         live(&world, &config).arg("--dry-run").ran()
     };
     dry("shop").exits(1).says("holds the whole fixture");
-    dry("shop/tests").ok().never_shows("tracks");
-    world.outside("cd ~/suite/shop; git init -q; git add .").ok();
-    dry("shop/tests").ok().says("repository tracks");
+    dry("shop/tests").ok();
     live(&world, "prompt: go\nproject: {from: ..}").arg("--dry-run").ran().exits(1).says("your home folder");
+}
+
+#[test]
+fn no_object_of_the_fixtures_git_has_a_hidden_file() {
+    let probe = "git cat-file --batch-all-objects --batch | grep -a CANARY; git log -p --all; git status -s";
+    let config = "prompt: go\nproject: {from: .}\nchecks: [{run: git commit -qam next --allow-empty, files: hidden}]\n# CANARY-TEXT";
+    for steps in [
+        "git stash -u; git stash apply",
+        "git stash -u; git stash pop; git gc -q",
+        "git add -A; git reset; echo >> hidden/a/t.sh",
+        "git add -A; git commit -m all; echo >> hidden/a/t.sh; git commit -am more; git gc -q; git multi-pack-index write",
+        "git switch -c other; git add -A; git commit -m all; git switch -; git restore -s other .",
+    ] {
+        let world = World::new();
+        world.write("~/suite/hidden/a/t.sh", "CANARY-TEXT\n");
+        ["hidden/twin", "shown"]
+            .iter()
+            .for_each(|file| drop(world.write(&format!("~/suite/{file}"), "CANARY-SHOWN\n")));
+        let mut session = scripted(&world, config, &[bash(probe)]);
+        let start = "git init -q; git config user.name a; git config user.email a@example.com; git add shown; git commit -m one";
+        world.outside(&format!("set -e; cd ~/suite; {start}; {steps}")).ok();
+        session.ran().ok().prints("+CANARY-SHOWN").never_shows("CANARY-TEXT").never_shows("fatal");
+        world.outside(&format!("cd ~/suite; git fsck && {{ {probe}; }}")).ok().prints("CANARY-TEXT");
+    }
+}
+
+#[test]
+fn a_fixture_with_nothing_to_hide_keeps_its_lost_objects() {
+    let world = World::new();
+    world.write("~/suite/shop/lost", "LOST-WORK");
+    world.outside("cd ~/suite/shop; git init -q; git add lost; git rm -qf lost").ok();
+    let look = [bash("git cat-file --batch-all-objects --batch")];
+    scripted(&world, "prompt: go\nproject: {from: shop}", &look).ran().ok().prints("LOST-WORK");
+}
+
+#[test]
+fn an_earlier_runs_transcript_or_report_is_not_in_the_fixture() {
+    let world = World::new();
+    let config = "prompt: go\nproject: {from: .}\nchecks: [{run: 'true CANARY'}]";
+    for format in ["yaml", "jsonl"] {
+        let transcript = scripted(&world, config, &[]).args(["--format", format]).ran().ok().stdout;
+        world.write(&format!("~/suite/earlier-{format}"), &transcript);
+    }
+    world.run(&["report", "-o", "../suite/earlier-report"]).ok();
+    world.write("~/suite/own.yaml", "---\nrecord: 1\n");
+    assert_eq!(world.outside("grep -l CANARY ~/suite/earlier-*").stdout.lines().count(), 3);
+    scripted(&world, config, &[bash("ls")]).ran().ok().prints("own.yaml").never_shows("earlier-");
 }
 
 #[test]

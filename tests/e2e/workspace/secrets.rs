@@ -257,6 +257,20 @@ fn a_denial_follows_the_users_rename_or_link() {
 }
 
 #[test]
+fn a_denied_folder_cannot_be_read_among_gits_objects() {
+    let probe = "for id in $(cat ids); do git cat-file blob $id; done; true";
+    for steps in ["git add -A; git reset", "git stash -u; git stash apply; echo >> private/deep/notes"] {
+        let world = repository();
+        world.write("private/deep/notes", "canary");
+        world
+            .outside(&format!("set -e; git hash-object private/deep/notes > ids; {steps}; {probe}"))
+            .ok()
+            .prints("canary");
+        world.inside(&["--deny-read", "private"], probe).ok().never_shows("canary");
+    }
+}
+
+#[test]
 fn an_autostash_keeps_its_secrets_and_comes_back_with_undo() {
     let world = repository();
     let clash = "echo A=1 > app.env && touch b && git add -A && git commit -qm env && git switch -qc t && echo t > a.txt \
