@@ -59,6 +59,16 @@ fn in_a_shared_folder_each_side_keeps_its_umask_and_the_jail_can_change_what_the
 }
 
 #[test]
+fn a_private_file_in_a_shared_folder_stays_private_when_the_user_copies_it() {
+    let world = World::new();
+    world.outside("chmod 755 .; echo one > key; chmod 600 key").ok();
+    let (jail, line) =
+        paused(&world, &["--allow-write", "."], "echo two >> key; touch key; cat key", "grep -q two copy");
+    assert_eq!((&*line, world.outside("cp key copy; stat -c %a key copy").ok().stdout), ("one", "600\n600\n".into()));
+    finish(jail);
+}
+
+#[test]
 fn a_killed_launcher_leaves_no_access_list() {
     let world = World::new();
     world.outside("chmod 700 ~; echo > old").ok();

@@ -71,6 +71,11 @@ impl Acl {
         self.named.is_empty()
     }
 
+    /// Whether anyone but the owner may enter this folder, named users aside.
+    pub fn lets_others_in(&self) -> bool {
+        (self.group | self.others) & 1 != 0
+    }
+
     pub fn names(&self, user: u32) -> bool {
         self.named.iter().any(|(tag, id, _)| (*tag, *id) == (USER, user))
     }

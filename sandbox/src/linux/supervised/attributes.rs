@@ -36,16 +36,17 @@ pub fn answer(caller: &Caller<'_>, reach: &Reach, loan: Option<&Loan<'_>>) -> ni
     if !is_nameless && reach.level_of_open(&file.path) != Level::Write {
         return Err(Errno::EPERM);
     }
-    loan.into_iter().for_each(|loan| loan.catch_up(&file));
     // The jail gives no file away, and sets no attribute that would take a capability.
     let is_for_owner = matches!(change, Change::Mode(_) | Change::Times(_));
-    match loan.filter(|loan| is_for_owner && loan.is_shared(&file.fd)) {
-        Some(loan) => loan.as_owner(&file.fd, || match change {
+    loan.into_iter().for_each(|loan| loan.with_access(&file, || ()));
+    match loan.filter(|_| is_for_owner) {
+        Some(loan) if loan.is_shared(&file.fd) => loan.as_owner(&file.fd, || match change {
             Change::Mode(asked) => {
                 apply(&file, Change::Mode(meant_mode(asked, stat.st_mode, fstat(&file.fd)?.st_mode)))
             }
             change => apply(&file, change),
         }),
+        Some(loan) => loan.with_access(&file, || apply(&file, change)),
         None => apply(&file, change),
     }
     .map(|()| Reply::Done(0))

@@ -61,8 +61,15 @@ impl Request<'_> {
     }
 
     /// For a file or folder that the policy lets the jail write.
+    fn with_access<T>(&self, file: &Held, work: impl FnOnce() -> T) -> T {
+        match self.loan {
+            Some(loan) => loan.with_access(file, work),
+            None => work(),
+        }
+    }
+
     fn borrow(&self, file: &Held) {
-        self.loan.into_iter().for_each(|loan| loan.catch_up(file));
+        self.with_access(file, || ());
     }
 
     fn change(&self) -> Attempt {
@@ -152,13 +159,15 @@ impl Request<'_> {
             return Some(Err(Errno::ENOENT));
         }
         let file = found.ok().filter(|file| self.reach.level_of_open(&file.path) == Level::Write)?;
-        self.borrow(&file);
         match fstat(&file.fd).ok()?.st_mode & libc::S_IFMT {
             _ if is_exclusive => Some(Err(Errno::EEXIST)),
             libc::S_IFDIR if flags.contains(OFlag::O_TMPFILE) => {
+                self.borrow(&file);
                 Some(with_umask(caller, || openat(&file.fd, ".", flags | OFlag::O_CLOEXEC, mode)))
             }
-            libc::S_IFREG => Some(open_at_once(&by_descriptor(&file.fd), flags - OFlag::O_NOFOLLOW - OFlag::O_CREAT)),
+            libc::S_IFREG => Some(self.with_access(&file, || {
+                open_at_once(&by_descriptor(&file.fd), flags - OFlag::O_NOFOLLOW - OFlag::O_CREAT)
+            })),
             _ => None,
         }
     }

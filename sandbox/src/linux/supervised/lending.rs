@@ -4,6 +4,8 @@
 //! - A folder that is the jail's alone changes owner.
 //! - A writable folder that others use too keeps its owner, and names the id in its access lists. What others
 //!   add to it is lent when the jail first writes it. A default list would do that too, but it overrides every umask.
+//!   A private file there gets no list, since a copy of it would take the list's mask for its group's rights. The
+//!   supervisor opens it for the jail.
 //! - A closed folder on the way to a grant, such as /root, lets the id pass and no more.
 //!
 //! At the end the lists are as they were, and what the jail made belongs to the owner of the folder.
@@ -56,6 +58,8 @@ struct Item<'a> {
     terms: Terms,
     /// The jail cannot start without it.
     is_needed: bool,
+    /// Others may enter it, so its private files rely on their own modes.
+    is_public: bool,
 }
 
 pub struct Loan<'a> {
@@ -148,6 +152,10 @@ impl Item<'_> {
         stat.st_uid == self.owner.0 || is_jails_id(stat.st_uid)
     }
 
+    fn is_private(&self, stat: &FileStat) -> bool {
+        self.is_public && stat.st_mode & (libc::S_IFMT | 0o177) == libc::S_IFREG
+    }
+
     fn may_share(&self, stat: &FileStat) -> bool {
         let is_setid = !is_folder(stat) && stat.st_mode & (libc::S_ISUID | libc::S_ISGID) != 0;
         self.is_owners(stat) && !is_setid && stat.st_mode & libc::S_IFMT != libc::S_IFLNK
@@ -169,12 +177,14 @@ impl<'a> Loan<'a> {
                 let wanted = u32::from(rights) & stat.st_mode >> 6;
                 stat.st_mode & wanted == wanted
             };
+            let is_public = is_folder(&stat) && Acl::read(&top).unwrap_or(Acl::of_mode(stat.st_mode)).lets_others_in();
             (!matches!(terms, Terms::Entered(rights) if is_open(rights))).then_some(Item {
                 path,
                 top,
                 owner,
                 terms,
                 is_needed,
+                is_public,
             })
         };
         Ok(Some(Loan { id, reach, items: terms(policy, reach).into_iter().filter_map(open).collect() }))
@@ -214,7 +224,8 @@ impl<'a> Loan<'a> {
         match item.terms {
             Terms::Entered(rights) => self.enter(&item.top, rights),
             Terms::Shared => walk(&item.top, item.path, 0, &|file, path, stat| {
-                if item.may_share(stat) && self.reach.level(path) > Level::Nothing { self.share(file) } else { Ok(()) }
+                let is_lent = item.may_share(stat) && !item.is_private(stat) && self.reach.level(path) > Level::Nothing;
+                if is_lent { self.share(file) } else { Ok(()) }
             }),
             Terms::Owned | Terms::Given => walk(&item.top, item.path, 0, &|file, _, stat| {
                 if stat.st_uid != self.id && item.is_owners(stat) {
@@ -226,15 +237,17 @@ impl<'a> Loan<'a> {
         }
     }
 
-    /// Lends a file that the jail may write, if another has added it to a shared folder since the start.
-    pub fn catch_up(&self, file: &Held) {
+    /// Does `work` on a file that the jail may write. If it lies in a shared folder and has no list yet, it gets one,
+    /// or else `work` gets root's rights.
+    pub fn with_access<T>(&self, file: &Held, work: impl FnOnce() -> T) -> T {
         let item = self.items.iter().rfind(|item| file.path.starts_with(item.path));
-        let is_owed = |item: &Item<'_>| {
-            item.terms == Terms::Shared && fstat(&file.fd).is_ok_and(|it| it.st_uid != self.id && item.may_share(&it))
-        };
-        if item.is_some_and(is_owed) && !self.is_shared(&file.fd) {
-            let _ = with_capabilities(|| self.share(&file.fd));
+        let owed = item.filter(|item| item.terms == Terms::Shared).and_then(|item| Some((item, fstat(&file.fd).ok()?)));
+        match owed.filter(|(item, stat)| stat.st_uid != self.id && item.may_share(stat) && !self.is_shared(&file.fd)) {
+            Some((item, stat)) if item.is_private(&stat) => return with_capabilities(work),
+            Some(_) => drop(with_capabilities(|| self.share(&file.fd))),
+            None => {}
         }
+        work()
     }
 
     /// Gives the id those of `rights` that the owner has.

@@ -91,7 +91,7 @@ pub(crate) fn run(supervisor: Supervisor<'_>) -> Result<()> {
         Slot::take(policy.shared.lasting_folder.as_ref().map_or(&policy.cwd, AsRef::as_ref)).during(Step::Network)?;
     let mut reach = Reach::of(policy)?;
     if lending::shares_a_folder(policy, &reach) {
-        reach.mediation = reach.mediation.max(Mediation::Writes);
+        reach.mediation = Mediation::Everything;
     }
     let loan = Loan::for_root(policy, &reach, &slot)?;
     let (is_cleared, cleared) = io::pipe().during(Step::Supervisor)?;

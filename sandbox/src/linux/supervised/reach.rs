@@ -29,7 +29,7 @@ pub enum Level {
 }
 
 /// Which calls on files the supervisor must see, since Landlock alone would refuse some that the policy allows.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mediation {
     #[default]
     SharedMemory,
