@@ -139,7 +139,7 @@ pub fn show(config: &Config, more: Value) -> String {
 
 /// The plan of a dry run, which also looks at the fixture.
 pub fn dry_plan(machine: &Machine, loaded: Loaded, job: Job) -> Result<Plan> {
-    loaded.config.fixture_folder().map(|folder| Source::new(machine, folder, &[])).transpose()?;
+    Source::of(machine, &loaded.config, &[])?;
     Plan::build(machine, loaded, &Job { is_for_show: true, ..job })
 }
 

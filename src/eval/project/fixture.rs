@@ -114,7 +114,7 @@ impl Fixture {
         log: Option<&Path>,
     ) -> Result<Fixture> {
         let config = &loaded.config;
-        let source = config.fixture_folder().map(|named| Source::new(machine, named, &job.hidden)).transpose()?;
+        let source = Source::of(machine, config, &job.hidden)?;
         let state = |source: &Source| sharing.states.get(&source.folder).cloned().map_or_else(|| source.state(), Ok);
         let state = source.as_ref().map(state).transpose()?.unwrap_or_default();
         let is_private = config.setup.is_some() && !location.is_shared();
@@ -159,7 +159,7 @@ impl Fixture {
     /// The latest large fixture of a session, and a thread that finds out whether its files are still the same.
     /// Walking them takes about as long as an agent takes to start, so the two can be done at once.
     pub fn presumed(machine: &Machine, config: &Config, job: &Job) -> Option<(Fixture, JoinHandle<bool>)> {
-        let source = Source::new(machine, config.fixture_folder()?, &job.hidden).ok()?;
+        let source = Source::of(machine, config, &job.hidden).ok()??;
         let mut file = File::open(note_path(machine, config, job, &source.folder.to_string_lossy())).ok()?;
         let Note::Ready(fixture) = read_note(&mut file, &Sharing::default())? else { return None };
         let state = fixture.copied.as_ref().map(|_| fixture.state.clone())?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::walk::{copy_tree, walk};
+use crate::config::Config;
 use crate::eval::batch::output::holds_runs;
 use crate::eval::digest::Digest;
 use crate::eval::report::is_report;
@@ -16,7 +17,7 @@ use crate::host::node::{Kind, Node};
 use crate::host::paths::real;
 use crate::host::tree::Tree;
 use crate::plan::{Plan, Trust, is_system_root, projects_folder};
-use crate::workspace::{blank_hidden, originals};
+use crate::workspace::{Checkout, alternates, blank_hidden, originals};
 
 const FILE_LIMIT: usize = 2_000_000;
 /// So much of a file's start tells whether brig wrote it.
@@ -42,11 +43,42 @@ impl Source {
         Ok(Source { hidden: hidden.collect(), folder })
     }
 
+    /// That of a session, if it has one.
+    pub fn of(machine: &Machine, config: &Config, hidden: &[PathBuf]) -> Result<Option<Source>> {
+        let Some(named) = config.fixture_folder() else { return Ok(None) };
+        let source = Source::new(machine, named, hidden)?;
+        source.check_repository(config.project.as_ref().is_some_and(|project| project.git_init))?;
+        Ok(Some(source))
+    }
+
+    /// Refuses a folder in whose copy git would fail, for which the agent would get the blame.
+    fn check_repository(&self, git_init: bool) -> Result<()> {
+        let (dot_git, shown) = (self.folder.join(".git"), self.folder.display());
+        ensure!(
+            git_init || dot_git.symlink_metadata().map_or(true, |it| it.is_dir()),
+            "`project.from`: the repository of {shown} lies outside it, as a worktree's or a submodule's does; \
+             name a clone of it, or set `project.git_init` and `project.git_commit` to have a new one"
+        );
+        ensure!(
+            alternates::named_by(&dot_git.join("objects")).is_empty(),
+            "`project.from`: {shown} borrows git's objects from another repository; \
+             run this in it: git repack -a -d && rm .git/objects/info/alternates"
+        );
+        Ok(())
+    }
+
+    /// Another checkout of the same repository has the hidden files too.
+    fn has_hidden_twins(&self, folder: &Path) -> bool {
+        let is_worktree = |it: Checkout| it.own != it.common && it.common.starts_with(&self.folder);
+        !self.hidden.is_empty() && folder.join(".git").is_file() && Checkout::around(folder).is_some_and(is_worktree)
+    }
+
     /// A `.git` that is no folder points to a repository that the jail does not have. A batch's output has solutions.
     fn is_wanted(&self, path: &Path, node: &Node) -> bool {
+        let is_left_out = |folder: PathBuf| holds_runs(&folder) || self.has_hidden_twins(&folder);
         !self.hidden.contains(path)
             && !originals(path).any(|original| self.hidden.contains(&original))
-            && if node.is_folder() { !holds_runs(&self.folder.join(path)) } else { path != Path::new(".git") }
+            && if node.is_folder() { !is_left_out(self.folder.join(path)) } else { path != Path::new(".git") }
     }
 
     /// A digest that changes whenever a file does. It reads none of them.

@@ -1,22 +1,29 @@
-//! Taking hidden files out of the objects of a repository that brig has copied whole, as it does an eval's fixture.
-//! Each such blob keeps its id and gets a notice as its content, so the history keeps its ids too.
+//! Taking hidden files out of a repository that brig has copied whole, as it does an eval's fixture.
+//!
+//! Each such blob keeps its id and gets a notice as its content, so the history keeps its ids too. A sparse checkout
+//! keeps git from missing the files, and from writing the notices in their place.
 
-use std::collections::{HashMap, HashSet};
-use std::io::{self, Write};
+use std::collections::{BTreeSet, HashSet};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use gix::ObjectId;
-use gix::objs::Kind;
+use gix::bstr::ByteSlice;
 
-use super::index;
 use super::layout::Checkout;
 use super::program::{command, lines, output};
 use super::quarantine::bare_config;
 use super::snapshot::HashKind;
+use super::versions::Versions;
+use super::{config, index};
 use crate::host::name::Name;
 use crate::host::tree::Tree;
+use crate::workspace::scope::glob_escaped;
 use crate::workspace::secrets::HEADER;
+
+/// Where git keeps the text of files outside its objects: the diff of `commit -v`, conflicts and lost blobs.
+const QUOTING: [&str; 4] = ["COMMIT_EDITMSG", "rr-cache", "lost-found", "worktrees"];
 
 /// The file of a loose blob that holds only the notice.
 pub fn blank_object() -> io::Result<Vec<u8>> {
@@ -35,101 +42,118 @@ pub fn blank_hidden(copy: &Tree, hidden: &[PathBuf], git: Option<&Path>) -> Resu
     let real = crate::host::paths::real(&copy.real_path("".as_ref()));
     let tops = HashSet::<&Path>::from_iter(hidden.iter().flat_map(|path| path.ancestors().skip(1)));
     for top in tops.into_iter().filter(|top| copy.kind(&top.join(".git")).is_some()) {
-        // A repository outside the copy is out of the jail's reach, and is not brig's to change.
         let Some(checkout) = Checkout::around(&real.join(top)) else { continue };
-        let Ok(folder) = checkout.common.strip_prefix(&real) else { continue };
+        // A repository outside the copy is out of the jail's reach, and is not brig's to change.
+        let Some(folder) = checkout.common.strip_prefix(&real).ok().filter(|it| copy.is_folder(it)) else { continue };
         let options = gix::open::Options::isolated().open_path_as_is(true);
-        let Some(repository) = copy.is_folder(folder).then(|| options.open(&checkout.common).ok()).flatten() else {
-            continue;
-        };
-        let inside = Vec::from_iter(hidden.iter().filter_map(|path| path.strip_prefix(top).ok()));
-        let blobs = hidden_blobs(&repository, &checkout, &inside)?;
-        unpack(copy, folder, &blobs, git)?;
-        for file in blobs.iter().map(|id| folder.join(loose_file(&id.to_string()))) {
-            copy.kind(&file).map(|_| copy.remove_tree(&file)).transpose()?;
-            copy.write(&file, &blank_object()?)?;
-        }
+        let Ok(objects) = options.open(&checkout.common) else { continue };
+        let hash = HashKind::of(&objects.object_hash().null().to_string());
+        let inside = HashSet::from_iter(hidden.iter().filter_map(|path| path.strip_prefix(top).ok()));
+        Copied::new(copy, folder, hash, git)?.blank(Versions::of(&objects)?, &inside)?;
     }
     Ok(())
 }
 
-fn failed(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow::anyhow!("cannot read git's objects: {error}; `git fsck` says what is wrong with them")
+/// The git folder at `folder` of `copy`.
+struct Copied<'a> {
+    copy: &'a Tree,
+    folder: &'a Path,
+    hash: HashKind,
+    git: Option<&'a Path>,
+    /// The repository in which git runs, so that it reads none of the copy's settings.
+    bare: tempfile::TempDir,
 }
 
-/// The blobs that any commit or stash has at a `hidden` path, and those that `git add` left with no path at all.
-/// What the index has for a visible file is no secret.
-fn hidden_blobs(repository: &gix::Repository, checkout: &Checkout, hidden: &[&Path]) -> Result<HashSet<ObjectId>> {
-    let (mut blobs, mut trees, mut named) = (HashSet::new(), HashSet::new(), HashSet::new());
-    let mut roots = HashSet::new();
-    for id in repository.objects.iter().map_err(failed)?.flatten() {
-        let object = || repository.find_object(id).map_err(failed);
-        match repository.find_header(id).map_err(failed)?.kind() {
-            Kind::Blob => drop(blobs.insert(id)),
-            Kind::Tree => {
-                named.extend(object()?.into_tree().iter().flatten().map(|entry| entry.object_id()));
-                trees.insert(id);
+impl<'a> Copied<'a> {
+    fn new(copy: &'a Tree, folder: &'a Path, hash: HashKind, git: Option<&'a Path>) -> Result<Copied<'a>> {
+        let bare = tempfile::tempdir()?;
+        std::fs::write(bare.path().join("HEAD"), "ref: refs/heads/none\n")?;
+        std::fs::write(bare.path().join("config"), bare_config(hash, ""))?;
+        std::fs::create_dir(bare.path().join("refs"))?;
+        for name in
+            copy.names(folder).filter(|name| name == "index" || name.as_encoded_bytes().starts_with(b"sharedindex."))
+        {
+            std::fs::write(bare.path().join(&name), copy.read(&folder.join(name), index::MAX_BYTES)?)?;
+        }
+        Ok(Copied { copy, folder, hash, git, bare })
+    }
+
+    fn run(&self, args: &[&str], input: impl Read + Send) -> Result<Vec<u8>> {
+        let objects = self.copy.real_path(&self.folder.join("objects"));
+        let mut git = command(self.git, self.bare.path(), args)?;
+        // `update-index` wants a work tree, though it looks at no file.
+        git.env("GIT_OBJECT_DIRECTORY", &objects).env("GIT_WORK_TREE", &objects).current_dir(&objects);
+        output(git, input).context("cannot take the hidden files out of its repository")
+    }
+
+    fn remove(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let path = self.folder.join(path);
+        self.copy.kind(&path).map_or(Ok(()), |_| self.copy.remove_tree(&path))
+    }
+
+    fn blank(&self, versions: Versions, hidden: &HashSet<&Path>) -> Result<()> {
+        let listed = self.run(&["ls-files", "--stage", "-z"], io::empty())?;
+        let staged = listed.split_str("\0").filter_map(|line| {
+            let (facts, path) = line.split_once_str(" 0\t")?;
+            Some((Name::from_bytes(path), ObjectId::from_hex(facts.fields().nth(1)?).ok()?))
+        });
+        let is_hidden = |path: &Path| path.ancestors().any(|above| hidden.contains(above));
+        let (absent, shown): (Vec<_>, Vec<_>) = staged.partition(|(path, _)| is_hidden(path));
+        let (mut paths, blobs) = versions.secret(is_hidden, &shown);
+
+        self.unpack(&blobs)?;
+        for file in blobs.iter().map(|id| loose_file(&id.to_string())) {
+            self.remove(&file)?;
+            self.copy.write(&self.folder.join(file), &blank_object()?)?;
+        }
+        QUOTING.iter().try_for_each(|name| self.remove(name))?;
+        if !absent.is_empty() {
+            let names = Vec::from_iter(absent.iter().flat_map(|(path, _)| [path.bytes(), b"\0"].concat()));
+            self.run(&["update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin"], &names[..])?;
+            self.remove("index")?;
+            self.copy.write(&self.folder.join("index"), &std::fs::read(self.bare.path().join("index"))?)?;
+        }
+        paths.extend(absent.into_iter().map(|(path, _)| path));
+        if paths.is_empty() { Ok(()) } else { Ok(self.leave_out(&paths)?) }
+    }
+
+    /// Writes anew, without `blobs`, each pack that has one of them.
+    fn unpack(&self, blobs: &HashSet<ObjectId>) -> Result<()> {
+        let packs = Path::new("objects/pack");
+        let names = Vec::from_iter(self.copy.names(&self.folder.join(packs)).map(PathBuf::from));
+        let (mut stale, mut kept) = (Vec::new(), Vec::new());
+        for name in names.iter().filter(|name| name.extension().is_some_and(|end| end == "idx")) {
+            let file = self.copy.real_path(&self.folder.join(packs).join(name));
+            let index = gix::odb::pack::index::File::at(file, self.hash.gix()).ok().context("a pack is damaged")?;
+            if blobs.iter().any(|id| index.lookup(id).is_some()) {
+                kept.extend(index.iter().map(|entry| entry.oid).filter(|id| !blobs.contains(id)));
+                stale.push(name.file_stem());
             }
-            Kind::Commit => roots.extend(object()?.into_commit().tree_id().ok().map(|id| id.detach())),
-            Kind::Tag => named.extend(object()?.into_tag().target_id().ok().map(|id| id.detach())),
         }
-    }
-    roots.extend(trees.difference(&named));
-    let mut found = &blobs - &named;
-
-    // Each tree is read once for each place that it has on the way to a hidden path, or below one.
-    let places = hidden.iter().flat_map(|path| path.ancestors().map(|above| (above, hidden.contains(&above))));
-    let places = HashMap::<&Path, bool>::from_iter(places);
-    let mut waiting = Vec::from_iter(roots.into_iter().map(|id| (id, Some(PathBuf::new()))));
-    let mut seen = HashSet::new();
-    while let Some((id, place)) = waiting.pop() {
-        if blobs.contains(&id) && place.is_none() {
-            found.insert(id);
-        } else if trees.contains(&id) && seen.insert((id, place.clone())) {
-            for entry in repository.find_tree(id).map_err(failed)?.iter().flatten() {
-                let path = place.as_ref().map(|place| place.join(Name::from_bytes(entry.filename().to_vec())));
-                let is_hidden = path.as_deref().map_or(Some(&true), |path| places.get(path)).copied();
-                waiting.extend(is_hidden.map(|is_hidden| (entry.object_id(), path.filter(|_| !is_hidden))));
-            }
+        if stale.is_empty() {
+            return Ok(());
         }
+        self.run(&["pack-objects", "--quiet", "--window=0", "--delta-base-offset", "pack/pack"], lines(kept))?;
+        let lists_packs = |name: &Path| name.as_os_str().as_encoded_bytes().starts_with(b"multi-pack-index");
+        let mut gone = names.iter().filter(|name| stale.contains(&name.file_stem()) || lists_packs(name));
+        Ok(gone.try_for_each(|name| self.remove(packs.join(name)))?)
     }
 
-    let index = index::of_host(checkout);
-    for (index, entry) in index.iter().flat_map(|index| index.entries().iter().map(move |entry| (index, entry))) {
-        let path = Name::from_bytes(entry.path(index).to_vec());
-        if !path.ancestors().any(|above| places.get(above) == Some(&true)) {
-            found.remove(&entry.id);
+    /// Makes the checkout sparse, or sparser, so that it never has `paths`.
+    fn leave_out(&self, paths: &BTreeSet<Name>) -> io::Result<()> {
+        let read = |name: &str| self.copy.read(&self.folder.join(name), config::MAX_BYTES).ok();
+        let append = |name: &str, old: Vec<u8>, new: &[u8]| {
+            self.remove(name).and_then(|()| self.copy.write(&self.folder.join(name), &[&old, new].concat()))
+        };
+        // Where both exist, the second has the last word.
+        let files = ["config", "config.worktree"].map(|name| Some((name, read(name)?)));
+        let is_on = |text: &[u8]| Some(config::Config::parse(text)?.get("core.sparsecheckout")?.value == "true");
+        let is_sparse = files.iter().flatten().rev().find_map(|(_, text)| is_on(text)).unwrap_or(false);
+        for (name, text) in files.into_iter().flatten() {
+            append(name, text, b"\n[core]\n\tsparseCheckout = true\n\tsparseCheckoutCone = false\n")?;
         }
+        let pattern = |path: &Name| [b"\n!/", &glob_escaped(path).replace("\n", "?").replace(" ", "\\ ")[..]].concat();
+        let wanted = read("info/sparse-checkout").filter(|_| is_sparse).unwrap_or_else(|| b"/*".to_vec());
+        append("info/sparse-checkout", wanted, &Vec::from_iter(paths.iter().flat_map(pattern).chain([b'\n'])))
     }
-    found.retain(|id| !id.is_empty_blob());
-    Ok(found)
-}
-
-/// Writes anew, without `blobs`, each pack of the repository at `folder` that has one of them.
-fn unpack(copy: &Tree, folder: &Path, blobs: &HashSet<ObjectId>, git: Option<&Path>) -> Result<()> {
-    let Some(hash) = blobs.iter().next().map(|id| HashKind::of(&id.to_string())) else { return Ok(()) };
-    let packs = folder.join("objects/pack");
-    let names = Vec::from_iter(copy.names(&packs).map(PathBuf::from));
-    let (mut stale, mut kept) = (Vec::new(), Vec::new());
-    for name in names.iter().filter(|name| name.extension().is_some_and(|end| end == "idx")) {
-        let index = gix::odb::pack::index::File::at(copy.real_path(&packs.join(name)), hash.gix()).map_err(failed)?;
-        if blobs.iter().any(|id| index.lookup(id).is_some()) {
-            kept.extend(index.iter().map(|entry| entry.oid).filter(|id| !blobs.contains(id)));
-            stale.push(name.file_stem());
-        }
-    }
-    if stale.is_empty() {
-        return Ok(());
-    }
-    // The repository's own config is not git's to read here.
-    let bare = tempfile::tempdir()?;
-    std::fs::write(bare.path().join("HEAD"), "ref: refs/heads/none\n")?;
-    std::fs::write(bare.path().join("config"), bare_config(hash, ""))?;
-    std::fs::create_dir(bare.path().join("refs"))?;
-    let mut pack = command(git, bare.path(), ["pack-objects", "--quiet", "--window=0", "--delta-base-offset"])?;
-    pack.arg(copy.real_path(&packs.join("pack"))).env("GIT_OBJECT_DIRECTORY", copy.real_path(&folder.join("objects")));
-    output(pack, lines(kept)).context("cannot take the hidden files out of its repository")?;
-    let lists_packs = |name: &Path| name.as_os_str().as_encoded_bytes().starts_with(b"multi-pack-index");
-    let gone = names.iter().filter(|name| stale.contains(&name.file_stem()) || lists_packs(name));
-    Ok(gone.into_iter().try_for_each(|name| copy.remove_tree(&packs.join(name)))?)
 }

@@ -23,3 +23,4 @@ pub mod repository;
 pub mod snapshot;
 pub mod tips;
 pub mod transaction;
+mod versions;

@@ -83,13 +83,15 @@ fn files_that_cannot_be_hidden_are_refused() {
 
 #[test]
 fn no_object_of_the_fixtures_git_has_a_hidden_file() {
-    let probe = "git cat-file --batch-all-objects --batch | grep -a CANARY; git log -p --all; git status -s";
+    let probe = "git cat-file --batch-all-objects --batch | grep -a CANARY; git log -p --all; grep -r CANARY .";
     let config = "prompt: go\nproject: {from: .}\nchecks: [{run: git commit -qam next --allow-empty, files: hidden}]\n# CANARY-TEXT";
     for steps in [
         "git stash -u; git stash apply",
         "git stash -u; git stash pop; git gc -q",
         "git add -A; git reset; echo >> hidden/a/t.sh",
         "git add -A; git commit -m all; echo >> hidden/a/t.sh; git commit -am more; git gc -q; git multi-pack-index write",
+        "mv hidden old; git add -A; git commit -m a; echo >> old/a/t.sh; git commit -am b; git mv old hidden; git commit -m c",
+        "git add -A; git update-index --split-index; GIT_EDITOR='sed -i 1iall' git commit -v; git worktree add .trees/x",
         "git switch -c other; git add -A; git commit -m all; git switch -; git restore -s other .",
     ] {
         let world = World::new();
@@ -103,6 +105,41 @@ fn no_object_of_the_fixtures_git_has_a_hidden_file() {
         session.ran().ok().prints("+CANARY-SHOWN").never_shows("CANARY-TEXT").never_shows("fatal");
         world.outside(&format!("cd ~/suite; git fsck && {{ {probe}; }}")).ok().prints("CANARY-TEXT");
     }
+}
+
+#[test]
+fn git_does_not_miss_a_committed_file_that_is_hidden() {
+    let world = World::new();
+    ["hidden/a t.sh", "shown"].iter().for_each(|file| drop(world.write(&format!("~/suite/{file}"), file)));
+    let config =
+        "prompt: go\nproject: {from: .}\nchecks: [{run: git diff --exit-code HEAD~ -- ':!shown', files: hidden}]";
+    let work = "set -e; test -z \"$(git status -s)\"; git switch -qd HEAD~2; git switch -qd main~; git switch -q main; \
+        echo new > shown; git stash -q; git stash pop -q; git add -A; git commit -qm fix; git reset -q --hard; \
+        echo is$(ls)$(git status -s).";
+    let mut session = scripted(&world, config, &[bash(work)]);
+    let start = "git init -qb main; git config user.name a; git config user.email a@example.com; git add shown; git commit -m a";
+    world
+        .outside(&format!(
+            "set -e; cd ~/suite; {start}; git add -A; git commit -m b; echo | tee -a hidden/*; git commit -am c"
+        ))
+        .ok();
+    session.ran().ok().prints("isshown.");
+}
+
+#[test]
+fn a_fixture_whose_git_would_fail_is_refused() {
+    let world = World::new();
+    world.write("~/suite/shop/a", "");
+    let start = "git -C shop init -q; git -C shop -c user.name=a -c user.email=a@example.com commit --allow-empty -m a";
+    world
+        .outside(&format!("set -e; cd ~/suite; {start}; git -C shop worktree add ../linked; git clone -s shop shared"))
+        .ok();
+    let dry = |project: &str| live(&world, &format!("prompt: go\nproject: {project}")).arg("--dry-run").ran();
+    dry("{from: linked}").exits(1).says("project.git_init");
+    dry("{from: linked, git_init: true}").ok();
+    dry("{from: shared}").exits(1).says("git repack -a -d && rm .git/objects/info/alternates");
+    world.outside("cd ~/suite/shared; git repack -a -d && rm .git/objects/info/alternates").ok();
+    completed(scripted(&world, "prompt: go\nproject: {from: shared}\nchecks: [{run: git log}]", &[]));
 }
 
 #[test]
