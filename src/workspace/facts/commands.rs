@@ -6,6 +6,7 @@ use std::path::Path;
 use jsonc_parser::ast;
 use serde_json::Value;
 
+use crate::config::yaml::Document;
 use crate::host::json::items;
 use crate::workspace::scope::glob_matches;
 
@@ -79,6 +80,11 @@ pub fn of_file(path: &Path, text: &str) -> String {
             + &all_strings(&settings["hooks"]);
     }
     let settings = match path.extension().and_then(|end| end.to_str()) {
+        // Its own lines say where a command runs, and its values what the command is in any style of YAML.
+        Some("yaml" | "yml") => {
+            let values = Document::parse(String::new(), text.to_owned()).and_then(|it| it.to::<Value>());
+            return format!("{text}\n{}", all_strings(&values.unwrap_or_default()));
+        }
         _ if path.ends_with("tasks.json") => Some(automatic_tasks(&json(text).unwrap_or_default())),
         _ if path.ends_with("config.toml") => toml::from_str(text).ok(),
         Some("json" | "jsonc") => json(text),

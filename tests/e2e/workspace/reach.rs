@@ -31,6 +31,7 @@ fn what_is_run_unasked_is_held_and_sources_land() {
         (hook, "python3 tools/x.py", "tools/x.py tools/json.py"),
         (".envrc", "use flake", "flake.nix flake.lock"),
         ("mise.toml", "[env]\n_.source = 'tools/x.sh'\n[tasks.a]\nrun = 'node src/a.js'", "tools/x.sh"),
+        (".pre-commit-config.yaml", "repos: [{repo: local, hooks: [{entry: bash tools/x.sh, id: a}]}]", "tools/x.sh"),
         ("lefthook.yml", "pre-commit:\n  commands:\n    a:\n      root: tools/\n      run: node x.js", "tools/x.js"),
         (".claude/settings.json", r#"{"apiKeyHelper": "sh tools/x.sh"}"#, "tools/x.sh"),
         ("~/.gitconfig", "[credential]\nhelper = !sh ./tools/x.sh", "tools/x.sh"),
