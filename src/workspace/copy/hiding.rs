@@ -51,13 +51,16 @@ impl Copy {
         let mut candidates =
             Vec::from_iter(self.host_changes.iter().filter_map(|(path, it)| Some((path.clone(), (*it)?))));
         if !std::mem::replace(&mut self.learnt.has_read_ledger, true) {
+            let known = self.ledger.entries().iter().filter_map(|(path, entry)| Some((path, entry.host?)));
+            candidates
+                .extend(known.filter(|(_, node)| node.kind == Kind::Link).map(|(path, node)| (path.clone(), node)));
             candidates.extend(self.hidden().filter_map(|path| Some((path.clone(), self.ledger.get(path).host?))));
         }
         self.follow_denials(&candidates);
         while let Some((path, node)) = candidates.pop() {
             let kind = if node.is_folder() { None } else { self.secret_kind(&path) };
             if node.kind == Kind::Link {
-                candidates.extend(kind.and_then(|kind| self.add_alias(&path, kind)));
+                candidates.extend(kind.and_then(|kind| self.follow_link(&path, kind)));
                 continue;
             }
             let content = kind.and_then(|_| HOST.read(&path, MAX_TEXT_BYTES).ok());
@@ -195,10 +198,16 @@ impl Copy {
         telling.finds_value(content) || (telling.is_copy(content) && !secrets::is_template(path))
     }
 
-    /// Makes the file behind a link as secret as the link's name, and returns it if that is news.
-    fn add_alias(&mut self, link: &Name, kind: Secret) -> Option<(Name, Node)> {
+    /// Makes the file behind a link as secret as the link's name, and returns it if that is news. Of one outside
+    /// the workspace, only the values matter.
+    fn follow_link(&mut self, link: &Name, kind: Secret) -> Option<(Name, Node)> {
         let target = Name::from(crate::host::paths::real(link));
-        let node = HOST.node(&target).ok()?.filter(|node| node.kind == Kind::File && self.scope().covers(&target))?;
+        if !self.scope().covers(&target) {
+            let content = HOST.read(&target, MAX_TEXT_BYTES).ok()?;
+            (secrets::shown(kind, Some(&content)) != Shown::Whole).then(|| self.learnt.telling.learn(kind, &content));
+            return None;
+        }
+        let node = HOST.node(&target).ok()?.filter(|node| node.kind == Kind::File)?;
         let is_news =
             self.secret_kind(&target).is_none() && self.ledger.header.aliases.insert(target.clone(), kind).is_none();
         is_news.then(|| {

@@ -190,6 +190,8 @@ impl Copy {
     fn fill(&mut self) -> Result<()> {
         let gone = self.ledger.mirrors().keys().filter(|folder| !self.is_copied_repository(folder));
         Vec::from_iter(gone.cloned()).iter().try_for_each(|folder| self.drop_mirror(folder))?;
+        // A stash is searched for the hidden values even if no file has changed.
+        self.learn_secrets();
         // A file that is being saved now is tried again, and left to refresh if it never holds still.
         let bar = Bar::of_bytes("copying the folder", self.host_changes.values().flatten().map(|node| node.size).sum());
         for _ in 0..3 {

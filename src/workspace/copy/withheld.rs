@@ -17,9 +17,9 @@ use crate::workspace::git::blank::{blank_object, loose_file};
 use crate::workspace::git::program::lines;
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{HashKind, Item, Value, stash_id};
-use crate::workspace::git::{layout, objects};
+use crate::workspace::git::{index, layout, objects};
 use crate::workspace::merge::MAX_TEXT_BYTES;
-use crate::workspace::secrets::{self, Secret, Shown};
+use crate::workspace::secrets::{self, Secret, Shown, Telling};
 
 /// So many hidden files are hashed, and so many of the latest commits are asked for the same content.
 const MAX_FILES: usize = 256;
@@ -92,21 +92,68 @@ impl Copy {
     fn blobs_of_stashes(&self, folder: &Name, host: &Reading, hash: HashKind) -> Result<Vec<Withheld>> {
         let listed = Value::lines(host.snapshot.0.get(&Item::Stash)).iter().map(stash_id);
         let stashes = Vec::from_iter(listed.chain(layout::autostashes(folder, hash)));
-        let (quarantine, top) = (self.quarantine(folder), host.tops.values().next().unwrap_or(folder));
-        let commits = quarantine.new_commits(hash, &stashes, &host.snapshot.branch_tips())?;
+        let top = self.top_of(folder, host);
+        let commits = self.quarantine(folder).new_commits(hash, &stashes, &host.snapshot.branch_tips())?;
         let touches = commits.iter().flat_map(|commit| &commit.touches).filter(|touch| touch.mode != 0);
-        let paths = BTreeMap::from_iter(touches.filter_map(|touch| {
-            let path = top.child(&touch.path);
-            let denied = self.scope().hidden.cover(&path).then_some(Secret::Whole);
-            Some((&touch.id, (denied.or_else(|| self.secret_kind(&path))?, path)))
-        }));
-        let is_secret = |id: &str, content: &[u8]| {
-            let is_hidden = |(kind, _): &(_, Name)| secrets::shown(*kind, Some(content)) != Shown::Whole;
-            !content.is_empty() && paths.get(&id.to_owned()).is_some_and(is_hidden)
+        let all =
+            touches.map(|touch| Withheld { id: touch.id.clone(), path: top.child(&touch.path), is_stashed: true });
+        self.secret_among(folder, hash, all)
+    }
+
+    /// The files with a secret's name that are staged in the checkouts that the jail does not have.
+    fn blobs_of_other_checkouts(&self, folder: &Name, host: &Reading, hash: HashKind) -> Result<Vec<Withheld>> {
+        let (top, mut all) = (self.top_of(folder, host), Vec::new());
+        for checkout in layout::checkouts(&HOST, folder).iter().filter(|it| !host.indexes.contains_key(*it)) {
+            let bytes = HOST.read(&folder.child(checkout).join("index"), index::MAX_BYTES).unwrap_or_default();
+            let Ok(index) = index::parse(&bytes, hash) else { continue };
+            let staged =
+                index.entries().iter().map(|it| (it.id, top.child(Name::from_bytes(it.path(&index).to_vec()))));
+            let named = staged.filter(|(_, path)| self.kind_by_rule(path).is_some());
+            all.extend(named.map(|(id, path)| Withheld { id: id.to_string(), path, is_stashed: false }));
+        }
+        self.secret_among(folder, hash, all.into_iter())
+    }
+
+    /// Where a path of any checkout is judged: in the first one that the jail has.
+    fn top_of<'a>(&self, folder: &'a Name, host: &'a Reading) -> &'a Name {
+        host.tops.values().find(|top| self.scope().has_checkout(top)).unwrap_or(folder)
+    }
+
+    fn kind_by_rule(&self, path: &Name) -> Option<Secret> {
+        self.scope().hidden.cover(path).then_some(Secret::Whole).or_else(|| self.secret_kind(path))
+    }
+
+    /// Those of `all` that would be hidden if they were files: by their kind, or for what they hold.
+    fn secret_among(
+        &self,
+        folder: &Name,
+        hash: HashKind,
+        all: impl Iterator<Item = Withheld>,
+    ) -> Result<Vec<Withheld>> {
+        let is_judged = |it: &Withheld| {
+            self.kind_by_rule(&it.path).is_some()
+                || !self.scope().revealed.contains(&it.path) && !secrets::is_in_package(self.scope().relative(&it.path))
         };
-        let secret = quarantine.blobs_where(hash, &Vec::from_iter(paths.keys().copied()), is_secret)?;
-        let found = paths.into_iter().filter(|(id, _)| secret.contains(*id));
-        Ok(found.map(|(id, (_, path))| Withheld { id: id.clone(), path, is_stashed: true }).collect())
+        let (named, others): (Vec<_>, Vec<_>) =
+            all.filter(is_judged).partition(|it| self.kind_by_rule(&it.path).is_some());
+        let (mut found, mut telling) = (Vec::new(), Telling::default());
+        // The others may hold a value of one of the named.
+        for group in [named, others] {
+            telling.prepare(&mut Default::default());
+            let by_id = BTreeMap::from_iter(group.iter().map(|it| (&it.id, &it.path)));
+            let is_secret = |id: &str, content: &[u8]| {
+                let Some(path) = by_id.get(&id.to_owned()).filter(|_| !content.is_empty()) else { return false };
+                let kind = self.kind_by_rule(path).filter(|kind| secrets::shown(*kind, Some(content)) != Shown::Whole);
+                kind.map(|kind| telling.learn(kind, content)).is_some()
+                    || secrets::holds_private_key(content)
+                    || self.tells(path, content)
+                    || telling.finds_value(content)
+            };
+            let secret =
+                self.quarantine(folder).blobs_where(hash, &Vec::from_iter(by_id.keys().copied()), is_secret)?;
+            found.extend(group.iter().filter(|it| secret.contains(&it.id)).cloned());
+        }
+        Ok(found)
     }
 
     /// The secrets that the repository at `folder` has stored, and that none of its latest commits has.
@@ -114,7 +161,12 @@ impl Copy {
         if self.scope().git.is_none() {
             return Ok(Vec::new());
         }
-        let all = [self.blobs_of_stashes(folder, host, hash)?, self.blobs_of_hidden(host, hash)].concat();
+        let all = [
+            self.blobs_of_stashes(folder, host, hash)?,
+            self.blobs_of_other_checkouts(folder, host, hash)?,
+            self.blobs_of_hidden(host, hash),
+        ]
+        .concat();
         let loose = all.iter().filter(|it| HOST.kind(&folder.join(it.file())).is_some());
         let stored = loose.chain(packed(folder, all.iter()));
         let mut stored = BTreeMap::from_iter(stored.map(|it| (it.id.as_bytes(), it)));

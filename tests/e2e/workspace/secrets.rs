@@ -271,6 +271,40 @@ fn a_denied_folder_cannot_be_read_among_gits_objects() {
 }
 
 #[test]
+fn what_a_stash_or_another_worktree_has_stored_is_judged_as_a_file_is() {
+    let probe = "for id in $(cat ids); do git cat-file blob $id; done; true";
+    let key = "-----BEGIN OPENSSH PRIVATE KEY-----\ncanaryb3BlbnNzaC1rZXktdjEAAAAABG5vbmUAAAAEbm9uZQAAAAAAAAABAAAAMwAAAA\n\
+        -----END OPENSSH PRIVATE KEY-----\n";
+    for steps in [
+        "git stash -u",
+        "echo .env > .git/info/exclude; git stash -u",
+        "git worktree add ../other; mv .env ../other; git -C ../other add .env; rm deploy try.sh",
+    ] {
+        let world = repository();
+        world.write(".env", "API_KEY=canary4f9a2c71e8b7\n");
+        world.write("try.sh", "curl -H 'x-key: canary4f9a2c71e8b7'\n");
+        world.write("deploy", key);
+        let steps =
+            format!("set -e; git hash-object .env try.sh deploy > ../ids; {steps}; mv ../ids .; set +e; {probe}");
+        world.outside(&steps).ok().prints("canary");
+        for _ in 0..2 {
+            world.inside(&[], probe).ok().never_shows("canary");
+            world.outside("git commit --allow-empty -m next").ok();
+        }
+    }
+}
+
+#[test]
+fn a_value_from_an_env_file_that_is_linked_from_outside_is_hidden() {
+    let world = World::new();
+    world.outside("echo API_KEY=canary4f9a2c71e8b7 > ../shared; ln -s ../shared .env").ok();
+    for log in ["one.log", "two.log"] {
+        world.outside(&format!("(echo start; cat .env) > {log}; cat *.log")).ok().prints("canary");
+        world.inside(&[], "cat *.log; true").ok().never_shows("canary");
+    }
+}
+
+#[test]
 fn an_autostash_keeps_its_secrets_and_comes_back_with_undo() {
     let world = repository();
     let clash = "echo A=1 > app.env && touch b && git add -A && git commit -qm env && git switch -qc t && echo t > a.txt \
