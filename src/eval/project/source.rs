@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use walkdir::WalkDir;
 
 use super::walk::{copy_tree, walk};
 use crate::config::Config;
@@ -27,6 +28,8 @@ pub struct Source {
     pub folder: PathBuf,
     /// What is left out, from the top of the folder.
     hidden: HashSet<PathBuf>,
+    /// Those of them that are the sessions' own files and the checks', by their real paths.
+    private: Vec<PathBuf>,
 }
 
 impl Source {
@@ -39,8 +42,9 @@ impl Source {
             folder.display()
         );
         let own = [machine.state_dir(), machine.config_dir(), projects_folder(machine)].map(|path| real(&path));
+        let private = hidden.iter().filter(|path| path.starts_with(&folder)).cloned().collect();
         let hidden = hidden.iter().chain(&own).filter_map(|path| path.strip_prefix(&folder).ok()).map(Path::to_owned);
-        Ok(Source { hidden: hidden.collect(), folder })
+        Ok(Source { hidden: hidden.collect(), private, folder })
     }
 
     /// That of a session, if it has one.
@@ -124,7 +128,9 @@ impl Source {
                 left_out.extend((!is_wanted).then(|| path.to_owned()));
                 is_wanted
             })?;
-            blank_hidden(to, &left_out, plan.trust().git().as_deref())
+            let private = self.private.iter().chain(&plan.private_files).filter(|path| !holds_runs(path));
+            let originals = Vec::from_iter(private.flat_map(WalkDir::new).flatten().map(walkdir::DirEntry::into_path));
+            blank_hidden(to, &left_out, &originals, plan.trust().git().as_deref())
         };
         let copied = copy();
         copied.with_context(|| format!("cannot copy the fixture {}", self.folder.display()))

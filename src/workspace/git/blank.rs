@@ -18,7 +18,8 @@ use super::snapshot::HashKind;
 use super::versions::Versions;
 use super::{config, index};
 use crate::host::name::Name;
-use crate::host::tree::Tree;
+use crate::host::tree::{HOST, Tree};
+use crate::workspace::merge::MAX_TEXT_BYTES;
 use crate::workspace::scope::glob_escaped;
 use crate::workspace::secrets::HEADER;
 
@@ -38,7 +39,8 @@ pub fn loose_file(id: &str) -> PathBuf {
 }
 
 /// Blanks every version of the `hidden` paths of `copy`, in each of its repositories that lies above one.
-pub fn blank_hidden(copy: &Tree, hidden: &[PathBuf], git: Option<&Path>) -> Result<()> {
+/// `originals` are hidden files on the host, which the history may have under another path.
+pub fn blank_hidden(copy: &Tree, hidden: &[PathBuf], originals: &[PathBuf], git: Option<&Path>) -> Result<()> {
     let real = crate::host::paths::real(&copy.real_path("".as_ref()));
     let tops = HashSet::<&Path>::from_iter(hidden.iter().flat_map(|path| path.ancestors().skip(1)));
     for top in tops.into_iter().filter(|top| copy.kind(&top.join(".git")).is_some()) {
@@ -49,7 +51,9 @@ pub fn blank_hidden(copy: &Tree, hidden: &[PathBuf], git: Option<&Path>) -> Resu
         let Ok(objects) = options.open(&checkout.common) else { continue };
         let hash = HashKind::of(&objects.object_hash().null().to_string());
         let inside = HashSet::from_iter(hidden.iter().filter_map(|path| path.strip_prefix(top).ok()));
-        Copied::new(copy, folder, hash, git)?.blank(Versions::of(&objects)?, &inside)?;
+        let contents = originals.iter().flat_map(|file| HOST.read(file, MAX_TEXT_BYTES));
+        let current = contents.flat_map(|it| gix::objs::compute_hash(hash.gix(), gix::objs::Kind::Blob, &it));
+        Copied::new(copy, folder, hash, git)?.blank(top, Versions::of(&objects)?, &inside, current)?;
     }
     Ok(())
 }
@@ -91,15 +95,23 @@ impl<'a> Copied<'a> {
         self.copy.kind(&path).map_or(Ok(()), |_| self.copy.remove_tree(&path))
     }
 
-    fn blank(&self, versions: Versions, hidden: &HashSet<&Path>) -> Result<()> {
+    fn blank(
+        &self,
+        top: &Path,
+        versions: Versions,
+        hidden: &HashSet<&Path>,
+        current: impl Iterator<Item = ObjectId>,
+    ) -> Result<()> {
         let listed = self.run(&["ls-files", "--stage", "-z"], io::empty())?;
         let staged = listed.split_str("\0").filter_map(|line| {
             let (facts, path) = line.split_once_str(" 0\t")?;
             Some((Name::from_bytes(path), ObjectId::from_hex(facts.fields().nth(1)?).ok()?))
         });
         let is_hidden = |path: &Path| path.ancestors().any(|above| hidden.contains(above));
-        let (absent, shown): (Vec<_>, Vec<_>) = staged.partition(|(path, _)| is_hidden(path));
-        let (mut paths, blobs) = versions.secret(is_hidden, &shown);
+        let (shown, mut absent): (Vec<_>, Vec<_>) =
+            staged.partition(|(path, _)| self.copy.kind(&top.join(path)).is_some());
+        let (mut paths, blobs) = versions.secret(is_hidden, current, &shown);
+        absent.retain(|(path, _)| is_hidden(path) || paths.contains(path));
 
         self.unpack(&blobs)?;
         for file in blobs.iter().map(|id| loose_file(&id.to_string())) {

@@ -60,28 +60,32 @@ impl Versions {
     }
 
     /// The paths that are hidden or that a hidden file had before a move, and the blobs that may be such a file.
-    /// What the index has among the `shown` files is no secret.
+    /// `current` are the hidden files as they are now. What the index has among the `shown` files is no secret.
     pub fn secret(
         mut self,
         is_hidden: impl Fn(&Path) -> bool,
+        current: impl Iterator<Item = ObjectId>,
         shown: &[(Name, ObjectId)],
     ) -> (BTreeSet<Name>, HashSet<ObjectId>) {
         let (shown_paths, shown_blobs): (HashSet<&Name>, HashSet<&ObjectId>) =
             shown.iter().map(|(path, id)| (path, id)).unzip();
         let may_be_secret = |id: &ObjectId| !id.is_empty_blob() && !shown_blobs.contains(id);
-        let (mut paths, mut blobs) = (BTreeSet::new(), HashSet::new());
+        let (mut paths, mut blobs) = (BTreeSet::new(), HashSet::from_iter(current.filter(may_be_secret)));
+        let mut stored = HashSet::new();
         loop {
             let is_secret = |path: &Name, ids: &mut Vec<ObjectId>| {
                 is_hidden(path) || !shown_paths.contains(path) && ids.iter().any(|id| blobs.contains(id))
             };
             let found = Vec::from_iter(self.by_path.extract_if(is_secret));
             if found.is_empty() {
+                blobs.retain(|id| stored.contains(id));
                 blobs.extend(self.nameless.into_iter().filter(may_be_secret));
                 return (paths, blobs);
             }
             for (path, ids) in found {
                 paths.insert(path);
-                blobs.extend(ids.into_iter().filter(may_be_secret));
+                blobs.extend(ids.iter().copied().filter(may_be_secret));
+                stored.extend(ids);
             }
         }
     }

@@ -92,6 +92,7 @@ fn no_object_of_the_fixtures_git_has_a_hidden_file() {
         "git add -A; git commit -m all; echo >> hidden/a/t.sh; git commit -am more; git gc -q; git multi-pack-index write",
         "mv hidden old; git add -A; git commit -m a; echo >> old/a/t.sh; git commit -am b; git mv old hidden; git commit -m c",
         "git add -A; git update-index --split-index; GIT_EDITOR='sed -i 1iall' git commit -v; git worktree add .trees/x",
+        "mv hidden old; git add -A; git commit -m a; echo >> old/a/t.sh; git commit -am b; mv old hidden",
         "git switch -c other; git add -A; git commit -m all; git switch -; git restore -s other .",
     ] {
         let world = World::new();
