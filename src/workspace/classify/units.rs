@@ -7,7 +7,7 @@ use crate::host::name::{Name, at_or_inside, inside, paths_at_or_inside};
 use crate::workspace::changes::{Changes, RepositoryChange, Subject, database_files};
 use crate::workspace::git::layout::OPERATIONS;
 use crate::workspace::git::repository::Reading;
-use crate::workspace::git::snapshot::{Item, entry_edits};
+use crate::workspace::git::snapshot::{Item, Value, entry_edits};
 
 #[derive(Debug, Default)]
 pub struct Unit {
@@ -37,6 +37,7 @@ pub fn units(changes: &Changes, facts: &Facts, hosts: &BTreeMap<Name, Reading>) 
         if let Some(evidence) = facts.repositories.get(folder) {
             units.extend(stash_units(changes, (folder, repository), evidence));
         }
+        units.extend(dropped_stash_unit(changes, (folder, repository)));
         for checkout in BTreeSet::from_iter(repository.edits.keys().filter_map(Item::checkout)) {
             let branch = hosts.get(folder).and_then(|host| host.snapshot.branch(checkout));
             units.extend(checkout_unit(changes, (folder, repository), checkout, branch));
@@ -111,6 +112,16 @@ fn stash_units(changes: &Changes, (folder, repository): (&Name, &RepositoryChang
     }
     let needs = vec![Subject::Git(folder.clone(), Item::Stash)];
     members.into_iter().map(|member| Unit { members: vec![member], needs: needs.clone(), is_checkout: true }).collect()
+}
+
+/// A file that is held may have come out of a stash of the user's, so dropping one waits for the files.
+fn dropped_stash_unit(changes: &Changes, (folder, repository): (&Name, &RepositoryChange)) -> Option<Unit> {
+    let edit = repository.edits.get(&Item::Stash)?;
+    let left = Value::lines(edit.new.as_ref());
+    Value::lines(edit.old.as_ref()).iter().find(|stash| !left.contains(stash))?;
+    let files = repository.tops.values().flat_map(|top| inside(&changes.files, top)).map(|(path, _)| path);
+    let needs = files.filter(|path| !path.starts_with(folder)).cloned().map(Subject::File).collect();
+    Some(Unit { members: vec![Subject::git(folder, &Item::Stash)], needs, is_checkout: false })
 }
 
 /// HEAD, its branch, the index and the files, if HEAD has moved or an operation is under way.

@@ -8,6 +8,7 @@ use crate::host::place::{Place, same_content, same_start};
 use crate::host::tree::HOST;
 use crate::workspace::changes::{Change, Changes, database_files, database_of};
 use crate::workspace::classify::Reason;
+use crate::workspace::git::index::Tracked;
 use crate::workspace::merge::{MAX_TEXT_BYTES, merge, merge_modes};
 use crate::workspace::secrets::{self, Secret};
 use crate::workspace::swap;
@@ -61,6 +62,9 @@ pub fn find(changes: &Changes, path: &Name, change: &Change, renamed_from: Optio
             let original = renamed_from.filter(|from| now.is_none() && from.file_name() == path.file_name());
             restored(changes, original.unwrap_or(path), change)?
         }
+        (Some(_), Some(_)) if is_reset_by_git(changes, path, change) => {
+            return Err(Reason::Failed("git reset it in the jail, and your values would be lost; discard it".into()));
+        }
         (None, Some(new)) if new.is_folder() => Action::MakeFolder,
         (None, Some(_)) => Action::Replace,
         (Some(now), _) if now.is_folder() => for_folder(changes, path, change, &now)?,
@@ -70,6 +74,11 @@ pub fn find(changes: &Changes, path: &Name, change: &Change, renamed_from: Optio
         check_writers(changes, path, change, now.filter(|_| !matches!(action, Action::Append(_))))?;
     }
     Ok(Step { now, action })
+}
+
+/// Whether a hidden file has become its committed version, as it does when the agent stashes or resets.
+fn is_reset_by_git(changes: &Changes, path: &Name, change: &Change) -> bool {
+    change.is_hidden && changes.content(change, MAX_TEXT_BYTES).is_some_and(|it| Tracked::default().has(path, &it))
 }
 
 /// Whether the nearest thing above `path` is a folder, or will be one.

@@ -267,6 +267,32 @@ fn the_users_edits_stay_while_the_stash_that_took_them_is_held() {
 }
 
 #[test]
+fn the_users_stash_stays_while_a_file_that_came_out_of_it_is_held() {
+    let world = repository();
+    let stash = "mkdir .vscode && echo 1 > .vscode/s.json && git add -A && git commit -qm s \
+        && echo mine | tee a.txt > .vscode/s.json && git stash -q";
+    world.outside(stash).ok();
+    world.inside(&[], "git stash pop -q").ok().says("held back");
+    world.run(&["discard"]).ok();
+    world.outside("git show stash:.vscode/s.json").ok().prints("mine");
+
+    world.outside("git checkout -q .").ok();
+    world.inside(&[], "git stash pop -q").ok();
+    world.run(&["apply", "--protected"]).ok();
+    assert_eq!(world.outside("git stash list; cat a.txt .vscode/s.json").stdout, "mine\nmine\n");
+}
+
+#[test]
+fn a_stand_in_that_git_has_reset_never_takes_the_place_of_the_secrets() {
+    let world = repository();
+    world.outside("echo API_KEY=changeme > .env && git add -A && git commit -qm env").ok();
+    world.write(".env", "API_KEY=made-up-a1b2c3d4e5\n");
+    world.inside(&[], "echo 2 > a.txt && git stash -q && git stash pop -q").ok();
+    world.run(&["apply", "--protected"]).exits(1).says("your values would be lost");
+    assert_eq!(world.read(".env") + &world.read("a.txt"), "API_KEY=made-up-a1b2c3d4e5\n2\n");
+}
+
+#[test]
 fn no_commit_lands_whose_checkout_would_remove_a_hidden_file() {
     for replace in ["rm -r conf && echo x > conf", "rm conf/.env && mkdir conf/.env && echo x > conf/.env/x"] {
         let world = repository();
