@@ -109,7 +109,9 @@ fn a_socket_of_the_hosts_does_not_become_the_jails_by_taking_a_new_ones_name() {
     let world = World::new();
     let hosts = UnixListener::bind(world.path("hosts")).unwrap();
     let code = "
-change = [lambda: libc.link(b'hosts', b'second'), lambda: libc.rename(b'second', b'own'), lambda: libc.unlink(b'own')]
+# Root's jail does not own the socket, so the kernel lets it make only a symbolic link.
+link = lambda: libc.link(b'hosts', b'second') and libc.symlink(b'hosts', b'second')
+change = [link, lambda: libc.rename(b'second', b'own'), lambda: libc.unlink(b'own')]
 def attempt():
     try: socket.socket(socket.AF_UNIX).bind('own')
     except OSError: return False
