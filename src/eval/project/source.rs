@@ -13,6 +13,7 @@ use crate::eval::batch::output::holds_runs;
 use crate::eval::digest::Digest;
 use crate::eval::report::is_report;
 use crate::eval::session::transcript::is_transcript;
+use crate::host::files::read_regular;
 use crate::host::machine::Machine;
 use crate::host::node::{Kind, Node};
 use crate::host::paths::real;
@@ -23,6 +24,8 @@ use crate::workspace::{Checkout, alternates, blank_hidden, originals};
 const FILE_LIMIT: usize = 2_000_000;
 /// So much of a file's start tells whether brig wrote it.
 const HEAD_BYTES: u64 = 8192;
+/// The duplicates of a session's own file are found up to this size.
+const OWN_FILE_LIMIT: u64 = 16 << 20;
 
 pub struct Source {
     pub folder: PathBuf,
@@ -121,10 +124,18 @@ impl Source {
         left_out.extend(
             denied.iter().flat_map(|path| tops.map(|top| path.strip_prefix(top))).flatten().map(Path::to_owned),
         );
+        let own = Vec::from_iter(plan.private_files.iter().flat_map(|file| read_regular(file, OWN_FILE_LIMIT)));
         let mut copy = || {
             let from = Tree::at(&self.folder)?;
+            let is_duplicate = |path: &Path, node: &Node| {
+                let mut as_long = own.iter().filter(|own| !own.is_empty() && own.len() as u64 == node.size);
+                as_long.any(|own| from.read(path, OWN_FILE_LIMIT).is_ok_and(|content| content == *own))
+            };
             copy_tree(&from, to, Path::new(""), |path, node| {
-                let is_wanted = self.is_wanted(path, node) && !is_denied(path) && !tells_of_a_run(&from, path, node);
+                let is_wanted = self.is_wanted(path, node)
+                    && !is_denied(path)
+                    && !is_duplicate(path, node)
+                    && !tells_of_a_run(&from, path, node);
                 left_out.extend((!is_wanted).then(|| path.to_owned()));
                 is_wanted
             })?;

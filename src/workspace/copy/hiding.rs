@@ -51,6 +51,7 @@ impl Copy {
         let mut candidates =
             Vec::from_iter(self.host_changes.iter().filter_map(|(path, it)| Some((path.clone(), (*it)?))));
         if !std::mem::replace(&mut self.learnt.has_read_ledger, true) {
+            self.learn_from_above();
             let known = self.ledger.entries().iter().filter_map(|(path, entry)| Some((path, entry.host?)));
             candidates
                 .extend(known.filter(|(_, node)| node.kind == Kind::Link).map(|(path, node)| (path.clone(), node)));
@@ -80,6 +81,22 @@ impl Copy {
         let news = self.learnt.telling.prepare(&mut self.ledger.header.secrets.searched);
         if !news.is_empty() {
             self.search_again(&news);
+        }
+    }
+
+    /// A package in a monorepo uses the environment files of the folders above it, and its logs may quote them.
+    fn learn_from_above(&mut self) {
+        let workspace = self.scope().workspace().to_path_buf();
+        let Some(checkout) = layout::Checkout::around(&workspace) else { return };
+        for folder in workspace.ancestors().skip(1).take_while(|folder| folder.starts_with(&checkout.top)) {
+            for (name, kind) in
+                HOST.names(folder).filter_map(|name| Some((folder.join(&name), secrets::kind_of(name.as_ref())?)))
+            {
+                let content = HOST.read(&name, MAX_TEXT_BYTES).unwrap_or_default();
+                if secrets::shown(kind, Some(&content)) != Shown::Whole && !self.learnt.tracked.has(&name, &content) {
+                    self.learnt.telling.learn(kind, &content);
+                }
+            }
         }
     }
 

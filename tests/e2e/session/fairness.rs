@@ -153,6 +153,14 @@ fn a_fixture_with_nothing_to_hide_keeps_its_lost_objects() {
 }
 
 #[test]
+fn a_duplicate_of_the_session_file_is_not_in_the_fixture() {
+    let world = World::new();
+    let mut session = scripted(&world, "prompt: go\nproject: {from: .}\n# CANARY-TEXT", &[bash("grep -r CANARY .")]);
+    world.outside("cd ~/suite; cp session.yaml 'session copy.yaml'; echo CANARY-SHOWN > shown").ok();
+    session.ran().ok().prints("CANARY-SHOWN").never_shows("CANARY-TEXT");
+}
+
+#[test]
 fn an_earlier_runs_transcript_or_report_is_not_in_the_fixture() {
     let world = World::new();
     let config = "prompt: go\nproject: {from: .}\nchecks: [{run: 'true CANARY'}]";

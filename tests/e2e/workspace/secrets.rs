@@ -305,6 +305,16 @@ fn a_value_from_an_env_file_that_is_linked_from_outside_is_hidden() {
 }
 
 #[test]
+fn a_value_from_an_env_file_above_a_package_is_hidden_there() {
+    let world = repository();
+    world.write(".env", "API_KEY=canary4f9a2c71e8b7\n");
+    world.write("package/debug.log", "sent canary4f9a2c71e8b7\n");
+    world.write("package/shown.log", "shown\n");
+    let mut exec = world.brig(&["exec", "--", "sh", "-c", "cat *.log"]);
+    exec.current_dir(world.path("package")).ran().ok().prints("shown").never_shows("canary");
+}
+
+#[test]
 fn an_autostash_keeps_its_secrets_and_comes_back_with_undo() {
     let world = repository();
     let clash = "echo A=1 > app.env && touch b && git add -A && git commit -qm env && git switch -qc t && echo t > a.txt \
