@@ -8,11 +8,16 @@ use std::rc::Rc;
 use gix::bstr::ByteSlice;
 use gix::ignore::Search;
 
-use super::scope::Scope;
+use super::scope::{Scope, glob_escaped};
 use crate::host::name::Name;
 use crate::host::tree::Tree;
 
 const MAX_BYTES: u64 = 1 << 20;
+
+/// What matches `path` in a line of an ignore file.
+pub fn pattern_for(path: &Path) -> Vec<u8> {
+    glob_escaped(path).replace("\n", "?").replace(" ", "\\ ")
+}
 
 /// Reads each ignore file once, so it should not outlive a change to one.
 pub struct Ignores<'a> {

@@ -13,7 +13,7 @@ use crate::workspace::git::quarantine::{Quarantine, alternate};
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{Item, Snapshot, Target, Value};
 use crate::workspace::git::transaction::{settings_in, stash_files};
-use crate::workspace::git::{layout, objects, tips};
+use crate::workspace::git::{layout, tips};
 use crate::workspace::secrets::without_logins;
 
 const MAX_LOG_BYTES: u64 = 16 << 20;
@@ -83,8 +83,7 @@ impl Copy {
         if is_lent {
             write(&Name::of("objects/info/alternates"), &alternate(&lent_path(self.scope(), folder).join("objects")))?;
         } else if !self.scope().hidden.cover(&folder.join("objects")) {
-            objects::copy_all((&HOST, folder), (&self.tree, folder))?;
-            self.replace_objects(folder, &withheld)?;
+            self.copy_objects(folder, &withheld)?;
             if let Ok(lines) = HOST.read(&folder.join("objects/info/alternates"), 1 << 20) {
                 write(&Name::of("objects/info/alternates"), &lines)?;
             }

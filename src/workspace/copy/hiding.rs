@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read, Seek};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Copy;
 use super::ledger::{Entry, Remembered, View};
@@ -92,11 +92,16 @@ impl Copy {
             for (name, kind) in
                 HOST.names(folder).filter_map(|name| Some((folder.join(&name), secrets::kind_of(name.as_ref())?)))
             {
-                let content = HOST.read(&name, MAX_TEXT_BYTES).unwrap_or_default();
-                if secrets::shown(kind, Some(&content)) != Shown::Whole && !self.learnt.tracked.has(&name, &content) {
-                    self.learnt.telling.learn(kind, &content);
-                }
+                self.learn_from_outside(&name, kind);
             }
+        }
+    }
+
+    /// Of a secret file outside the workspace, only the values matter.
+    fn learn_from_outside(&mut self, file: &Path, kind: Secret) {
+        let content = HOST.read(file, MAX_TEXT_BYTES).unwrap_or_default();
+        if secrets::shown(kind, Some(&content)) != Shown::Whole && !self.learnt.tracked.has(file, &content) {
+            self.learnt.telling.learn(kind, &content);
         }
     }
 
@@ -215,13 +220,11 @@ impl Copy {
         telling.finds_value(content) || (telling.is_copy(content) && !secrets::is_template(path))
     }
 
-    /// Makes the file behind a link as secret as the link's name, and returns it if that is news. Of one outside
-    /// the workspace, only the values matter.
+    /// Makes the file behind a link as secret as the link's name, and returns it if that is news.
     fn follow_link(&mut self, link: &Name, kind: Secret) -> Option<(Name, Node)> {
         let target = Name::from(crate::host::paths::real(link));
         if !self.scope().covers(&target) {
-            let content = HOST.read(&target, MAX_TEXT_BYTES).ok()?;
-            (secrets::shown(kind, Some(&content)) != Shown::Whole).then(|| self.learnt.telling.learn(kind, &content));
+            self.learn_from_outside(&target, kind);
             return None;
         }
         let node = HOST.node(&target).ok()?.filter(|node| node.kind == Kind::File)?;

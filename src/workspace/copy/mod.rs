@@ -90,6 +90,8 @@ pub struct Copy {
     has_new_hidden: bool,
     /// Whether a jailed process may be using it.
     is_live: bool,
+    /// While it is, the scans have seen all that the jail did before this time.
+    pub seen_until_ns: i64,
     /// For the user, once the terminal is theirs.
     pub notes: BTreeSet<String>,
 }
@@ -117,6 +119,7 @@ impl Copy {
             learnt: Learnt::default(),
             has_new_hidden: false,
             is_live: false,
+            seen_until_ns: 0,
             notes: BTreeSet::new(),
         })
     }

@@ -104,7 +104,9 @@ impl Copy {
         }
         let files = ready.iter().filter(|(path, _)| !self.copy_changes.contains_key(path));
         let files = files.filter_map(|(path, now)| Some((path, now.filter(|node| !node.is_folder())?)));
-        let files = Vec::from_iter(files.map(|(path, node)| (path, node, ignores.is_ignored(path, false))));
+        let mut is_ignored =
+            |path| ignores.is_ignored(path, false) || super::relocate::is_installed(&scope, &HOST, path);
+        let files = Vec::from_iter(files.map(|(path, node)| (path, node, is_ignored(path))));
         let files = Vec::from_iter(files.iter().zip(files.iter().copied().map(self.times_in_copy())));
         let brought = threads::map(&files, FILES_WORTH_A_THREAD, |((path, node, is_ignored), time)| {
             progress(node.size);

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use gix::bstr::ByteSlice;
 
 use crate::host::node::Kind;
+use crate::host::tree::Tree;
 use crate::workspace::git::layout::parse_pointer;
 use crate::workspace::merge::is_text;
 use crate::workspace::scope::Scope;
@@ -33,6 +34,13 @@ fn is_installers(path: &Path) -> bool {
         }
         _ => name == b"direct_url.json",
     }
+}
+
+/// Whether an installer's file lies in an environment or among packages. It crosses as an ignored one does, since a
+/// folder may have no rule for those yet, or no repository.
+pub fn is_installed(scope: &Scope, tree: &Tree, path: &Path) -> bool {
+    let is_in_environment = || path.ancestors().nth(2).is_some_and(|top| tree.kind(&top.join("pyvenv.cfg")).is_some());
+    scope.jail_prefix.is_some() && is_installers(path) && (is_in_package(scope.relative(path)) || is_in_environment())
 }
 
 /// Whether the jail may have other bytes at `path` than the host.

@@ -7,8 +7,10 @@ use anyhow::Result;
 use super::Copy;
 use super::ledger::Mirror;
 use super::refresh::Blocked;
+use super::scan::TICK;
 use super::stage::{Staged, Staging};
 use crate::host::name::{Name, paths_at_or_inside};
+use crate::host::node::now_ns;
 use crate::host::text::shown;
 use crate::host::tree::{HOST, Tree};
 use crate::workspace::branch::Branch;
@@ -36,6 +38,8 @@ enum Found {
     News,
     /// It is still changing, and must be looked at again soon.
     Unsettled,
+    /// It is newer than the scan, which may lack the files of the same checkout.
+    Ahead,
 }
 
 /// Whether a checkout is another one on each side, given the user's move of HEAD that cannot cross.
@@ -163,8 +167,9 @@ impl Copy {
         };
         let ready = jail.snapshot.select(&edits, Standing::Ready);
         if !ready.is_empty() {
-            if !self.ledger.mirrors().get(&folder).is_some_and(|mirror| mirror.is_lent) {
-                objects::copy_all((&HOST, &folder), (&self.tree, &folder))?;
+            let mirror = self.ledger.mirrors().get(&folder);
+            if !mirror.is_some_and(|mirror| mirror.is_lent) {
+                self.copy_objects(&folder, mirror.map_or(&[], |mirror| &mirror.withheld))?;
             }
             self.write_to_jail(&folder, &jail, &ready)?;
         }
@@ -218,6 +223,7 @@ impl Copy {
                     continue;
                 }
                 Ok(Found::Unsettled) => staged.has_deferred = true,
+                Ok(Found::Ahead) => staged.is_outrun = true,
                 Err(_) if self.is_live => {}
                 Err(error) if objects::is_disk_full(&error) => {
                     staged.failure = Some(std::io::Error::other(format!("cannot keep the agent's commits: {error:#}")))
@@ -269,6 +275,9 @@ impl Copy {
         if earlier.is_some() && self.is_live {
             return Ok(Found::Nothing);
         }
+        if self.is_live && staging.lands && self.is_ahead_of_scan(folder) {
+            return Ok(Found::Ahead);
+        }
         if self.is_live && staging.lands && self.is_shrinking(folder, &jail, &edits) {
             return Ok(Found::Unsettled);
         }
@@ -297,6 +306,21 @@ impl Copy {
             _ => {}
         }
         edits
+    }
+
+    /// Whether git in the jail has written an index since the scan. It does so after a checkout's files.
+    fn is_ahead_of_scan(&self, folder: &Name) -> bool {
+        let since = self.seen_until_ns - TICK.as_nanos() as i64..=now_ns();
+        let index = |own: Name| self.tree.find(&folder.child(own).child("index"));
+        layout::checkouts(&self.tree, folder).into_iter().filter_map(index).any(|it| since.contains(&it.changed_ns))
+    }
+
+    /// Where git would lock each index in `tree`, which is the host's or the copy's.
+    pub fn index_locks(&self, tree: &Tree) -> Vec<Name> {
+        let of = |folder: &Name| {
+            Vec::from_iter(layout::checkouts(tree, folder).iter().map(|own| folder.child(own).child("index.lock")))
+        };
+        self.git_folders().iter().flat_map(of).collect()
     }
 
     /// Whether it has lost data and has not held still since. Half way through `rm -r .git`, its branches look deleted.

@@ -16,7 +16,7 @@ use crate::workspace::walk::{self, Listing, Walk};
 use crate::workspace::watch::{Dirty, Side, Watcher};
 
 /// Before Linux 6.13, two writes this close may leave a file with the same ctime.
-const TICK: Duration = Duration::from_millis(11);
+pub(super) const TICK: Duration = Duration::from_millis(11);
 
 impl Copy {
     fn tree_of(&self, side: Side) -> &Tree {

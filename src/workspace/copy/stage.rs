@@ -34,6 +34,8 @@ pub struct Staged {
     pub is_news: bool,
     /// Ignored files, or a file or a repository that is still changing, were passed over.
     pub has_deferred: bool,
+    /// Git has gone on since the scan, so what is staged must not land before the next.
+    pub is_outrun: bool,
     /// Why some files could not be staged.
     pub failure: Option<io::Error>,
 }
@@ -49,6 +51,7 @@ impl Copy {
     pub fn stage(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
         let mut staged = self.stage_repositories(changes, staging);
         match self.scope().branch.clone() {
+            _ if staged.is_outrun => {}
             // Only git's edits show landing that the checkouts have diverged, so the files wait for those.
             None if staging.lands && staged.has_deferred && self.has_diverged() => {}
             None => self.stage_files(changes, staging, &mut staged),
@@ -76,7 +79,10 @@ impl Copy {
         let is_tracked = |path: &Name| self.ledger.get(path).base.is_some();
         let unstaged = self.copy_changes.iter().filter(|(path, _)| !changes.files.contains_key(*path));
         let mut unstaged = Vec::from_iter(unstaged.map(|(path, now)| {
-            (path.clone(), *now, !is_tracked(path) && ignores.is_ignored(path, now.is_some_and(|now| now.is_folder())))
+            let is_ignored = !is_tracked(path)
+                && (ignores.is_ignored(path, now.is_some_and(|now| now.is_folder()))
+                    || relocate::is_installed(&scope, &self.tree, path));
+            (path.clone(), *now, is_ignored)
         }));
         // They are not worth keeping apart from a checkout's files, unless they are many.
         if !staging.takes_ignored && (changes.repositories.is_empty() || unstaged.len() >= 1000) {

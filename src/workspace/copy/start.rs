@@ -191,7 +191,9 @@ impl Copy {
         let gone = self.ledger.mirrors().keys().filter(|folder| !self.is_copied_repository(folder));
         Vec::from_iter(gone.cloned()).iter().try_for_each(|folder| self.drop_mirror(folder))?;
         // A stash is searched for the hidden values even if no file has changed.
-        self.learn_secrets();
+        if self.host_changes.is_empty() {
+            self.learn_secrets();
+        }
         // A file that is being saved now is tried again, and left to refresh if it never holds still.
         let bar = Bar::of_bytes("copying the folder", self.host_changes.values().flatten().map(|node| node.size).sum());
         for _ in 0..3 {
@@ -213,16 +215,23 @@ impl Copy {
         let (hidden, lenders) = (Vec::from_iter(self.hidden()), AtomicUsize::new(self.lenders().len()));
         let built = threads::map(&found, 16, |folder| {
             let rules_fingerprint = self.rules_fingerprint(folder, &hidden);
-            let has_same_rules = |mirror: &Mirror| mirror.rules_fingerprint == rules_fingerprint;
+            // `git repack` moves a withheld object out from under its cover, and changes no fingerprint.
+            let has_same_rules = |mirror: &Mirror| {
+                mirror.rules_fingerprint == rules_fingerprint
+                    && !(mirror.is_lent && self.needs_own_store(folder, &mirror.withheld))
+            };
             let is_current = self.ledger.mirrors().get(folder).is_some_and(has_same_rules) && self.is_as_built(folder);
             let build =
                 || self.build(folder, self.lends(folder, &lenders)).map(|it| Mirror { rules_fingerprint, ..it });
             (!is_current && self.is_copied_repository(folder)).then(|| (folder, build()))
         });
         for (folder, mirror) in built.into_iter().flatten() {
-            if let Err(error) = &mirror {
-                self.notes.insert(format!("git will not work in the jail for {}: {error:#}", shown(folder)));
-                let _ = self.drop_mirror(folder);
+            match &mirror {
+                Ok(mirror) => self.note_own_store(folder, mirror),
+                Err(error) => {
+                    self.notes.insert(format!("git will not work in the jail for {}: {error:#}", shown(folder)));
+                    let _ = self.drop_mirror(folder);
+                }
             }
             self.ledger.set_mirror(folder, mirror.ok());
         }

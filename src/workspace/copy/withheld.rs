@@ -2,18 +2,21 @@
 //! The jail finds another object in place of each.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
+use gix::ObjectId;
 use gix::bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::ledger::Mirror;
 use super::{Copy, lent_path};
 use crate::host::name::Name;
 use crate::host::text::shown;
-use crate::host::tree::{HOST, Tree};
+use crate::host::tree::HOST;
 use crate::workspace::git::blank::{blank_object, loose_file};
+use crate::workspace::git::packs::Pack;
 use crate::workspace::git::program::lines;
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{HashKind, Item, Value, stash_id};
@@ -24,8 +27,8 @@ use crate::workspace::secrets::{self, Secret, Shown, Telling};
 /// So many hidden files are hashed, and so many of the latest commits are asked for the same content.
 const MAX_FILES: usize = 256;
 const MAX_COMMITS: &str = "-n1000";
-/// Without mounts, one object can be withheld only from a copy of the store.
-const MAX_COPIED_BYTES: u64 = 256 << 20;
+/// A copy of a larger store takes long enough to be explained.
+const LARGE_STORE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Withheld {
@@ -45,22 +48,16 @@ impl Withheld {
         if self.is_stashed { Ok(Vec::new()) } else { blank_object() }
     }
 
-    /// If the repository at `folder` of `tree` has it loose.
-    fn replace(&self, tree: &Tree, folder: &Path) -> std::io::Result<()> {
-        let file = folder.join(self.file());
-        tree.kind(&file)
-            .map_or(Ok(()), |_| tree.remove_tree(&file).and_then(|()| tree.write(&file, &self.replacement()?)))
+    fn object_id(&self) -> Option<ObjectId> {
+        ObjectId::from_hex(self.id.as_bytes()).ok()
     }
 }
 
 /// Those of `all` that a pack of the repository at `folder` has.
-fn packed<'a>(folder: &Name, all: impl Iterator<Item = &'a Withheld>) -> Vec<&'a Withheld> {
-    let (packs, mut all) = (folder.join("objects/pack"), all.peekable());
-    let Some(hash) = all.peek().map(|it| HashKind::of(&it.id).gix()) else { return Vec::new() };
-    let names = HOST.names(&packs).filter(|name| name.as_encoded_bytes().ends_with(b".idx"));
-    let indexes = Vec::from_iter(names.filter_map(|it| gix::odb::pack::index::File::at(packs.join(it), hash).ok()));
-    let is_packed = |id: gix::ObjectId| indexes.iter().any(|index| index.lookup(id).is_some());
-    all.filter(|it| gix::ObjectId::from_hex(it.id.as_bytes()).is_ok_and(is_packed)).collect()
+fn packed<'a>(folder: &Name, all: &'a [Withheld]) -> Vec<&'a Withheld> {
+    let Some(first) = all.first() else { return Vec::new() };
+    let packs = Vec::from_iter(Pack::all(&HOST, folder, HashKind::of(&first.id)).into_iter().flatten());
+    all.iter().filter(|it| it.object_id().is_some_and(|id| packs.iter().any(|pack| pack.has(&id)))).collect()
 }
 
 impl Copy {
@@ -168,7 +165,7 @@ impl Copy {
         ]
         .concat();
         let loose = all.iter().filter(|it| HOST.kind(&folder.join(it.file())).is_some());
-        let stored = loose.chain(packed(folder, all.iter()));
+        let stored = loose.chain(packed(folder, &all));
         let mut stored = BTreeMap::from_iter(stored.map(|it| (it.id.as_bytes(), it)));
         let head = host.snapshot.head(&Name::default()).and_then(Value::id).map(str::to_owned);
         for (tips, count) in [(Vec::from_iter(head), "-n1"), (host.snapshot.tips(), MAX_COMMITS)] {
@@ -183,42 +180,47 @@ impl Copy {
         Ok(stored.into_values().cloned().collect())
     }
 
-    /// Whether the jail must have a copy of the store for these to be withheld.
+    /// Whether the jail must have a copy of the store for these to be withheld. A mount can cover only a loose object.
     pub(super) fn needs_own_store(&self, folder: &Name, all: &[Withheld]) -> bool {
-        self.scope().jail_prefix.is_some()
-            && packed(folder, all.iter()).len() < all.len()
-            && objects::size(folder) <= MAX_COPIED_BYTES
+        if self.scope().jail_prefix.is_some() { !all.is_empty() } else { !packed(folder, all).is_empty() }
     }
 
-    /// For a repository that has its own copy of the store.
-    pub(super) fn replace_objects(&self, folder: &Name, all: &[Withheld]) -> std::io::Result<()> {
-        all.iter().try_for_each(|object| object.replace(&self.tree, folder))
+    /// Gives a repository that has its own store all the objects that it lacks of the user's, but for `withheld`.
+    pub(super) fn copy_objects(&self, folder: &Name, withheld: &[Withheld]) -> Result<()> {
+        // These come first, since the copying passes over what is there.
+        for object in withheld.iter().filter(|it| self.tree.kind(&folder.join(it.file())).is_none()) {
+            self.tree.write(&folder.join(object.file()), &object.replacement()?)?;
+        }
+        if let Some(hash) = withheld.first().map(|it| HashKind::of(&it.id)) {
+            let ids = withheld.iter().filter_map(Withheld::object_id).collect();
+            self.quarantine(folder).copy_packs_without(hash, &ids, &self.tree)?;
+        }
+        Ok(objects::copy_all((&HOST, folder), (&self.tree, folder))?)
     }
 
-    /// Each path among the lent objects that is to be covered, with its cover. Notes what cannot be withheld.
-    pub fn cover_objects(&mut self) -> std::io::Result<Vec<(PathBuf, PathBuf)>> {
-        let (mut covers, mut notes) = (Vec::new(), Vec::new());
-        for (folder, mirror) in self.ledger.mirrors() {
-            let mut readable = packed(folder, mirror.withheld.iter());
-            let loose = mirror.withheld.iter().filter(|it| HOST.kind(&folder.join(it.file())).is_some());
-            for object in loose.filter(|_| mirror.is_lent) {
-                if self.scope().jail_prefix.is_some() {
-                    readable.push(object);
-                    continue;
-                }
+    /// Says why a large store was not lent.
+    pub(super) fn note_own_store(&mut self, folder: &Name, mirror: &Mirror) {
+        let cause = mirror.withheld.first().filter(|_| !mirror.is_lent && objects::size(folder) > LARGE_STORE_BYTES);
+        let note = cause.map(|object| {
+            format!(
+                "git's objects had to be copied to keep {} from the jail, since a `git add` or a stash left it among \
+                 them. For a faster start, unstage it or drop that stash, and run: git gc --prune=now",
+                shown(self.scope().relative(&object.path))
+            )
+        });
+        self.notes.extend(note);
+    }
+
+    /// Each path among the lent objects that is to be covered, with its cover.
+    pub fn cover_objects(&self) -> std::io::Result<Vec<(PathBuf, PathBuf)>> {
+        let mut covers = Vec::new();
+        for (folder, mirror) in self.ledger.mirrors().iter().filter(|(_, mirror)| mirror.is_lent) {
+            for object in mirror.withheld.iter().filter(|it| HOST.kind(&folder.join(it.file())).is_some()) {
                 let cover = self.folder.join(if object.is_stashed { "no-object" } else { "blank-object" });
                 std::fs::write(&cover, object.replacement()?)?;
                 covers.push((lent_path(self.scope(), &folder.join(object.file())), cover));
             }
-            notes.extend(readable.iter().map(|object| {
-                format!(
-                    "the jail can read {} among git's objects, where a `git add` or a stash left it. To remove it, \
-                     unstage it or drop that stash, and run: git gc --prune=now",
-                    shown(self.scope().relative(&object.path))
-                )
-            }));
         }
-        self.notes.extend(notes);
         Ok(covers)
     }
 }

@@ -204,6 +204,8 @@ impl Examined<'_> {
         let is_whole = |id: &&str| moved.is_none() || evidence.whole.contains_key(*id);
         let Some(head) = head.filter(is_whole).filter(|_| !staged.is_empty()) else { return Ok(()) };
 
+        // A new worktree's HEAD may have landed before git filled it.
+        let is_unfilled = host.indexes.get(checkout).is_some_and(|index| index.0.entries().is_empty());
         let paths = Vec::from_iter(staged.keys().copied());
         let at_head = quarantine.files_at(change.hash, head, &paths)?;
         staged.retain(|path, entry| at_head.get(*path) == entry.as_ref());
@@ -218,7 +220,8 @@ impl Examined<'_> {
             // The user may have pruned a branch since the start.
             let Ok(at_tip) = quarantine.files_at(change.hash, tip, &paths) else { continue };
             for (path, entry) in staged.extract_if(.., |path, entry| at_tip.get(*path) == entry.as_ref()) {
-                if moved.is_some() && self.is_as_staged(&top.child(path), entry) {
+                let is_checkout = moved.is_some() || (is_unfilled && HOST.kind(&top.child(path)).is_none());
+                if is_checkout && self.is_as_staged(&top.child(path), entry) {
                     facts.checked_out.insert(top.child(path));
                 }
                 evidence.at_tip.insert((checkout.clone(), path.clone()));

@@ -4,6 +4,7 @@
 //! keeps git from missing the files, and from writing the notices in their place.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use gix::ObjectId;
 use gix::bstr::ByteSlice;
 
 use super::layout::Checkout;
+use super::packs::{PACK_OBJECTS, Pack};
 use super::program::{command, lines, output};
 use super::quarantine::bare_config;
 use super::snapshot::HashKind;
@@ -19,8 +21,8 @@ use super::versions::Versions;
 use super::{config, index};
 use crate::host::name::Name;
 use crate::host::tree::{HOST, Tree};
+use crate::workspace::ignores::pattern_for;
 use crate::workspace::merge::MAX_TEXT_BYTES;
-use crate::workspace::scope::glob_escaped;
 use crate::workspace::secrets::HEADER;
 
 /// Where git keeps the text of files outside its objects: the diff of `commit -v`, conflicts and lost blobs.
@@ -131,23 +133,23 @@ impl<'a> Copied<'a> {
 
     /// Writes anew, without `blobs`, each pack that has one of them.
     fn unpack(&self, blobs: &HashSet<ObjectId>) -> Result<()> {
-        let packs = Path::new("objects/pack");
-        let names = Vec::from_iter(self.copy.names(&self.folder.join(packs)).map(PathBuf::from));
         let (mut stale, mut kept) = (Vec::new(), Vec::new());
-        for name in names.iter().filter(|name| name.extension().is_some_and(|end| end == "idx")) {
-            let file = self.copy.real_path(&self.folder.join(packs).join(name));
-            let index = gix::odb::pack::index::File::at(file, self.hash.gix()).ok().context("a pack is damaged")?;
-            if blobs.iter().any(|id| index.lookup(id).is_some()) {
-                kept.extend(index.iter().map(|entry| entry.oid).filter(|id| !blobs.contains(id)));
-                stale.push(name.file_stem());
+        for pack in Pack::all(self.copy, self.folder, self.hash) {
+            let pack = pack?;
+            if let Some(others) = pack.without(blobs) {
+                kept.extend(others);
+                stale.extend(pack.path.file_stem().map(OsStr::to_owned));
             }
         }
         if stale.is_empty() {
             return Ok(());
         }
-        self.run(&["pack-objects", "--quiet", "--window=0", "--delta-base-offset", "pack/pack"], lines(kept))?;
+        let packs = Path::new("objects/pack");
+        let names = Vec::from_iter(self.copy.names(&self.folder.join(packs)).map(PathBuf::from));
+        self.run(&[&PACK_OBJECTS[..], &["pack/pack"]].concat(), lines(kept))?;
+        let is_stale = |name: &Path| stale.iter().any(|stem| name.file_stem() == Some(stem));
         let lists_packs = |name: &Path| name.as_os_str().as_encoded_bytes().starts_with(b"multi-pack-index");
-        let mut gone = names.iter().filter(|name| stale.contains(&name.file_stem()) || lists_packs(name));
+        let mut gone = names.iter().filter(|name| is_stale(name) || lists_packs(name));
         Ok(gone.try_for_each(|name| self.remove(packs.join(name)))?)
     }
 
@@ -164,7 +166,7 @@ impl<'a> Copied<'a> {
         for (name, text) in files.into_iter().flatten() {
             append(name, text, b"\n[core]\n\tsparseCheckout = true\n\tsparseCheckoutCone = false\n")?;
         }
-        let pattern = |path: &Name| [b"\n!/", &glob_escaped(path).replace("\n", "?").replace(" ", "\\ ")[..]].concat();
+        let pattern = |path: &Name| [b"\n!/", &pattern_for(path)[..]].concat();
         let wanted = read("info/sparse-checkout").filter(|_| is_sparse).unwrap_or_else(|| b"/*".to_vec());
         append("info/sparse-checkout", wanted, &Vec::from_iter(paths.iter().flat_map(pattern).chain([b'\n'])))
     }

@@ -12,7 +12,8 @@ use crate::host::paths::resolve;
 use crate::host::text::inert_line;
 use crate::host::tree::HOST;
 use crate::store::Facts;
-use crate::workspace::scope::{Scope, glob_escaped, glob_matches};
+use crate::workspace::ignores::pattern_for;
+use crate::workspace::scope::{Scope, glob_matches};
 use crate::workspace::secrets::{has_token, kind_of};
 
 /// The keys that say who commits, and how files are checked out, merged and fetched. None names a program.
@@ -137,8 +138,8 @@ pub fn excludes<'a>(scope: &Scope, stand_ins: impl Iterator<Item = &'a Name>) ->
     for path in stand_ins {
         // By its name alone if that tells, so that it is still passed over once its folder has been renamed.
         let name = path.file_name().map(Path::new).filter(|name| kind_of(name).is_some());
-        let name = glob_escaped(name.unwrap_or(scope.relative(path)));
-        patterns.extend([b"**/", &name.replace("\n", "?").replace(" ", "\\ ")[..], b"\n"].concat());
+        let name = pattern_for(name.unwrap_or(scope.relative(path)));
+        patterns.extend([b"**/", &name[..], b"\n"].concat());
     }
     patterns
 }

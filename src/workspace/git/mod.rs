@@ -16,6 +16,7 @@ pub mod kept;
 pub mod layout;
 mod logins;
 pub mod objects;
+pub mod packs;
 pub mod program;
 pub mod quarantine;
 mod reftable;

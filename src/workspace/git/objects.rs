@@ -1,13 +1,16 @@
 //! Moving objects between stores. They are only ever added, and each of the agent's is hashed first.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use gix::ObjectId;
 use gix::bstr::ByteSlice;
 
+use super::packs::{PACK_OBJECTS, Pack};
 use super::program::{git, lines, output};
 use super::quarantine::Quarantine;
 use super::snapshot::HashKind;
@@ -54,7 +57,7 @@ fn stored(inner: &Path) -> Option<Stored> {
 }
 
 /// The objects in a repository's stores, by their paths within it. A pack comes before its index.
-fn list(tree: &Tree, folder: &Path, stores: &[&str]) -> Vec<(std::path::PathBuf, Node, Stored)> {
+fn list(tree: &Tree, folder: &Path, stores: &[&str]) -> Vec<(PathBuf, Node, Stored)> {
     let mut all = Vec::new();
     for store in stores.iter().map(Path::new) {
         let files = tree.files(&folder.join(store), 3).into_iter().filter(|(_, node)| node.kind == Kind::File);
@@ -65,6 +68,16 @@ fn list(tree: &Tree, folder: &Path, stores: &[&str]) -> Vec<(std::path::PathBuf,
 }
 
 const STORES: [&str; 2] = ["objects", "lfs/objects"];
+
+/// As [`list`], and once those are used up, the packs that have come since. `git gc` may have moved objects to them.
+fn list_in_use(tree: &Tree, folder: &Path, stores: &[&str]) -> impl Iterator<Item = (PathBuf, Node, Stored)> {
+    let packs: &[&str] = if stores.contains(&"objects") { &["objects/pack"] } else { &[] };
+    let mut seen = HashSet::new();
+    [stores, packs]
+        .into_iter()
+        .flat_map(|it| list(tree, folder, it))
+        .filter(move |(path, ..)| seen.insert(path.clone()))
+}
 
 /// The space that a repository's objects take.
 pub fn size(folder: &Path) -> u64 {
@@ -87,7 +100,7 @@ fn add(tree: &Tree, path: &Path, source: &Place, is_sound: impl Fn(File) -> bool
 }
 
 fn add_missing((from, source): (&Tree, &Path), (to, folder): (&Tree, &Path), stores: &[&str]) -> io::Result<()> {
-    let all = list(from, source, stores).into_iter().map(|(inner, ..)| inner);
+    let all = list_in_use(from, source, stores).map(|(inner, ..)| inner);
     for inner in all.filter(|inner| to.kind(&folder.join(inner)).is_none()) {
         // Git may have packed it since.
         if_present(from.place(&source.join(&inner)).and_then(|place| add(to, &folder.join(&inner), &place, |_| true)))?;
@@ -118,7 +131,7 @@ fn length_if_hashes_to(source: impl Read, hash: HashKind, id: &str) -> Option<u6
 }
 
 /// The path within a repository of the object that an LFS pointer names.
-pub fn lfs_object(pointer: &[u8]) -> Option<std::path::PathBuf> {
+pub fn lfs_object(pointer: &[u8]) -> Option<PathBuf> {
     let id = HashKind::Sha256.parse(pointer.strip_prefix(LFS_POINTER.as_bytes())?.lines().next()?)?;
     Some(["lfs/objects", &id[..2], &id[2..4], &id].iter().collect())
 }
@@ -153,9 +166,7 @@ impl Quarantine<'_> {
     pub fn import(&self, hash: HashKind, copy: &Tree) -> Result<()> {
         let tree = self.tree(hash)?;
         let is_known = |inner: &Path| tree.kind(inner).is_some() || HOST.kind(&self.repository.join(inner)).is_some();
-        for (inner, node, kind) in
-            list(copy, self.repository, &STORES).into_iter().filter(|(inner, ..)| !is_known(inner))
-        {
+        for (inner, node, kind) in list_in_use(copy, self.repository, &STORES).filter(|(inner, ..)| !is_known(inner)) {
             let Ok(source) = copy.place(&self.repository.join(&inner)) else { continue };
             let added = match kind {
                 Stored::Loose { id } => add(tree, &inner, &source, |file| is_loose_object(file, hash, &id)),
@@ -176,6 +187,25 @@ impl Quarantine<'_> {
         Ok(())
     }
 
+    /// Gives `copy`'s repository each of the user's packs that has one of `unwanted`, without those. It keeps its name,
+    /// so that [`copy_all`] passes over the real one.
+    pub fn copy_packs_without(&self, hash: HashKind, unwanted: &HashSet<ObjectId>, copy: &Tree) -> Result<()> {
+        let packs = Pack::all(&HOST, self.repository, hash).into_iter().flatten();
+        for pack in packs.filter(|pack| copy.kind(&self.repository.join(&pack.path)).is_none()) {
+            let Some(others) = pack.without(unwanted) else { continue };
+            let (tree, base) = (self.tree(hash)?, self.folder.join("filtered/pack"));
+            tree.make_folder("filtered".as_ref())?;
+            let args = [&PACK_OBJECTS.map(OsStr::new)[..], &[base.as_os_str()]].concat();
+            let name = self.run(hash, &args, lines(others))?;
+            for end in ["pack", "idx"] {
+                let source = tree.place(format!("filtered/pack-{}.{end}", name.trim().as_bstr()).as_ref())?;
+                add(copy, &self.repository.join(&pack.path).with_extension(end), &source, |_| true)?;
+            }
+            tree.remove_tree("filtered".as_ref())?;
+        }
+        Ok(())
+    }
+
     /// All that `wanted` lead to and `known` do not. It fails if any of that is missing.
     pub fn reachable(&self, hash: HashKind, wanted: &[String], known: &[String]) -> Result<Vec<String>> {
         let revisions = wanted.iter().cloned().chain(known.iter().map(|id| format!("^{id}")));
@@ -192,7 +222,7 @@ impl Quarantine<'_> {
             self.reachable(hash, wanted, known)?.into_iter().chain(wanted.iter().cloned()).collect();
         let loose = |id: &str| Path::new("objects").join(&id[..2]).join(&id[2..]);
         // Git answers that it has the empty tree whether or not it is stored, and `fsck` wants it stored.
-        let empty_tree = Some(gix::ObjectId::empty_tree(hash.gix()).to_string())
+        let empty_tree = Some(ObjectId::empty_tree(hash.gix()).to_string())
             .filter(|id| needed.contains(id) && HOST.kind(&self.repository.join(loose(id))).is_none());
         let answers = output(check, lines(needed))?;
         let mut packed = Vec::new();

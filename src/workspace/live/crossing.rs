@@ -47,6 +47,8 @@ pub struct Leftover {
     /// Something waits for a lock, or for a file to be closed.
     pub should_retry: bool,
     pub has_deferred: bool,
+    /// Nothing has landed, since git in the jail was ahead of the scan.
+    pub is_outrun: bool,
 }
 
 /// How a session's work on its folder ended.
@@ -133,6 +135,10 @@ impl Crossing {
             }
         }
         let staged = self.copy.stage(&mut self.changes, Staging { lands: true, takes_ignored });
+        if staged.is_outrun {
+            self.is_due |= staged.is_news;
+            return Ok(Leftover { is_outrun: true, ..Leftover::default() });
+        }
         if self.changes.is_empty() {
             self.holds.clear();
         } else if staged.is_news || self.is_due {
@@ -144,7 +150,7 @@ impl Crossing {
         }
         self.is_due = self.holds.values().any(|hold| hold.reason.is_temporary());
         staged.failure.map_or(Ok(()), Err)?;
-        Ok(Leftover { should_retry: self.is_due, has_deferred: staged.has_deferred })
+        Ok(Leftover { should_retry: self.is_due, has_deferred: staged.has_deferred, is_outrun: false })
     }
 
     fn note_landed(&mut self, settled: &Settled) {

@@ -19,6 +19,7 @@ pub use self::crossing::{Conclusion, Crossing, changed_files};
 use super::watch::{Dirty, Watcher};
 use crate::host::name::Name;
 use crate::host::node::now_ns;
+use crate::host::tree::HOST;
 
 /// A command that ends sooner needs no watches.
 const WARM_UP: Duration = Duration::from_millis(80);
@@ -55,6 +56,8 @@ struct Worker {
     /// When the first and the last event since the last round came.
     burst: Option<(Instant, Instant)>,
     last_copy_event: Instant,
+    /// When the events were last read.
+    collected_ns: i64,
     /// When a round is due even without an event.
     alarm: Option<Instant>,
     /// The locks on indexes that were last seen, on the host and in the copy.
@@ -99,6 +102,7 @@ impl Live {
             is_started: false,
             burst: None,
             last_copy_event: now,
+            collected_ns: 0,
             locks: Default::default(),
         };
         let thread =
@@ -179,6 +183,7 @@ impl Worker {
 
     fn collect(&mut self) {
         let mut news = Dirty::default();
+        self.collected_ns = now_ns();
         self.crossing.watcher.iter().for_each(|watcher| watcher.collect(&mut news));
         if news.is_empty() {
             return;
@@ -201,9 +206,16 @@ impl Worker {
         }
         let began = Instant::now();
         let dirty = if self.is_watched() { std::mem::take(&mut self.dirty) } else { Dirty::everything() };
+        let has_missed_events = dirty.is_everything;
         let is_scanned = self.crossing.is_in_place() && self.crossing.scan(dirty).is_ok();
-        if !is_scanned {
+        let copy = &mut self.crossing.copy;
+        if is_scanned {
+            copy.seen_until_ns = self.collected_ns;
+        } else {
             self.dirty = Dirty::everything();
+        }
+        if has_missed_events {
+            self.locks = [&HOST, copy.tree()].map(|tree| copy.index_locks(tree));
         }
         if !is_scanned || !self.is_watched() {
             self.set_alarm(LONGEST_WAIT.max(began.elapsed() * POLLING_SHARE));
@@ -213,7 +225,7 @@ impl Worker {
 
     /// Whether git is half way through a checkout, on the host and in the copy.
     fn is_git_at_work(&mut self) -> [bool; 2] {
-        let trees = [&crate::host::tree::HOST, self.crossing.copy.tree()];
+        let trees = [&HOST, self.crossing.copy.tree()];
         for (locks, tree) in self.locks.iter_mut().zip(trees) {
             locks.dedup();
             locks.retain(|lock| tree.find(lock).is_some_and(|it| it.age() < LOCK_LIFE && it.changed_ns <= now_ns()));
@@ -255,6 +267,7 @@ impl Worker {
         match self.crossing.land(idle.is_zero()) {
             Ok(leftover) => {
                 leftover.should_retry.then(|| self.set_alarm(LONGEST_WAIT));
+                leftover.is_outrun.then(|| self.set_alarm(QUIET));
                 leftover.has_deferred.then(|| self.set_alarm(idle));
             }
             // As on a full disk. The end of the session says so, if it lasts.

@@ -47,8 +47,6 @@ fn a_version_manager_reads_its_settings_without_their_comments() {
 fn an_environment_works_on_both_sides_whichever_made_it() {
     let shop = Shop::new();
     shop.world.write("src/app.py", "print('app runs')");
-    // A file is relocated only if git ignores it by the time that it lands.
-    shop.world.write(".gitignore", ".venv\n");
     let make = "rm -rf .venv; python3 -m venv --without-pip .venv; cd .venv
         echo ${PWD%/*}/src > $(echo lib/*/site-packages)/app.pth; ln -s $PWD/bin/app bin/linked
         printf \"#!$PWD/bin/python\\nimport app\" > bin/app; chmod +x bin/app";

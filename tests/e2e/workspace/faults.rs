@@ -192,7 +192,8 @@ fn closed_and_endless_folders_hide_nothing() {
 fn a_lock_of_the_users_git_holds_the_commit_back_whole() {
     let world = repository();
     world.write(".git/index.lock", "");
-    world.inside(&[], "echo two > a.txt && git commit -qam two").ok().says(".git/index.lock  (is locked by git");
+    world.inside(&["--review"], "echo two > a.txt && git commit -qam two").ok();
+    world.run(&["apply"]).says(".git/index.lock  (is locked by git");
     assert_eq!(world.outside("rm .git/index.lock; git status --porcelain; git log --format=%s").stdout, "first\n");
     world.run(&["apply"]).ok();
     assert_eq!(world.outside("git status --porcelain; git log --format=%s").stdout, "two\nfirst\n");

@@ -105,11 +105,13 @@ fn a_worktree_made_in_the_jail_commits_and_stays() {
 #[test]
 fn a_worktree_lands_whole_however_slowly_git_makes_it() {
     let world = repository();
+    world.outside("echo {} > .mcp.json && git add -A && git commit -qm tools").ok();
     let mut jail = Shell::start(&world, &[]);
     let steps = [
         "git branch side; mkdir -p new .git/worktrees/new; echo $PWD/new/.git > .git/worktrees/new/gitdir",
         "echo gitdir: $PWD/.git/worktrees/new > new/.git; echo ref: refs/heads/side > .git/worktrees/new/HEAD",
-        "echo ../.. > .git/worktrees/new/commondir; git -C new reset -q --hard",
+        "echo ../.. > .git/worktrees/new/commondir",
+        "git -C new reset -q --hard",
     ];
     for (number, step) in steps.iter().enumerate() {
         jail.run(&format!("{step}; touch step-{number}")).ok();

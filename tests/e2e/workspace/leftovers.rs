@@ -1,6 +1,7 @@
 //! Secrets that have strayed from their files: into git's folder and objects, logs and build output.
 
 use super::{Shell, repository};
+use crate::harness::eventually;
 
 const OBJECTS: &str =
     "git cat-file --batch-all-objects --batch-check='%(objectname)' | xargs -n1 git cat-file -p; cat .env";
@@ -21,9 +22,10 @@ fn backups_of_gits_config_and_hooks_with_tokens_stay_outside() {
 
 #[test]
 fn an_object_that_no_commit_has_is_withheld() {
-    for step in ["git stash -uq", "git stash -uq && git stash pop -q", "git add -A && git reset -q", "git add -A"] {
+    let steps = ["git stash -uq", "git stash -uq && git stash pop -q", "git add -A && git reset -q", "git add -A"];
+    for (step, then) in steps.into_iter().flat_map(|step| [(step, "true"), (step, "git gc -q")]) {
         let world = repository();
-        world.outside(&format!("echo KEY=canary > .env && {step}; {OBJECTS}")).prints("canary");
+        world.outside(&format!("echo KEY=canary > .env && {step} && {then}; {OBJECTS}")).prints("canary");
         let script = format!("{OBJECTS}; git stash list && git status && echo 2 > a.txt && git commit -qm two a.txt");
         world.inside(&[], &script).ok().never_shows("canary").never_shows("held back");
         world.inside(&[], &format!("git stash pop; git gc -q; {OBJECTS}; true")).ok().never_shows("canary");
@@ -33,15 +35,33 @@ fn an_object_that_no_commit_has_is_withheld() {
 }
 
 #[test]
-fn a_withheld_object_cannot_be_committed_and_a_packed_one_is_named() {
+fn a_withheld_object_cannot_be_committed() {
     let world = repository();
     let id = world.outside("echo KEY=canary > .env && git hash-object -w .env").ok().stdout;
     let commit = format!("git update-index --add --cacheinfo 100644,{},x && git commit -qm x", id.trim());
     world.inside(&[], &commit).ok().says("never lands");
-    world.outside("git gc -q").ok();
-    world.inside(&[], "true").ok().says("the jail can read .env").says("git gc --prune=now");
-    world.outside("git gc -q --prune=now").ok();
-    assert_eq!(world.inside(&[], "true").ok().stderr, "");
+}
+
+#[test]
+fn a_withheld_object_stays_so_whenever_git_packs_it() {
+    // Without the loose objects, the packs alone are read.
+    let packed = format!("git show HEAD:a.txt; rm -rf .git/objects/??; {OBJECTS}; true");
+    for backend in ["namespaces", "landlock"] {
+        let (world, flags) = (repository(), ["--backend", backend]);
+        world.outside("echo KEY=canary > .env && git stash -uq").ok();
+        world.inside(&flags, OBJECTS).never_shows("canary");
+        world.outside(&format!("git repack -adq; {packed}")).prints("canary");
+        world.inside(&flags, &packed).ok().prints("one").never_shows("canary");
+
+        let mut shell = Shell::start(&world, &flags);
+        shell.run("true").ok();
+        world
+            .outside("git commit -q --allow-empty -m x && git gc -q && echo later > a.txt && git commit -qam later")
+            .ok();
+        eventually("the commit", || shell.run("git log -1 --format=%s").stdout.contains("later"));
+        shell.run(&packed).prints("later").never_shows("canary");
+        shell.finish();
+    }
 }
 
 #[test]

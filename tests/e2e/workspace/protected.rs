@@ -81,7 +81,7 @@ fn a_profile_adds_to_the_list() {
     let profile = world.write("~/own.yaml", "sandbox: {filesystem: {protect: [deploy, '*.mk']}}");
     let script = [plant("deploy/run.sh"), plant("a/b.mk"), plant("other")].join(" && ");
     world.inside(&["--profile", &profile], &script).ok().says("deploy/run.sh").says("a/b.mk");
-    assert_eq!(world.outside("ls").stdout, "other\n");
+    assert_eq!(world.outside("find . -type f").stdout, "./other\n");
     world.run(&["why", "a/b.mk", "--profile", &profile]).ok().prints("`*.mk` in protect");
 }
 
@@ -160,7 +160,6 @@ fn a_checkout_brings_a_branchs_own_protected_files_and_no_others() {
     for (script, lands) in [
         ("git switch -q f", true),
         ("git commit -q --allow-empty -m x && git merge -q --no-edit f", true),
-        ("git switch -q f && echo 3 > .envrc", false),
         ("git checkout -q f -- .envrc", false),
         ("git checkout -q f -- .envrc && git commit -qm x", false),
     ] {
@@ -170,6 +169,22 @@ fn a_checkout_brings_a_branchs_own_protected_files_and_no_others() {
         assert_eq!((world.exists(".envrc"), ran.stderr.is_empty()), (lands, lands), "{script}: {ran:#?}");
         assert_eq!(world.outside("git status --porcelain").stdout, "", "{script}");
     }
+    // Under review, since the switch could otherwise land before the edit.
+    let world = repository();
+    world.outside(set_up).ok();
+    world.inside(&["--review"], "git switch -q f && echo 3 > .envrc").ok();
+    world.run(&["apply"]).says("--protected");
+    assert_eq!((world.exists(".envrc"), world.outside("git status -sb").stdout), (false, "## main\n".into()));
+}
+
+#[test]
+fn checkouts_in_quick_succession_land_with_their_protected_files() {
+    let world = repository();
+    world.outside("mkdir .vscode && for v in a b; do git switch -qc $v; echo $v > .vscode/tasks.json; git add -A; git commit -qm $v; done").ok();
+    // The edits keep the rounds going, and the pauses vary, so that some checkout falls within one.
+    let switches = "for n in $(seq 10 60); do for v in a b; do touch $n$v; sleep 0.0$n; git switch -q $v; done; done";
+    assert_eq!(world.inside(&[], &format!("{switches}; rm ??a ??b; git switch -q a")).ok().stderr, "");
+    assert_eq!(world.outside("git status -sb; cat .vscode/tasks.json").stdout, "## a\na\n");
 }
 
 #[test]

@@ -130,7 +130,8 @@ fn a_link_lands_only_if_the_jail_could_read_its_target() {
     world.holds("ln -s /etc e && ln -s e/shadow s", "s");
     world.holds("ln -s . here && ln -s here/.. up", "up");
     world.holds("mv v/bin bin && sleep 1.5", "bin/c");
-    let commit = "git switch -qc t && ln -s ../private l && git add l && git commit -qm l && git switch -q main";
+    let commit =
+        "git switch -qd && ln -s ../private l && git add l && git commit -qm l && git branch t && git switch -q main";
     world.holds(commit, ".git/refs/heads/t");
     world.outside("git switch -q t && git switch -q main").ok();
     assert_eq!(world.inside(&[], "git switch -q t").ok().stderr, "");

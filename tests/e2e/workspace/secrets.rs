@@ -310,6 +310,7 @@ fn a_value_from_an_env_file_above_a_package_is_hidden_there() {
     world.write(".env", "API_KEY=canary4f9a2c71e8b7\n");
     world.write("package/debug.log", "sent canary4f9a2c71e8b7\n");
     world.write("package/shown.log", "shown\n");
+    world.outside("cat package/*.log").prints("canary");
     let mut exec = world.brig(&["exec", "--", "sh", "-c", "cat *.log"]);
     exec.current_dir(world.path("package")).ran().ok().prints("shown").never_shows("canary");
 }
