@@ -12,6 +12,7 @@ mod folder;
 pub mod hidden;
 mod location;
 mod overlay;
+mod own_files;
 mod setup;
 mod source;
 mod view;

@@ -1,31 +1,24 @@
 //! The folder that `project.from` names.
 
 use std::collections::HashSet;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
+use super::own_files::OwnFiles;
 use super::walk::{copy_tree, walk};
 use crate::config::Config;
 use crate::eval::batch::output::holds_runs;
 use crate::eval::digest::Digest;
-use crate::eval::report::is_report;
-use crate::eval::session::transcript::is_transcript;
-use crate::host::files::read_regular;
 use crate::host::machine::Machine;
-use crate::host::node::{Kind, Node};
+use crate::host::node::Node;
 use crate::host::paths::real;
 use crate::host::tree::Tree;
 use crate::plan::{Plan, Trust, is_system_root, projects_folder};
 use crate::workspace::{Checkout, alternates, blank_hidden, originals};
 
 const FILE_LIMIT: usize = 2_000_000;
-/// So much of a file's start tells whether brig wrote it.
-const HEAD_BYTES: u64 = 8192;
-/// The duplicates of a session's own file are found up to this size.
-const OWN_FILE_LIMIT: u64 = 16 << 20;
 
 pub struct Source {
     pub folder: PathBuf,
@@ -124,18 +117,11 @@ impl Source {
         left_out.extend(
             denied.iter().flat_map(|path| tops.map(|top| path.strip_prefix(top))).flatten().map(Path::to_owned),
         );
-        let own = Vec::from_iter(plan.private_files.iter().flat_map(|file| read_regular(file, OWN_FILE_LIMIT)));
+        let own = OwnFiles::read(&plan.private_files);
         let mut copy = || {
             let from = Tree::at(&self.folder)?;
-            let is_duplicate = |path: &Path, node: &Node| {
-                let mut as_long = own.iter().filter(|own| !own.is_empty() && own.len() as u64 == node.size);
-                as_long.any(|own| from.read(path, OWN_FILE_LIMIT).is_ok_and(|content| content == *own))
-            };
             copy_tree(&from, to, Path::new(""), |path, node| {
-                let is_wanted = self.is_wanted(path, node)
-                    && !is_denied(path)
-                    && !is_duplicate(path, node)
-                    && !tells_of_a_run(&from, path, node);
+                let is_wanted = self.is_wanted(path, node) && !is_denied(path) && !own.are_told_by(&from, path, node);
                 left_out.extend((!is_wanted).then(|| path.to_owned()));
                 is_wanted
             })?;
@@ -146,12 +132,4 @@ impl Source {
         let copied = copy();
         copied.with_context(|| format!("cannot copy the fixture {}", self.folder.display()))
     }
-}
-
-/// An earlier run's transcript or report has the checks, and what they printed.
-fn tells_of_a_run(tree: &Tree, path: &Path, node: &Node) -> bool {
-    let mut head = Vec::new();
-    node.kind == Kind::File
-        && tree.place(path).and_then(|place| place.open()?.take(HEAD_BYTES).read_to_end(&mut head)).is_ok()
-        && (is_transcript(&head) || is_report(&head))
 }

@@ -43,6 +43,8 @@ pub enum Reason {
     CheckedOutElsewhere,
     Incomplete,
     StandIn,
+    /// Git in the jail has put the committed version in place of a stand-in.
+    ResetStandIn,
     CommitsHidden,
     BadPath,
     Denied,

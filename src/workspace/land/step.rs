@@ -62,9 +62,7 @@ pub fn find(changes: &Changes, path: &Name, change: &Change, renamed_from: Optio
             let original = renamed_from.filter(|from| now.is_none() && from.file_name() == path.file_name());
             restored(changes, original.unwrap_or(path), change)?
         }
-        (Some(_), Some(_)) if is_reset_by_git(changes, path, change) => {
-            return Err(Reason::Failed("git reset it in the jail, and your values would be lost; discard it".into()));
-        }
+        (Some(_), Some(_)) if is_reset_by_git(changes, path, change) => return Err(Reason::ResetStandIn),
         (None, Some(new)) if new.is_folder() => Action::MakeFolder,
         (None, Some(_)) => Action::Replace,
         (Some(now), _) if now.is_folder() => for_folder(changes, path, change, &now)?,

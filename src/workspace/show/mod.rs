@@ -32,6 +32,7 @@ pub fn explain(reason: &Reason) -> String {
         Reason::CheckedOutElsewhere => "belongs to a worktree that the jail did not have",
         Reason::Incomplete => "lacks some of git's objects",
         Reason::StandIn => "has placeholders for secrets, and never lands",
+        Reason::ResetStandIn => "was reset by git in the jail, and never lands, since your values would be lost",
         Reason::CommitsHidden => "would replace a hidden file of yours at a checkout, and never lands",
         Reason::BadPath => "is a path that git must not have, and never lands",
         Reason::Denied => "is denied to the agent, and never lands",

@@ -38,6 +38,7 @@ pub fn answer(caller: &Caller<'_>, reach: &Reach, loan: Option<&Loan<'_>>) -> ni
     }
     // The jail gives no file away, and sets no attribute that would take a capability.
     let is_for_owner = matches!(change, Change::Mode(_) | Change::Times(_));
+    // This lends a file that the host has added, before it is asked whether the file is shared.
     loan.into_iter().for_each(|loan| loan.with_access(&file, || ()));
     match loan.filter(|_| is_for_owner) {
         Some(loan) if loan.is_shared(&file.fd) => loan.as_owner(&file.fd, || match change {

@@ -3,7 +3,7 @@
 //!
 //! - A folder that is the jail's alone changes owner.
 //! - A writable folder that others use too keeps its owner, and names the id in its access lists. What others
-//!   add to it is lent when the jail first writes it. A default list would do that too, but it overrides every umask.
+//!   add to it is lent when the jail first opens it. A default list would do that too, but it overrides every umask.
 //!   A private file there gets no list, since a copy of it would take the list's mask for its group's rights. The
 //!   supervisor opens it for the jail.
 //! - A closed folder on the way to a grant, such as /root, lets the id pass and no more.
