@@ -2,7 +2,8 @@
 # Runs a command with an empty environment and a throwaway HOME, in a network namespace that has
 # only loopback and where the names in tests/hosts resolve. It has a pid namespace too, so that a probe
 # that gets out of a jail finds only the tests' own processes. Started by root, it runs the command
-# twice: as root and as an ordinary user (BRIG_TEST_USERS picks one).
+# twice: as root and as an ordinary user (BRIG_TEST_USERS picks one). Root's run leaves out the tests that
+# BRIG_TEST_ONCE names.
 set -euo pipefail
 repo=$(cd "$(dirname "$0")/.." && pwd)
 
@@ -62,7 +63,9 @@ fi
 status=0
 if [ "${BRIG_TEST_USERS:-root}" = root ]; then
   echo "== as root" >&2
-  run "$@" || status=$?
+  skips=()
+  for name in ${BRIG_TEST_ONCE:-}; do skips+=(--skip "$name"); done
+  run "$@" "${skips[@]}" || status=$?
 fi
 if [ "${BRIG_TEST_USERS:-user}" = user ]; then
   echo "== as an ordinary user" >&2

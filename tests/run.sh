@@ -3,6 +3,7 @@
 # `tests/run.sh network::` runs one module. tests/isolate.sh gives each binary its surroundings.
 #
 #   BRIG_TEST_USERS=root|user   run one pass where root would run both
+#   BRIG_TEST_ONCE='NAME...'    leave these tests to the ordinary user's pass
 #   BRIG_TEST_RELEASE=1         test the release binary, leaving out the tests that need a switch
 set -euo pipefail
 cd "$(dirname "$0")/.."
