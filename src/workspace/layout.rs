@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use brig_sandbox::{Access, Backend, Grant};
 
-use super::copy::{self, kept};
+use super::copy::{self, Copy, kept};
 use super::git::config::Config;
 use super::git::index::Tracked;
 use super::git::jail::ignore_patterns;
@@ -146,9 +146,10 @@ impl Layout {
         self.grant(copy::lent_path(&self.scope, path), Access::Read, store.to_owned())
     }
 
-    /// The user's own objects, which the jail's repository at `folder` borrows.
-    pub fn loans(&self, folder: &Path) -> impl Iterator<Item = Grant> {
-        let stores = ["objects", "lfs/objects"].into_iter().map(|store| folder.join(store));
-        stores.filter(|store| HOST.is_folder(store)).map(|store| self.loan_at(&store, &store))
+    /// The objects that the jail's repository at `folder` borrows.
+    pub fn loans(&self, copy: &Copy, folder: &Name) -> impl Iterator<Item = Grant> {
+        let (judged, shared) = (copy.lent_store(folder), copy::SHARED.map(|inner| folder.join(inner)));
+        let shared = shared.into_iter().filter(|store| HOST.is_folder(store)).map(|store| self.loan_at(&store, &store));
+        shared.chain([self.grant(judged.in_jail(), Access::Read, judged.on_host())])
     }
 }

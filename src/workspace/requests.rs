@@ -219,8 +219,8 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
         ));
     }
     for (path, earlier) in undone.earlier.iter().take(20) {
-        let (name, earlier) = (name(path), shown(earlier));
-        messages.push(format!("{name} is as you last saved it. Its version from before the session is at {earlier}"));
+        let (name, earlier) = (name(path), Vec::from_iter(earlier.iter().map(|file| shown(file))).join(", "));
+        messages.push(format!("{name} is as you last saved it. Your earlier versions, the oldest first: {earlier}"));
     }
     for (path, reason, earlier) in undone.left.iter().take(20) {
         let why = match reason {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brig_sandbox::{Access, Grant};
+use brig_sandbox::Grant;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{self, Changes, Versioned, read_stored};
@@ -86,10 +86,8 @@ impl Workspace {
         } else {
             held.iter().try_for_each(|held| copy.replay(held).context(cannot_continue(held)))?;
         }
-        let covers = copy.cover_objects().context("cannot hide a secret among git's objects")?;
         std::mem::take(&mut copy.notes).iter().for_each(say);
-        let covers = covers.into_iter().map(|(path, cover)| Grant { path, access: Access::Read, source: Some(cover) });
-        let loans = copy.lenders().iter().flat_map(|folder| layout.loans(folder)).chain(covers).collect();
+        let loans = copy.lenders().iter().flat_map(|folder| layout.loans(&copy, folder)).collect();
         self.crossing = Some(Crossing::new(copy, record, layout.lands));
         Ok(loans)
     }

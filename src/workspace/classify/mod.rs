@@ -24,6 +24,8 @@ use crate::host::name::Name;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Protected,
+    /// It is an ignore file, and git would no longer ignore a hidden file.
+    Uncovers,
     /// It is a link to what the jail could not read.
     LeadsOut,
     RemovesRepository,
@@ -77,6 +79,8 @@ pub struct Facts {
     pub module_folders: BTreeSet<Name>,
     /// The files that protected files run, as they are spelled.
     pub named: BTreeSet<Name>,
+    /// The ignore files that are protected for what their change would uncover, as they are spelled.
+    pub uncovering: BTreeSet<Name>,
     /// The agent's links that lead to what the jail could not read, as they are spelled.
     pub outward: BTreeSet<Name>,
     pub environments: Vec<Name>,
@@ -160,6 +164,11 @@ pub fn classify(changes: &Changes, facts: &Facts) -> Holds {
     repositories.sort_by_cached_key(|(folder, _)| std::cmp::Reverse(folder.iter().count()));
     for (folder, repository) in repositories {
         holds.extend(facts.judge_repository(&changes.scope, folder, repository, &mut tainted));
+    }
+    for (subject, hold) in holds.iter_mut().filter(|(_, hold)| hold.reason == Reason::Protected) {
+        if facts.uncovering.contains(&hold.cause.clone().unwrap_or_else(|| subject.path())) {
+            hold.reason = Reason::Uncovers;
+        }
     }
     holds
 }

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::Copy;
 use super::ledger::{Mirror, View};
-use super::{Copy, lent_path};
 use crate::host::name::Name;
 use crate::host::tree::HOST;
 use crate::workspace::git::index::{Index, stat_of};
-use crate::workspace::git::quarantine::{Quarantine, alternate};
+use crate::workspace::git::quarantine::Quarantine;
 use crate::workspace::git::repository::Reading;
 use crate::workspace::git::snapshot::{Item, Snapshot, Target, Value};
 use crate::workspace::git::transaction::{settings_in, stash_files};
@@ -64,6 +64,7 @@ impl Copy {
         layout::remove_managed(&self.tree, folder)?;
         self.ledger.set_mirror(folder, None);
         let _ = std::fs::remove_file(self.base_file(folder));
+        let _ = self.lent_store(folder).remove();
         Ok(())
     }
 
@@ -72,22 +73,13 @@ impl Copy {
     }
 
     /// Whatever an earlier jail left there goes first.
-    pub(super) fn build(&self, folder: &Name, is_lent: bool) -> Result<Mirror> {
+    pub(super) fn build(&self, folder: &Name, may_lend: bool) -> Result<Mirror> {
         layout::remove_managed(&self.tree, folder)?;
         let host = self.read_host(folder, &Snapshot::default())?;
         let hash = host.snapshot.hash_kind().ok_or_else(|| anyhow::anyhow!("it is no longer a repository"))?;
         let write = |inner: &Name, content: &[u8]| self.tree.write(&folder.child(inner), content);
         layout::make_folders(&self.tree, folder)?;
-        let withheld = self.uncommitted_secrets(folder, &host, hash)?;
-        let is_lent = is_lent && !self.needs_own_store(folder, &withheld);
-        if is_lent {
-            write(&Name::of("objects/info/alternates"), &alternate(&lent_path(self.scope(), folder).join("objects")))?;
-        } else if !self.scope().hidden.cover(&folder.join("objects")) {
-            self.copy_objects(folder, &withheld)?;
-            if let Ok(lines) = HOST.read(&folder.join("objects/info/alternates"), 1 << 20) {
-                write(&Name::of("objects/info/alternates"), &lines)?;
-            }
-        }
+        let (withheld, is_lent) = self.build_objects(folder, (&host, hash), may_lend)?;
 
         let mut packed = Vec::new();
         for (item, value) in host.snapshot.without_entries() {

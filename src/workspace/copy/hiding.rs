@@ -190,10 +190,10 @@ impl Copy {
         Vec::from_iter(doubted.map(|(path, _)| path.clone())).into_iter().for_each(|path| self.judge_again(path));
     }
 
-    /// A committed file that has entered stays, though it holds a hidden value.
-    pub(super) fn has_entered_tracked(&self, path: &Name) -> bool {
-        let entry = self.ledger.get(path);
-        entry.host.is_some() && entry.view == View::Whole && self.learnt.tracked.committed(path).is_some()
+    /// Whether the committed version of a file has all the hidden values that it holds now.
+    pub(super) fn tells_only_the_committed(&self, path: &Name, content: &[u8]) -> bool {
+        let (telling, committed) = (&self.learnt.telling, self.learnt.tracked.committed_content(path, MAX_TEXT_BYTES));
+        committed.is_some_and(|committed| !telling.is_copy(content) && !telling.finds_value_beyond(content, &committed))
     }
 
     /// As [`Copy::tells`], for a text file that is too large to read at once.

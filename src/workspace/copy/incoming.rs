@@ -61,7 +61,10 @@ impl Copy {
             Shown::Whole if secrets::holds_private_key(bytes) => Shown::Nothing,
             // Ignored files are searched too, since the agent can write the ignore rules.
             Shown::Whole if self.tells(path, bytes) || large_file_tells()? => {
-                stays = self.has_entered_tracked(path) || (content.is_none() && self.is_committed(path, node));
+                stays = match &content {
+                    Some(content) => self.tells_only_the_committed(path, content),
+                    None => self.is_committed(path, node),
+                };
                 note = (!is_ignored).then(|| note_on(relative, "a value from a hidden file or variable"));
                 Shown::Nothing
             }

@@ -17,7 +17,9 @@ mod hiding;
 mod incoming;
 pub mod kept;
 mod ledger;
+mod lent;
 mod moves;
+mod objects;
 mod refresh;
 mod relocate;
 mod remembered;
@@ -38,6 +40,7 @@ use std::time::Instant;
 pub use self::checkout::{Files, files_of};
 use self::hiding::Learnt;
 use self::ledger::{Ledger, View};
+pub use self::lent::{SHARED, lent_path};
 pub use self::stage::Staging;
 use super::blobs::Blobs;
 use super::changes::Changes;
@@ -214,10 +217,4 @@ impl Copy {
     pub fn save(&mut self) {
         let _ = self.ledger.save();
     }
-}
-
-/// Where the jail finds a store that it borrows. All keep their places to each other, since alternates may be relative.
-pub fn lent_path(scope: &Scope, store: &Path) -> PathBuf {
-    let top = Path::new(if scope.jail_prefix.is_some() { "/" } else { "/run/brig/git" });
-    top.join(store.strip_prefix("/").unwrap_or(store))
 }

@@ -8,6 +8,7 @@ use crate::host::name::{Name, at_or_inside, paths_at_or_inside};
 use crate::host::node::Kind;
 use crate::host::tree::HOST;
 use crate::workspace::classify::Facts;
+use crate::workspace::ignores::Ignores;
 use crate::workspace::land::journal::{Journal, Row};
 use crate::workspace::secrets;
 use crate::workspace::watch::{Dirty, Watcher};
@@ -49,6 +50,10 @@ impl Copy {
             !scope.revealed.contains(path)
                 && (entry.view == View::Whole || is_special || (kinds[0].is_some() && kinds[0] == kinds[1]))
         };
+        let (mut before, mut after) = (Ignores::new(&HOST, scope), Ignores::new(&self.tree, scope));
+        let is_uncovered =
+            |path: &Name| before.is_ignored(path, false) && !after.is_ignored(&path.moved(from, to), false);
+        let uncovers = self.hidden().filter(|path| path.starts_with(from)).any(is_uncovered);
         let known = at_or_inside(self.ledger.entries(), from);
         let files = Vec::from_iter(known.filter_map(|(path, entry)| Some((path, entry.host?.kind))));
         let comes_to_lead_out = |(path, _): &(&Name, Kind)| {
@@ -56,7 +61,7 @@ impl Copy {
                 |link: &Name, target: &_| crate::workspace::facts::leads_out(scope, link, target, &|_| None);
             path.read_link().is_ok_and(|target| target.is_relative() && leads_out(&path.moved(from, to), &target))
         };
-        let may_land = facts.allows_rename(scope, (from, to), &files)
+        let may_land = !uncovers && facts.allows_rename(scope, (from, to), &files)
             && (from.parent() == to.parent() || !files.iter().filter(|it| it.1 == Kind::Link).any(comes_to_lead_out))
             && at_or_inside(self.ledger.entries(), from).all(|(path, entry)| is_still_hidden(path, entry))
             && at_or_inside(&self.host_changes, from).next().is_none()

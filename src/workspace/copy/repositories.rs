@@ -166,11 +166,8 @@ impl Copy {
             return Ok(());
         };
         let ready = jail.snapshot.select(&edits, Standing::Ready);
+        self.refresh_objects(&folder)?;
         if !ready.is_empty() {
-            let mirror = self.ledger.mirrors().get(&folder);
-            if !mirror.is_some_and(|mirror| mirror.is_lent) {
-                self.copy_objects(&folder, mirror.map_or(&[], |mirror| &mirror.withheld))?;
-            }
             self.write_to_jail(&folder, &jail, &ready)?;
         }
         let mut moved = Snapshot::default();

@@ -215,10 +215,12 @@ impl Copy {
         let (hidden, lenders) = (Vec::from_iter(self.hidden()), AtomicUsize::new(self.lenders().len()));
         let built = threads::map(&found, 16, |folder| {
             let rules_fingerprint = self.rules_fingerprint(folder, &hidden);
-            // `git repack` moves a withheld object out from under its cover, and changes no fingerprint.
+            // `git repack` moves a withheld object into the packs that are lent, and changes no fingerprint.
             let has_same_rules = |mirror: &Mirror| {
                 mirror.rules_fingerprint == rules_fingerprint
-                    && !(mirror.is_lent && self.needs_own_store(folder, &mirror.withheld))
+                    && (!mirror.is_lent
+                        || super::withheld::packed(folder, &mirror.withheld).is_empty()
+                            && self.lent_store(folder).on_host().is_dir())
             };
             let is_current = self.ledger.mirrors().get(folder).is_some_and(has_same_rules) && self.is_as_built(folder);
             let build =
@@ -250,7 +252,14 @@ impl Copy {
         let later = &hidden[hidden.partition_point(|path| **path < top)..];
         let near = &later[..later.partition_point(|path| path.bytes().starts_with(top.bytes()))];
         let inside = scope.hidden.lie_inside(folder).then_some(&scope.hidden.paths);
-        hash((near, inside, &scope.hidden.patterns, &scope.jail_prefix, &scope.roots))
+        hash((
+            near,
+            inside,
+            &scope.hidden.patterns,
+            &scope.jail_prefix,
+            &scope.roots,
+            &self.ledger.header.secrets.searched,
+        ))
     }
 
     /// Whether the jail is to borrow a repository's objects. `lenders` counts the mounts that this takes.

@@ -1,7 +1,7 @@
 //! Secrets that git has stored though no commit has them, as after `git add` or `git stash -u`.
-//! The jail finds another object in place of each.
+//! This finds them, and the jail gets another object in place of each.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -10,10 +10,10 @@ use gix::bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::ledger::Mirror;
-use super::{Copy, lent_path};
+use super::Copy;
+use super::refresh::FILES_WORTH_A_THREAD;
 use crate::host::name::Name;
-use crate::host::text::shown;
+use crate::host::threads;
 use crate::host::tree::HOST;
 use crate::workspace::git::blank::{blank_object, loose_file};
 use crate::workspace::git::packs::Pack;
@@ -27,8 +27,6 @@ use crate::workspace::secrets::{self, Secret, Shown, Telling};
 /// So many hidden files are hashed, and so many of the latest commits are asked for the same content.
 const MAX_FILES: usize = 256;
 const MAX_COMMITS: &str = "-n1000";
-/// A copy of a larger store takes long enough to be explained.
-const LARGE_STORE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Withheld {
@@ -38,23 +36,31 @@ pub struct Withheld {
     is_stashed: bool,
 }
 
+/// The objects that are judged by their content alone.
+pub struct Suspects<'a> {
+    pub loose: BTreeSet<String>,
+    pub packs: Vec<&'a Pack>,
+    /// These have been found to hold secrets already.
+    pub earlier: &'a [Withheld],
+}
+
 impl Withheld {
-    fn file(&self) -> PathBuf {
+    pub fn file(&self) -> PathBuf {
         loose_file(&self.id)
     }
 
     /// A stashed one is unreadable, so that `git stash pop` fails and keeps the stash.
-    fn replacement(&self) -> std::io::Result<Vec<u8>> {
+    pub fn replacement(&self) -> std::io::Result<Vec<u8>> {
         if self.is_stashed { Ok(Vec::new()) } else { blank_object() }
     }
 
-    fn object_id(&self) -> Option<ObjectId> {
+    pub fn object_id(&self) -> Option<ObjectId> {
         ObjectId::from_hex(self.id.as_bytes()).ok()
     }
 }
 
 /// Those of `all` that a pack of the repository at `folder` has.
-fn packed<'a>(folder: &Name, all: &'a [Withheld]) -> Vec<&'a Withheld> {
+pub fn packed<'a>(folder: &Name, all: &'a [Withheld]) -> Vec<&'a Withheld> {
     let Some(first) = all.first() else { return Vec::new() };
     let packs = Vec::from_iter(Pack::all(&HOST, folder, HashKind::of(&first.id)).into_iter().flatten());
     all.iter().filter(|it| it.object_id().is_some_and(|id| packs.iter().any(|pack| pack.has(&id)))).collect()
@@ -153,12 +159,33 @@ impl Copy {
         Ok(found)
     }
 
+    /// Those of `suspects` that hold a secret, whatever file they were.
+    fn telling_blobs(&self, folder: &Name, hash: HashKind, suspects: Suspects<'_>) -> Result<Vec<Withheld>> {
+        let tells = |content: &[u8]| secrets::holds_private_key(content) || self.tells(folder, content);
+        let loose = threads::map(&Vec::from_iter(suspects.loose), FILES_WORTH_A_THREAD, |id| {
+            objects::loose_blob(folder, id).filter(|content| tells(content)).map(|_| id.clone())
+        });
+        let in_packs = Vec::from_iter(suspects.packs.iter().flat_map(|pack| pack.ids()).map(|id| id.to_string()));
+        let in_packs = self.quarantine(folder).blobs_where(hash, &Vec::from_iter(&in_packs), |_, it| tells(it))?;
+        let found = loose.into_iter().flatten().chain(in_packs);
+        let found = found.map(|id| Withheld { id, path: folder.clone(), is_stashed: false });
+        Ok(found.chain(suspects.earlier.iter().cloned()).collect())
+    }
+
     /// The secrets that the repository at `folder` has stored, and that none of its latest commits has.
-    pub(super) fn uncommitted_secrets(&self, folder: &Name, host: &Reading, hash: HashKind) -> Result<Vec<Withheld>> {
+    pub(super) fn uncommitted_secrets(
+        &self,
+        folder: &Name,
+        host: &Reading,
+        hash: HashKind,
+        suspects: Suspects<'_>,
+    ) -> Result<Vec<Withheld>> {
         if self.scope().git.is_none() {
             return Ok(Vec::new());
         }
+        // Of two that are the same object, the later counts.
         let all = [
+            self.telling_blobs(folder, hash, suspects)?,
             self.blobs_of_stashes(folder, host, hash)?,
             self.blobs_of_other_checkouts(folder, host, hash)?,
             self.blobs_of_hidden(host, hash),
@@ -178,49 +205,5 @@ impl Copy {
             }
         }
         Ok(stored.into_values().cloned().collect())
-    }
-
-    /// Whether the jail must have a copy of the store for these to be withheld. A mount can cover only a loose object.
-    pub(super) fn needs_own_store(&self, folder: &Name, all: &[Withheld]) -> bool {
-        if self.scope().jail_prefix.is_some() { !all.is_empty() } else { !packed(folder, all).is_empty() }
-    }
-
-    /// Gives a repository that has its own store all the objects that it lacks of the user's, but for `withheld`.
-    pub(super) fn copy_objects(&self, folder: &Name, withheld: &[Withheld]) -> Result<()> {
-        // These come first, since the copying passes over what is there.
-        for object in withheld.iter().filter(|it| self.tree.kind(&folder.join(it.file())).is_none()) {
-            self.tree.write(&folder.join(object.file()), &object.replacement()?)?;
-        }
-        if let Some(hash) = withheld.first().map(|it| HashKind::of(&it.id)) {
-            let ids = withheld.iter().filter_map(Withheld::object_id).collect();
-            self.quarantine(folder).copy_packs_without(hash, &ids, &self.tree)?;
-        }
-        Ok(objects::copy_all((&HOST, folder), (&self.tree, folder))?)
-    }
-
-    /// Says why a large store was not lent.
-    pub(super) fn note_own_store(&mut self, folder: &Name, mirror: &Mirror) {
-        let cause = mirror.withheld.first().filter(|_| !mirror.is_lent && objects::size(folder) > LARGE_STORE_BYTES);
-        let note = cause.map(|object| {
-            format!(
-                "git's objects had to be copied to keep {} from the jail, since a `git add` or a stash left it among \
-                 them. For a faster start, unstage it or drop that stash, and run: git gc --prune=now",
-                shown(self.scope().relative(&object.path))
-            )
-        });
-        self.notes.extend(note);
-    }
-
-    /// Each path among the lent objects that is to be covered, with its cover.
-    pub fn cover_objects(&self) -> std::io::Result<Vec<(PathBuf, PathBuf)>> {
-        let mut covers = Vec::new();
-        for (folder, mirror) in self.ledger.mirrors().iter().filter(|(_, mirror)| mirror.is_lent) {
-            for object in mirror.withheld.iter().filter(|it| HOST.kind(&folder.join(it.file())).is_some()) {
-                let cover = self.folder.join(if object.is_stashed { "no-object" } else { "blank-object" });
-                std::fs::write(&cover, object.replacement()?)?;
-                covers.push((lent_path(self.scope(), &folder.join(object.file())), cover));
-            }
-        }
-        Ok(covers)
     }
 }

@@ -5,6 +5,7 @@ mod evidence;
 mod links;
 mod reach;
 mod shell;
+mod uncovering;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -129,6 +130,8 @@ pub fn complete(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Rea
 fn add_changes(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Reading>) -> Vec<(Name, anyhow::Error)> {
     let scope = &changes.scope;
     facts.outward = links::outward(changes).cloned().collect();
+    facts.uncovering = uncovering::ignore_files(changes);
+    facts.uncovering.clone().iter().for_each(|file| facts.protect(file));
     for (folder, repository) in &changes.repositories {
         let host = hosts.get(folder);
         facts.git_folders.insert(folder.clone());

@@ -121,6 +121,10 @@ pub fn of_host(checkout: &Checkout) -> Option<State> {
     [HashKind::Sha1, HashKind::Sha256].into_iter().find_map(|hash| parse(&bytes, hash).ok())
 }
 
+fn open(checkout: &Checkout) -> Option<gix::Repository> {
+    gix::open::Options::isolated().open_path_as_is(true).open(&checkout.own).ok()
+}
+
 /// The host's indexes, each read when it is first asked about.
 #[derive(Default)]
 pub struct Tracked(Mutex<HashMap<PathBuf, Option<State>>>);
@@ -136,13 +140,25 @@ impl Tracked {
         Some(index.entry_by_path(name.into())?.id.to_string())
     }
 
-    /// The same, if HEAD has that blob there too. Of a HEAD that cannot be read here, as in a reftable, the index speaks.
-    pub fn committed(&self, path: &Path) -> Option<String> {
-        let (id, checkout) = (self.id(path)?, Checkout::around(path.parent()?)?);
-        let git = gix::open::Options::isolated().open_path_as_is(true).open(&checkout.own).ok();
-        let Some(git) = git.filter(|_| !HOST.is_folder(&checkout.common.join("reftable"))) else { return Some(id) };
+    /// The blob that HEAD has there. Of a HEAD that cannot be read here, as in a reftable, the index speaks.
+    fn at_head(&self, path: &Path) -> Option<String> {
+        let checkout = Checkout::around(path.parent()?)?;
+        let git = open(&checkout).filter(|_| !HOST.is_folder(&checkout.common.join("reftable")));
+        let Some(git) = git else { return self.id(path) };
         let entry = git.head_tree().ok()?.lookup_entry_by_path(path.strip_prefix(&checkout.top).ok()?).ok()??;
-        (gix::ObjectId::from_hex(id.as_bytes()).ok()? == entry.object_id()).then_some(id)
+        Some(entry.object_id().to_string())
+    }
+
+    /// The blob that both the index and HEAD have there.
+    pub fn committed(&self, path: &Path) -> Option<String> {
+        self.id(path).filter(|id| self.at_head(path).as_ref() == Some(id))
+    }
+
+    /// The content of a tracked file at HEAD, if that has no more than `limit` bytes.
+    pub fn committed_content(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+        let id = gix::ObjectId::from_hex(self.id(path).and_then(|_| self.at_head(path))?.as_bytes()).ok()?;
+        let git = open(&Checkout::around(path.parent()?)?)?;
+        (git.find_header(id).ok()?.size() <= limit).then(|| Some(git.find_blob(id).ok()?.take_data()))?
     }
 
     /// Whether exactly this content is committed at `path`, so that the jail could read it there anyway.

@@ -1,6 +1,6 @@
 //! Moving objects between stores. They are only ever added, and each of the agent's is hashed first.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -10,6 +10,7 @@ use anyhow::Result;
 use gix::ObjectId;
 use gix::bstr::ByteSlice;
 
+use super::blank::loose_file;
 use super::packs::{PACK_OBJECTS, Pack};
 use super::program::{git, lines, output};
 use super::quarantine::Quarantine;
@@ -38,9 +39,12 @@ enum Stored {
     },
 }
 
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
 /// What the file at this path within a repository is. Commit-graphs, bitmaps and alternates are none of these.
 fn stored(inner: &Path) -> Option<Stored> {
-    let is_hex = |text: &str| text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     match *Vec::from_iter(inner.to_str()?.split('/')) {
         ["objects", "pack", name] if name.ends_with(".pack") && !name.starts_with('.') => Some(Stored::Pack),
         ["objects", "pack", name] if [".idx", ".promisor"].iter().any(|end| name.ends_with(end)) => {
@@ -79,6 +83,25 @@ fn list_in_use(tree: &Tree, folder: &Path, stores: &[&str]) -> impl Iterator<Ite
         .filter(move |(path, ..)| seen.insert(path.clone()))
 }
 
+/// The ids of a repository's loose objects, by the names of their files alone.
+pub fn loose_ids(tree: &Tree, folder: &Path) -> BTreeSet<String> {
+    let names =
+        |folder: PathBuf| tree.names(&folder).filter_map(|name| name.into_string().ok()).filter(|it| is_hex(it));
+    let starts = names(folder.join("objects")).filter(|start| start.len() == 2);
+    let ids = |start: String| names(folder.join("objects").join(&start)).map(move |rest| format!("{start}{rest}"));
+    starts.flat_map(ids).collect()
+}
+
+/// The content of a loose object of the user's, if it is a blob that is small enough to be searched.
+pub fn loose_blob(folder: &Path, id: &str) -> Option<Vec<u8>> {
+    let file = HOST.place(&folder.join(loose_file(id))).ok()?.open().ok()?;
+    let (mut inflated, mut object) = (flate2::bufread::ZlibDecoder::new(BufReader::new(file)), Vec::new());
+    (&mut inflated).take(32).read_to_end(&mut object).ok()?;
+    let (kind, size, start) = gix::objs::decode::loose_header(&object).ok()?;
+    (kind.is_blob() && size <= MAX_TEXT_BYTES).then(|| inflated.take(size).read_to_end(&mut object))?.ok()?;
+    Some(object.split_off(start))
+}
+
 /// The space that a repository's objects take.
 pub fn size(folder: &Path) -> u64 {
     list(&HOST, folder, &STORES).iter().map(|(_, node, _)| node.size).sum()
@@ -97,6 +120,19 @@ fn add(tree: &Tree, path: &Path, source: &Place, is_sound: impl Fn(File) -> bool
     added.or_else(|error| {
         temporary.remove().and(if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
     })
+}
+
+/// Adds a hard link to an object that any user may read, and otherwise a copy that they may.
+pub fn link_or_add(tree: &Tree, path: &Path, source: &Place) -> io::Result<()> {
+    let node = source.node()?;
+    let is_linked = node.kind == Kind::File && node.mode & 0o004 != 0 && source.link_as(&tree.place(path)?).is_ok();
+    if is_linked { Ok(()) } else { add(tree, path, source, |_| true) }
+}
+
+/// Gives `copy`'s repository at `folder` these loose objects of the user's, but for any that git has packed since.
+pub fn copy_loose(folder: &Path, ids: &BTreeSet<String>, copy: &Tree) -> io::Result<()> {
+    let mut files = ids.iter().map(|id| folder.join(loose_file(id)));
+    files.try_for_each(|file| if_present(HOST.place(&file).and_then(|it| add(copy, &file, &it, |_| true))).map(drop))
 }
 
 fn add_missing((from, source): (&Tree, &Path), (to, folder): (&Tree, &Path), stores: &[&str]) -> io::Result<()> {
@@ -187,10 +223,11 @@ impl Quarantine<'_> {
         Ok(())
     }
 
-    /// Gives `copy`'s repository each of the user's packs that has one of `unwanted`, without those. It keeps its name,
-    /// so that [`copy_all`] passes over the real one.
-    pub fn copy_packs_without(&self, hash: HashKind, unwanted: &HashSet<ObjectId>, copy: &Tree) -> Result<()> {
-        let packs = Pack::all(&HOST, self.repository, hash).into_iter().flatten();
+    /// Gives `copy`'s repository the user's packs and LFS objects. A pack that has one of `unwanted` is written anew
+    /// without those, and keeps its name.
+    pub fn copy_packs(&self, hash: HashKind, unwanted: &HashSet<ObjectId>, copy: &Tree) -> Result<()> {
+        let packs =
+            (!unwanted.is_empty()).then(|| Pack::all(&HOST, self.repository, hash)).into_iter().flatten().flatten();
         for pack in packs.filter(|pack| copy.kind(&self.repository.join(&pack.path)).is_none()) {
             let Some(others) = pack.without(unwanted) else { continue };
             let (tree, base) = (self.tree(hash)?, self.folder.join("filtered/pack"));
@@ -203,7 +240,7 @@ impl Quarantine<'_> {
             }
             tree.remove_tree("filtered".as_ref())?;
         }
-        Ok(())
+        Ok(add_missing((&HOST, self.repository), (copy, self.repository), &["objects/pack", "lfs/objects"])?)
     }
 
     /// All that `wanted` lead to and `known` do not. It fails if any of that is missing.
@@ -220,14 +257,13 @@ impl Quarantine<'_> {
         check.env("GIT_OBJECT_DIRECTORY", &store);
         let needed: HashSet<String> =
             self.reachable(hash, wanted, known)?.into_iter().chain(wanted.iter().cloned()).collect();
-        let loose = |id: &str| Path::new("objects").join(&id[..2]).join(&id[2..]);
         // Git answers that it has the empty tree whether or not it is stored, and `fsck` wants it stored.
         let empty_tree = Some(ObjectId::empty_tree(hash.gix()).to_string())
-            .filter(|id| needed.contains(id) && HOST.kind(&self.repository.join(loose(id))).is_none());
+            .filter(|id| needed.contains(id) && HOST.kind(&self.repository.join(loose_file(id))).is_none());
         let answers = output(check, lines(needed))?;
         let mut packed = Vec::new();
         for id in answers.lines().filter_map(|line| hash.parse(line.strip_suffix(b" missing")?)).chain(empty_tree) {
-            let inner = loose(&id);
+            let inner = loose_file(&id);
             match tree.kind(&inner) {
                 Some(_) => add(&HOST, &self.repository.join(&inner), &tree.place(&inner)?, |_| true)?,
                 None => packed.push(id),

@@ -15,6 +15,8 @@ pub const PACK_OBJECTS: [&str; 4] = ["pack-objects", "--quiet", "--window=0", "-
 pub struct Pack {
     /// Of its index, within the repository.
     pub path: PathBuf,
+    /// It has what no commit leads to.
+    pub is_cruft: bool,
     index: gix::odb::pack::index::File,
 }
 
@@ -25,7 +27,8 @@ impl Pack {
         let paths = tree.names(&folder.join(packs)).map(|name| packs.join(name));
         let open = |path: PathBuf| {
             let index = gix::odb::pack::index::File::at(tree.real_path(&folder.join(&path)), hash.gix());
-            Ok(Pack { path, index: index.ok().context("a pack is damaged")? })
+            let is_cruft = tree.kind(&folder.join(&path).with_extension("mtimes")).is_some();
+            Ok(Pack { path, is_cruft, index: index.ok().context("a pack is damaged")? })
         };
         paths.filter(|path| path.extension().is_some_and(|end| end == "idx")).map(open).collect()
     }
@@ -34,9 +37,13 @@ impl Pack {
         self.index.lookup(id).is_some()
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
+        self.index.iter().map(|entry| entry.oid)
+    }
+
     /// Its other objects, if it has any of `unwanted`.
     pub fn without(&self, unwanted: &HashSet<ObjectId>) -> Option<Vec<ObjectId>> {
-        let others = || self.index.iter().map(|entry| entry.oid).filter(|id| !unwanted.contains(id)).collect();
+        let others = || self.ids().filter(|id| !unwanted.contains(id)).collect();
         unwanted.iter().any(|id| self.has(id)).then(others)
     }
 }

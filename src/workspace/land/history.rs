@@ -18,8 +18,8 @@ pub struct History {
     pub kept: Option<Blob>,
     /// Each version of the agent's, with its checksum. A kill may have kept the last from landing.
     landed: Vec<(Option<Node>, Option<u64>)>,
-    /// The version from before the session, if that is not `kept`.
-    pub first: Option<Blob>,
+    /// The user's versions before `kept` that the agent replaced too, the oldest first.
+    pub earlier: Vec<Blob>,
     /// The user changed it between two changes of the agent's.
     pub is_interrupted: bool,
 }
@@ -63,10 +63,12 @@ pub fn histories<'a>(rows: &'a [Row], blobs: &Blobs) -> BTreeMap<&'a Name, Histo
     let mut histories = BTreeMap::<&Name, History>::new();
     for row in rows {
         let Row::File { path, old, kept, new, checksum } = row else { continue };
-        let start = || History { old: *old, kept: *kept, landed: Vec::new(), first: None, is_interrupted: false };
+        let start =
+            || History { old: *old, kept: *kept, landed: Vec::new(), earlier: Vec::new(), is_interrupted: false };
         let history = histories.entry(path).or_insert_with(start);
         if !history.landed.is_empty() && !history.has_landed(old.as_ref(), || blobs.place((*kept)?).ok()) {
-            *history = History { first: history.first.or(history.kept), is_interrupted: true, ..start() };
+            let earlier = history.earlier.drain(..).chain(history.kept).collect();
+            *history = History { earlier, is_interrupted: true, ..start() };
         }
         history.landed.push((*new, *checksum));
     }

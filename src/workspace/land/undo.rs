@@ -37,8 +37,8 @@ pub struct Undone {
     pub has_found: bool,
     /// Each with the reason, and where the user's earlier version is.
     pub left: Vec<(Name, Why, Option<PathBuf>)>,
-    /// Files that the user edited during the session, each with where its version from before the session is.
-    pub earlier: Vec<(Name, PathBuf)>,
+    /// Files that the user edited during the session, each with where their earlier versions are, the oldest first.
+    pub earlier: Vec<(Name, Vec<PathBuf>)>,
 }
 
 /// Why something is left.
@@ -317,7 +317,8 @@ impl Undo<'_> {
         let _ = aside.remove();
         self.undone.files += 1;
         self.replaced.extend(history.was_replaced().then(|| (path.clone(), old.modified_ns)));
-        self.undone.earlier.extend(history.first.map(|blob| (path.clone(), self.journal.kept.path(blob))));
+        let earlier = Vec::from_iter(history.earlier.iter().map(|blob| self.journal.kept.path(*blob)));
+        self.undone.earlier.extend((!earlier.is_empty()).then(|| (path.clone(), earlier)));
         Ok(())
     }
 

@@ -76,6 +76,13 @@ impl Telling {
         self.searcher.as_ref().is_some_and(|searcher| searcher.is_match(content))
     }
 
+    /// Whether `content` has a value that `other` lacks.
+    pub fn finds_value_beyond(&self, content: &[u8], other: &[u8]) -> bool {
+        let Some(searcher) = &self.searcher else { return false };
+        let found = |text: &[u8]| BTreeSet::from_iter(searcher.find_overlapping_iter(text).map(|it| it.pattern()));
+        !found(content).is_subset(&found(other))
+    }
+
     pub fn has_values(&self) -> bool {
         self.searcher.is_some()
     }

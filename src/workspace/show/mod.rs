@@ -17,6 +17,7 @@ use crate::host::text::{count, first_few, inert_line, shown};
 pub fn explain(reason: &Reason) -> String {
     let text = match reason {
         Reason::Protected => "runs by itself",
+        Reason::Uncovers => "would have git no longer ignore a secret file of yours",
         Reason::LeadsOut => "is a link that leads out of the folder",
         Reason::RemovesRepository => "removes git's history",
         Reason::ReplacesHidden => "changes a file that the agent could not see",

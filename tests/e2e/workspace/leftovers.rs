@@ -65,6 +65,77 @@ fn a_withheld_object_stays_so_whenever_git_packs_it() {
 }
 
 #[test]
+fn what_the_user_stashes_or_stages_meanwhile_is_withheld_until_it_is_committed() {
+    for backend in ["namespaces", "landlock"] {
+        let world = repository();
+        world.write(".env", "API_KEY=canary-4f9a2c71\n");
+        let mut shell = Shell::start(&world, &["--backend", backend]);
+        for (step, has_crossed) in [
+            ("git stash -uq", "git rev-parse stash"),
+            ("git stash pop -q && echo A=1 >> .env && git add .env", "git ls-files --error-unmatch .env"),
+        ] {
+            world.outside(&format!("{step} && {OBJECTS}")).prints("canary");
+            shell.run(OBJECTS).never_shows("canary");
+            shell.sees(has_crossed);
+            shell.run(OBJECTS).never_shows("canary");
+        }
+        world.outside("git commit -qm meant").ok();
+        shell.sees("git show HEAD:.env | grep canary");
+        shell.finish().ok();
+    }
+}
+
+#[test]
+fn an_earlier_version_of_a_secret_file_is_withheld() {
+    for (then, backend) in [("true", "namespaces"), ("true", "landlock"), ("git gc -q", "namespaces")] {
+        let world = repository();
+        world.outside("echo API_KEY=canary-4f9a2c71 > note && git add -A && git reset -q").ok();
+        world.inside(&["--backend", backend], OBJECTS).prints("canary");
+        world.outside(&format!("echo A=1 >> note && mv note .env && {then} && {OBJECTS}")).prints("canary");
+        world.inside(&["--backend", backend], OBJECTS).prints("first").never_shows("canary");
+    }
+}
+
+#[test]
+fn a_tracked_file_is_hidden_for_the_values_that_its_commit_lacks() {
+    let world = repository();
+    world.write(".env", "DB_PASSWORD=committed-4f9a\nAPI_KEY=canary-4f9a2c71\n");
+    world.outside("echo committed-4f9a > compose && git add compose && git commit -qm c && echo edit >> compose").ok();
+    let mut shell = Shell::start(&world, &[]);
+    shell.run("cat compose a.txt").ok().prints("edit");
+    world.outside("echo canary-4f9a2c71 | tee -a compose >> a.txt").ok();
+    shell.sees("test ! -e compose -a ! -e a.txt");
+    shell.finish().ok().says("a.txt is hidden");
+    assert_eq!(world.inside(&[], "grep -r canary .; git status -s").stdout, "");
+    world.outside("git checkout -q a.txt").ok();
+    world.inside(&[], "cat a.txt").ok();
+}
+
+#[test]
+fn nothing_lands_after_which_git_would_add_a_secret() {
+    for (script, is_held) in [
+        ("echo dist > .gitignore", true),
+        ("git rm -q .gitignore && git commit -qm x", true),
+        ("echo '!*.key' > config/.gitignore", true),
+        ("git mv config settings && git commit -qm x", false),
+        ("echo dist >> .gitignore", false),
+        ("echo '*.key' > .gitignore && git mv config settings", false),
+    ] {
+        let [world, direct] = [(); 2].map(|()| repository());
+        for world in [&world, &direct] {
+            world.outside("mkdir config; touch config/app; echo /config/master.key > .gitignore; git add -A").ok();
+            world.outside("git commit -qm c; echo canary > config/master.key").ok();
+        }
+        let ran = world.inside(&[], script).ok();
+        assert_eq!(ran.stderr.contains("no longer ignore a secret"), is_held, "{script}: {ran:#?}");
+        world.outside("git add -An; find . -name master.key").never_shows("key'").prints("master.key");
+        if is_held {
+            direct.outside(&format!("{script} && git add -An")).prints("key'");
+        }
+    }
+}
+
+#[test]
 fn content_that_a_commit_has_stays_readable() {
     let world = repository();
     world.outside("echo KEY=sample > .env.example && git add -A && git commit -qm x && cp .env.example .env").ok();

@@ -119,7 +119,7 @@ fn repositories_in_which_something_could_run_are_held() {
         (
             "git config --global core.hooksPath .hooks && mkdir -p s/.hooks && touch s/.hooks/x",
             "git init -q s".into(),
-            "s/.git",
+            "s/.git/HEAD",
         ),
         (
             "git config --global core.hooksPath .hooks && mkdir -p s/.hooks s/.git && touch s/.hooks/x",

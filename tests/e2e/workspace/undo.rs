@@ -58,7 +58,7 @@ fn it_keeps_the_first_version_and_the_users_later_one_and_none_of_the_agents() {
     let world = World::new();
     world.write("f", "first\n");
     let mut shell = Shell::start(&world, &[]);
-    for (number, mine) in [(1, None), (2, None), (3, Some("later\n")), (4, None)] {
+    for (number, mine) in [(1, None), (2, Some("later, once\n")), (3, Some("later\n")), (4, None)] {
         if let Some(mine) = mine {
             world.write("f", mine);
             shell.sees("grep later f");
@@ -67,8 +67,10 @@ fn it_keeps_the_first_version_and_the_users_later_one_and_none_of_the_agents() {
         eventually("the landing", || world.read("f") == format!("agent {number}\n"));
     }
     shell.finish().ok();
-    assert_eq!(world.outside("cat ~/.local/state/brig/sessions/*/undo/*").stdout, "first\nlater\n");
-    world.run(&["undo"]).ok().says("from before the session");
+    assert_eq!(world.outside("cat ~/.local/state/brig/sessions/*/undo/* | sort").stdout, "first\nlater\nlater, once\n");
+    let said = world.run(&["undo"]).ok().stderr;
+    let named = said.lines().find_map(|line| line.split_once("the oldest first: ")).unwrap().1.replace(',', "");
+    assert_eq!(world.outside(&format!("cat {named}")).stdout, "first\nlater, once\n");
     assert_eq!(world.read("f"), "later\n");
 }
 
