@@ -10,7 +10,7 @@ use super::refresh::Blocked;
 use super::scan::TICK;
 use super::stage::{Staged, Staging};
 use crate::host::name::{Name, paths_at_or_inside};
-use crate::host::node::now_ns;
+use crate::host::node::{Node, now_ns};
 use crate::host::text::shown;
 use crate::host::tree::{HOST, Tree};
 use crate::workspace::branch::Branch;
@@ -38,8 +38,6 @@ enum Found {
     News,
     /// It is still changing, and must be looked at again soon.
     Unsettled,
-    /// It is newer than the scan, which may lack the files of the same checkout.
-    Ahead,
 }
 
 /// Whether a checkout is another one on each side, given the user's move of HEAD that cannot cross.
@@ -220,7 +218,6 @@ impl Copy {
                     continue;
                 }
                 Ok(Found::Unsettled) => staged.has_deferred = true,
-                Ok(Found::Ahead) => staged.is_outrun = true,
                 Err(_) if self.is_live => {}
                 Err(error) if objects::is_disk_full(&error) => {
                     staged.failure = Some(std::io::Error::other(format!("cannot keep the agent's commits: {error:#}")))
@@ -272,9 +269,6 @@ impl Copy {
         if earlier.is_some() && self.is_live {
             return Ok(Found::Nothing);
         }
-        if self.is_live && staging.lands && self.is_ahead_of_scan(folder) {
-            return Ok(Found::Ahead);
-        }
         if self.is_live && staging.lands && self.is_shrinking(folder, &jail, &edits) {
             return Ok(Found::Unsettled);
         }
@@ -305,19 +299,14 @@ impl Copy {
         edits
     }
 
-    /// Whether git in the jail has written an index since the scan. It does so after a checkout's files.
-    fn is_ahead_of_scan(&self, folder: &Name) -> bool {
-        let since = self.seen_until_ns - TICK.as_nanos() as i64..=now_ns();
-        let index = |own: Name| self.tree.find(&folder.child(own).child("index"));
-        layout::checkouts(&self.tree, folder).into_iter().filter_map(index).any(|it| since.contains(&it.changed_ns))
-    }
-
-    /// Where git would lock each index in `tree`, which is the host's or the copy's.
-    pub fn index_locks(&self, tree: &Tree) -> Vec<Name> {
-        let of = |folder: &Name| {
-            Vec::from_iter(layout::checkouts(tree, folder).iter().map(|own| folder.child(own).child("index.lock")))
-        };
-        self.git_folders().iter().flat_map(of).collect()
+    /// Whether git in the jail has locked or written an index since the scan. What has been staged may then have a
+    /// checkout's HEAD and lack its files.
+    pub fn is_outrun(&self, changes: &Changes) -> bool {
+        let is_recent = |it: Node| (self.seen_until_ns - TICK.as_nanos() as i64..=now_ns()).contains(&it.changed_ns);
+        let locks = changes.repositories.keys().flat_map(|folder| layout::index_locks(&self.tree, folder));
+        // The lock first, since it becomes the index.
+        let mut files = locks.flat_map(|lock| [lock.to_path_buf(), lock.with_extension("")]);
+        self.is_live && files.any(|file| self.tree.find(&file).is_some_and(is_recent))
     }
 
     /// Whether it has lost data and has not held still since. Half way through `rm -r .git`, its branches look deleted.

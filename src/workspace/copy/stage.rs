@@ -34,8 +34,6 @@ pub struct Staged {
     pub is_news: bool,
     /// Ignored files, or a file or a repository that is still changing, were passed over.
     pub has_deferred: bool,
-    /// Git has gone on since the scan, so what is staged must not land before the next.
-    pub is_outrun: bool,
     /// Why some files could not be staged.
     pub failure: Option<io::Error>,
 }
@@ -51,7 +49,6 @@ impl Copy {
     pub fn stage(&mut self, changes: &mut Changes, staging: Staging) -> Staged {
         let mut staged = self.stage_repositories(changes, staging);
         match self.scope().branch.clone() {
-            _ if staged.is_outrun => {}
             // Only git's edits show landing that the checkouts have diverged, so the files wait for those.
             None if staging.lands && staged.has_deferred && self.has_diverged() => {}
             None => self.stage_files(changes, staging, &mut staged),

@@ -168,8 +168,7 @@ impl Copy {
         let in_packs = Vec::from_iter(suspects.packs.iter().flat_map(|pack| pack.ids()).map(|id| id.to_string()));
         let in_packs = self.quarantine(folder).blobs_where(hash, &Vec::from_iter(&in_packs), |_, it| tells(it))?;
         let found = loose.into_iter().flatten().chain(in_packs);
-        let found = found.map(|id| Withheld { id, path: folder.clone(), is_stashed: false });
-        Ok(found.chain(suspects.earlier.iter().cloned()).collect())
+        Ok(found.map(|id| Withheld { id, path: folder.clone(), is_stashed: false }).collect())
     }
 
     /// The secrets that the repository at `folder` has stored, and that none of its latest commits has.
@@ -184,6 +183,7 @@ impl Copy {
             return Ok(Vec::new());
         }
         // Of two that are the same object, the later counts.
+        let earlier = suspects.earlier;
         let all = [
             self.telling_blobs(folder, hash, suspects)?,
             self.blobs_of_stashes(folder, host, hash)?,
@@ -192,7 +192,7 @@ impl Copy {
         ]
         .concat();
         let loose = all.iter().filter(|it| HOST.kind(&folder.join(it.file())).is_some());
-        let stored = loose.chain(packed(folder, &all));
+        let stored = earlier.iter().chain(loose).chain(packed(folder, &all));
         let mut stored = BTreeMap::from_iter(stored.map(|it| (it.id.as_bytes(), it)));
         let head = host.snapshot.head(&Name::default()).and_then(Value::id).map(str::to_owned);
         for (tips, count) in [(Vec::from_iter(head), "-n1"), (host.snapshot.tips(), MAX_COMMITS)] {

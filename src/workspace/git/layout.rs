@@ -64,6 +64,11 @@ pub fn checkouts(tree: &Tree, folder: &Name) -> Vec<Name> {
     Vec::from_iter(BTreeSet::from_iter(linked.chain([Name::default()])))
 }
 
+/// Where git would lock the index of each checkout.
+pub fn index_locks(tree: &Tree, folder: &Name) -> Vec<Name> {
+    checkouts(tree, folder).iter().map(|own| folder.child(own).child("index.lock")).collect()
+}
+
 /// The commits that the host's [`AUTOSTASHES`] name, in every checkout of a repository.
 pub fn autostashes(folder: &Name, hash: HashKind) -> Vec<String> {
     let files = checkouts(&HOST, folder).into_iter().flat_map(|own| AUTOSTASHES.map(|it| folder.child(&own).child(it)));

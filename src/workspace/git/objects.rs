@@ -23,6 +23,9 @@ use crate::workspace::merge::MAX_TEXT_BYTES;
 /// Once inflated.
 const MAX_OBJECT_BYTES: u64 = 4 << 30;
 
+/// In a quarantine, where packs are written on their way out.
+const WRITTEN: &str = "outgoing";
+
 /// What every pointer starts with, up to its id.
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:";
 
@@ -226,21 +229,36 @@ impl Quarantine<'_> {
     /// Gives `copy`'s repository the user's packs and LFS objects. A pack that has one of `unwanted` is written anew
     /// without those, and keeps its name.
     pub fn copy_packs(&self, hash: HashKind, unwanted: &HashSet<ObjectId>, copy: &Tree) -> Result<()> {
-        let packs =
-            (!unwanted.is_empty()).then(|| Pack::all(&HOST, self.repository, hash)).into_iter().flatten().flatten();
-        for pack in packs.filter(|pack| copy.kind(&self.repository.join(&pack.path)).is_none()) {
-            let Some(others) = pack.without(unwanted) else { continue };
-            let (tree, base) = (self.tree(hash)?, self.folder.join("filtered/pack"));
-            tree.make_folder("filtered".as_ref())?;
-            let args = [&PACK_OBJECTS.map(OsStr::new)[..], &[base.as_os_str()]].concat();
-            let name = self.run(hash, &args, lines(others))?;
-            for end in ["pack", "idx"] {
-                let source = tree.place(format!("filtered/pack-{}.{end}", name.trim().as_bstr()).as_ref())?;
-                add(copy, &self.repository.join(&pack.path).with_extension(end), &source, |_| true)?;
+        // The second listing has any pack that `git gc` has written in place of those in the first.
+        for pack in (0..2).flat_map(|_| Pack::all(&HOST, self.repository, hash)).flatten() {
+            let path = self.repository.join(&pack.path);
+            if copy.kind(&path).is_some() {
+                continue;
             }
-            tree.remove_tree("filtered".as_ref())?;
+            let rewritten = pack.without(unwanted).map(|others| self.write_pack(hash, others)).transpose()?;
+            for end in ["pack", "promisor", "idx"] {
+                let source = match &rewritten {
+                    Some(file) if end != "promisor" => self.tree(hash)?.place(&file.with_extension(end)),
+                    _ => HOST.place(&path.with_extension(end)),
+                };
+                if_present(source.and_then(|source| add(copy, &path.with_extension(end), &source, |_| true)))?;
+            }
+            rewritten.map_or(Ok(()), |_| self.remove_written(hash))?;
         }
-        Ok(add_missing((&HOST, self.repository), (copy, self.repository), &["objects/pack", "lfs/objects"])?)
+        Ok(add_missing((&HOST, self.repository), (copy, self.repository), &["lfs/objects"])?)
+    }
+
+    /// Packs `ids` in a repository [`WRITTEN`] within this one, and returns the pack's path.
+    fn write_pack(&self, hash: HashKind, ids: Vec<impl std::fmt::Display>) -> Result<PathBuf> {
+        let packs = Path::new(WRITTEN).join("objects/pack");
+        self.tree(hash)?.make_folder(&packs)?;
+        let base = self.folder.join(&packs).join("pack");
+        let name = self.run(hash, &[&PACK_OBJECTS.map(OsStr::new)[..], &[base.as_os_str()]].concat(), lines(ids))?;
+        Ok(packs.join(format!("pack-{}.pack", name.trim().as_bstr())))
+    }
+
+    fn remove_written(&self, hash: HashKind) -> Result<()> {
+        Ok(self.tree(hash)?.remove_tree(WRITTEN.as_ref())?)
     }
 
     /// All that `wanted` lead to and `known` do not. It fails if any of that is missing.
@@ -270,11 +288,9 @@ impl Quarantine<'_> {
             }
         }
         if !packed.is_empty() {
-            tree.make_folder("outgoing/objects/pack".as_ref())?;
-            let base = self.folder.join("outgoing/objects/pack/pack");
-            self.run(hash, &["pack-objects".as_ref(), "-q".as_ref(), base.as_os_str()], lines(packed))?;
-            copy_all((tree, "outgoing".as_ref()), (&HOST, self.repository))?;
-            tree.remove_tree("outgoing".as_ref())?;
+            self.write_pack(hash, packed)?;
+            copy_all((tree, WRITTEN.as_ref()), (&HOST, self.repository))?;
+            self.remove_written(hash)?;
         }
         Ok(add_missing((tree, "".as_ref()), (&HOST, self.repository), &["lfs/objects"])?)
     }

@@ -135,8 +135,8 @@ impl Crossing {
             }
         }
         let staged = self.copy.stage(&mut self.changes, Staging { lands: true, takes_ignored });
-        if staged.is_outrun {
-            self.is_due |= staged.is_news;
+        if (staged.is_news || self.is_due) && self.copy.is_outrun(&self.changes) {
+            self.is_due = true;
             return Ok(Leftover { is_outrun: true, ..Leftover::default() });
         }
         if self.changes.is_empty() {

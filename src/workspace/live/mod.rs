@@ -16,6 +16,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::{oneshot, watch};
 
 pub use self::crossing::{Conclusion, Crossing, changed_files};
+use super::git::layout;
 use super::watch::{Dirty, Watcher};
 use crate::host::name::Name;
 use crate::host::node::now_ns;
@@ -215,7 +216,8 @@ impl Worker {
             self.dirty = Dirty::everything();
         }
         if has_missed_events {
-            self.locks = [&HOST, copy.tree()].map(|tree| copy.index_locks(tree));
+            let locks_in = |tree| copy.git_folders().iter().flat_map(|it| layout::index_locks(tree, it)).collect();
+            self.locks = [&HOST, copy.tree()].map(locks_in);
         }
         if !is_scanned || !self.is_watched() {
             self.set_alarm(LONGEST_WAIT.max(began.elapsed() * POLLING_SHARE));
@@ -237,6 +239,8 @@ impl Worker {
         if self.crossing.copy.refresh() {
             self.set_alarm(LONGEST_WAIT);
         }
+        // After a kill, what was merged into the copy would otherwise count as the agent's work, and clash.
+        self.crossing.copy.save();
         self.crossing.copy.wait_for_new_files().into_iter().for_each(|wait| self.set_alarm(wait));
     }
 
