@@ -148,8 +148,8 @@ impl Layout {
 
     /// The objects that the jail's repository at `folder` borrows.
     pub fn loans(&self, copy: &Copy, folder: &Name) -> impl Iterator<Item = Grant> {
-        let (judged, shared) = (copy.lent_store(folder), copy::SHARED.map(|inner| folder.join(inner)));
-        let shared = shared.into_iter().filter(|store| HOST.is_folder(store)).map(|store| self.loan_at(&store, &store));
-        shared.chain([self.grant(judged.in_jail(), Access::Read, judged.on_host())])
+        let (store, lfs) = (copy.lent_store(folder), folder.join("lfs/objects"));
+        let lfs = HOST.is_folder(&lfs).then(|| self.loan_at(&lfs, &lfs));
+        lfs.into_iter().chain([self.grant(store.in_jail(), Access::Read, store.on_host())])
     }
 }

@@ -204,6 +204,7 @@ fn undo(journal: &mut Journal, record: &Path, selection: &Selection) -> Result<R
     if undone.files > 0 || undone.has_git || (undone.has_found && undone.left.is_empty()) {
         messages.push(match (undone.files, undone.has_git) {
             (0, true) => "undid the changes to git's data".to_owned(),
+            (0, false) => "undid what was left of the session; no file had to change".to_owned(),
             (files, true) => format!("undid the changes to {} and to git's data", count(files, "file")),
             (files, false) => format!("undid the changes to {}", count(files, "file")),
         });

@@ -64,7 +64,6 @@ impl Copy {
         layout::remove_managed(&self.tree, folder)?;
         self.ledger.set_mirror(folder, None);
         let _ = std::fs::remove_file(self.base_file(folder));
-        let _ = self.lent_store(folder).remove();
         Ok(())
     }
 
@@ -73,13 +72,13 @@ impl Copy {
     }
 
     /// Whatever an earlier jail left there goes first.
-    pub(super) fn build(&self, folder: &Name, may_lend: bool) -> Result<Mirror> {
+    pub(super) fn build(&self, folder: &Name, is_lent: bool) -> Result<Mirror> {
         layout::remove_managed(&self.tree, folder)?;
         let host = self.read_host(folder, &Snapshot::default())?;
         let hash = host.snapshot.hash_kind().ok_or_else(|| anyhow::anyhow!("it is no longer a repository"))?;
         let write = |inner: &Name, content: &[u8]| self.tree.write(&folder.child(inner), content);
         layout::make_folders(&self.tree, folder)?;
-        let (withheld, is_lent) = self.build_objects(folder, (&host, hash), may_lend)?;
+        let withheld = self.build_objects(folder, &host, is_lent)?;
 
         let mut packed = Vec::new();
         for (item, value) in host.snapshot.without_entries() {

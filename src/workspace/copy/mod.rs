@@ -40,7 +40,7 @@ use std::time::Instant;
 pub use self::checkout::{Files, files_of};
 use self::hiding::Learnt;
 use self::ledger::{Ledger, View};
-pub use self::lent::{SHARED, lent_path};
+pub use self::lent::lent_path;
 pub use self::stage::Staging;
 use super::blobs::Blobs;
 use super::changes::Changes;

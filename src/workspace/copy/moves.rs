@@ -81,7 +81,9 @@ impl Copy {
             let is_moved = self.base(&folder).and_then(|base| self.save_base(&folder.moved(from, to), &base)).is_ok();
             let mirror = self.ledger.mirrors().get(&folder).filter(|_| is_moved).cloned();
             self.ledger.set_mirror(&folder, None);
-            self.ledger.set_mirror(&folder.moved(from, to), mirror.map(|it| Mirror { built_fingerprint: 0, ..it }));
+            // The store that it borrows goes by the old name, so it gets copies from now on.
+            let mirror = mirror.map(|it| Mirror { built_fingerprint: 0, is_lent: false, ..it });
+            self.ledger.set_mirror(&folder.moved(from, to), mirror);
         }
         self.has_new_hidden = true;
         let both = [from.clone(), to.clone()];

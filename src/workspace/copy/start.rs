@@ -202,6 +202,7 @@ impl Copy {
         }
         drop(bar);
         self.build_repositories();
+        self.drop_unused_stores()?;
         self.add_placeholders()?;
         self.write_excludes()?;
         self.has_new_hidden = false;
@@ -214,26 +215,16 @@ impl Copy {
         self.ledger.header.git_folders.retain(stays);
         let (hidden, lenders) = (Vec::from_iter(self.hidden()), AtomicUsize::new(self.lenders().len()));
         let built = threads::map(&found, 16, |folder| {
-            let rules_fingerprint = self.rules_fingerprint(folder, &hidden);
-            // `git repack` moves a withheld object into the packs that are lent, and changes no fingerprint.
-            let has_same_rules = |mirror: &Mirror| {
-                mirror.rules_fingerprint == rules_fingerprint
-                    && (!mirror.is_lent
-                        || super::withheld::packed(folder, &mirror.withheld).is_empty()
-                            && self.lent_store(folder).on_host().is_dir())
-            };
+            let has_same_rules = |mirror: &Mirror| mirror.rules_fingerprint == self.rules_fingerprint(folder, &hidden);
             let is_current = self.ledger.mirrors().get(folder).is_some_and(has_same_rules) && self.is_as_built(folder);
-            let build =
-                || self.build(folder, self.lends(folder, &lenders)).map(|it| Mirror { rules_fingerprint, ..it });
+            let with_rules = |mirror| Mirror { rules_fingerprint: self.rules_fingerprint(folder, &hidden), ..mirror };
+            let build = || self.build(folder, self.lends(folder, &lenders)).map(with_rules);
             (!is_current && self.is_copied_repository(folder)).then(|| (folder, build()))
         });
         for (folder, mirror) in built.into_iter().flatten() {
-            match &mirror {
-                Ok(mirror) => self.note_own_store(folder, mirror),
-                Err(error) => {
-                    self.notes.insert(format!("git will not work in the jail for {}: {error:#}", shown(folder)));
-                    let _ = self.drop_mirror(folder);
-                }
+            if let Err(error) = &mirror {
+                self.notes.insert(format!("git will not work in the jail for {}: {error:#}", shown(folder)));
+                let _ = self.drop_mirror(folder);
             }
             self.ledger.set_mirror(folder, mirror.ok());
         }
@@ -252,14 +243,8 @@ impl Copy {
         let later = &hidden[hidden.partition_point(|path| **path < top)..];
         let near = &later[..later.partition_point(|path| path.bytes().starts_with(top.bytes()))];
         let inside = scope.hidden.lie_inside(folder).then_some(&scope.hidden.paths);
-        hash((
-            near,
-            inside,
-            &scope.hidden.patterns,
-            &scope.jail_prefix,
-            &scope.roots,
-            &self.ledger.header.secrets.searched,
-        ))
+        let objects = (&self.ledger.header.secrets.searched, self.lent_store(folder).fingerprint());
+        hash((near, inside, &scope.hidden.patterns, &scope.jail_prefix, &scope.roots, objects))
     }
 
     /// Whether the jail is to borrow a repository's objects. `lenders` counts the mounts that this takes.

@@ -60,7 +60,7 @@ impl Withheld {
 }
 
 /// Those of `all` that a pack of the repository at `folder` has.
-pub fn packed<'a>(folder: &Name, all: &'a [Withheld]) -> Vec<&'a Withheld> {
+fn packed<'a>(folder: &Name, all: &'a [Withheld]) -> Vec<&'a Withheld> {
     let Some(first) = all.first() else { return Vec::new() };
     let packs = Vec::from_iter(Pack::all(&HOST, folder, HashKind::of(&first.id)).into_iter().flatten());
     all.iter().filter(|it| it.object_id().is_some_and(|id| packs.iter().any(|pack| pack.has(&id)))).collect()

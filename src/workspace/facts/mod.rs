@@ -24,7 +24,7 @@ use super::git::snapshot::Item;
 use super::merge::MAX_TEXT_BYTES;
 use super::scope::Scope;
 use super::walk::Walk;
-use crate::host::name::Name;
+use crate::host::name::{Name, inside};
 use crate::host::node::{Kind, Node};
 use crate::host::tree::HOST;
 
@@ -137,6 +137,11 @@ fn add_changes(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Read
         facts.git_folders.insert(folder.clone());
         let known = host.into_iter().flat_map(|host| &host.tops);
         facts.tops.extend(known.chain(&repository.tops).map(|(own, top)| (folder.child(own), top.clone())));
+        for (checkout, top) in host.into_iter().flat_map(|host| &host.tops) {
+            if repository.edits.get(&Item::head(checkout)).is_some_and(|head| head.new.is_none()) {
+                add_removed_checkout(facts, changes, top);
+            }
+        }
         for (item, _) in repository.edits.iter().filter(|(_, edit)| edit.old.is_none()) {
             let Item::Head { checkout } = item else { continue };
             if host.is_none_or(|host| host.snapshot.head(checkout).is_none()) {
@@ -172,6 +177,15 @@ fn add_changes(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Read
 
     let failure = |(folder, host)| Some((Name::of(folder), evidence::add(facts, changes, folder, host).err()?));
     hosts.iter().filter_map(failure).collect()
+}
+
+/// A linked worktree that goes whole takes its files along, the protected ones too.
+fn add_removed_checkout(facts: &mut Facts, changes: &Changes, top: &Name) {
+    if changes.files.get(top).is_some_and(|change| change.new.is_none())
+        && HOST.kind(&top.join(".git")) != Some(Kind::Folder)
+    {
+        facts.checked_out.extend(inside(&changes.files, top).map(|(path, _)| path.clone()));
+    }
 }
 
 /// Notes what git would find on the host in a checkout that is to be made.

@@ -22,6 +22,7 @@ pub mod quarantine;
 mod reftable;
 pub mod repository;
 pub mod snapshot;
+pub mod supply;
 pub mod tips;
 pub mod transaction;
 mod versions;

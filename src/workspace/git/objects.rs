@@ -11,7 +11,7 @@ use gix::ObjectId;
 use gix::bstr::ByteSlice;
 
 use super::blank::loose_file;
-use super::packs::{PACK_OBJECTS, Pack};
+use super::packs::PACK_OBJECTS;
 use super::program::{git, lines, output};
 use super::quarantine::Quarantine;
 use super::snapshot::HashKind;
@@ -112,30 +112,20 @@ pub fn size(folder: &Path) -> u64 {
 
 /// Adds a copy of `source` at `path`, whole or not at all, if `is_sound` says so of the copy.
 fn add(tree: &Tree, path: &Path, source: &Place, is_sound: impl Fn(File) -> bool) -> io::Result<()> {
-    let place = tree.make_place(path)?;
+    add_at(&tree.make_place(path)?, source, is_sound)
+}
+
+pub fn add_at(place: &Place, source: &Place, is_sound: impl Fn(File) -> bool) -> io::Result<()> {
     // Git passes over files that are named so, and prunes old ones.
     let temporary = place.beside(format!("tmp_obj_{}", crate::host::random::hex(12).map_err(io::Error::other)?))?;
     temporary.make_copy(source, &Node { mode: 0o444, modified_ns: crate::host::node::now_ns(), ..Node::default() })?;
     let added = temporary.inherit_owner().and_then(|()| temporary.open()).and_then(|file| match is_sound(file) {
-        true => temporary.move_to(&place),
+        true => temporary.move_to(place),
         false => temporary.remove(),
     });
     added.or_else(|error| {
         temporary.remove().and(if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
     })
-}
-
-/// Adds a hard link to an object that any user may read, and otherwise a copy that they may.
-pub fn link_or_add(tree: &Tree, path: &Path, source: &Place) -> io::Result<()> {
-    let node = source.node()?;
-    let is_linked = node.kind == Kind::File && node.mode & 0o004 != 0 && source.link_as(&tree.place(path)?).is_ok();
-    if is_linked { Ok(()) } else { add(tree, path, source, |_| true) }
-}
-
-/// Gives `copy`'s repository at `folder` these loose objects of the user's, but for any that git has packed since.
-pub fn copy_loose(folder: &Path, ids: &BTreeSet<String>, copy: &Tree) -> io::Result<()> {
-    let mut files = ids.iter().map(|id| folder.join(loose_file(id)));
-    files.try_for_each(|file| if_present(HOST.place(&file).and_then(|it| add(copy, &file, &it, |_| true))).map(drop))
 }
 
 fn add_missing((from, source): (&Tree, &Path), (to, folder): (&Tree, &Path), stores: &[&str]) -> io::Result<()> {
@@ -150,6 +140,11 @@ fn add_missing((from, source): (&Tree, &Path), (to, folder): (&Tree, &Path), sto
 /// Gives the repository `to` all that the trusted one `from` has.
 pub fn copy_all(from: (&Tree, &Path), to: (&Tree, &Path)) -> io::Result<()> {
     add_missing(from, to, &STORES)
+}
+
+/// The same, for LFS objects alone.
+pub fn copy_lfs(from: (&Tree, &Path), to: (&Tree, &Path)) -> io::Result<()> {
+    add_missing(from, to, &["lfs/objects"])
 }
 
 /// Git has only its message to say so with.
@@ -226,30 +221,8 @@ impl Quarantine<'_> {
         Ok(())
     }
 
-    /// Gives `copy`'s repository the user's packs and LFS objects. A pack that has one of `unwanted` is written anew
-    /// without those, and keeps its name.
-    pub fn copy_packs(&self, hash: HashKind, unwanted: &HashSet<ObjectId>, copy: &Tree) -> Result<()> {
-        // The second listing has any pack that `git gc` has written in place of those in the first.
-        for pack in (0..2).flat_map(|_| Pack::all(&HOST, self.repository, hash)).flatten() {
-            let path = self.repository.join(&pack.path);
-            if copy.kind(&path).is_some() {
-                continue;
-            }
-            let rewritten = pack.without(unwanted).map(|others| self.write_pack(hash, others)).transpose()?;
-            for end in ["pack", "promisor", "idx"] {
-                let source = match &rewritten {
-                    Some(file) if end != "promisor" => self.tree(hash)?.place(&file.with_extension(end)),
-                    _ => HOST.place(&path.with_extension(end)),
-                };
-                if_present(source.and_then(|source| add(copy, &path.with_extension(end), &source, |_| true)))?;
-            }
-            rewritten.map_or(Ok(()), |_| self.remove_written(hash))?;
-        }
-        Ok(add_missing((&HOST, self.repository), (copy, self.repository), &["lfs/objects"])?)
-    }
-
     /// Packs `ids` in a repository [`WRITTEN`] within this one, and returns the pack's path.
-    fn write_pack(&self, hash: HashKind, ids: Vec<impl std::fmt::Display>) -> Result<PathBuf> {
+    pub fn write_pack(&self, hash: HashKind, ids: Vec<impl std::fmt::Display>) -> Result<PathBuf> {
         let packs = Path::new(WRITTEN).join("objects/pack");
         self.tree(hash)?.make_folder(&packs)?;
         let base = self.folder.join(&packs).join("pack");
@@ -257,7 +230,7 @@ impl Quarantine<'_> {
         Ok(packs.join(format!("pack-{}.pack", name.trim().as_bstr())))
     }
 
-    fn remove_written(&self, hash: HashKind) -> Result<()> {
+    pub fn remove_written(&self, hash: HashKind) -> Result<()> {
         Ok(self.tree(hash)?.remove_tree(WRITTEN.as_ref())?)
     }
 
@@ -292,6 +265,6 @@ impl Quarantine<'_> {
             copy_all((tree, WRITTEN.as_ref()), (&HOST, self.repository))?;
             self.remove_written(hash)?;
         }
-        Ok(add_missing((tree, "".as_ref()), (&HOST, self.repository), &["lfs/objects"])?)
+        Ok(copy_lfs((tree, "".as_ref()), (&HOST, self.repository))?)
     }
 }

@@ -100,6 +100,8 @@ fn a_worktree_made_in_the_jail_commits_and_stays() {
     let ran = world.inside(&[], &format!("git worktree add -q trees/new && cd trees/new && {COMMIT}")).ok();
     assert_eq!(ran.stderr, "");
     assert_eq!(world.outside("cd trees/new && git status --porcelain && git log -1 --format=%s").stdout, "second\n");
+    assert_eq!(world.inside(&[], "git worktree remove trees/new").ok().stderr, "");
+    assert!(!world.exists("trees/new"));
 }
 
 #[test]

@@ -79,9 +79,30 @@ fn what_the_user_stashes_or_stages_meanwhile_is_withheld_until_it_is_committed()
             shell.sees(has_crossed);
             shell.run(OBJECTS).never_shows("canary");
         }
+        world.outside("git gc -q && git tag packed").ok();
+        shell.sees("git rev-parse packed");
+        shell.run(OBJECTS).never_shows("canary");
         world.outside("git commit -qm meant").ok();
         shell.sees("git show HEAD:.env | grep canary");
         shell.finish().ok();
+    }
+}
+
+#[test]
+fn the_jail_keeps_its_objects_whatever_the_users_git_does_with_them() {
+    for backend in ["namespaces", "landlock"] {
+        let (world, flags) = (repository(), ["--backend", backend]);
+        world.outside("git branch -c side && git commit -q --allow-empty -m old && umask 077 && git gc -q").ok();
+        let mut shell = Shell::start(&world, &flags);
+        let old = shell.run("git rev-parse HEAD").ok().stdout;
+        let prune = "umask 077; git reset -q side && git reflog expire --expire=now --all && git gc -q --prune=now";
+        world.outside(&format!("{prune} && echo 2 > a.txt && git commit -qam new && git gc -q")).ok();
+        shell.sees("git show HEAD:a.txt | grep 2");
+        shell.run(&format!("git cat-file -p {}", old.trim())).ok().prints("old");
+        shell.finish().ok();
+        world.inside(&flags, "git fsck").ok();
+        world.outside("find ~/.local/state/brig -name '*.pack' -delete").ok();
+        world.inside(&flags, "git fsck && git log").ok().prints("new");
     }
 }
 
