@@ -196,6 +196,17 @@ impl Copy {
         committed.is_some_and(|committed| !telling.is_copy(content) && !telling.finds_value_beyond(content, &committed))
     }
 
+    /// As [`Copy::tells`], but for the values that the jail can read anyway, in a committed file.
+    pub(super) fn tells_news(&self, path: &Name, content: &[u8]) -> bool {
+        let shown = || {
+            let excused = self.ledger.entries().iter().filter(|(_, entry)| entry.is_excused);
+            Vec::from_iter(excused.filter_map(|(path, _)| self.learnt.tracked.committed_content(path, MAX_TEXT_BYTES)))
+                .join(&0)
+        };
+        let telling = &self.learnt.telling;
+        self.tells(path, content) && (telling.is_copy(content) || telling.finds_value_beyond(content, &shown()))
+    }
+
     /// As [`Copy::tells`], for a text file that is too large to read at once.
     pub(super) fn large_file_tells(&self, path: &Name, node: &Node) -> io::Result<bool> {
         if node.size <= MAX_TEXT_BYTES || !self.learnt.telling.has_values() {

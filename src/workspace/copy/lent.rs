@@ -19,7 +19,6 @@ use crate::workspace::git::packs::Pack;
 use crate::workspace::git::quarantine::alternate;
 use crate::workspace::git::snapshot::HashKind;
 use crate::workspace::git::supply::Supply;
-use crate::workspace::hash;
 use crate::workspace::merge::MAX_TEXT_BYTES;
 use crate::workspace::scope::Scope;
 
@@ -61,12 +60,6 @@ impl LentStore<'_> {
     pub fn in_jail(&self) -> PathBuf {
         let mounted = || Path::new("/run/brig/objects").join(key(self.folder));
         if self.scope.jail_prefix.is_some() { self.on_host() } else { mounted() }
-    }
-
-    /// A number that changes when an object comes or goes, as one may to a disk cleaner.
-    pub(super) fn fingerprint(&self) -> u64 {
-        let folders = Tree::at(&self.on_host()).and_then(|tree| tree.list("objects".as_ref())).unwrap_or_default();
-        folders.iter().map(|(name, node)| hash((name, node.changed_ns))).fold(0, u64::wrapping_add)
     }
 
     pub(super) fn tree(&self) -> io::Result<Tree> {

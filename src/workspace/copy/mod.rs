@@ -74,6 +74,8 @@ pub struct Copy {
     dirty_repositories: BTreeSet<Name>,
     /// Those whose edits must be staged anew.
     unstaged_repositories: BTreeSet<Name>,
+    /// The stamps of the user's objects in each git folder, from before they were last brought in.
+    object_stamps: HashMap<Name, BTreeSet<i64>>,
     /// By git folder.
     blocked: BTreeMap<Name, refresh::Blocked>,
     /// Ignored folders that are too large to copy.
@@ -112,6 +114,7 @@ impl Copy {
             copy_changes: Differences::new(),
             dirty_repositories: BTreeSet::new(),
             unstaged_repositories: BTreeSet::new(),
+            object_stamps: HashMap::new(),
             blocked: BTreeMap::new(),
             left_out: BTreeSet::new(),
             strays: BTreeSet::new(),

@@ -1,11 +1,10 @@
 //! Giving a repository in the copy the user's objects, less those that are withheld.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 
 use super::Copy;
-use super::ledger::Mirror;
 use super::withheld::{Suspects, Withheld};
 use crate::host::name::Name;
 use crate::host::tree::HOST;
@@ -31,7 +30,20 @@ impl Copy {
         } else if let Ok(lines) = HOST.read(&file, 1 << 20) {
             self.tree.write(&file, &lines)?;
         }
-        self.bring_objects(folder, host, is_lent, None)
+        self.bring_objects(folder, host, is_lent, false)
+    }
+
+    /// Brings in the objects that have come without any edit, as they do when a shallow clone is deepened.
+    pub(super) fn refresh_stores(&mut self, folders: &BTreeSet<Name>) {
+        for folder in folders {
+            let is_current = || self.object_stamps.get(folder) == Some(&objects::stamps(&HOST, folder));
+            if self.ledger.mirrors().contains_key(folder)
+                && !is_current()
+                && let Err(error) = self.refresh_objects(folder)
+            {
+                self.note_failure(folder, &error);
+            }
+        }
     }
 
     /// Brings in the objects that the user's repository has gained since it was built.
@@ -39,39 +51,42 @@ impl Copy {
         if self.scope().hidden.cover(&folder.join("objects")) {
             return Ok(());
         }
+        self.object_stamps.insert(folder.clone(), objects::stamps(&HOST, folder));
         let host = self.read_host(folder, &Snapshot::default())?;
-        let Mirror { withheld, is_lent, .. } = self.ledger.mirrors().get(folder).cloned().unwrap_or_default();
-        let now = self.bring_objects(folder, &host, is_lent, Some(&withheld))?;
+        let is_lent = self.ledger.mirrors().get(folder).is_some_and(|mirror| mirror.is_lent);
+        let now = self.bring_objects(folder, &host, is_lent, true)?;
         self.ledger.edit_mirror(folder, |mirror| mirror.withheld = now);
         Ok(())
     }
 
-    /// Judges and adds what the jail lacks, and returns what is withheld. `earlier` is what was, if the repository is
-    /// in use. Otherwise what the user no longer has is dropped.
-    fn bring_objects(
-        &self,
-        folder: &Name,
-        host: &Reading,
-        is_lent: bool,
-        earlier: Option<&[Withheld]>,
-    ) -> Result<Vec<Withheld>> {
+    /// Judges and adds what the jail lacks, and returns what is withheld. Unless the repository `is_in_use`, what the
+    /// user no longer has is dropped.
+    fn bring_objects(&self, folder: &Name, host: &Reading, is_lent: bool, is_in_use: bool) -> Result<Vec<Withheld>> {
         let Some(hash) = host.snapshot.hash_kind() else { return Ok(Vec::new()) };
         let lent = is_lent.then(|| self.lent_store(folder).tree()).transpose()?;
         let store = lent.as_ref().map_or(Supply::copies(&self.tree, folder), |tree| Supply::links(tree, "".as_ref()));
-        let (git, mut withheld) = (self.quarantine(folder), earlier.unwrap_or_default().to_vec());
+        let (git, ids) =
+            (self.quarantine(folder), |all: &[Withheld]| all.iter().filter_map(Withheld::object_id).collect());
+        let last = self.ledger.mirrors().get(folder).map_or(&[][..], |mirror| &mirror.withheld);
+        let (mut withheld, doubted) = if is_in_use { (last.to_vec(), HashSet::new()) } else { (Vec::new(), ids(last)) };
         for _ in 0..TRIES {
             // In this order, since git writes a pack before it removes what is in it.
             let mut loose = objects::loose_ids(&HOST, folder);
             let packs = Vec::from_iter(Pack::all(&HOST, folder, hash).into_iter().flatten());
-            let cruft = packs.iter().filter(|pack| pack.is_cruft && !store.has_pack(&pack.path)).collect();
-            let suspects = Suspects { loose: &loose - &store.loose_ids(), packs: cruft, earlier: &withheld };
-            let now = self.uncommitted_secrets(folder, host, hash, suspects)?;
+            let cruft = packs.iter().filter(|pack| pack.is_cruft && !store.has_pack(pack, &ids(last)));
+            let others = cruft.flat_map(Pack::ids).chain(doubted.iter().copied()).collect();
+            let suspects = Suspects { loose: &loose - &store.loose_ids(), others, earlier: &withheld };
+            let mut now = self.uncommitted_secrets(folder, host, hash, suspects)?;
+            // The agent made what the jail has already.
+            now.retain(|it| {
+                withheld.iter().any(|old| old.id == it.id) || self.tree.kind(&folder.join(it.file())).is_none()
+            });
             self.replace_objects(folder, &withheld, &now)?;
             withheld = now;
 
             withheld.iter().for_each(|object| _ = loose.remove(&object.id));
-            let unwanted = HashSet::from_iter(withheld.iter().filter_map(Withheld::object_id));
-            if is_lent && earlier.is_none() {
+            let unwanted = ids(&withheld);
+            if is_lent && !is_in_use {
                 store.keep_only(&loose, &packs, &unwanted)?;
             }
             let mut is_whole = store.add_loose(folder, loose.difference(&store.loose_ids()))?;

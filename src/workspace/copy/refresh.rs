@@ -283,11 +283,13 @@ impl Copy {
             return false;
         }
         let mut urgent = BTreeSet::new();
+        let dirty = self.dirty_repositories.clone();
         let updates = self.plan_updates(&mut urgent);
         if let Err(error) = self.refresh_files(&urgent, &|_| {}) {
             self.notes.insert(format!("the jail did not see all of your changes: {error}"));
         }
         let is_busy = self.apply_updates(updates);
+        self.refresh_stores(&dirty);
         if self.has_new_hidden {
             let _ = self.write_excludes();
             self.has_new_hidden = self.flag_hidden_entries();

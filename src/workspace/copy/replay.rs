@@ -91,10 +91,6 @@ impl Copy {
 
     pub fn replay_repositories(&mut self, held: &Changes) -> Result<()> {
         for (folder, repository) in &held.repositories {
-            // The quarantine lacks what the user's store had, even if no commit leads to that.
-            if self.ledger.mirrors().contains_key(folder) {
-                self.refresh_objects(folder)?;
-            }
             if let Ok(quarantine) = Tree::at(&held.quarantine(folder).folder) {
                 objects::copy_all((&quarantine, "".as_ref()), (&self.tree, folder))?;
             }

@@ -48,7 +48,7 @@ fn has_diverged(users: &Edit, jails: Option<&Value>) -> bool {
 }
 
 impl Copy {
-    fn note_failure(&mut self, folder: &Name, error: &anyhow::Error) {
+    pub(super) fn note_failure(&mut self, folder: &Name, error: &anyhow::Error) {
         self.notes.insert(format!("git's data did not cross for {}: {error:#}", shown(folder)));
     }
 

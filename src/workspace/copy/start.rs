@@ -74,17 +74,19 @@ impl Copy {
         Ok(copy)
     }
 
-    /// Whether the rules are the same, no guard needs a deep file, and HEAD has not moved since the copy was put back.
+    /// Whether the rules are the same, no guard needs a deep file, and git has neither moved HEAD nor stored an object
+    /// since the copy was put back. An object can be judged only once every secret is known.
     fn is_nearly_current(&self, scope: &Scope) -> bool {
         let workspace = scope.workspace();
         let put_back = HOST.find(&self.folder.join(super::CLOSED));
         let checkout = layout::Checkout::around(workspace);
         let heads =
             checkout.iter().flat_map(|checkout| ["HEAD", "logs/HEAD", "reftable"].map(|name| checkout.own.join(name)));
-        let mut heads = heads.filter_map(|file| HOST.find(&file));
+        let stored = checkout.iter().flat_map(|checkout| objects::stamps(&HOST, &checkout.common));
+        let mut changes = heads.filter_map(|file| HOST.find(&file)).map(|head| head.changed_ns).chain(stored);
         self.scope().copies_like(scope)
             && scope.denied.paths.iter().all(|path| workspace.starts_with(path) || path.parent() == Some(workspace))
-            && put_back.is_some_and(|put_back| heads.all(|head| head.changed_ns <= put_back.changed_ns))
+            && put_back.is_some_and(|put_back| changes.all(|time| time <= put_back.changed_ns))
     }
 
     /// Looks at what an agent reads as it starts: the files at the top, its own folders there, and git's data.
@@ -215,13 +217,18 @@ impl Copy {
         self.ledger.header.git_folders.retain(stays);
         let (hidden, lenders) = (Vec::from_iter(self.hidden()), AtomicUsize::new(self.lenders().len()));
         let built = threads::map(&found, 16, |folder| {
-            let has_same_rules = |mirror: &Mirror| mirror.rules_fingerprint == self.rules_fingerprint(folder, &hidden);
+            let stamps = objects::stamps(&HOST, folder);
+            let rules = || self.rules_fingerprint(folder, &hidden, &stamps);
+            let has_same_rules = |mirror: &Mirror| mirror.rules_fingerprint == rules();
             let is_current = self.ledger.mirrors().get(folder).is_some_and(has_same_rules) && self.is_as_built(folder);
-            let with_rules = |mirror| Mirror { rules_fingerprint: self.rules_fingerprint(folder, &hidden), ..mirror };
+            let with_rules = |mirror| Mirror { rules_fingerprint: rules(), ..mirror };
             let build = || self.build(folder, self.lends(folder, &lenders)).map(with_rules);
-            (!is_current && self.is_copied_repository(folder)).then(|| (folder, build()))
+            let mirror = (!is_current && self.is_copied_repository(folder)).then(build);
+            (folder, stamps, mirror)
         });
-        for (folder, mirror) in built.into_iter().flatten() {
+        for (folder, stamps, mirror) in built {
+            self.object_stamps.insert(folder.clone(), stamps);
+            let Some(mirror) = mirror else { continue };
             if let Err(error) = &mirror {
                 self.notes.insert(format!("git will not work in the jail for {}: {error:#}", shown(folder)));
                 let _ = self.drop_mirror(folder);
@@ -237,13 +244,15 @@ impl Copy {
     }
 
     /// Of what a built repository depends on besides the user's. `hidden` is sorted.
-    fn rules_fingerprint(&self, folder: &Name, hidden: &[&Name]) -> u64 {
+    fn rules_fingerprint(&self, folder: &Name, hidden: &[&Name], stamps: &BTreeSet<i64>) -> u64 {
         let scope = self.scope();
         let top = Name::of(folder.parent().filter(|_| folder.ends_with(".git")).unwrap_or(scope.workspace()));
         let later = &hidden[hidden.partition_point(|path| **path < top)..];
         let near = &later[..later.partition_point(|path| path.bytes().starts_with(top.bytes()))];
         let inside = scope.hidden.lie_inside(folder).then_some(&scope.hidden.paths);
-        let objects = (&self.ledger.header.secrets.searched, self.lent_store(folder).fingerprint());
+        // A disk cleaner may have been in the lent store.
+        let lent = self.lent_store(folder).tree().map(|tree| objects::stamps(&tree, "".as_ref())).ok();
+        let objects = (&self.ledger.header.secrets.searched, stamps, lent);
         hash((near, inside, &scope.hidden.patterns, &scope.jail_prefix, &scope.roots, objects))
     }
 

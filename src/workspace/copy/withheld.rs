@@ -39,7 +39,8 @@ pub struct Withheld {
 /// The objects that are judged by their content alone.
 pub struct Suspects<'a> {
     pub loose: BTreeSet<String>,
-    pub packs: Vec<&'a Pack>,
+    /// These may be packed.
+    pub others: Vec<ObjectId>,
     /// These have been found to hold secrets already.
     pub earlier: &'a [Withheld],
 }
@@ -149,7 +150,7 @@ impl Copy {
                 let kind = self.kind_by_rule(path).filter(|kind| secrets::shown(*kind, Some(content)) != Shown::Whole);
                 kind.map(|kind| telling.learn(kind, content)).is_some()
                     || secrets::holds_private_key(content)
-                    || self.tells(path, content)
+                    || self.tells_news(path, content)
                     || telling.finds_value(content)
             };
             let secret =
@@ -161,11 +162,11 @@ impl Copy {
 
     /// Those of `suspects` that hold a secret, whatever file they were.
     fn telling_blobs(&self, folder: &Name, hash: HashKind, suspects: Suspects<'_>) -> Result<Vec<Withheld>> {
-        let tells = |content: &[u8]| secrets::holds_private_key(content) || self.tells(folder, content);
+        let tells = |content: &[u8]| secrets::holds_private_key(content) || self.tells_news(folder, content);
         let loose = threads::map(&Vec::from_iter(suspects.loose), FILES_WORTH_A_THREAD, |id| {
             objects::loose_blob(folder, id).filter(|content| tells(content)).map(|_| id.clone())
         });
-        let in_packs = Vec::from_iter(suspects.packs.iter().flat_map(|pack| pack.ids()).map(|id| id.to_string()));
+        let in_packs = Vec::from_iter(suspects.others.iter().map(ObjectId::to_string));
         let in_packs = self.quarantine(folder).blobs_where(hash, &Vec::from_iter(&in_packs), |_, it| tells(it))?;
         let found = loose.into_iter().flatten().chain(in_packs);
         Ok(found.map(|id| Withheld { id, path: folder.clone(), is_stashed: false }).collect())

@@ -137,7 +137,7 @@ fn add_changes(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Read
         facts.git_folders.insert(folder.clone());
         let known = host.into_iter().flat_map(|host| &host.tops);
         facts.tops.extend(known.chain(&repository.tops).map(|(own, top)| (folder.child(own), top.clone())));
-        for (checkout, top) in host.into_iter().flat_map(|host| &host.tops) {
+        for (checkout, top) in host.into_iter().flat_map(|host| &host.tops).filter(|(own, _)| !own.bytes().is_empty()) {
             if repository.edits.get(&Item::head(checkout)).is_some_and(|head| head.new.is_none()) {
                 add_removed_checkout(facts, changes, top);
             }
@@ -181,9 +181,7 @@ fn add_changes(facts: &mut Facts, changes: &Changes, hosts: &BTreeMap<Name, Read
 
 /// A linked worktree that goes whole takes its files along, the protected ones too.
 fn add_removed_checkout(facts: &mut Facts, changes: &Changes, top: &Name) {
-    if changes.files.get(top).is_some_and(|change| change.new.is_none())
-        && HOST.kind(&top.join(".git")) != Some(Kind::Folder)
-    {
+    if changes.files.get(top).is_some_and(|change| change.new.is_none()) {
         facts.checked_out.extend(inside(&changes.files, top).map(|(path, _)| path.clone()));
     }
 }

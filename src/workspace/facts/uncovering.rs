@@ -23,16 +23,18 @@ pub fn ignore_files(changes: &Changes) -> BTreeSet<Name> {
     if changed.is_empty() {
         return BTreeSet::new();
     }
-    let staged = |file: &Path| {
-        changes.files.get(file.as_os_str()).map(|change| changes.content(change, MAX_TEXT_BYTES).unwrap_or_default())
-    };
     let (mut before, tracked) = (Ignores::new(&HOST, &changes.scope), Tracked::default());
-    let mut after = Ignores::new(&HOST, &changes.scope).with(&staged);
-    let is_uncovered = |path: &&Name| {
-        let is_folder = HOST.is_folder(path);
-        before.is_ignored(path, is_folder) && !after.is_ignored(path, is_folder) && tracked.id(path).is_none()
+    let hidden = changes.hidden.iter().filter_map(|path| Some((path, HOST.find(path)?.is_folder())));
+    let ignored =
+        Vec::from_iter(hidden.filter(|(path, it)| before.is_ignored(path, *it) && tracked.id(path).is_none()));
+    // One may land without the others, if those are held.
+    let uncovers = |(file, folder): &(&Name, &Path), is_alone: bool| {
+        let staged = |path: &Path| {
+            let change = changes.files.get(path.as_os_str()).filter(|_| !is_alone || path == &***file)?;
+            Some(changes.content(change, MAX_TEXT_BYTES).unwrap_or_default())
+        };
+        let mut after = Ignores::new(&HOST, &changes.scope).with(&staged);
+        ignored.iter().any(|(path, is_folder)| path.starts_with(folder) && !after.is_ignored(path, *is_folder))
     };
-    let uncovered = Vec::from_iter(changes.hidden.iter().filter(|path| HOST.kind(path).is_some()).filter(is_uncovered));
-    let above = changed.into_iter().filter(|(_, folder)| uncovered.iter().any(|path| path.starts_with(folder)));
-    above.map(|(file, _)| file.clone()).collect()
+    changed.iter().filter(|it| uncovers(it, true) || uncovers(it, false)).map(|(file, _)| (*file).clone()).collect()
 }

@@ -95,6 +95,11 @@ pub fn loose_ids(tree: &Tree, folder: &Path) -> BTreeSet<String> {
     starts.flat_map(ids).collect()
 }
 
+/// The last change to each folder in a repository's store. That of a pack or a loose object shows in one.
+pub fn stamps(tree: &Tree, folder: &Path) -> BTreeSet<i64> {
+    tree.list(&folder.join("objects")).unwrap_or_default().iter().map(|(_, node)| node.changed_ns).collect()
+}
+
 /// The content of a loose object of the user's, if it is a blob that is small enough to be searched.
 pub fn loose_blob(folder: &Path, id: &str) -> Option<Vec<u8>> {
     let file = HOST.place(&folder.join(loose_file(id))).ok()?.open().ok()?;

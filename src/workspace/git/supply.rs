@@ -47,9 +47,10 @@ impl<'a> Supply<'a> {
         objects::loose_ids(self.tree, self.folder)
     }
 
-    /// Whether it has both files of the pack at `path`.
-    pub fn has_pack(&self, path: &Path) -> bool {
-        ["pack", "idx"].iter().all(|end| self.tree.kind(&self.folder.join(path).with_extension(end)).is_some())
+    /// Whether it has both files of what [`Supply::add_pack`] makes of `pack`.
+    pub fn has_pack(&self, pack: &Pack, unwanted: &HashSet<ObjectId>) -> bool {
+        let path = self.folder.join(name_of(pack, unwanted));
+        ["pack", "idx"].iter().all(|end| self.tree.kind(&path.with_extension(end)).is_some())
     }
 
     /// The folders that it makes are open to all, whatever the umask, since root's jail is another user.
@@ -90,7 +91,7 @@ impl<'a> Supply<'a> {
         unwanted: &HashSet<ObjectId>,
     ) -> Result<bool> {
         let (name, users) = (name_of(pack, unwanted), git.repository.join(&pack.path));
-        if self.has_pack(&name) {
+        if self.has_pack(pack, unwanted) {
             return Ok(true);
         }
         let rewritten = pack.without(unwanted).map(|others| git.write_pack(hash, others)).transpose()?;

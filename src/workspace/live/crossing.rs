@@ -21,6 +21,8 @@ use crate::workspace::watch::{Dirty, Side, Watcher};
 
 /// The user's own git config is not watched, so what follows from it is found out again after this long.
 const FACTS_LIFE: Duration = Duration::from_secs(5);
+/// Git that never rests holds a landing back for this long.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Crossing {
     pub copy: Copy,
@@ -36,6 +38,8 @@ pub struct Crossing {
     rescued: Vec<(Name, String)>,
     /// Something has happened that may let a held change land.
     is_due: bool,
+    /// Since when git in the jail has been ahead of every round.
+    outrun_since: Option<Instant>,
     /// The next `apply` lands what `diff` has just shown, and nothing newer.
     is_pinned: bool,
     landed: BTreeSet<Name>,
@@ -76,6 +80,7 @@ impl Crossing {
             holds: Holds::new(),
             rescued: Vec::new(),
             is_due: false,
+            outrun_since: None,
             is_pinned: false,
             landed: BTreeSet::new(),
         }
@@ -135,7 +140,9 @@ impl Crossing {
             }
         }
         let staged = self.copy.stage(&mut self.changes, Staging { lands: true, takes_ignored });
-        if (staged.is_news || self.is_due) && self.copy.is_outrun(&self.changes) {
+        let is_outrun = (staged.is_news || self.is_due) && self.copy.is_outrun(&self.changes);
+        self.outrun_since = is_outrun.then(|| self.outrun_since.unwrap_or_else(Instant::now));
+        if self.outrun_since.take_if(|since| since.elapsed() > PATIENCE).is_none() && is_outrun {
             self.is_due = true;
             return Ok(Leftover { is_outrun: true, ..Leftover::default() });
         }

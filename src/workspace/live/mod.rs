@@ -271,7 +271,7 @@ impl Worker {
         match self.crossing.land(idle.is_zero()) {
             Ok(leftover) => {
                 leftover.should_retry.then(|| self.set_alarm(LONGEST_WAIT));
-                leftover.is_outrun.then(|| self.set_alarm(QUIET));
+                (leftover.is_outrun && self.is_watched()).then(|| self.set_alarm(QUIET));
                 leftover.has_deferred.then(|| self.set_alarm(idle));
             }
             // As on a full disk. The end of the session says so, if it lasts.

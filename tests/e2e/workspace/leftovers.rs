@@ -107,12 +107,45 @@ fn the_jail_keeps_its_objects_whatever_the_users_git_does_with_them() {
 }
 
 #[test]
+fn the_users_objects_keep_their_owners_and_modes_while_they_are_lent() {
+    for backend in ["namespaces", "landlock"] {
+        let world = repository();
+        world.outside("git gc -q && git commit -q --allow-empty -m loose").ok();
+        let look = || world.outside("ls -lnR .git/objects | cut -d' ' -f1,3,4 | sort").ok().stdout;
+        let (before, mut shell) = (look(), Shell::start(&world, &["--backend", backend]));
+        let harm =
+            "for file in $(find $(cat .git/objects/info/alternates) -type f); do chmod 0 $file; ln $file .; done";
+        shell.run(&format!("git log; {harm} 2>&1")).prints("loose").prints("chmod: ");
+        assert_eq!(look(), before);
+        shell.finish().ok();
+        assert_eq!((look(), world.outside("git status -s").stdout), (before, String::new()));
+    }
+}
+
+#[test]
+fn objects_that_come_without_a_ref_reach_the_jail() {
+    let world = repository();
+    world.outside("for n in 1 2 3; do git commit -q --allow-empty -m $n; done; mv .git ../all.git; rm a.txt").ok();
+    world.outside("git clone -q --depth 1 file://$PWD/../all.git .").ok();
+    let mut shell = Shell::start(&world, &[]);
+    shell.run("test $(git rev-list --count HEAD) = 1").ok();
+    world.outside("git fetch -q --deepen 1").ok();
+    shell.sees("test $(git rev-list --count HEAD) = 2");
+    shell.finish().ok();
+    world.inside(&[], "true").ok();
+    world.outside("git fetch -q --unshallow").ok();
+    world.inside(&[], "git log").ok().prints("first");
+}
+
+#[test]
 fn an_earlier_version_of_a_secret_file_is_withheld() {
     for (then, backend) in [("true", "namespaces"), ("true", "landlock"), ("git gc -q", "namespaces")] {
         let world = repository();
         world.outside("echo API_KEY=canary-4f9a2c71 > note && git add -A && git reset -q").ok();
         world.inside(&["--backend", backend], OBJECTS).prints("canary");
         world.outside(&format!("echo A=1 >> note && mv note .env && {then} && {OBJECTS}")).prints("canary");
+        world.inside(&["--backend", backend], OBJECTS).prints("first").never_shows("canary");
+        world.outside(&format!("git repack -adkq && {OBJECTS}")).prints("canary");
         world.inside(&["--backend", backend], OBJECTS).prints("first").never_shows("canary");
     }
 }
@@ -124,10 +157,12 @@ fn a_tracked_file_is_hidden_for_the_values_that_its_commit_lacks() {
     world.outside("echo committed-4f9a > compose && git add compose && git commit -qm c && echo edit >> compose").ok();
     let mut shell = Shell::start(&world, &[]);
     shell.run("cat compose a.txt").ok().prints("edit");
+    world.outside("git add compose").ok();
+    shell.sees("git show :compose | grep edit");
     world.outside("echo canary-4f9a2c71 | tee -a compose >> a.txt").ok();
     shell.sees("test ! -e compose -a ! -e a.txt");
     shell.finish().ok().says("a.txt is hidden");
-    assert_eq!(world.inside(&[], "grep -r canary .; git status -s").stdout, "");
+    assert_eq!(world.inside(&[], "grep -r canary .; git status -s").stdout, "M  compose\n");
     world.outside("git checkout -q a.txt").ok();
     world.inside(&[], "cat a.txt").ok();
 }

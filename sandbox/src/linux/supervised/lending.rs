@@ -100,6 +100,10 @@ fn terms<'a>(policy: &'a Policy, reach: &Reach) -> BTreeMap<&'a Path, (Terms, bo
         let is_below = |folder: &std::ffi::OsString| grant.path.starts_with(folder);
         let terms = match grant.access {
             Access::Write if policy.shared.lasting_folder.iter().any(is_below) => Terms::Given,
+            // Its files may be hard links to the user's, whose owners must not change.
+            Access::Read if policy.shared.lasting_folder.iter().any(is_below) && grant.path.is_dir() => {
+                Terms::Entered(READ)
+            }
             Access::Write | Access::Read if policy.shared.own_folders.iter().any(is_below) => Terms::Owned,
             Access::Write if is_writable(&grant.path) => Terms::Shared,
             Access::Write | Access::Read => Terms::Entered(READ),
