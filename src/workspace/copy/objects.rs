@@ -103,11 +103,11 @@ impl Copy {
         Ok(withheld)
     }
 
-    /// Puts a replacement for each object that is withheld `now` in the jail's own store. The user has committed any
-    /// that only was so `earlier`.
+    /// Puts a replacement for each object that is withheld `now` in the jail's own store. That of an `earlier` one goes
+    /// once the user has committed it, or dropped its stash.
     fn replace_objects(&self, folder: &Name, earlier: &[Withheld], now: &[Withheld]) -> std::io::Result<()> {
-        let mut committed = earlier.iter().filter(|object| now.iter().all(|it| it.id != object.id));
-        committed.try_for_each(|object| self.tree.remove_tree(&folder.join(object.file())))?;
+        let is_outdated = |old: &&Withheld| now.iter().all(|it| (&it.id, it.is_stashed) != (&old.id, old.is_stashed));
+        earlier.iter().filter(is_outdated).try_for_each(|object| self.tree.remove_tree(&folder.join(object.file())))?;
         let mut missing = now.iter().filter(|object| self.tree.kind(&folder.join(object.file())).is_none());
         missing.try_for_each(|object| self.tree.write(&folder.join(object.file()), &object.replacement()?))
     }

@@ -33,7 +33,7 @@ pub struct Withheld {
     pub id: String,
     path: Name,
     /// Only a stash has it.
-    is_stashed: bool,
+    pub is_stashed: bool,
 }
 
 /// The objects that are judged by their content alone.
@@ -184,7 +184,7 @@ impl Copy {
             return Ok(Vec::new());
         }
         // Of two that are the same object, the later counts.
-        let earlier = suspects.earlier;
+        let earlier = Vec::from_iter(suspects.earlier.iter().map(|it| Withheld { is_stashed: false, ..it.clone() }));
         let all = [
             self.telling_blobs(folder, hash, suspects)?,
             self.blobs_of_stashes(folder, host, hash)?,

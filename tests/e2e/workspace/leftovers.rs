@@ -89,6 +89,18 @@ fn what_the_user_stashes_or_stages_meanwhile_is_withheld_until_it_is_committed()
 }
 
 #[test]
+fn git_collects_garbage_again_once_the_user_has_popped_a_secret() {
+    let world = repository();
+    world.outside("echo API_KEY=canary-4f9a2c71 > .env && git stash -uq").ok();
+    let mut shell = Shell::start(&world, &[]);
+    shell.run("git rev-parse stash").ok();
+    world.outside("git stash pop -q").ok();
+    shell.sees("! git rev-parse -q --verify stash");
+    shell.run("git gc -q").ok();
+    shell.run(OBJECTS).never_shows("canary");
+}
+
+#[test]
 fn the_jail_keeps_its_objects_whatever_the_users_git_does_with_them() {
     for backend in ["namespaces", "landlock"] {
         let (world, flags) = (repository(), ["--backend", backend]);
