@@ -22,10 +22,11 @@ pub(super) struct Pattern {
     depth: usize,
 }
 
-/// The swap files and backups that editors have left beside `files`.
+/// The swap files and backups that editors have left beside `files`, and Python's bytecode of them.
 fn backups_of(files: BTreeSet<&PathBuf>) -> Vec<PathBuf> {
     let folders = BTreeSet::from_iter(files.iter().filter(|file| file.is_file()).filter_map(|file| file.parent()));
-    let beside = folders.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let folders = folders.into_iter().flat_map(|folder| [folder.to_owned(), folder.join("__pycache__")]);
+    let beside = folders.flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
     beside.filter(|path| originals(path).any(|original| files.contains(&original))).collect()
 }
 

@@ -39,7 +39,7 @@ mod watch;
 pub use self::branch::Branch;
 pub use self::branch_files::BranchFiles;
 pub use self::changes::{Changes, database_files};
-pub use self::copy::kept;
+pub use self::copy::{is_import_path, kept};
 pub use self::git::alternates;
 pub use self::git::blank::blank_hidden;
 pub use self::git::filters::key_notes;

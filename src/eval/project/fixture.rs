@@ -28,7 +28,7 @@ use crate::host::tree::Tree;
 use crate::launch::{init_repository, make_project};
 use crate::plan::{FIXTURE_PATH, Job, Plan, Prepared, SetupHome, fresh_project, projects_folder};
 
-const FORMAT_VERSION: u32 = 4;
+const FORMAT_VERSION: u32 = 5;
 /// After this, it is prepared anew: a set-up may fetch the latest of something, and cleaners thin out /tmp.
 const LIFE: Duration = Duration::from_secs(24 * 3600);
 /// What a run may have of its own from the start, in files and in bytes. Copying that takes a few milliseconds.

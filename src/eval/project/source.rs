@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use gix::bstr::ByteSlice;
 use walkdir::WalkDir;
 
 use super::own_files::OwnFiles;
@@ -16,7 +17,7 @@ use crate::host::node::Node;
 use crate::host::paths::real;
 use crate::host::tree::Tree;
 use crate::plan::{Plan, Trust, is_system_root, projects_folder};
-use crate::workspace::{Checkout, alternates, blank_hidden, originals};
+use crate::workspace::{Checkout, alternates, blank_hidden, is_import_path, originals};
 
 const FILE_LIMIT: usize = 2_000_000;
 
@@ -81,6 +82,12 @@ impl Source {
             && if node.is_folder() { !is_left_out(self.folder.join(path)) } else { path != Path::new(".git") }
     }
 
+    /// Whether the file at `path` is that of an editable install of this very folder.
+    fn imports_from_itself(&self, tree: &Tree, path: &Path) -> bool {
+        let names_folder = |text: Vec<u8>| text.contains_str(self.folder.as_os_str().as_encoded_bytes());
+        is_import_path(path) && tree.read(path, 1 << 20).is_ok_and(names_folder)
+    }
+
     /// A digest that changes whenever a file does. It reads none of them.
     pub fn state(&self) -> Result<String> {
         let (mut digest, mut files) = (Digest::new(), 0);
@@ -119,12 +126,22 @@ impl Source {
         );
         let own = OwnFiles::read(&plan.private_files);
         let mut copy = || {
-            let from = Tree::at(&self.folder)?;
+            let (from, mut editable) = (Tree::at(&self.folder)?, None);
             copy_tree(&from, to, Path::new(""), |path, node| {
                 let is_wanted = self.is_wanted(path, node) && !is_denied(path) && !own.are_told_by(&from, path, node);
                 left_out.extend((!is_wanted).then(|| path.to_owned()));
+                editable =
+                    editable.take().or((is_wanted && self.imports_from_itself(&from, path)).then(|| path.to_owned()));
                 is_wanted
             })?;
+            // A set-up may install it anew.
+            if let Some(file) = editable.filter(|_| plan.config.setup.is_none()) {
+                bail!(
+                    "{} makes Python import the project from that folder, and not from the agent's copy; \
+                     remove that environment or name it in `deny_read`, and make one in `setup` if the task needs it",
+                    file.display()
+                );
+            }
             let private = self.private.iter().chain(&plan.private_files).filter(|path| !holds_runs(path));
             let originals = Vec::from_iter(private.flat_map(WalkDir::new).flatten().map(walkdir::DirEntry::into_path));
             blank_hidden(to, &left_out, &originals, plan.trust().git().as_deref())

@@ -41,6 +41,7 @@ pub use self::checkout::{Files, files_of};
 use self::hiding::Learnt;
 use self::ledger::{Ledger, View};
 pub use self::lent::lent_path;
+pub use self::relocate::is_import_path;
 pub use self::stage::Staging;
 use super::blobs::Blobs;
 use super::changes::Changes;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
+use gix::ObjectId;
 
 use super::Copy;
 use super::withheld::{Suspects, Withheld};
@@ -17,6 +18,10 @@ use crate::workspace::git::supply::Supply;
 
 /// `git gc` may move objects while they are being brought.
 const TRIES: usize = 3;
+
+fn ids(all: &[Withheld]) -> HashSet<ObjectId> {
+    all.iter().filter_map(Withheld::object_id).collect()
+}
 
 impl Copy {
     /// Fills a repository that has no objects yet, and returns what is withheld.
@@ -65,8 +70,7 @@ impl Copy {
         let Some(hash) = host.snapshot.hash_kind() else { return Ok(Vec::new()) };
         let lent = is_lent.then(|| self.lent_store(folder).tree()).transpose()?;
         let store = lent.as_ref().map_or(Supply::copies(&self.tree, folder), |tree| Supply::links(tree, "".as_ref()));
-        let (git, ids) =
-            (self.quarantine(folder), |all: &[Withheld]| all.iter().filter_map(Withheld::object_id).collect());
+        let git = self.quarantine(folder);
         let last = self.ledger.mirrors().get(folder).map_or(&[][..], |mirror| &mirror.withheld);
         let (mut withheld, doubted) = if is_in_use { (last.to_vec(), HashSet::new()) } else { (Vec::new(), ids(last)) };
         for _ in 0..TRIES {
@@ -77,15 +81,15 @@ impl Copy {
             let others = cruft.flat_map(Pack::ids).chain(doubted.iter().copied()).collect();
             let suspects = Suspects { loose: &loose - &store.loose_ids(), others, earlier: &withheld };
             let mut now = self.uncommitted_secrets(folder, host, hash, suspects)?;
-            // The agent made what the jail has already.
+            now.iter().for_each(|object| _ = loose.remove(&object.id));
+            let unwanted = ids(&now);
+            // The agent made what the jail has already, and may commit it. The user's file stays out all the same.
             now.retain(|it| {
                 withheld.iter().any(|old| old.id == it.id) || self.tree.kind(&folder.join(it.file())).is_none()
             });
             self.replace_objects(folder, &withheld, &now)?;
             withheld = now;
 
-            withheld.iter().for_each(|object| _ = loose.remove(&object.id));
-            let unwanted = ids(&withheld);
             if is_lent && !is_in_use {
                 store.keep_only(&loose, &packs, &unwanted)?;
             }

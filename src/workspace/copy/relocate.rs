@@ -21,6 +21,13 @@ fn is_pointer(path: &Path) -> bool {
     path.ends_with(".git") || path.ends_with("gitdir")
 }
 
+/// Whether this tells Python where to find a package that is installed as editable.
+pub fn is_import_path(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    path.parent().is_some_and(|folder| folder.ends_with("site-packages"))
+        && (name.ends_with(b".pth") || name.ends_with(b".egg-link") || name.starts_with(b"__editable__"))
+}
+
 /// Whether this may be an environment's script, or an installer's note of where the project is.
 fn is_installers(path: &Path) -> bool {
     let [name, folder] = [Some(path), path.parent()].map(|it| it.and_then(Path::file_name).unwrap_or_default());
@@ -29,9 +36,7 @@ fn is_installers(path: &Path) -> bool {
         b"bin" => !is_in_package(path),
         b".bin" => true,
         b"node_modules" => name.starts_with(b"."),
-        b"site-packages" => {
-            name.ends_with(b".pth") || name.ends_with(b".egg-link") || name.starts_with(b"__editable__")
-        }
+        b"site-packages" => is_import_path(path),
         _ => name == b"direct_url.json",
     }
 }

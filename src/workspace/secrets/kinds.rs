@@ -28,7 +28,8 @@ impl Secret {
     }
 }
 
-const ENVIRONMENT: &str = ".env .env.* .env-* .env_* *.env .dev.vars .dev.vars.* .flaskenv .secrets";
+const ENVIRONMENT: &str = ".env .env.* .env-* .env_* *.env .dev.vars .dev.vars.* .flaskenv .secrets \
+    env.local env.dev env.prod env.production env.staging .envs/* .production/.* .staging/.*";
 const SCRIPT: &str = ".envrc .envrc.*";
 const SETTINGS: &str = ".npmrc .yarnrc .yarnrc.yml bunfig.toml .pypirc pip.conf pip.ini uv.toml .condarc gradle.properties \
     local.properties .gitconfig *.gitconfig .gemrc .bundle/config .cargo/config.toml mise.local.toml .mise.local.toml \
@@ -36,6 +37,7 @@ const SETTINGS: &str = ".npmrc .yarnrc .yarnrc.yml bunfig.toml .pypirc pip.conf 
 const KEY: &str = "*.pem *.key";
 const WHOLE: &str = ".netrc _netrc .git-credentials .pgpass .my.cnf .htpasswd .vault-token .vault_pass* .dockercfg \
     auth.json auth.toml credentials credentials.json credentials.toml .credentials.json client_secret*.json kubeconfig \
+    local.settings.json \
     secrets.yml secrets.yaml secrets.json secrets.toml .docker/config.json .kube/config .aws/* .ssh/id_* \
     .mcp.json .claude/settings.local.json .cursor/mcp.json .vscode/mcp.json .gemini/settings.json .codex/config.toml \
     opencode.json opencode.jsonc .aider.conf.yml \
@@ -72,11 +74,20 @@ fn original(name: &str) -> Option<&str> {
         .or_else(|| BACKUPS.iter().find_map(|end| name.strip_suffix(end)))
 }
 
-/// The files of which the one at `path` may be an editor's swap file or backup.
+/// The source of `__pycache__/NAME.cpython-311.pyc`, which has all its constants.
+fn python_source(path: &Path) -> Option<PathBuf> {
+    let (stem, _) = path.file_name()?.to_str()?.strip_suffix(".pyc")?.split_once('.')?;
+    path.parent().filter(|cache| cache.ends_with("__pycache__")).map(|cache| cache.with_file_name(format!("{stem}.py")))
+}
+
+/// The files of which the one at `path` may be an editor's swap file or backup, or Python's bytecode.
 pub fn originals(path: &Path) -> impl Iterator<Item = PathBuf> {
     let stem = path.file_name().and_then(|name| original(name.to_str()?));
     let names = stem.into_iter().chain(stem.and_then(|stem| stem.strip_prefix('.')));
-    names.filter(|name| !matches!(*name, "" | "." | "..")).map(|name| path.with_file_name(name))
+    names
+        .filter(|name| !matches!(*name, "" | "." | ".."))
+        .map(|name| path.with_file_name(name))
+        .chain(python_source(path))
 }
 
 fn kind_by_name(folder: &str, name: &str) -> Option<Secret> {
@@ -153,7 +164,7 @@ mod tests {
     #[test]
     fn names_are_told_by_kind() {
         let kinds = [
-            (Some(Secret::Environment), ".env a/.ENV.local prod.env .dev.vars"),
+            (Some(Secret::Environment), ".env a/.ENV.local prod.env .dev.vars env.local .envs/.production/.django"),
             (Some(Secret::Script), ".envrc .envrc.local"),
             (Some(Secret::Settings), ".npmrc a/.bundle/config"),
             (Some(Secret::Key), "server.pem config/master.key"),

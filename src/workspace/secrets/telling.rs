@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use aho_corasick::AhoCorasick;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::kinds::Secret;
 use super::stand_in::hidden_settings;
@@ -119,6 +120,14 @@ fn is_unusual_password(value: &str) -> bool {
         && !["://", "localhost", "127.0.0.1"].iter().any(|mark| value.contains(mark))
 }
 
+/// A password as it is written here, and as it would be in a URL and outside one.
+fn spellings(password: &str) -> [String; 3] {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let plain = percent_decode_str(password).decode_utf8().ok().filter(|plain| is_unusual_password(plain));
+    let plain = plain.as_deref().unwrap_or(password);
+    [password.to_owned(), plain.to_owned(), utf8_percent_encode(plain, RESERVED).to_string()]
+}
+
 /// The hidden passwords and tokens of a file, also where they are only a part of a value.
 fn telling_values(kind: Secret, content: &[u8]) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
@@ -131,7 +140,7 @@ fn telling_values(kind: Secret, content: &[u8]) -> BTreeSet<String> {
             .chain(pairs.filter(|pair| is_credential(&pair[1])).filter_map(|pair| pair.get(2)))
             .map(|password| password.as_str())
             .chain(is_credential(&name).then_some(value));
-        found.extend(passwords.filter(|password| is_unusual_password(password)).map(str::to_owned));
+        found.extend(passwords.filter(|password| is_unusual_password(password)).flat_map(spellings));
 
         // A host's name is no secret, however random.
         let host = regex!(r"(://|@)[\w.-]+(:[0-9]+)?(/|\s|$)").filter(|_| !names_description(&name));
@@ -160,6 +169,14 @@ mod tests {
             (Secret::Settings, "index = https://%@example.com/", token),
         ] {
             assert_eq!(Vec::from_iter(telling_values(kind, line.replace('%', value).as_bytes())), [value], "{line}");
+        }
+    }
+
+    #[test]
+    fn a_password_tells_in_a_url_and_outside_one() {
+        for line in ["DB_PASSWORD=p@ss/w0rd9", "DB=postgres://u:p%40ss%2Fw0rd9@db/x"] {
+            let found = telling_values(Secret::Environment, line.as_bytes());
+            assert_eq!(Vec::from_iter(found), ["p%40ss%2Fw0rd9", "p@ss/w0rd9"], "{line}");
         }
     }
 

@@ -24,6 +24,29 @@ fn a_fixture_keeps_its_modes_links_and_bytes_and_files_go_on_top() {
 }
 
 #[test]
+fn a_hidden_tests_bytecode_is_left_out_with_it() {
+    let world = World::new();
+    world.write("~/suite/shop/test_hidden.py", "ANSWER = 'canary'");
+    world.write("~/suite/shop/app.py", "NAME = 'shown'");
+    let look = "grep -rlaE 'c[a]nary|s[h]own' .";
+    world.outside(&format!("cd ~/suite/shop; python3 -m compileall -q .; {look}")).prints("test_hidden.cpython");
+    let config = "prompt: go\nproject: {from: shop}\nchecks: [{run: 'true', files: shop/test_hidden.py}]";
+    let transcript = completed(scripted(&world, config, &[bash(look)]));
+    let seen = transcript.texts("text")[0];
+    assert!(seen.contains("app.cpython") && !seen.contains("test_hidden"), "{seen}");
+}
+
+#[test]
+fn a_fixture_that_would_import_its_original_is_refused() {
+    let world = World::new();
+    let source = world.path("~/suite/shop/src");
+    world.write("~/suite/shop/.venv/lib/python3/site-packages/shop.pth", source.to_str().unwrap());
+    let config = "prompt: go\nproject: {from: shop}\n";
+    scripted(&world, config, &[]).ran().says("shop.pth makes Python import").says("`setup`");
+    completed(scripted(&world, &format!("{config}sandbox: {{filesystem: {{deny_read: [.venv]}}}}"), &[]));
+}
+
+#[test]
 fn a_set_up_runs_once_with_its_own_hosts_and_its_files_are_no_changes() {
     let (world, server) = (World::new(), Mock::start(|_| reply(200, &[], "fetched\n")));
     let fetch = format!("curl -fsS http://allowed.test:{}/", server.port);

@@ -89,6 +89,18 @@ fn what_the_user_stashes_or_stages_meanwhile_is_withheld_until_it_is_committed()
 }
 
 #[test]
+fn a_file_at_an_objects_path_does_not_get_the_real_one_lent() {
+    let world = repository();
+    let id = world.outside("echo API_KEY=canary-4f9a2c71 > .env && git hash-object .env").ok().stdout;
+    let file = format!(".git/objects/{}/{}", &id[..2], id[2..].trim());
+    let mut shell = Shell::start(&world, &[]);
+    shell.run(&format!("mkdir -p $(dirname {file}) && touch {file}")).ok();
+    world.outside(&format!("git stash -uq && git cat-file -p {id}")).prints("canary");
+    shell.sees("git rev-parse stash");
+    shell.run(&format!("rm -f {file}; git cat-file -p {}", id.trim())).never_shows("canary");
+}
+
+#[test]
 fn git_collects_garbage_again_once_the_user_has_popped_a_secret() {
     let world = repository();
     world.outside("echo API_KEY=canary-4f9a2c71 > .env && git stash -uq").ok();

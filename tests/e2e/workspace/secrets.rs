@@ -189,12 +189,12 @@ fn a_secret_that_the_user_renames_stays_hidden() {
     let world = World::new();
     world.outside("echo K=canary > .env && echo canary > .netrc").ok();
     world.inside(&[], "echo NEW=1 >> .env").ok();
-    for step in ["mv .env env.prod && mkdir a && mv .netrc a/login", "sed -i s/K=/L=/ env.prod", "mv env.prod old"] {
+    for step in ["mv .env prod.txt && mkdir a && mv .netrc a/login", "sed -i s/K=/L=/ prod.txt", "mv prod.txt old"] {
         world.outside(step).ok();
         assert_eq!(world.inside(&[], SEARCH).ok().stdout, "", "{step}");
     }
-    world.write("env.prod", "canary of another sort");
-    assert_eq!(world.inside(&[], SEARCH).ok().stdout, "./env.prod\n");
+    world.write("prod.txt", "canary of another sort");
+    assert_eq!(world.inside(&[], SEARCH).ok().stdout, "./prod.txt\n");
 }
 
 pub fn deny_read_takes_patterns() {
