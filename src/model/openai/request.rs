@@ -109,13 +109,16 @@ mod tests {
             r#"{"input":[{"content":[{"file_id":"file-1"}]}]}"#,
             r#"{"messages":[{"content":[{"image_url":{"\u0075rl":"https://example.com"}}]}]}"#,
             r#"{"messages":[{"content":[{"file":{"file_data":"https://example.com"}}]}]}"#,
-            r#"{"prompt":{"id":"stored"}}"#,
-            r#"{"background":true}"#,
             r#"{"model":"cheap","model":"dear"}"#,
         ] {
             assert!(read(body).reaches_out.is_some(), "{body}");
         }
-        for body in [r#"{"api_base":"https://example.com"}"#, r#"{"plugins":[{"id":"web"}]}"#] {
+        for body in [
+            r#"{"prompt":{"id":"stored"}}"#,
+            r#"{"background":true}"#,
+            r#"{"api_base":"https://example.com"}"#,
+            r#"{"plugins":[{"id":"web"}]}"#,
+        ] {
             assert!(read(body).unknown_key.is_some(), "{body}");
         }
         for body in [r#"{"tools":[{"type":"web_search"}]}"#, r#"{"web_search_options":{}}"#, r#"{"model":"m:online"}"#]
